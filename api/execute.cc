@@ -1,0 +1,93 @@
+#include "api/execute.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "base/status.h"
+#include "base/text.h"
+#include "optimizers/pipeline.h"
+#include "runtime/random_feeds.h"
+
+namespace grapnel {
+namespace {
+
+absl::Status OptimizeForCpu(Graph& graph, const ExecutionOptions& options) {
+  if (!options.optimize) return absl::OkStatus();
+  return RunPipeline(graph,
+                     {Target::kCpu, HostDevice(options.session.threads), options.disabled_passes})
+      .status();
+}
+
+void NoteUnpriced(const GraphCost& cost, Notes& notes) {
+  const auto unpriced = [](const NodeCost& entry) { return entry.cost.bound == Bound::kUnknown; };
+  const auto first = std::ranges::find_if(cost.nodes, unpriced);
+  if (first == cost.nodes.end()) return;
+  notes.push_back(
+      absl::StrCat("the totals are lower bounds: ", std::ranges::count_if(cost.nodes, unpriced),
+                   " of ", cost.nodes.size(), " nodes have an unknown op or shape, such as ",
+                   first->node->Label(), "; --feed NAME=SHAPE starts the graph after one"));
+}
+
+double Quantile(std::vector<double> values, double fraction) {
+  const auto chosen =
+      values.begin() + static_cast<int64_t>(fraction * static_cast<double>(values.size()));
+  std::ranges::nth_element(values, chosen);
+  return *chosen;
+}
+
+}  // namespace
+
+absl::StatusOr<PricedModel> PriceModel(Model model, const ExecutionOptions& options, Notes& notes) {
+  ASSIGN_OR_RETURN(const ShapeMap shapes, ChooseShapes(model, UnknownSizes::kAsk, notes));
+  PricedModel priced{.device = HostDevice(options.session.threads)};
+  ASSIGN_OR_RETURN(priced.graph, Specialize(model.graph, shapes, model.values));
+  model.graph = Graph();  // Folding may then free each weight that it replaces.
+  RETURN_IF_ERROR(OptimizeForCpu(priced.graph, options));
+  ASSIGN_OR_RETURN(priced.cost,
+                   Estimator(priced.device, Estimator::kLeaveUnpriced).Price(priced.graph));
+  if (priced.cost.work.flops == kSaturated || priced.cost.work.bytes == kSaturated)
+    return Invalid("its work exceeds 2^63");
+  NoteUnpriced(priced.cost, notes);
+  return priced;
+}
+
+absl::StatusOr<RunnableModel> PrepareModel(Model model, const ExecutionOptions& options,
+                                           Notes& notes) {
+  ASSIGN_OR_RETURN(const ShapeMap shapes, ChooseShapes(model, UnknownSizes::kAsk, notes));
+  RunnableModel runnable{.feeds = model.values};
+  RETURN_IF_ERROR(FillRandomFeeds(model.graph, shapes, runnable.feeds));
+  if (const size_t invented = runnable.feeds.size() - model.values.size(); invented > 0) {
+    const auto first = std::ranges::find_if(
+        shapes, [&](const auto& entry) { return !model.values.contains(entry.first); });
+    notes.push_back(absl::StrCat("using random values for ", Quoted(first->first),
+                                 invented > 1 ? absl::StrCat(" and ", invented - 1, " more") : ""));
+  }
+  ASSIGN_OR_RETURN(model.graph, Specialize(model.graph, shapes, runnable.feeds));
+  RETURN_IF_ERROR(OptimizeForCpu(model.graph, options));
+  ASSIGN_OR_RETURN(runnable.session, Session::Create(std::move(model.graph), options.session));
+  return runnable;
+}
+
+absl::StatusOr<Timing> TimeModel(RunnableModel& model, double seconds, int least_runs) {
+  using Clock = std::chrono::steady_clock;
+  constexpr int kWarmUpRuns = 2;
+  constexpr int64_t kMaxSamples = 1 << 22;
+  for (int i = 0; i < kWarmUpRuns; ++i) RETURN_IF_ERROR(model.session->Run(model.feeds).status());
+  const std::vector<Session::Step>& steps = model.session->steps();
+  std::vector<double> totals;
+  std::vector<std::vector<double>> by_step(steps.size());
+  const auto deadline = Clock::now() + std::chrono::duration<double>(seconds);
+  while (totals.size() < least_runs ||
+         (Clock::now() < deadline && totals.size() * (steps.size() + 1) < kMaxSamples)) {
+    const auto start = Clock::now();
+    RETURN_IF_ERROR(model.session->Run(model.feeds).status());
+    totals.push_back(std::chrono::duration<double, std::micro>(Clock::now() - start).count());
+    for (size_t i = 0; i < steps.size(); ++i) by_step[i].push_back(steps[i].last_run_us);
+  }
+  Timing timing{static_cast<int>(totals.size()), Quantile(totals, 0.1), Quantile(totals, 0.5)};
+  for (const std::vector<double>& samples : by_step)
+    timing.step_median_us.push_back(Quantile(samples, 0.5));
+  return timing;
+}
+
+}  // namespace grapnel

@@ -1,0 +1,23 @@
+#ifndef GRAPNEL_BASE_MEMORY_H_
+#define GRAPNEL_BASE_MEMORY_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "absl/status/statusor.h"
+
+namespace grapnel {
+
+// A cache line, and the widest vector.
+inline constexpr int64_t kAlignment = 64;
+
+// Refuses what exceeds physical memory, which the system would grant and then kill us for using.
+absl::Status CheckFitsInMemory(int64_t bytes);
+
+// Uninitialized and aligned to kAlignment.
+absl::StatusOr<std::shared_ptr<std::byte>> AllocateBytes(int64_t bytes);
+
+}  // namespace grapnel
+
+#endif  // GRAPNEL_BASE_MEMORY_H_

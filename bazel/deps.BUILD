@@ -1,0 +1,79 @@
+load("@rules_cc//cc:cc_library.bzl", "cc_library")
+
+package(default_visibility = ["//visibility:public"])
+
+exports_files([
+    "bin/clang-tidy",
+    "bin/protoc",
+])
+
+cc_library(
+    name = "prefix",
+    includes = ["include"],
+    linkopts = [
+        "-L%{prefix}/lib",
+        "-Wl,-rpath,%{prefix}/lib",
+    ],
+)
+
+[cc_library(
+    name = name,
+    hdrs = glob(["include/" + h for h in hdrs]),
+    linkopts = ["-Wl,--push-state,--as-needed " + libs + " -Wl,--pop-state"] if libs else [],
+    deps = [":prefix"] + deps,
+) for name, hdrs, libs, deps in [
+    (
+        "absl",
+        ["absl/**"],
+        "%{absl}",
+        [],
+    ),
+    (
+        "protobuf",
+        [
+            "google/**",
+            "utf8_*.h",
+        ],
+        "-lprotobuf -lutf8_validity",
+        [":absl"],
+    ),
+    (
+        "boost_graph",
+        ["boost/**"],
+        "",
+        [],
+    ),
+    (
+        "onednn",
+        ["oneapi/**"],
+        "-ldnnl",
+        [],
+    ),
+    (
+        "gtest_main",
+        [
+            "gtest/**",
+            "gmock/**",
+        ],
+        "-lgmock_main -lgmock -lgtest",
+        [],
+    ),
+    (
+        "cli11",
+        ["CLI/**"],
+        "",
+        [],
+    ),
+    (
+        "json",
+        ["nlohmann/**"],
+        "",
+        [],
+    ),
+    (
+        "hwy",
+        ["hwy/**"],
+        "-lhwy",
+        [],
+    ),
+]]

@@ -1,0 +1,51 @@
+#ifndef GRAPNEL_CLI_COMMANDS_H_
+#define GRAPNEL_CLI_COMMANDS_H_
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "api/execute.h"
+#include "api/optimize.h"
+
+namespace grapnel::cli {
+
+struct Arguments {
+  std::string model;
+  std::vector<std::string> feeds, fetches, bindings;
+  bool json = false;
+  ExecutionOptions execution;
+
+  // cost and bench
+  int rows = 30;
+  // optimize
+  OptimizeOptions optimize;
+  std::string output;
+  bool explain = false;
+  // inspect
+  bool list_nodes = false;
+  // bench
+  bool profile = false;
+  double seconds = 2;
+  int runs = 5;
+};
+
+// Why a --feed or --bind argument is malformed; empty if it is not.
+std::string CheckFeed(const std::string& argument);
+std::string CheckBinding(const std::string& argument);
+
+// Reads the model and the files that the arguments name.
+absl::StatusOr<Model> Load(const Arguments& arguments);
+// Tensor names by the file that each is to be saved in.
+absl::StatusOr<std::map<std::string, std::string>> FetchFiles(const Arguments& arguments);
+
+// Each returns what to print on standard output.
+absl::StatusOr<std::string> Inspect(const Arguments& arguments, Model model, Notes& notes);
+absl::StatusOr<std::string> Cost(const Arguments& arguments, Model model, Notes& notes);
+absl::StatusOr<std::string> Optimize(const Arguments& arguments, Model model, Notes& notes);
+absl::StatusOr<std::string> Run(const Arguments& arguments, Model model, Notes& notes);
+absl::StatusOr<std::string> Bench(const Arguments& arguments, Model model, Notes& notes);
+
+}  // namespace grapnel::cli
+
+#endif  // GRAPNEL_CLI_COMMANDS_H_

@@ -1,0 +1,55 @@
+#include <algorithm>
+
+#include "base/status.h"
+#include "cli/commands.h"
+#include "cli/report.h"
+#include "graph/op_traits.h"
+#include "graph/text.h"
+#include "graph/traversal.h"
+#include "plan/schedule.h"
+
+namespace grapnel::cli {
+
+absl::StatusOr<std::string> Inspect(const Arguments& arguments, Model model, Notes&) {
+  RETURN_IF_ERROR(PinShapes(model.graph, model.shapes));
+  ASSIGN_OR_RETURN(const std::vector<Node*> order, TopologicalOrder(model.graph));
+  Json json = {{"node_count", model.graph.size()},
+               {"weight_bytes", 0},
+               {"inputs", Json::array()},
+               {"outputs", Json::array()}};
+  std::vector<std::vector<std::string>> inputs, outputs;
+  std::map<std::string, int> ops, unknown_ops;
+  int64_t weight_bytes = 0;
+  std::string listing;
+  for (const Node* node : order) {
+    if (const auto* output = node->As<op::Output>()) {
+      const Type type = node->inputs().empty() ? Type() : node->input(0)->facts.type;
+      json["outputs"].push_back(Describe(output->tensor, type));
+      outputs.push_back({"output", output->tensor, type.ToString()});
+      continue;
+    }
+    if (const auto* input = node->As<op::Input>()) {
+      json["inputs"].push_back(Describe(input->tensor, input->type));
+      inputs.push_back({"input", input->tensor, input->type.ToString()});
+    }
+    if (node->Is<op::Constant>()) weight_bytes += KnownBytes(*node->output());
+    ++(node->Is<op::Opaque>() ? unknown_ops : ops)[OpName(node->op())];
+    if (arguments.list_nodes) absl::StrAppend(&listing, ToString(*node), "\n");
+  }
+  json["weight_bytes"] = weight_bytes;
+  json["ops"] = ops;
+  json["unknown_ops"] = unknown_ops;
+  if (arguments.json) return Dump(json);
+
+  std::vector<std::vector<std::string>> counts;
+  counts.reserve(ops.size() + unknown_ops.size());
+  for (const auto& [name, count] : ops) counts.push_back({absl::StrCat(count), name});
+  for (const auto& [name, count] : unknown_ops)
+    counts.push_back({absl::StrCat(count), name, "unknown, kept as it is"});
+  inputs.insert(inputs.end(), outputs.begin(), outputs.end());
+  return absl::StrCat(model.graph.size(), " nodes, ", Bytes(weight_bytes), " of weights\n\n",
+                      Table("lll", inputs), "\n",
+                      arguments.list_nodes ? listing : Table("rll", counts));
+}
+
+}  // namespace grapnel::cli

@@ -1,0 +1,28 @@
+#ifndef GRAPNEL_CLI_REPORT_H_
+#define GRAPNEL_CLI_REPORT_H_
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "graph/shape.h"
+#include "nlohmann/json.hpp"
+
+namespace grapnel::cli {
+
+using Json = nlohmann::ordered_json;
+
+std::string Dump(const Json& object);
+// Unknown sizes and ranks are null.
+Json Describe(std::string_view name, const Type& type);
+
+std::string Microseconds(double us);
+std::string Bytes(int64_t bytes);
+std::string Count(int64_t count);  // As in "3.86 G".
+
+// `alignment` has an l or an r for each column. Cells are made printable.
+std::string Table(std::string_view alignment, const std::vector<std::vector<std::string>>& rows);
+
+}  // namespace grapnel::cli
+
+#endif  // GRAPNEL_CLI_REPORT_H_

@@ -1,0 +1,25 @@
+#ifndef GRAPNEL_COSTS_DEVICE_H_
+#define GRAPNEL_COSTS_DEVICE_H_
+
+#include <string>
+
+namespace grapnel {
+
+// The roofline of a device.
+struct Device {
+  std::string description;
+  double fma_gflops = 1;     // For multiply-accumulates, each counted as two.
+  double vector_gflops = 1;  // For other arithmetic.
+  double gigabytes_per_second = 1;
+  double launch_us = 0;  // Paid by each node that does any work.
+};
+
+// The cores that this process may use.
+int AvailableThreads();
+
+// This host in fp32, from its vector width and clock. Nothing in it is measured.
+Device HostDevice(int threads);
+
+}  // namespace grapnel
+
+#endif  // GRAPNEL_COSTS_DEVICE_H_

@@ -1,0 +1,28 @@
+channels: [conda-forge, nodefaults]
+dependencies:
+  # Build. Bazel 7.7.1 is the newest that builds offline from a WORKSPACE, and its package fixes
+  # the Protobuf and Abseil versions.
+  - bazel=7.7.1
+  - openjdk=21.0.10
+  - gxx=14.3.0
+  - binutils=2.46.1
+  - lld=21.1.8
+  # Libraries
+  - libprotobuf=6.33.5
+  - libabseil=20260107.1
+  - libboost-headers=1.90.0
+  - onednn=3.12.1=omp_*
+  - libhwy=1.3.0
+  - cli11=2.7.2
+  - nlohmann_json=3.12.0
+  - gtest=1.17.0
+  - gmock=1.17.0
+  # Linters
+  - buildifier=8.5.1
+  - clang-format=21.1.8
+  - clang-tools=21.1.8
+  - clang-21=21.1.8  # builtin headers for clang-tidy
+  - ruff=0.16.9
+  # Benchmarks and the comparison with TensorFlow
+  - python=3.11
+  - pip

@@ -1,0 +1,173 @@
+#include "formats/native/native.h"
+
+#include <bit>
+#include <cstring>
+
+#include "absl/crc/crc32c.h"
+#include "base/memory.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "graph/attributes.h"
+#include "graph/traversal.h"
+#include "proto/model.pb.h"
+
+namespace grapnel::native {
+namespace {
+
+static_assert(std::endian::native == std::endian::little);
+
+constexpr uint32_t kVersion = 1;
+constexpr std::string_view kMagic("GRAPNEL\0", 8);
+
+// Follows the magic.
+struct Prefix {
+  uint32_t header_bytes;
+  uint32_t header_checksum;
+};
+constexpr size_t kHeaderOffset = kMagic.size() + sizeof(Prefix);
+
+void Align(absl::Cord& bytes) { bytes.Append(std::string(-bytes.size() % kAlignment, '\0')); }
+
+absl::StatusOr<Tensor> ReadWeights(const proto::Node& stored, const SharedBytes& weights) {
+  ASSIGN_OR_RETURN(const Type type, Type::Parse(stored.types().empty() ? "" : stored.types(0)));
+  if (!type.is_static() || stored.weight_offset() > weights.view.size())
+    return Invalid("its weights are misplaced");
+  return Tensor::Share(type.dtype, type.shape.sizes(),
+                       {weights.view.substr(stored.weight_offset(), type.bytes()), weights.owner});
+}
+
+absl::StatusOr<Node*> NodeAt(const Graph& graph, uint32_t position) {
+  if (position >= graph.id_limit()) return Invalid("it reads a node that does not precede it");
+  return graph.node(position);
+}
+
+absl::StatusOr<std::vector<Value*>> ReadOperands(Graph& graph, const proto::Node& stored) {
+  std::vector<Value*> operands;
+  for (const proto::Node::Operand& operand : stored.operands()) {
+    ASSIGN_OR_RETURN(Node * producer, NodeAt(graph, operand.node()));
+    ASSIGN_OR_RETURN(operands.emplace_back(), graph.OutputOf(producer, operand.output()));
+  }
+  return operands;
+}
+
+absl::Status ReadNode(Graph& graph, const proto::Node& stored, const SharedBytes& weights) {
+  OpText text{stored.op()};
+  for (const auto& attribute : stored.attributes())
+    text.attributes.emplace_back(attribute.name(), attribute.value());
+  ASSIGN_OR_RETURN(Op op, FromText(text));
+  if (auto* constant = std::get_if<op::Constant>(&op)) {
+    ASSIGN_OR_RETURN(constant->value, ReadWeights(stored, weights));
+  }
+  const bool opaque = Holds<op::Opaque>(op);
+  std::vector<Value*> operands;
+  if (!opaque) {
+    ASSIGN_OR_RETURN(operands, ReadOperands(graph, stored));
+  }
+  std::vector<Node*> waits_on;
+  for (uint32_t position : stored.waits_on()) {
+    ASSIGN_OR_RETURN(waits_on.emplace_back(), NodeAt(graph, position));
+  }
+  ASSIGN_OR_RETURN(Node * node, graph.Add(stored.name(), std::move(op), operands));
+  graph.SetWaitsOn(node, std::move(waits_on));
+  node->notes = {
+      stored.device(), stored.annotations(), {stored.replaced().begin(), stored.replaced().end()}};
+  for (int i = 0; opaque && i < stored.types_size(); ++i) {
+    ASSIGN_OR_RETURN(Value * value, graph.OutputOf(node, i));
+    ASSIGN_OR_RETURN(value->facts.type, Type::Parse(stored.types(i)));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+bool HasMagic(std::string_view bytes) { return bytes.starts_with(kMagic); }
+
+absl::StatusOr<Graph> Read(const SharedBytes& bytes) {
+  Prefix prefix{};
+  if (bytes.view.size() < kHeaderOffset) return Invalid("the file is truncated");
+  std::memcpy(&prefix, bytes.view.data() + kMagic.size(), sizeof(prefix));
+  const std::string_view header = bytes.view.substr(kHeaderOffset, prefix.header_bytes);
+  proto::Model model;
+  if (static_cast<uint32_t>(absl::ComputeCrc32c(header)) != prefix.header_checksum ||
+      !model.ParseFromString(header)) {
+    return Invalid("the file is truncated or damaged");
+  }
+  if (model.version() != kVersion) {
+    return Invalid("the file has format version ", model.version(),
+                   ", and this Grapnel reads version ", kVersion);
+  }
+  const size_t start = RoundUp(kHeaderOffset + header.size(), kAlignment);
+  if (bytes.view.size() < start || bytes.view.size() - start != model.weight_bytes()) {
+    return Invalid("the file is truncated or damaged: it should hold ", model.weight_bytes(),
+                   " bytes of weights");
+  }
+  const SharedBytes weights{bytes.view.substr(start), bytes.owner};
+
+  Graph graph;
+  graph.source_extras = model.source_extras();
+  for (const proto::Node& stored : model.nodes()) {
+    RETURN_IF_ERROR(Within(ReadNode(graph, stored, weights), "node ", Quoted(stored.name())));
+  }
+  // Opaque nodes are wired last, since they may close loops.
+  for (Node* node : graph.NodesOf<op::Opaque>()) {
+    ASSIGN_OR_RETURN(const std::vector<Value*> operands,
+                     Within(ReadOperands(graph, model.nodes(node->id())), node->Label()));
+    for (Value* value : operands) graph.AppendInput(node, value);
+  }
+  RETURN_IF_ERROR(graph.Reinfer());
+  return graph;
+}
+
+absl::StatusOr<absl::Cord> Write(const Graph& graph) {
+  ASSIGN_OR_RETURN(const std::vector<Node*> order, TopologicalOrder(graph));
+  std::vector<uint32_t> positions(graph.id_limit());
+  for (size_t i = 0; i < order.size(); ++i) positions[order[i]->id()] = i;
+
+  proto::Model model;
+  absl::Cord weights;
+  for (const Node* node : order) {
+    proto::Node& stored = *model.add_nodes();
+    const OpText text = ToText(node->op());
+    stored.set_name(node->name());
+    stored.set_op(text.name);
+    for (const auto& [name, value] : text.attributes) {
+      proto::Node::Attribute& attribute = *stored.add_attributes();
+      attribute.set_name(name);
+      attribute.set_value(value);
+    }
+    for (const Value* value : node->inputs()) {
+      proto::Node::Operand& operand = *stored.add_operands();
+      operand.set_node(positions[value->node()->id()]);
+      operand.set_output(value->index());
+    }
+    for (const Node* other : node->waits_on()) stored.add_waits_on(positions[other->id()]);
+    if (node->Is<op::Constant, op::Opaque>()) {
+      for (const Type& type : node->output_types()) stored.add_types(type.ToString());
+    }
+    if (const auto* constant = node->As<op::Constant>()) {
+      Align(weights);
+      stored.set_weight_offset(weights.size());
+      weights.Append(constant->value.bytes().ToCord());
+    }
+    stored.set_device(node->notes.device);
+    stored.set_annotations(node->notes.annotations);
+    stored.mutable_replaced()->Assign(node->notes.replaced.begin(), node->notes.replaced.end());
+  }
+  model.set_version(kVersion);
+  model.set_weight_bytes(weights.size());
+  model.set_source_extras(graph.source_extras);
+  if (model.ByteSizeLong() > INT32_MAX)
+    return Invalid("the graph without its weights exceeds 2 GiB");
+
+  const std::string header = model.SerializeAsString();
+  const Prefix prefix{static_cast<uint32_t>(header.size()),
+                      static_cast<uint32_t>(absl::ComputeCrc32c(header))};
+  absl::Cord file(kMagic);
+  file.Append(std::string_view(reinterpret_cast<const char*>(&prefix), sizeof(prefix)));
+  file.Append(header);
+  Align(file);
+  file.Append(weights);
+  return file;
+}
+
+}  // namespace grapnel::native

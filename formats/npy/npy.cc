@@ -1,0 +1,92 @@
+#include "formats/npy/npy.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "graph/indexing.h"
+
+namespace grapnel::npy {
+namespace {
+
+constexpr std::string_view kMagic = "\x93NUMPY";
+
+constexpr std::pair<DType, std::string_view> kCodes[] = {
+    {DType::kBool, "|b1"}, {DType::kI8, "|i1"},  {DType::kQI8, "|i1"}, {DType::kI16, "<i2"},
+    {DType::kI32, "<i4"},  {DType::kI64, "<i8"}, {DType::kU8, "|u1"},  {DType::kU16, "<u2"},
+    {DType::kF16, "<f2"},  {DType::kF32, "<f4"}, {DType::kF64, "<f8"}};
+
+// What stands between `open` and `close` after `key` in the header's Python dictionary.
+std::optional<std::string_view> Entry(std::string_view header, std::string_view key, char open,
+                                      char close) {
+  const size_t at = header.find(key);
+  const size_t begin = at == header.npos ? at : header.find(open, at + key.size());
+  const size_t end = begin == header.npos ? begin : header.find(close, begin + 1);
+  if (end == header.npos) return std::nullopt;
+  return absl::StripAsciiWhitespace(header.substr(begin + 1, end - begin - 1));
+}
+
+absl::StatusOr<Tensor> FromColumnMajor(const Tensor& stored) {
+  StridedView view = StridedView::Dense({stored.dims().rbegin(), stored.dims().rend()});
+  std::ranges::reverse(view.dims);
+  std::ranges::reverse(view.strides);
+  ASSIGN_OR_RETURN(Tensor tensor, Tensor::Allocate(stored.dtype(), stored.dims()));
+  const int64_t size = SizeOf(stored.dtype());
+  for (int64_t i = 0, count = stored.elements(); i < count; ++i) {
+    std::memcpy(tensor.mutable_data<char>() + i * size, stored.data<char>() + view.At(i) * size,
+                size);
+  }
+  return tensor;
+}
+
+}  // namespace
+
+absl::StatusOr<Tensor> Read(const SharedBytes& bytes) {
+  const std::string_view file = bytes.view;
+  if (!file.starts_with(kMagic) || file.size() < 12) return Invalid("not a .npy file");
+  const size_t length_bytes = file[kMagic.size()] == 1 ? 2 : 4;
+  size_t length = 0;
+  std::memcpy(&length, file.data() + 8, length_bytes);
+  const std::string_view header = file.substr(8 + length_bytes, length);
+  const auto code = Entry(header, "'descr'", '\'', '\'');
+  const auto order = Entry(header, "'fortran_order'", ':', ',');
+  const auto sizes = Entry(header, "'shape'", '(', ')');
+  if (header.size() != length || !code || !order || !sizes)
+    return Invalid("its .npy header is damaged");
+
+  // TensorFlow saves quantized int8 as a record with one field of this name.
+  const auto* known = std::ranges::find(kCodes, *code == "qint8" ? "|i1" : *code,
+                                        [](const auto& entry) { return entry.second; });
+  if (known == std::end(kCodes))
+    return Invalid("element type ", Quoted(code->substr(0, 40)), " is not supported");
+  Ints dims;
+  for (std::string_view word : absl::StrSplit(*sizes, ',', absl::SkipWhitespace())) {
+    if (!absl::SimpleAtoi(word, &dims.emplace_back())) return Invalid("its .npy header is damaged");
+  }
+  ASSIGN_OR_RETURN(
+      Tensor tensor,
+      Tensor::Share(known->first, dims, {file.substr(8 + length_bytes + length), bytes.owner}));
+  return *order == "True" ? FromColumnMajor(tensor) : tensor;
+}
+
+absl::Cord Write(const Tensor& tensor) {
+  const auto* known =
+      std::ranges::find(kCodes, tensor.dtype(), [](const auto& entry) { return entry.first; });
+  std::string header = absl::StrCat(
+      "{'descr': '", known->second, "', 'fortran_order': False, 'shape': (",
+      absl::StrJoin(tensor.dims(), ", "), tensor.dims().size() == 1 ? "," : "", "), }");
+  header.append(-(header.size() + 11) % 64, ' ').push_back('\n');
+  absl::Cord file(kMagic);
+  file.Append(
+      std::string{1, 0, static_cast<char>(header.size()), static_cast<char>(header.size() >> 8)});
+  file.Append(header);
+  file.Append(tensor.bytes().ToCord());
+  return file;
+}
+
+}  // namespace grapnel::npy

@@ -1,0 +1,18 @@
+#ifndef GRAPNEL_FORMATS_NPY_NPY_H_
+#define GRAPNEL_FORMATS_NPY_NPY_H_
+
+#include "absl/status/statusor.h"
+#include "absl/strings/cord.h"
+#include "base/file.h"
+#include "graph/tensor.h"
+
+// NumPy's array files. Quantized int8 is stored as int8.
+
+namespace grapnel::npy {
+
+absl::StatusOr<Tensor> Read(const SharedBytes& bytes);
+absl::Cord Write(const Tensor& tensor);
+
+}  // namespace grapnel::npy
+
+#endif  // GRAPNEL_FORMATS_NPY_NPY_H_

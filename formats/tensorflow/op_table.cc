@@ -1,0 +1,41 @@
+#include "formats/tensorflow/op_table.h"
+
+#include "absl/container/flat_hash_map.h"
+#include "formats/tensorflow/rows.h"
+#include "graph/op_traits.h"
+
+namespace grapnel::tensorflow {
+namespace {
+
+using Index = absl::flat_hash_map<std::string, std::vector<const OpRow*>>;
+
+struct Table {
+  Rows rows;
+  Index by_name;
+  Index by_op;
+
+  Table() {
+    for (auto* add : {AddElementwiseRows, AddArrayRows, AddNetworkRows, AddFusedRows}) add(rows);
+    for (const OpRow& row : rows) {
+      by_name[row.name].push_back(&row);
+      if (row.expand == nullptr) by_op[OpName(row.op)].push_back(&row);
+    }
+  }
+};
+
+const std::vector<const OpRow*>& LookUp(Index Table::* index, std::string_view key) {
+  static const auto* const table = new Table;
+  static const auto* const none = new std::vector<const OpRow*>;
+  const auto found = (table->*index).find(key);
+  return found == (table->*index).end() ? *none : found->second;
+}
+
+}  // namespace
+
+const std::vector<const OpRow*>& RowsNamed(std::string_view name) {
+  return LookUp(&Table::by_name, name);
+}
+
+const std::vector<const OpRow*>& RowsFor(const Op& op) { return LookUp(&Table::by_op, OpName(op)); }
+
+}  // namespace grapnel::tensorflow

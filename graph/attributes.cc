@@ -1,0 +1,134 @@
+#include "graph/attributes.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <functional>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
+#include "base/enum_names.h"
+#include "base/overloaded.h"
+#include "base/status.h"
+#include "base/text.h"
+
+namespace grapnel {
+namespace {
+
+template <typename T>
+concept Enum = std::is_enum_v<T>;
+
+std::string Format(bool value) { return value ? "true" : "false"; }
+std::string Format(int64_t value) { return absl::StrCat(value); }
+std::string Format(const Ints& values) { return absl::StrJoin(values, ","); }
+std::string Format(const std::string& value) { return value; }
+std::string Format(const Type& type) { return type.ToString(); }
+std::string Format(Enum auto value) { return std::string(NameOf(value)); }
+std::string Format(float value) {
+  std::array<char, 32> text{};
+  return {text.data(), std::to_chars(text.begin(), text.end(), value).ptr};
+}
+
+bool Parse(std::string_view text, bool& value) { return absl::SimpleAtob(text, &value); }
+bool Parse(std::string_view text, int64_t& value) { return absl::SimpleAtoi(text, &value); }
+bool Parse(std::string_view text, float& value) { return absl::SimpleAtof(text, &value); }
+bool Parse(std::string_view text, std::string& value) {
+  value = text;
+  return true;
+}
+bool Parse(std::string_view text, Ints& values) {
+  values.clear();
+  for (std::string_view word : absl::StrSplit(text, ',', absl::SkipEmpty())) {
+    if (!Parse(word, values.emplace_back())) return false;
+  }
+  return true;
+}
+bool Parse(std::string_view text, Type& type) {
+  const absl::StatusOr<Type> parsed = Type::Parse(text);
+  if (parsed.ok()) type = *parsed;
+  return parsed.ok();
+}
+template <Enum E>
+bool Parse(std::string_view text, E& value) {
+  const std::optional<E> parsed = EnumNamed<E>(text);
+  value = parsed.value_or(value);
+  return parsed.has_value();
+}
+
+struct Field {
+  std::string_view name;
+  std::variant<bool*, int64_t*, float*, Ints*, std::string*, Type*, DType*, Layout*, FilterLayout*,
+               Padding*, PadMode*, UnaryKind*, BinaryKind*, ReduceKind*>
+      place;
+
+  std::string Get() const {
+    return std::visit([](auto* value) { return Format(*value); }, place);
+  }
+  bool Set(std::string_view text) const {
+    return std::visit([&](auto* value) { return Parse(text, *value); }, place);
+  }
+};
+
+// Flattens nested structs into one list.
+struct FieldCollector {
+  std::vector<Field> fields;
+
+  void operator()(std::string_view names, auto&... members) {
+    [[maybe_unused]] const auto next_name = [&] {
+      const std::string_view name = names.substr(0, names.find(','));
+      names.remove_prefix(std::min(names.size(), name.size() + 2));
+      return name;
+    };
+    (Add(next_name(), members), ...);
+  }
+  void Add(std::string_view, OneOf<Window, Epilogue> auto& nested) { nested.Fields(*this); }
+  void Add(std::string_view name, auto& member) { fields.push_back({name, &member}); }
+};
+
+std::vector<Field> FieldsOf(Op& op) {
+  FieldCollector collector;
+  std::visit([&](auto& typed) { typed.Fields(collector); }, op);
+  return std::move(collector.fields);
+}
+
+std::string_view StoredName(const Op& op) {
+  return std::visit([](const auto& typed) { return typed.kName; }, op);
+}
+
+// Each op with its defaults, in the variant's order.
+const std::vector<Op>& DefaultOps() {
+  static const auto* const ops = []<size_t... kIndex>(std::index_sequence<kIndex...>) {
+    return new std::vector<Op>{Op(std::in_place_index<kIndex>)...};
+  }(std::make_index_sequence<std::variant_size_v<Op>>());
+  return *ops;
+}
+
+}  // namespace
+
+OpText ToText(const Op& op) {
+  Op actual = op;
+  Op standard = DefaultOps()[op.index()];
+  const std::vector<Field> fields = FieldsOf(actual);
+  const std::vector<Field> defaults = FieldsOf(standard);
+  OpText text{.name = std::string(StoredName(op))};
+  for (size_t i = 0; i < fields.size(); ++i) {
+    std::string value = fields[i].Get();
+    if (value != defaults[i].Get()) text.attributes.emplace_back(fields[i].name, std::move(value));
+  }
+  return text;
+}
+
+absl::StatusOr<Op> FromText(const OpText& text) {
+  const auto found = std::ranges::find(DefaultOps(), text.name, StoredName);
+  if (found == DefaultOps().end()) return Invalid("there is no op ", Quoted(text.name));
+  Op op = *found;
+  const std::vector<Field> fields = FieldsOf(op);
+  for (const auto& [name, value] : text.attributes) {
+    const auto field = std::ranges::find(fields, name, &Field::name);
+    if (field == fields.end()) return Invalid(text.name, " has no attribute ", Quoted(name));
+    if (!field->Set(value)) return Invalid("attribute ", name, " cannot be ", Quoted(value));
+  }
+  return op;
+}
+
+}  // namespace grapnel

@@ -1,0 +1,253 @@
+#include "graph/graph.h"
+
+#include <algorithm>
+
+#include "absl/strings/numbers.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "graph/infer.h"
+#include "graph/op_traits.h"
+#include "graph/traversal.h"
+
+namespace grapnel {
+namespace {
+
+std::string LabelOf(std::string_view name, const Op& op) {
+  return absl::StrCat("node ", Quoted(name), " (", Printable(OpName(op)), ")");
+}
+
+Operands OperandsOf(const std::vector<Value*>& values) {
+  Operands operands;
+  for (const Value* value : values) operands.push_back(value->facts);
+  return operands;
+}
+
+}  // namespace
+
+std::string Value::name() const { return TensorName{node_->name(), index_}.ToString(); }
+
+Operands Node::operands() const { return OperandsOf(inputs_); }
+
+std::vector<Type> Node::output_types() const {
+  std::vector<Type> types;
+  types.reserve(outputs_.size());
+  for (const auto& value : outputs_) types.push_back(value->facts.type);
+  return types;
+}
+
+bool Node::used() const {
+  return waiter_count_ > 0 ||
+         std::ranges::any_of(outputs_, [](const auto& value) { return !value->uses().empty(); });
+}
+
+std::string Node::Label() const { return LabelOf(name_, op_); }
+
+TensorName TensorName::Parse(std::string_view text) {
+  const size_t colon = text.rfind(':');
+  int index = 0;
+  if (colon == text.npos || !absl::SimpleAtoi(text.substr(colon + 1), &index) || index < 0) {
+    return {std::string(text)};
+  }
+  return {std::string(text.substr(0, colon)), index};
+}
+
+std::string TensorName::ToString() const {
+  return index == 0 ? node : absl::StrCat(node, ":", index);
+}
+
+Graph Graph::Clone() const {
+  Graph copy;
+  copy.source_extras = source_extras;
+  copy.next_suffix_ = next_suffix_;
+  const std::vector<Node*> originals = nodes();
+  std::vector<Node*> twins(id_limit());
+  for (const Node* node : originals) {
+    Node* twin = twins[node->id_] = copy.Create(node->name_, node->op_);
+    twin->notes = node->notes;
+    for (const auto& value : node->outputs_) {
+      Value& output = *twin->outputs_.emplace_back(std::make_unique<Value>(twin, value->index_));
+      output.facts = value->facts;
+      output.aliases = value->aliases;
+    }
+  }
+  for (const Node* node : originals) {
+    for (const Value* value : node->inputs_) {
+      copy.AppendInput(twins[node->id_], twins[value->node_->id_]->output(value->index_));
+    }
+    std::vector<Node*> waits_on = node->waits_on_;
+    for (Node*& other : waits_on) other = twins[other->id_];
+    copy.SetWaitsOn(twins[node->id_], std::move(waits_on));
+  }
+  return copy;
+}
+
+Node* Graph::Create(std::string_view name, Op op) {
+  Node* node = nodes_.emplace_back(std::make_unique<Node>()).get();
+  node->id_ = id_limit() - 1;
+  node->op_ = std::move(op);
+  Rename(node, name);
+  return node;
+}
+
+absl::StatusOr<Node*> Graph::Add(std::string_view name, Op op, const std::vector<Value*>& inputs) {
+  absl::StatusOr<std::vector<Facts>> facts = Infer(op, OperandsOf(inputs));
+  if (!facts.ok()) return Within(facts.status(), LabelOf(name, op));
+  Node* node = Create(name, std::move(op));
+  for (Value* value : inputs) AppendInput(node, value);
+  SetFacts(node, *std::move(facts));
+  return node;
+}
+
+Value* Graph::AddConstant(std::string_view name, Tensor value) {
+  Node* node = Create(name, op::Constant{value});
+  SetFacts(node, {Facts::Of(value)});
+  return node->output();
+}
+
+void Graph::SetFacts(Node* node, std::vector<Facts> facts) {
+  for (int index = 0; index < facts.size(); ++index) {
+    if (index == node->output_count())
+      node->outputs_.push_back(std::make_unique<Value>(node, index));
+    // A size that nothing explains becomes a symbol, so that its readers can be related.
+    Shape& shape = facts[index].type.shape;
+    for (int axis = 0; axis < shape.rank(); ++axis) {
+      if (shape[axis].anonymous()) shape.at(axis) = Dim::Derived("size", {node->id_, index, axis});
+    }
+    node->output(index)->facts = std::move(facts[index]);
+  }
+}
+
+absl::StatusOr<Value*> Graph::OutputOf(Node* node, int index) {
+  while (node->Is<op::Opaque>() && index >= node->output_count() && index < kMaxOutputs) {
+    node->outputs_.push_back(std::make_unique<Value>(node, node->output_count()));
+  }
+  if (index < 0 || index >= node->output_count())
+    return Invalid(node->Label(), " has no output ", index);
+  return node->output(index);
+}
+
+void Graph::Link(Node* node, int operand, Value* value) {
+  node->inputs_[operand] = value;
+  node->use_slots_[operand] = static_cast<int>(value->uses_.size());
+  value->uses_.push_back({node, operand});
+}
+
+void Graph::Unlink(Node* node, int operand) {
+  std::vector<Use>& uses = node->inputs_[operand]->uses_;
+  const int slot = node->use_slots_[operand];
+  uses[slot] = uses.back();
+  uses[slot].node->use_slots_[uses[slot].operand] = slot;
+  uses.pop_back();
+}
+
+void Graph::AppendInput(Node* node, Value* value) {
+  node->inputs_.emplace_back();
+  node->use_slots_.emplace_back();
+  Link(node, node->inputs_.size() - 1, value);
+}
+
+void Graph::SetInput(Node* node, int operand, Value* value) {
+  Unlink(node, operand);
+  Link(node, operand, value);
+  ++revision_;
+}
+
+void Graph::SetOp(Node* node, Op op) {
+  node->op_ = std::move(op);
+  ++revision_;
+}
+
+void Graph::SetWaitsOn(Node* node, std::vector<Node*> others) {
+  for (Node* other : node->waits_on_) --other->waiter_count_;
+  node->waits_on_ = std::move(others);
+  for (Node* other : node->waits_on_) ++other->waiter_count_;
+  ++revision_;
+}
+
+void Graph::RedirectWaiters(Node* from, Node* to) {
+  if (from->waiter_count_ == 0) return;
+  for (Node* node : nodes()) std::ranges::replace(node->waits_on_, from, to);
+  to->waiter_count_ += std::exchange(from->waiter_count_, 0);
+}
+
+void Graph::Rename(Node* node, std::string_view name) {
+  std::string unique(name);
+  if (Find(node->name_) == node) by_name_.erase(node->name_);
+  while (!by_name_.try_emplace(unique, node).second)
+    unique = absl::StrCat(name, "_", next_suffix_++);
+  node->name_ = std::move(unique);
+}
+
+void Graph::ReplaceAllUses(Value* from, Value* to) {
+  if (from == to) return;
+  while (!from->uses_.empty()) SetInput(from->uses_.back().node, from->uses_.back().operand, to);
+  to->aliases.splice(to->aliases.end(), from->aliases);
+}
+
+void Graph::Detach(Node* node) {
+  for (size_t operand = 0; operand < node->inputs_.size(); ++operand) Unlink(node, operand);
+  node->inputs_.clear();
+  for (Node* other : std::exchange(node->waits_on_, {})) --other->waiter_count_;
+  by_name_.erase(node->name_);
+  node->removed_ = true;
+  // Let go of weights now, so that folding never holds two copies of a model.
+  node->op_ = op::NoOp{};
+  for (const auto& value : node->outputs_) value->facts.constant.reset();
+}
+
+void Graph::RemoveIfUnused(Node* node) {
+  std::vector<Node*> pending = {node};
+  while (!pending.empty()) {
+    Node* next = pending.back();
+    pending.pop_back();
+    if (next->removed_ || next->used() || (next != node && next->Is<op::Input>())) continue;
+    for (const Value* value : next->inputs_) pending.push_back(value->node_);
+    pending.insert(pending.end(), next->waits_on_.begin(), next->waits_on_.end());
+    Detach(next);
+  }
+}
+
+int Graph::Prune(bool keep_inputs) {
+  std::vector<Node*> roots = nodes();
+  std::erase_if(roots, [&](const Node* node) {
+    return !node->Is<op::Output>() && !(keep_inputs && node->Is<op::Input>());
+  });
+  const std::vector<bool> needed = Upstream(*this, roots);
+  int count = 0;
+  for (Node* node : nodes()) {
+    if (needed[node->id_]) continue;
+    Detach(node);
+    ++count;
+  }
+  return count;
+}
+
+absl::Status Graph::Reinfer(Node* node) {
+  absl::StatusOr<std::vector<Facts>> facts = Infer(node->op_, node->operands());
+  if (!facts.ok()) return Within(facts.status(), node->Label());
+  SetFacts(node, *std::move(facts));
+  return absl::OkStatus();
+}
+
+absl::Status Graph::Reinfer() {
+  ASSIGN_OR_RETURN(const std::vector<Node*> order, TopologicalOrder(*this));
+  for (Node* node : order) RETURN_IF_ERROR(Reinfer(node));
+  return absl::OkStatus();
+}
+
+Node* Graph::Find(std::string_view name) const {
+  const auto found = by_name_.find(name);
+  return found == by_name_.end() ? nullptr : found->second;
+}
+
+std::vector<Node*> Graph::nodes() const {
+  std::vector<Node*> live;
+  for (const auto& node : nodes_) {
+    if (!node->removed_) live.push_back(node.get());
+  }
+  return live;
+}
+
+int Graph::size() const { return by_name_.size() - NodesOf<op::Output>().size(); }
+
+}  // namespace grapnel

@@ -1,0 +1,21 @@
+#ifndef GRAPNEL_GRAPH_INFER_H_
+#define GRAPNEL_GRAPH_INFER_H_
+
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "graph/facts.h"
+#include "graph/ops.h"
+
+namespace grapnel {
+
+inline constexpr int kMaxOutputs = 1 << 16;
+
+// Checks an op against its operands, and gives the facts about its outputs. Given constant operands
+// it checks all that a kernel relies on, except indices into data. The status is Unimplemented for
+// an element type that the op does not take here. An opaque op has no inferred outputs.
+absl::StatusOr<std::vector<Facts>> Infer(const Op& op, const Operands& in);
+
+}  // namespace grapnel
+
+#endif  // GRAPNEL_GRAPH_INFER_H_

@@ -1,0 +1,198 @@
+#include <algorithm>
+
+#include "graph/indexing.h"
+#include "graph/infer/rules.h"
+
+// Ops that join, gather, pad or resample.
+
+namespace grapnel::infer {
+namespace {
+
+// The tracked elements of the first `count` operands, end to end.
+std::optional<Dims> JoinTracked(const Operands& in, int count) {
+  Dims joined;
+  for (int i = 0; i < count; ++i) {
+    if (!in[i].tracked) return std::nullopt;
+    joined.insert(joined.end(), in[i].tracked->begin(), in[i].tracked->end());
+  }
+  return joined;
+}
+
+// Before and after each of `rank` axes.
+absl::StatusOr<Dims> Margins(std::string_view what, const Facts& facts, int64_t rank) {
+  RETURN_IF_ERROR(Expect(what, facts.shape(), Ints{rank, 2}).status());
+  Dims margins = facts.Elements().value_or(Dims(2 * rank));
+  for (Dim margin : margins) {
+    if (margin.value() < 0 || margin.value() > kMaxElements) {
+      return Invalid(what, " holds ", margin.value());
+    }
+  }
+  return margins;
+}
+
+struct Rules {
+  const Operands& in;
+
+  Inferred operator()(const op::Concat&) const {
+    const int parts = in.size() - 1;
+    ASSIGN_OR_RETURN(const std::optional<int64_t> index, OneIndex("the axis", in.back()));
+    int rank = -1;
+    for (int i = 0; i < parts; ++i) rank = std::max(rank, in[i].shape().rank());
+    if (!index || rank < 0) return One(in[0].dtype(), rank < 0 ? Shape() : Shape::OfRank(rank));
+    ASSIGN_OR_RETURN(const int axis, ResolveAxis(*index, rank));
+    Shape shape = Shape::OfRank(rank);
+    Dim total = 0;
+    for (int i = 0; i < parts; ++i) {
+      shape.at(axis) = Dim();
+      ASSIGN_OR_RETURN(shape, Expect("a part", in[i].shape(), shape));
+      total = total + shape[axis];
+    }
+    shape.at(axis) = total;
+    return One(in[0].dtype(), shape, axis == 0 ? JoinTracked(in, parts) : std::nullopt);
+  }
+  Inferred operator()(const op::Pack& pack) const {
+    Shape shape;
+    for (int i = 0; i < in.size(); ++i) {
+      ASSIGN_OR_RETURN(shape, Expect("a part", in[i].shape(), shape));
+    }
+    if (!shape.ranked()) return One(in[0].dtype(), shape);
+    ASSIGN_OR_RETURN(const int axis, ResolveAxis(pack.axis, shape.rank() + 1));
+    Dims dims = shape.dims();
+    dims.insert(dims.begin() + axis, in.size());
+    if (axis != 0 || shape.rank() > 0) {
+      return One(in[0].dtype(), dims, axis == 0 ? JoinTracked(in, in.size()) : std::nullopt);
+    }
+    // A list of sizes is worth tracking even when some come from data.
+    Dims elements;
+    for (int i = 0; i < in.size(); ++i)
+      elements.push_back(in[i].tracked ? in[i].tracked->front() : Dim());
+    return One(in[0].dtype(), dims, elements);
+  }
+  Inferred operator()(const op::Gather& gather) const {
+    ASSIGN_OR_RETURN(const std::optional<int64_t> index, OneIndex("the axis", in[2]));
+    const Shape &source = in[0].shape(), &indices = in[1].shape();
+    if (gather.batch_dims < 0) return Unsupported("negative batch_dims");
+    if (!index || !source.ranked() || !indices.ranked()) return One(in[0].dtype(), Shape());
+    // With batch dimensions, axis 0 stands for the first axis after them.
+    ASSIGN_OR_RETURN(const int axis,
+                     ResolveAxis(*index == 0 ? gather.batch_dims : *index, source.rank()));
+    if (gather.batch_dims > std::min(axis, indices.rank()))
+      return Invalid("batch_dims is too large");
+    for (int i = 0; i < gather.batch_dims; ++i) {
+      if (source[i].Contradicts(indices[i])) return Invalid("batch axis ", i, " differs in size");
+    }
+    Dims dims(source.dims().begin(), source.dims().begin() + axis);
+    dims.insert(dims.end(), indices.dims().begin() + gather.batch_dims, indices.dims().end());
+    dims.insert(dims.end(), source.dims().begin() + axis + 1, source.dims().end());
+    if (!in[0].tracked || !in[1].tracked || source.rank() != 1) return One(in[0].dtype(), dims);
+    Dims elements;
+    for (Dim at : *in[1].tracked) {
+      const bool inside = at.known() && at.value() >= 0 && at.value() < source[0].value();
+      elements.push_back(inside ? (*in[0].tracked)[at.value()] : Dim());
+    }
+    return One(in[0].dtype(), dims, elements);
+  }
+  Inferred operator()(const op::Stitch&) const {
+    const int pairs = in.size() / 2;
+    Shape row;
+    Dim rows = 0;
+    for (int i = 0; i < pairs; ++i) {
+      const Shape &indices = in[i].shape(), &data = in[pairs + i].shape();
+      if (indices.ranked() && data.ranked()) {
+        const auto split = data.dims().begin() + std::min(indices.rank(), data.rank());
+        RETURN_IF_ERROR(
+            Expect("the data's leading shape", Dims(data.dims().begin(), split), indices).status());
+        ASSIGN_OR_RETURN(row, Expect("a row", Dims(split, data.dims().end()), row));
+      }
+      const std::optional<Ints> targets = in[i].KnownInts();
+      if (!targets) rows = Dim();
+      for (int64_t target : targets.value_or(Ints())) {
+        if (target < 0 || target > kMaxElements) return Invalid("an index is ", target);
+        if (rows.known()) rows = std::max(rows.value(), target + 1);
+      }
+    }
+    if (!row.ranked()) return One(in[pairs].dtype(), row);
+    Dims dims = row.dims();
+    dims.insert(dims.begin(), rows);
+    if (row.rank() > 0 || !rows.known() || rows.value() > kMaxTrackedElements) {
+      return One(in[pairs].dtype(), dims);
+    }
+    Dims elements(rows.value());
+    for (int i = 0; i < pairs; ++i) {
+      const Ints targets = *in[i].KnownInts();
+      const std::optional<Dims>& data = in[pairs + i].tracked;
+      for (size_t j = 0; j < targets.size(); ++j) elements[targets[j]] = data ? (*data)[j] : Dim();
+    }
+    return One(in[pairs].dtype(), dims, elements);
+  }
+  Inferred operator()(const op::Pad& pad) const {
+    if (in.size() == 3) RETURN_IF_ERROR(OneIndex("the value", in[2]).status());
+    Shape shape = in[0].shape();
+    if (!shape.ranked()) {
+      const Dim rank = in[1].shape().rank() == 2 ? in[1].shape()[0] : Dim();
+      if (!rank.known() || rank.value() > kMaxRank) return One(in[0].dtype(), shape);
+      shape = Shape::OfRank(rank.value());
+    }
+    ASSIGN_OR_RETURN(const Dims pads, Margins("the list of paddings", in[1], shape.rank()));
+    for (int axis = 0; axis < shape.rank(); ++axis) {
+      for (Dim margin : {pads[2 * axis], pads[2 * axis + 1]}) {
+        const bool mirrors =
+            pad.mode != PadMode::kConstant && shape[axis].known() && margin.known();
+        if (mirrors && margin != 0 &&
+            margin.value() > shape[axis].value() - (pad.mode == PadMode::kReflect)) {
+          return Invalid("cannot mirror ", margin.value(), " elements of ", shape[axis].value());
+        }
+      }
+      shape.at(axis) = shape[axis] + (pads[2 * axis] + pads[2 * axis + 1]);
+    }
+    return One(in[0].dtype(), shape);
+  }
+  template <OneOf<op::SpaceToBatch, op::BatchToSpace> Shuffle>
+  Inferred operator()(const Shuffle&) const {
+    constexpr bool kToBatch = std::is_same_v<Shuffle, op::SpaceToBatch>;
+    Shape shape = in[0].shape();
+    const std::optional<Ints> block = in[1].KnownInts();
+    if (!shape.ranked() || !block)
+      return One(in[0].dtype(), shape.ranked() ? Shape::OfRank(shape.rank()) : shape);
+    if (block->size() >= shape.rank())
+      return Invalid("the block has too many axes for ", shape.ToString());
+    ASSIGN_OR_RETURN(
+        const Dims margins,
+        Margins(kToBatch ? "the list of paddings" : "the list of crops", in[2], block->size()));
+    const auto divide = [&](Dim size, int64_t factor) -> absl::StatusOr<Dim> {
+      if (!size.known() || size.value() % factor == 0) return ExactQuotient(size, factor);
+      return Invalid("a size of ", size.value(), " is no multiple of the block's ", factor);
+    };
+    for (size_t i = 0; i < block->size(); ++i) {
+      const int64_t factor = (*block)[i];
+      if (factor < 1) return Invalid("the block has a size of ", factor);
+      const Dim margin = margins[2 * i] + margins[2 * i + 1];
+      if (kToBatch) {
+        shape.at(0) = shape[0] * factor;
+        ASSIGN_OR_RETURN(shape.at(i + 1), divide(shape[i + 1] + margin, factor));
+      } else {
+        ASSIGN_OR_RETURN(shape.at(0), divide(shape[0], factor));
+        shape.at(i + 1) = margin.known() ? shape[i + 1] * factor + -margin.value() : Dim();
+      }
+    }
+    return One(in[0].dtype(), shape);
+  }
+  Inferred operator()(const op::Resize& resize) const {
+    ASSIGN_OR_RETURN(Shape shape, Expect("the image", in[0].shape(), Shape::OfRank(4)));
+    ASSIGN_OR_RETURN(const Shape size,
+                     Expect("the new size", ListedShape(in[1]), Shape::OfRank(2)));
+    if (shape[1] == 0 || shape[2] == 0)
+      return Invalid("the image ", shape.ToString(), " has no pixels");
+    shape.at(1) = size[0];
+    shape.at(2) = size[1];
+    return One(resize.bilinear ? DType::kF32 : in[0].dtype(), shape);
+  }
+};
+
+}  // namespace
+
+std::optional<Inferred> Movement(const Op& op, const Operands& in) {
+  return VisitIfHandled<Inferred>(Rules{in}, op);
+}
+
+}  // namespace grapnel::infer

@@ -1,0 +1,116 @@
+#include <algorithm>
+#include <cmath>
+
+#include "graph/indexing.h"
+#include "graph/infer/rules.h"
+
+// Ops that compute on shapes. Their rules track every element, so they double as their kernels.
+
+namespace grapnel::infer {
+namespace {
+
+Facts IndexVector(DType dtype, Dims elements) {
+  const Shape shape = Shape::Vector(std::ssize(elements));
+  return {{dtype, shape}, std::move(elements)};
+}
+
+std::optional<double> KnownNumber(const Facts& facts) {
+  const std::optional<Ints> values = facts.KnownInts();
+  return values && !values->empty() ? values->front() : facts.KnownScalar();
+}
+
+struct Rules {
+  const Operands& in;
+
+  Inferred operator()(const op::ShapeOf& shape_of) const {
+    if (!IsIndex(shape_of.to)) return Unsupported("this index type");
+    std::vector<Facts> out;
+    for (int i = 0; i < in.size(); ++i) {
+      const Shape& shape = in[i].shape();
+      out.push_back(shape.ranked() ? IndexVector(shape_of.to, shape.dims())
+                                   : Facts{{shape_of.to, Shape::OfRank(1)}});
+    }
+    return out;
+  }
+  Inferred operator()(const op::SizeOf& size_of) const {
+    if (!IsIndex(size_of.to)) return Unsupported("this index type");
+    return One(size_of.to, Shape::Scalar(), Dims{in[0].shape().elements()});
+  }
+  Inferred operator()(const op::RankOf&) const {
+    return One(DType::kI32, Shape::Scalar(),
+               Dims{in[0].shape().ranked() ? in[0].shape().rank() : Dim()});
+  }
+  Inferred operator()(const op::Range&) const {
+    for (int i = 0; i < 3; ++i) RETURN_IF_ERROR(OneIndex("each bound", in[i]).status());
+    const auto start = KnownNumber(in[0]), limit = KnownNumber(in[1]), step = KnownNumber(in[2]);
+    if (!start || !limit || !step) return One(in[0].dtype(), Shape::OfRank(1));
+    // The count rounds as the element type does: 0 to 0.3 by 0.1 in f32 has three elements.
+    const double steps = in[0].dtype() == DType::kF32
+                             ? static_cast<float>(*limit - *start) / static_cast<float>(*step)
+                             : (*limit - *start) / *step;
+    if (!(steps >= 0 && steps <= kMaxElements)) {
+      return Invalid("no range goes from ", *start, " to ", *limit, " by ", *step);
+    }
+    const auto count = static_cast<int64_t>(std::ceil(steps));
+    if (!IsIndex(in[0].dtype()) || count > kMaxTrackedElements) {
+      return One(in[0].dtype(), Shape::Vector(count));
+    }
+    Dims elements;
+    for (int64_t i = 0; i < count; ++i)
+      elements.push_back((*in[0].tracked)[0] + (*in[2].tracked)[0] * i);
+    return std::vector{IndexVector(in[0].dtype(), elements)};
+  }
+  Inferred operator()(const op::BroadcastAxes&) const {
+    const DType dtype = in[0].dtype();
+    const Shape a = ListedShape(in[0]), b = ListedShape(in[1]);
+    if (a == b) return std::vector(2, IndexVector(dtype, {}));
+    if (!a.is_static() || !b.is_static()) return std::vector(2, Facts{{dtype, Shape::OfRank(1)}});
+    ASSIGN_OR_RETURN(const Shape both, Broadcast(a, b));
+    RETURN_IF_ERROR(both.Validate());
+    std::vector<Facts> out;
+    for (const Shape* shape : {&a, &b}) {
+      const int missing = both.rank() - shape->rank();
+      Dims axes;
+      for (int axis = 0; axis < both.rank(); ++axis) {
+        if (axis < missing || (*shape)[axis - missing] == 1) axes.emplace_back(axis);
+      }
+      out.push_back(IndexVector(dtype, axes));
+    }
+    return out;
+  }
+  Inferred operator()(const op::ConcatOffsets&) const {
+    ASSIGN_OR_RETURN(const std::optional<int64_t> index, OneIndex("the axis", in[0]));
+    std::vector<Facts> out;
+    Dim offset = 0;
+    for (int i = 1; i < in.size(); ++i) {
+      const Shape part = ListedShape(in[i]);
+      if (!index || !part.ranked())
+        return std::vector(in.size() - 1, Facts{{in[1].dtype(), Shape::OfRank(1)}});
+      RETURN_IF_ERROR(part.Validate());
+      ASSIGN_OR_RETURN(const int axis, ResolveAxis(*index, part.rank()));
+      Dims origin(part.rank(), 0);
+      origin[axis] = std::exchange(offset, offset + part[axis]);
+      out.push_back(IndexVector(in[1].dtype(), origin));
+    }
+    return out;
+  }
+  Inferred operator()(const op::InvertPermutation&) const {
+    ASSIGN_OR_RETURN(const Shape shape, Expect("the permutation", in[0].shape(), Shape::OfRank(1)));
+    const std::optional<Ints> permutation = in[0].KnownInts();
+    if (!permutation) return One(in[0].dtype(), shape);
+    Ints sorted = *permutation;
+    std::ranges::sort(sorted);
+    for (size_t i = 0; i < sorted.size(); ++i) {
+      if (sorted[i] != i) return Invalid("the permutation lacks ", i);
+    }
+    return One(in[0].dtype(), shape, Shape(InversePermutation(*permutation)).dims());
+  }
+};
+
+}  // namespace
+
+std::optional<Inferred> ShapeArithmetic(const Op& op, const Operands& in) {
+  return VisitIfHandled<Inferred>(Rules{in}, op);
+}
+
+}  // namespace grapnel::infer

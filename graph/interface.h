@@ -1,0 +1,40 @@
+#ifndef GRAPNEL_GRAPH_INTERFACE_H_
+#define GRAPNEL_GRAPH_INTERFACE_H_
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "graph/graph.h"
+
+namespace grapnel {
+
+// By tensor name, without ":0".
+using TensorMap = std::map<std::string, Tensor>;
+
+struct Feed {
+  std::string tensor;
+  DType dtype = DType::kUnknown;  // Used only where the graph does not say.
+};
+
+// Gives a loaded graph its boundary: feeds become Inputs, fetches become Outputs, and the rest
+// goes. With no fetches it keeps the graph's Outputs, or failing those takes what nothing reads.
+// Each value then has its own name as its one alias.
+absl::Status SelectInterface(Graph& graph, const std::vector<Feed>& feeds,
+                             const std::vector<std::string>& fetches);
+
+// The value that answers to a tensor name, with or without ":0".
+absl::StatusOr<Value*> FindTensor(Graph& graph, std::string_view name);
+
+// Null if there is none.
+Node* FindInput(const Graph& graph, std::string_view tensor);
+
+absl::Status AddOutput(Graph& graph, const std::string& tensor, Value* value);
+
+// Turns an Input into a constant.
+absl::Status BindInput(Graph& graph, Node* input, const Tensor& value);
+
+}  // namespace grapnel
+
+#endif  // GRAPNEL_GRAPH_INTERFACE_H_

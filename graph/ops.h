@@ -1,0 +1,405 @@
+#ifndef GRAPNEL_GRAPH_OPS_H_
+#define GRAPNEL_GRAPH_OPS_H_
+
+#include <string>
+#include <string_view>
+#include <variant>
+
+#include "graph/tensor.h"
+
+// Every op, with its operands in parentheses; [brackets] mark optional ones. An op's name, and the
+// names and defaults of its fields, are part of the stored format: add to them, never change them.
+
+// Gives a struct its `Fields(visit)`, which calls visit(names, fields...).
+#define GRAPNEL_FIELDS(...)                         \
+  template <typename Visitor>                       \
+  void Fields(Visitor&& visit) {                    \
+    visit(#__VA_ARGS__ __VA_OPT__(, ) __VA_ARGS__); \
+  }
+#define GRAPNEL_OP(name, ...)                       \
+  static constexpr std::string_view kName = (name); \
+  GRAPNEL_FIELDS(__VA_ARGS__)
+
+namespace grapnel {
+
+// kPacked4 is [N, C/4, H, W, 4].
+enum class Layout { kChannelsLast, kChannelsFirst, kPacked4 };
+constexpr std::string_view EnumNames(Layout) { return "channels_last channels_first packed4"; }
+
+// kPacked4 is [O, I/4, H, W, 4]. kDepthwise is [H, W, C, multiplier].
+enum class FilterLayout { kHwio, kOihw, kPacked4, kDepthwise };
+constexpr std::string_view EnumNames(FilterLayout) { return "hwio oihw packed4 depthwise"; }
+
+enum class Padding { kValid, kSame, kExplicit };
+constexpr std::string_view EnumNames(Padding) { return "valid same explicit"; }
+
+// How a window slides over one to three spatial axes.
+struct Window {
+  Ints strides = {1, 1};
+  Ints dilations = {1, 1};
+  Padding padding = Padding::kValid;
+  Ints pads;  // Before and after each axis, if explicit.
+  Layout layout = Layout::kChannelsLast;
+  GRAPNEL_FIELDS(strides, dilations, padding, pads, layout)
+
+  int rank() const { return static_cast<int>(strides.size()); }
+  bool operator==(const Window&) const = default;
+};
+
+// clang-format off
+enum class UnaryKind {
+  kIdentity, kRelu, kRelu6, kLeakyRelu, kElu, kSigmoid, kTanh, kSwish, kHardSwish,
+  kSelu, kSoftplus, kSqrt, kRsqrt, kReciprocal, kExp, kLog, kErf, kFloor, kCeil, kRound,
+  kAbs, kNeg, kSign, kSquare, kNot,
+};
+// The gradients take (dy, x), except elu_grad (dy, y), and sigmoid_grad and tanh_grad (y, dy).
+// mul_no_nan and div_no_nan give zero wherever the second operand is zero.
+enum class BinaryKind {
+  kAdd, kSub, kMul, kDiv, kFloorDiv, kFloorMod, kPow, kMax, kMin, kSquaredDifference,
+  kMulNoNan, kDivNoNan, kReluGrad, kRelu6Grad, kLeakyReluGrad, kEluGrad, kSigmoidGrad, kTanhGrad,
+  kEqual, kNotEqual, kLess, kLessEqual, kGreater, kGreaterEqual, kAnd, kOr,
+};
+// clang-format on
+constexpr std::string_view EnumNames(UnaryKind) {
+  return "none relu relu6 leaky_relu elu sigmoid tanh swish hard_swish selu softplus sqrt rsqrt "
+         "reciprocal exp log erf floor ceil round abs neg sign square not";
+}
+constexpr std::string_view EnumNames(BinaryKind) {
+  return "add sub mul div floor_div floor_mod pow max min squared_difference mul_no_nan div_no_nan "
+         "relu_grad relu6_grad leaky_relu_grad elu_grad sigmoid_grad tanh_grad equal not_equal "
+         "less "
+         "less_equal greater greater_equal and or";
+}
+constexpr bool IsActivation(UnaryKind kind) { return kind <= UnaryKind::kHardSwish; }
+constexpr bool IsPredicate(BinaryKind kind) { return kind >= BinaryKind::kEqual; }
+
+// activation(scale * core + side_scale * side + bias). The operands that are present follow the
+// core's, in the order bias, side, scale, side_scale. Bias is a vector over channels, scale a
+// scalar or such a vector, side_scale a scalar, and side has the output's shape.
+struct Epilogue {
+  bool bias = false;
+  bool side = false;
+  bool scale = false;
+  bool side_scale = false;
+  UnaryKind activation = UnaryKind::kIdentity;
+  float alpha = 0;
+  bool lazy_side = false;  // With a zero side_scale, side is not read and may have any shape.
+  bool bias_last = false;  // Bias is added after side, which matters to int8 rounding.
+  GRAPNEL_FIELDS(bias, side, scale, side_scale, activation, alpha, lazy_side, bias_last)
+
+  int operand_count() const { return bias + side + scale + side_scale; }
+  bool empty() const { return operand_count() == 0 && activation == UnaryKind::kIdentity; }
+};
+
+enum class ReduceKind { kSum, kMean, kProd, kMax, kMin, kAll, kAny };
+constexpr std::string_view EnumNames(ReduceKind) {
+  return "reduce_sum reduce_mean reduce_prod reduce_max reduce_min reduce_all reduce_any";
+}
+
+enum class PadMode { kConstant, kReflect, kSymmetric };
+constexpr std::string_view EnumNames(PadMode) { return "constant reflect symmetric"; }
+
+namespace op {
+
+// The graph's boundary.
+
+struct Input {         // ([default])
+  std::string tensor;  // The name it is fed by.
+  Type type;
+  GRAPNEL_OP("input", tensor, type)
+};
+struct Output {        // ([x]); without x, it only keeps the nodes it waits on.
+  std::string tensor;  // The name it is fetched by.
+  GRAPNEL_OP("output", tensor)
+};
+struct Constant {
+  Tensor value;
+  GRAPNEL_OP("constant")
+};
+struct Opaque {  // Not understood, so it may have state or effects.
+  std::string name;
+  std::string payload;       // What its format needs to write it back.
+  bool closes_loop = false;  // Its readers may come before it.
+  GRAPNEL_OP("opaque", name, payload, closes_loop)
+};
+struct NoOp {
+  GRAPNEL_OP("no_op")
+};
+struct Identity {  // (x...)
+  bool stops_gradient = false;
+  GRAPNEL_OP("identity", stops_gradient)
+};
+
+// Elementwise ops and reductions.
+
+struct Unary {  // (x)
+  UnaryKind kind = UnaryKind::kIdentity;
+  float alpha = 0;
+  GRAPNEL_OP("unary", kind, alpha)
+};
+struct Binary {  // (a, b), broadcast
+  BinaryKind kind = BinaryKind::kAdd;
+  float alpha = 0;
+  GRAPNEL_OP("binary", kind, alpha)
+};
+struct AddN {  // (x...)
+  GRAPNEL_OP("add_n")
+};
+struct BiasAdd {  // (x, bias)
+  Layout layout = Layout::kChannelsLast;
+  GRAPNEL_OP("bias_add", layout)
+};
+struct BiasGrad {  // (dy)
+  Layout layout = Layout::kChannelsLast;
+  GRAPNEL_OP("bias_grad", layout)
+};
+struct Affine {  // (x, epilogue...), with channels last
+  Epilogue epilogue;
+  GRAPNEL_OP("affine", epilogue)
+};
+struct Select {  // (condition, a, b); unless it broadcasts, a vector condition picks rows.
+  bool broadcasts = true;
+  GRAPNEL_OP("select", broadcasts)
+};
+struct Cast {  // (x)
+  DType to = DType::kF32;
+  GRAPNEL_OP("cast", to)
+};
+struct FillLike {  // (x)
+  bool ones = false;
+  GRAPNEL_OP("fill_like", ones)
+};
+struct Reduce {  // (x, axes)
+  ReduceKind kind = ReduceKind::kSum;
+  bool keep_dims = false;
+  GRAPNEL_OP("reduce", kind, keep_dims)
+};
+struct ArgReduce {  // (x, axis)
+  bool smallest = false;
+  DType to = DType::kI64;
+  GRAPNEL_OP("arg_reduce", smallest, to)
+};
+struct Softmax {  // (x), over the last axis
+  bool log = false;
+  GRAPNEL_OP("softmax", log)
+};
+struct CrossEntropy {  // (logits, labels) -> loss, dlogits
+  bool sparse = false;
+  GRAPNEL_OP("cross_entropy", sparse)
+};
+
+// Shape arithmetic.
+
+struct ShapeOf {  // (x...)
+  DType to = DType::kI32;
+  GRAPNEL_OP("shape", to)
+};
+struct SizeOf {  // (x)
+  DType to = DType::kI32;
+  GRAPNEL_OP("size", to)
+};
+struct RankOf {  // (x)
+  GRAPNEL_OP("rank")
+};
+struct Range {  // (start, limit, step)
+  GRAPNEL_OP("range")
+};
+struct BroadcastAxes {  // (shape, shape) -> for each, the axes its gradient is summed over
+  GRAPNEL_OP("broadcast_axes")
+};
+struct ConcatOffsets {  // (axis, shape...) -> where each part starts
+  GRAPNEL_OP("concat_offsets")
+};
+struct InvertPermutation {  // (permutation)
+  GRAPNEL_OP("invert_permutation")
+};
+
+// Data movement.
+
+struct Reshape {  // (x, shape)
+  GRAPNEL_OP("reshape")
+};
+struct Squeeze {  // (x)
+  Ints axes;
+  GRAPNEL_OP("squeeze", axes)
+};
+struct ExpandDims {  // (x, axis)
+  GRAPNEL_OP("expand_dims")
+};
+struct Transpose {  // (x, permutation)
+  GRAPNEL_OP("transpose")
+};
+struct Concat {  // (x..., axis)
+  GRAPNEL_OP("concat")
+};
+struct Pack {  // (x...)
+  int64_t axis = 0;
+  GRAPNEL_OP("pack", axis)
+};
+struct Unpack {  // (x)
+  int64_t axis = 0;
+  int64_t count = 1;
+  GRAPNEL_OP("unpack", axis, count)
+};
+struct Split {  // (axis, x), or (x, sizes, axis) if sized
+  int64_t count = 1;
+  bool sized = false;
+  GRAPNEL_OP("split", count, sized)
+};
+struct Slice {  // (x, begin, size)
+  GRAPNEL_OP("slice")
+};
+struct StridedSlice {  // (x, begin, end, steps), as NumPy indexes; bit i describes entry i.
+  int64_t begin_mask = 0;
+  int64_t end_mask = 0;
+  int64_t ellipsis_mask = 0;
+  int64_t new_axis_mask = 0;
+  int64_t shrink_mask = 0;
+  GRAPNEL_OP("strided_slice", begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_mask)
+};
+struct Gather {  // (x, indices, axis)
+  int64_t batch_dims = 0;
+  GRAPNEL_OP("gather", batch_dims)
+};
+struct Stitch {  // (indices..., x...)
+  GRAPNEL_OP("stitch")
+};
+struct Tile {  // (x, multiples)
+  GRAPNEL_OP("tile")
+};
+struct BroadcastTo {  // (x, shape)
+  GRAPNEL_OP("broadcast_to")
+};
+struct Fill {  // (shape, value)
+  GRAPNEL_OP("fill")
+};
+struct Pad {  // (x, pads, [value])
+  PadMode mode = PadMode::kConstant;
+  GRAPNEL_OP("pad", mode)
+};
+struct SpaceToBatch {  // (x, block, pads)
+  GRAPNEL_OP("space_to_batch")
+};
+struct BatchToSpace {  // (x, block, crops)
+  GRAPNEL_OP("batch_to_space")
+};
+struct DepthToSpace {  // (x), with channels last; `inverse` is space to depth.
+  int64_t block = 2;
+  bool inverse = false;
+  GRAPNEL_OP("depth_to_space", block, inverse)
+};
+struct Resize {  // (x, size), with channels last
+  bool bilinear = false;
+  bool align_corners = false;
+  bool half_pixel_centers = false;
+  GRAPNEL_OP("resize", bilinear, align_corners, half_pixel_centers)
+};
+
+// Products, windows and normalization.
+
+struct MatMul {           // (a, b, epilogue...)
+  bool matrices = false;  // Both have rank 2. Otherwise leading axes broadcast.
+  bool transpose_a = false;
+  bool transpose_b = false;
+  Epilogue epilogue;
+  GRAPNEL_OP("matmul", matrices, transpose_a, transpose_b, epilogue)
+};
+struct Conv {  // (x, w, epilogue...); the ratio of x's channels to w's is the number of groups.
+  Window window;
+  FilterLayout filter = FilterLayout::kHwio;
+  Epilogue epilogue;
+  GRAPNEL_OP("conv", window, filter, epilogue)
+};
+struct ConvBackpropInput {  // (x_shape, w, dy, epilogue...); also transposed convolution.
+  Window window;
+  FilterLayout filter = FilterLayout::kHwio;
+  Epilogue epilogue;
+  GRAPNEL_OP("conv_backprop_input", window, filter, epilogue)
+};
+struct ConvBackpropFilter {  // (x, w_shape, dy) -> dw, [dbias]
+  Window window;
+  FilterLayout filter = FilterLayout::kHwio;
+  bool bias_grad = false;
+  GRAPNEL_OP("conv_backprop_filter", window, filter, bias_grad)
+};
+struct Pool {  // (x); padding takes no part in a maximum or an average.
+  bool average = false;
+  Ints size;
+  Window window;
+  GRAPNEL_OP("pool", average, size, window)
+};
+struct PoolGrad {  // (x, y, dy), or (x_shape, dy) if average
+  bool average = false;
+  Ints size;
+  Window window;
+  GRAPNEL_OP("pool_grad", average, size, window)
+};
+struct Dilation {  // (x, w): the maximum of x + w over the window
+  Window window;
+  GRAPNEL_OP("dilation", window)
+};
+struct DilationGrad {  // (x, w, dy) -> dx or dw
+  Window window;
+  bool of_filter = false;
+  GRAPNEL_OP("dilation_grad", window, of_filter)
+};
+struct Patches {  // (x)
+  Ints size;
+  Window window;
+  GRAPNEL_OP("patches", size, window)
+};
+struct Lrn {  // (x), with channels last
+  int64_t radius = 5;
+  float bias = 1;
+  float alpha = 1;
+  float beta = 0.5;
+  GRAPNEL_OP("lrn", radius, bias, alpha, beta)
+};
+// (x, scale, offset, mean, variance, epilogue...)
+//   -> y, new mean, new variance, saved mean, saved variance, [workspace]
+// The workspace is empty here. It is kept because other runtimes pass it to the gradient.
+struct BatchNorm {
+  float epsilon = 1e-4F;
+  bool training = false;
+  float average_factor = 1;
+  Layout layout = Layout::kChannelsLast;
+  bool workspace = false;
+  Epilogue epilogue;
+  GRAPNEL_OP("batch_norm", epsilon, training, average_factor, layout, workspace, epilogue)
+};
+// (dy, x, scale, saved mean, saved variance, [workspace], [y])
+//   -> dx, dscale, doffset, two empty vectors, [masked dy]
+// With `relu`, dy is first zeroed wherever y is not positive.
+struct BatchNormGrad {
+  float epsilon = 1e-4F;
+  bool training = false;
+  Layout layout = Layout::kChannelsLast;
+  bool workspace = false;
+  bool relu = false;
+  bool emits_masked = false;
+  GRAPNEL_OP("batch_norm_grad", epsilon, training, layout, workspace, relu, emits_masked)
+
+  static constexpr int kMaskedOutput = 5;
+};
+
+}  // namespace op
+
+using Op = std::variant<
+    op::Input, op::Output, op::Constant, op::Opaque, op::NoOp, op::Identity, op::Unary, op::Binary,
+    op::AddN, op::BiasAdd, op::BiasGrad, op::Affine, op::Select, op::Cast, op::FillLike, op::Reduce,
+    op::ArgReduce, op::Softmax, op::CrossEntropy, op::ShapeOf, op::SizeOf, op::RankOf, op::Range,
+    op::BroadcastAxes, op::ConcatOffsets, op::InvertPermutation, op::Reshape, op::Squeeze,
+    op::ExpandDims, op::Transpose, op::Concat, op::Pack, op::Unpack, op::Split, op::Slice,
+    op::StridedSlice, op::Gather, op::Stitch, op::Tile, op::BroadcastTo, op::Fill, op::Pad,
+    op::SpaceToBatch, op::BatchToSpace, op::DepthToSpace, op::Resize, op::MatMul, op::Conv,
+    op::ConvBackpropInput, op::ConvBackpropFilter, op::Pool, op::PoolGrad, op::Dilation,
+    op::DilationGrad, op::Patches, op::Lrn, op::BatchNorm, op::BatchNormGrad>;
+
+template <typename... Kinds>
+bool Holds(const Op& op) {
+  return (std::holds_alternative<Kinds>(op) || ...);
+}
+
+}  // namespace grapnel
+
+#endif  // GRAPNEL_GRAPH_OPS_H_

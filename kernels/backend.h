@@ -1,0 +1,65 @@
+#ifndef GRAPNEL_KERNELS_BACKEND_H_
+#define GRAPNEL_KERNELS_BACKEND_H_
+
+#include <cstddef>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "graph/facts.h"
+#include "graph/ops.h"
+
+namespace grapnel {
+
+// A valid op with static shapes.
+struct Problem {
+  Op op;
+  std::vector<Facts> in;
+  std::vector<Type> out;
+
+  Ints InSizes(size_t operand) const { return in[operand].shape().sizes(); }
+  Ints OutSizes(size_t output = 0) const { return out[output].shape.sizes(); }
+};
+
+// Operands are aligned to their elements, and scratch to kAlignment. The first output may be an
+// operand that OverwritableOperands() lists.
+struct Buffers {
+  absl::Span<const void* const> in;
+  absl::Span<void* const> out;
+  std::byte* scratch = nullptr;
+
+  // Null for operand -1.
+  const float* In(int operand) const {
+    return operand < 0 ? nullptr : static_cast<const float*>(in[operand]);
+  }
+  float* Out(int output = 0) const { return static_cast<float*>(out[output]); }
+  template <typename T = float>
+  T* Scratch(int64_t offset = 0) const {
+    return reinterpret_cast<T*>(scratch + offset);
+  }
+};
+
+struct Kernel {
+  std::string algorithm;
+  std::function<absl::Status(const Buffers&)> run;
+  int64_t scratch_bytes = 0;
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // Packs constant operands once. Unimplemented sends the problem to the reference kernels.
+  virtual absl::StatusOr<Kernel> Prepare(const Problem& problem) = 0;
+
+  // Called around each run of a whole graph. True from the second means that the results are not
+  // to be trusted: prepare every kernel again and repeat the run. That happens at most once.
+  virtual void BeginRun() {}
+  virtual bool EndRunAndAskToRepeat() { return false; }
+};
+
+}  // namespace grapnel
+
+#endif  // GRAPNEL_KERNELS_BACKEND_H_

@@ -1,0 +1,116 @@
+#include <cstring>
+
+#include "graph/geometry.h"
+#include "kernels/cpu/families.h"
+#include "kernels/cpu/strided.h"
+
+namespace grapnel::cpu {
+namespace {
+
+constexpr int kZero = -1;
+
+struct Copy {
+  int operand;  // Or kZero.
+  int output;
+  PairedViews views;
+};
+
+struct Kernels {
+  const Task& task;
+
+  Prepared Copies(std::vector<Copy> copies) const {
+    return Infallible("strided copy", [copies = std::move(copies),
+                                       size = SizeOf(task.out[0].dtype)](const Buffers& buffers) {
+      static constexpr uint64_t kZeroBits = 0;
+      for (const Copy& copy : copies) {
+        copy.views.Copy(copy.operand == kZero ? &kZeroBits : buffers.in[copy.operand],
+                        buffers.out[copy.output], size);
+      }
+    });
+  }
+
+  Prepared Join(size_t parts, int axis, bool adds_axis) const {
+    StridedView target = StridedView::Dense(task.OutSizes());
+    std::vector<Copy> copies;
+    for (size_t part = 0; part < parts; ++part) {
+      target.dims[axis] = adds_axis ? 1 : task.InSizes(part)[axis];
+      copies.push_back({static_cast<int>(part), 0, {StridedView::Dense(target.dims), target}});
+      target.offset += target.dims[axis] * target.strides[axis];
+    }
+    return Copies(std::move(copies));
+  }
+  Prepared operator()(const op::Concat&) const {
+    const std::optional<Ints> axis = task.in.back().KnownInts();
+    if (!axis) return Unsupported("an axis that is computed");
+    return Join(task.in.size() - 1, *ResolveAxis(axis->front(), task.out[0].shape.rank()), false);
+  }
+  Prepared operator()(const op::Pack& pack) const {
+    return Join(task.in.size(), *ResolveAxis(pack.axis, task.out[0].shape.rank()), true);
+  }
+
+  Prepared operator()(const op::Pad& pad) const {
+    const std::optional<Ints> pads = task.in[1].KnownInts();
+    if (pad.mode != PadMode::kConstant || !pads) return Unsupported("this padding");
+    // Peel the margins off one axis after another; what remains is the input's place.
+    StridedView inside = StridedView::Dense(task.OutSizes());
+    std::vector<Copy> copies;
+    for (size_t axis = 0; axis < inside.dims.size(); ++axis) {
+      const int64_t before = (*pads)[2 * axis], size = task.InSizes(0)[axis];
+      for (const bool trailing : {false, true}) {
+        StridedView margin = inside;
+        margin.dims[axis] = (*pads)[2 * axis + trailing];
+        if (trailing) margin.offset += (before + size) * inside.strides[axis];
+        copies.push_back({task.in.size() == 3 ? 2 : kZero,
+                          0,
+                          {StridedView::Broadcasting({}, margin.dims), margin}});
+      }
+      inside.dims[axis] = size;
+      inside.offset += before * inside.strides[axis];
+    }
+    copies.push_back({0, 0, {StridedView::Dense(inside.dims), inside}});
+    return Copies(std::move(copies));
+  }
+
+  Prepared operator()(const op::Patches& patches) const {
+    const Geometry geometry = Geometry::OfWindow(patches.window, task.in[0].shape(), patches.size);
+    const int64_t pixel_bytes = geometry.in_channels * SizeOf(task.out[0].dtype);
+    return Infallible("patch copy", [=](const Buffers& buffers) {
+      const int64_t taps = geometry.taps(), pixels = geometry.output_pixels();
+      ParallelFor(
+          geometry.batch * pixels, taps * geometry.in_channels,
+          [&](int64_t begin, int64_t end, int) {
+            for (int64_t i = begin; i < end; ++i) {
+              const auto* image = static_cast<const char*>(buffers.in[0]) +
+                                  i / pixels * geometry.input_pixels() * pixel_bytes;
+              auto* patch = static_cast<char*>(buffers.out[0]) + i * taps * pixel_bytes;
+              int64_t filled = 0;
+              const auto pad_until = [&](int64_t tap) {
+                if (tap > filled)
+                  std::memset(patch + filled * pixel_bytes, 0, (tap - filled) * pixel_bytes);
+                filled = tap + 1;
+              };
+              geometry.ForEachTap(i % pixels, [&](int64_t tap, int64_t pixel) {
+                pad_until(tap);
+                std::memcpy(patch + tap * pixel_bytes, image + pixel * pixel_bytes, pixel_bytes);
+              });
+              pad_until(taps);
+            }
+          });
+    });
+  }
+};
+
+}  // namespace
+
+std::optional<Prepared> Movement(const Task& task) {
+  const std::optional<Rearrangement> moved = AsRearrangement(task.op, Operands(task.in), task.out);
+  if (!moved) return VisitIfHandled<Prepared>(Kernels{task}, task.op);
+  std::vector<Copy> copies;
+  for (const StridedView& view : moved->outputs) {
+    copies.push_back(
+        {moved->source, static_cast<int>(copies.size()), {view, StridedView::Dense(view.dims)}});
+  }
+  return Kernels{task}.Copies(std::move(copies));
+}
+
+}  // namespace grapnel::cpu

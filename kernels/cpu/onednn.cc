@@ -1,0 +1,189 @@
+#include "kernels/cpu/onednn.h"
+
+#include <cstring>
+
+#include "kernels/cpu/epilogue.h"
+#include "kernels/cpu/parallel.h"
+
+namespace grapnel::cpu {
+namespace {
+
+dnnl::memory Unbound(const dnnl::memory::desc& layout) {
+  return {layout, Engine(), DNNL_MEMORY_NONE};
+}
+
+void AppendActivation(const Epilogue& epilogue, dnnl::post_ops& post_ops) {
+  using enum UnaryKind;
+  using enum dnnl::algorithm;
+  switch (epilogue.activation) {
+    case kRelu:
+      return post_ops.append_eltwise(eltwise_relu, 0, 0);
+    case kRelu6:
+      return post_ops.append_eltwise(eltwise_clip, 0, 6);
+    case kLeakyRelu:
+      return post_ops.append_eltwise(eltwise_relu, epilogue.alpha, 0);
+    case kElu:
+      return post_ops.append_eltwise(eltwise_elu, 1, 0);
+    case kSigmoid:
+      return post_ops.append_eltwise(eltwise_logistic, 0, 0);
+    case kTanh:
+      return post_ops.append_eltwise(eltwise_tanh, 0, 0);
+    case kSwish:
+      return post_ops.append_eltwise(eltwise_swish, 1, 0);
+    case kHardSwish:
+      return post_ops.append_eltwise(eltwise_hardswish, 1.0F / 6, 0.5F);
+    default:
+      return;
+  }
+}
+
+// oneDNN adds the bias, then a constant multiple of what the output held, then activates.
+std::optional<dnnl::post_ops> AsPostOps(const Task& task, const Epilogue& epilogue,
+                                        const EpilogueOperands& at) {
+  if (epilogue.scale || (task.keeps_nan && epilogue.activation != UnaryKind::kIdentity))
+    return std::nullopt;
+  dnnl::post_ops post_ops;
+  if (epilogue.side) {
+    const double scale = epilogue.side_scale ? task.in[at.side_scale].KnownScalar().value_or(0) : 1;
+    if (scale == 0) return std::nullopt;
+    post_ops.append_sum(static_cast<float>(scale));
+  }
+  AppendActivation(epilogue, post_ops);
+  return post_ops;
+}
+
+Kernel Guarded(Primitive primitive, auto run) {
+  auto shared = std::make_shared<Primitive>(std::move(primitive));
+  return {shared->algorithm(),
+          [=](const Buffers& buffers) -> absl::Status {
+            try {
+              return run(*shared, buffers);
+            } catch (const dnnl::error& error) {
+              return absl::InternalError(absl::StrCat("oneDNN: ", error.what()));
+            }
+          },
+          shared->scratch().bytes()};
+}
+
+absl::StatusOr<Primitive> Create(const CoreFactory& factory, const dnnl::primitive_attr& attributes,
+                                 int bias) {
+  try {
+    return factory(attributes, bias);
+  } catch (const dnnl::error& error) {
+    return Unsupported("oneDNN: ", error.what());
+  }
+}
+
+Prepared WithPostOps(const Task& task, const CoreFactory& factory, const dnnl::post_ops& post_ops,
+                     const EpilogueOperands& at) {
+  dnnl::primitive_attr attributes = BaseAttributes();
+  attributes.set_post_ops(post_ops);
+  ASSIGN_OR_RETURN(Primitive primitive, Create(factory, attributes, at.bias));
+  return Guarded(std::move(primitive), [side = at.side, count = task.Elements()](
+                                           Primitive& core, const Buffers& buffers) {
+    if (side >= 0 && buffers.In(side) != buffers.Out()) {
+      ParallelFor(count, 1, [&](int64_t begin, int64_t end, int) {
+        std::memcpy(buffers.Out() + begin, buffers.In(side) + begin, (end - begin) * sizeof(float));
+      });
+    }
+    core.Run(buffers, buffers.Out());
+    return absl::OkStatus();
+  });
+}
+
+}  // namespace
+
+const dnnl::engine& Engine() {
+  static const auto* const engine = new dnnl::engine(dnnl::engine::kind::cpu, 0);
+  return *engine;
+}
+
+dnnl::primitive_attr BaseAttributes() {
+  dnnl::primitive_attr attributes;
+  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  attributes.set_fpmath_mode(dnnl::fpmath_mode::strict);
+  return attributes;
+}
+
+Primitive::Primitive(const dnnl::primitive_desc& description)
+    : description_(description), primitive_(description), stream_(Engine()) {
+  arguments_[DNNL_ARG_SCRATCHPAD] = Unbound(description.scratchpad_desc());
+  scratch_.Reserve(static_cast<int64_t>(description.scratchpad_desc().get_size()));
+}
+
+Primitive::Binding Primitive::Bind(int argument, int index, const dnnl::memory::desc& held,
+                                   bool is_output) {
+  Binding binding{index, Unbound(held)};
+  const dnnl::memory::desc wanted = Wanted(argument);
+  if (wanted != held) {
+    binding.packed = Unbound(wanted);
+    binding.reorder = is_output ? dnnl::reorder(binding.packed, binding.held)
+                                : dnnl::reorder(binding.held, binding.packed);
+  }
+  arguments_[argument] = binding.packed ? binding.packed : binding.held;
+  return binding;
+}
+
+absl::Status Primitive::Reads(int argument, const Task& task, int operand,
+                              const dnnl::memory::desc& held) {
+  Binding binding = Bind(argument, operand, held, false);
+  const auto packed_bytes = static_cast<int64_t>(Wanted(argument).get_size());
+  if (binding.packed && task.Constant(operand) != nullptr) {
+    ASSIGN_OR_RETURN(packed_constants_.emplace_back(), AllocateBytes(packed_bytes));
+    binding.held.set_data_handle(const_cast<float*>(task.Constant(operand)));
+    binding.packed.set_data_handle(packed_constants_.back().get());
+    binding.reorder.execute(stream_, binding.held, binding.packed);
+    return absl::OkStatus();
+  }
+  if (binding.packed) binding.offset = scratch_.Reserve(packed_bytes);
+  inputs_.push_back(binding);
+  return absl::OkStatus();
+}
+
+void Primitive::Writes(int argument, int output, const dnnl::memory::desc& held) {
+  Binding& binding = outputs_.emplace_back(Bind(argument, output, held, true));
+  if (binding.packed)
+    binding.offset = scratch_.Reserve(static_cast<int64_t>(Wanted(argument).get_size()));
+}
+
+void Primitive::Run(const Buffers& buffers, float* first_output) {
+  arguments_[DNNL_ARG_SCRATCHPAD].set_data_handle(buffers.scratch);
+  for (Binding& input : inputs_) {
+    input.held.set_data_handle(const_cast<void*>(buffers.in[input.index]));
+    if (!input.packed) continue;
+    input.packed.set_data_handle(buffers.Scratch(input.offset));
+    input.reorder.execute(stream_, input.held, input.packed);
+  }
+  for (Binding& output : outputs_) {
+    output.held.set_data_handle(output.index == 0 ? first_output : buffers.Out(output.index));
+    if (output.packed) output.packed.set_data_handle(buffers.Scratch(output.offset));
+  }
+  primitive_.execute(stream_, arguments_);
+  for (Binding& output : outputs_) {
+    if (output.packed) output.reorder.execute(stream_, output.packed, output.held);
+  }
+  stream_.wait();
+}
+
+Prepared WithEpilogue(const Task& task, const CoreFactory& fused, const CoreFactory& plain) {
+  const Epilogue* epilogue = EpilogueOf(task.op);
+  if (epilogue == nullptr || epilogue->empty()) return WithPostOps(task, plain, {}, {});
+  const EpilogueOperands at = LocateEpilogue(task.op, task.in.size());
+  if (const std::optional<dnnl::post_ops> post_ops = AsPostOps(task, *epilogue, at)) {
+    Prepared kernel = WithPostOps(task, fused, *post_ops, at);
+    if (!absl::IsUnimplemented(kernel.status())) return kernel;
+  }
+  ASSIGN_OR_RETURN(Primitive primitive, Create(plain, BaseAttributes(), -1));
+  // The side input may live in the output, so with one the core needs a place of its own.
+  const int64_t core_at = epilogue->side ? primitive.scratch().ReserveFloats(task.Elements()) : -1;
+  Kernel kernel = Guarded(std::move(primitive), [core_at, pass = EpiloguePass(task)](
+                                                    Primitive& core, const Buffers& buffers) {
+    float* result = core_at < 0 ? buffers.Out() : buffers.Scratch(core_at);
+    core.Run(buffers, result);
+    return pass.Run(result, buffers);
+  });
+  kernel.algorithm += ", then epilogue";
+  return kernel;
+}
+
+}  // namespace grapnel::cpu

@@ -1,0 +1,36 @@
+#include "kernels/cpu/parallel.h"
+
+#include <omp.h>
+
+#include <algorithm>
+
+#include "base/arithmetic.h"
+
+namespace grapnel::cpu {
+
+void SetThreadCount(int threads) { omp_set_num_threads(threads); }
+
+int ThreadCount() { return omp_get_max_threads(); }
+
+void OnEveryThread(absl::FunctionRef<void()> body) {
+#pragma omp parallel
+  body();
+}
+
+int ParallelFor(int64_t count, int64_t cost, absl::FunctionRef<void(int64_t, int64_t, int)> body) {
+  // Less than this is done before another thread would wake.
+  constexpr int64_t kElementsPerPart = 8192;
+  const int64_t parts =
+      std::min({SaturatingMul(count, cost) / kElementsPerPart, count, int64_t{ThreadCount()}});
+  if (parts <= 1) {
+    body(0, count, 0);
+    return 1;
+  }
+  // The whole team always wakes: changing its size would end threads, and lose their flags.
+#pragma omp parallel for schedule(static, 1)
+  for (int part = 0; part < parts; ++part)
+    body(count * part / parts, count * (part + 1) / parts, part);
+  return static_cast<int>(parts);
+}
+
+}  // namespace grapnel::cpu

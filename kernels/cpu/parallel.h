@@ -1,0 +1,25 @@
+#ifndef GRAPNEL_KERNELS_CPU_PARALLEL_H_
+#define GRAPNEL_KERNELS_CPU_PARALLEL_H_
+
+#include <cstdint>
+
+#include "absl/functional/function_ref.h"
+
+// OpenMP, so that our loops and oneDNN's share one pool of threads.
+
+namespace grapnel::cpu {
+
+// For work started from the calling thread.
+void SetThreadCount(int threads);
+int ThreadCount();
+
+void OnEveryThread(absl::FunctionRef<void()> body);
+
+// Splits [0, count) evenly and calls body(begin, end, part) for each part, part < ThreadCount().
+// `cost` is about how many elements one item touches; cheap loops stay on one thread.
+// Returns the number of parts.
+int ParallelFor(int64_t count, int64_t cost, absl::FunctionRef<void(int64_t, int64_t, int)> body);
+
+}  // namespace grapnel::cpu
+
+#endif  // GRAPNEL_KERNELS_CPU_PARALLEL_H_

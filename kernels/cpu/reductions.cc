@@ -1,0 +1,169 @@
+#include <algorithm>
+#include <cmath>
+
+#include "graph/indexing.h"
+#include "kernels/cpu/column_sums.h"
+#include "kernels/cpu/families.h"
+#include "kernels/cpu/rows.h"
+
+namespace grapnel::cpu {
+namespace {
+
+// A reduction over the middle of three axes.
+struct Extents {
+  int64_t outer = 1, reduced = 1, inner = 1;
+};
+
+std::optional<Extents> Flatten(const Ints& dims, const std::vector<bool>& reduced) {
+  Extents extents;
+  for (size_t axis = 0; axis < dims.size(); ++axis) {
+    if (reduced[axis] && dims[axis] > 1 && extents.inner > 1) return std::nullopt;
+    (reduced[axis]         ? extents.reduced
+     : extents.reduced > 1 ? extents.inner
+                           : extents.outer) *= dims[axis];
+  }
+  return extents;
+}
+
+Kernel SumKernel(Extents size, double scale) {
+  ScratchLayout scratch;
+  const ColumnSums columns(size.inner, scratch);
+  const auto run = [=](const Buffers& buffers) {
+    const auto add = [&](int64_t row, int64_t rows, float* sums) {
+      Rows().add_rows(buffers.In(0) + row * size.inner, rows, size.inner, sums);
+    };
+    const auto store = [&](int64_t i, const double* totals) {
+      for (int64_t c = 0; c < size.inner; ++c)
+        buffers.Out()[i * size.inner + c] = static_cast<float>(totals[c] * scale);
+    };
+    if (size.outer == 1 && size.inner > 1)
+      return store(0, columns.OnAllThreads(size.reduced, buffers, add));
+    ParallelFor(size.outer, size.reduced * size.inner, [&](int64_t begin, int64_t end, int part) {
+      for (int64_t i = begin; i < end; ++i) {
+        if (size.inner > 1) {
+          store(i, columns.OnThread(part, i * size.reduced, (i + 1) * size.reduced, buffers, add));
+        } else {
+          buffers.Out()[i] = static_cast<float>(
+              Rows().sum(buffers.In(0) + i * size.reduced, size.reduced) * scale);
+        }
+      }
+    });
+  };
+  return Infallible("vector sum", run, scratch.bytes());
+}
+
+Kernel ExtremeKernel(Extents size, bool smallest) {
+  return Infallible("vector loop", [=](const Buffers& buffers) {
+    ParallelFor(size.outer, size.reduced * size.inner, [&](int64_t begin, int64_t end, int) {
+      for (int64_t i = begin; i < end; ++i) {
+        const float* x = buffers.In(0) + i * size.reduced * size.inner;
+        float* y = buffers.Out() + i * size.inner;
+        if (size.inner == 1) *y = Rows().extreme(smallest, x, size.reduced);
+        for (int64_t row = 0; size.inner > 1 && row < size.reduced; ++row) {
+          Rows().binary(smallest ? BinaryKind::kMin : BinaryKind::kMax, 0, row == 0 ? x : y, true,
+                        x + row * size.inner, true, y, size.inner);
+        }
+      }
+    });
+  });
+}
+
+// Writes softmax(x), and returns the two numbers whose sum is x - log_softmax(x).
+std::pair<float, float> SoftmaxRow(const float* x, float* y, int64_t n) {
+  const RowKernels& rows = Rows();
+  const float largest = rows.extreme(false, x, n);
+  rows.binary(BinaryKind::kSub, 0, x, true, &largest, false, y, n);
+  rows.unary(UnaryKind::kExp, 0, y, y, n);
+  const float sum = rows.sum(y, n);
+  rows.binary(BinaryKind::kDiv, 0, y, true, &sum, false, y, n);
+  return {largest, std::log(sum)};
+}
+
+void LogSoftmaxRow(const float* x, float* y, int64_t n) {
+  const auto [largest, log_sum] = SoftmaxRow(x, y, n);
+  Rows().binary(BinaryKind::kSub, 0, x, true, &largest, false, y, n);
+  Rows().binary(BinaryKind::kSub, 0, y, true, &log_sum, false, y, n);
+}
+
+template <typename Label>
+absl::Status SparseCrossEntropy(const Buffers& buffers, int64_t rows, int64_t classes) {
+  const auto* labels = static_cast<const Label*>(buffers.in[1]);
+  for (int64_t row = 0; row < rows; ++row) {
+    if (labels[row] < 0 || labels[row] >= classes)
+      return Invalid("label ", labels[row], " is outside ", classes, " classes");
+  }
+  ParallelFor(rows, 4 * classes, [&](int64_t begin, int64_t end, int) {
+    for (int64_t row = begin; row < end; ++row) {
+      const float* logits = buffers.In(0) + row * classes;
+      float* gradient = buffers.Out(1) + row * classes;
+      const auto [largest, log_sum] = SoftmaxRow(logits, gradient, classes);
+      buffers.Out()[row] = log_sum - (logits[labels[row]] - largest);
+      gradient[labels[row]] -= 1;
+    }
+  });
+  return absl::OkStatus();
+}
+
+void DenseCrossEntropy(const Buffers& buffers, int64_t rows, int64_t classes) {
+  ParallelFor(rows, 8 * classes, [&](int64_t begin, int64_t end, int) {
+    for (int64_t row = begin; row < end; ++row) {
+      const float *logits = buffers.In(0) + row * classes, *labels = buffers.In(1) + row * classes;
+      float* gradient = buffers.Out(1) + row * classes;
+      LogSoftmaxRow(logits, gradient, classes);
+      Rows().binary(BinaryKind::kMul, 0, gradient, true, labels, true, gradient, classes);
+      buffers.Out()[row] = -Rows().sum(gradient, classes);
+      SoftmaxRow(logits, gradient, classes);
+      Rows().binary(BinaryKind::kSub, 0, gradient, true, labels, true, gradient, classes);
+    }
+  });
+}
+
+struct Kernels {
+  const Task& task;
+
+  Prepared operator()(const op::Reduce& reduce) const {
+    using enum ReduceKind;
+    const std::optional<Ints> axes = task.in[1].KnownInts();
+    const std::optional<Extents> size =
+        axes ? Flatten(task.InSizes(0), *ResolveAxes(*axes, task.in[0].shape().rank()))
+             : std::nullopt;
+    if (!size || reduce.kind == kProd) return Unsupported("this reduction");
+    if (reduce.kind == kMax || reduce.kind == kMin)
+      return ExtremeKernel(*size, reduce.kind == kMin);
+    return SumKernel(*size, reduce.kind == kMean ? 1.0 / size->reduced : 1.0);
+  }
+  Prepared operator()(const op::BiasGrad&) const {
+    return SumKernel({1, Product(task.InSizes(0)) / task.Elements(), task.Elements()}, 1);
+  }
+  Prepared operator()(const op::Softmax& softmax) const {
+    return Infallible("vector loop", [softmax, count = task.Elements(),
+                                      n = task.Channels()](const Buffers& buffers) {
+      ParallelFor(count / n, 4 * n, [&](int64_t begin, int64_t end, int) {
+        for (int64_t at = begin * n; at < end * n; at += n) {
+          if (softmax.log) LogSoftmaxRow(buffers.In(0) + at, buffers.Out() + at, n);
+          if (!softmax.log) SoftmaxRow(buffers.In(0) + at, buffers.Out() + at, n);
+        }
+      });
+    });
+  }
+  Prepared operator()(const op::CrossEntropy& entropy) const {
+    const int64_t rows = task.OutSizes(1)[0], classes = task.OutSizes(1)[1];
+    if (entropy.sparse) {
+      auto* run = task.in[1].dtype() == DType::kI32 ? SparseCrossEntropy<int32_t>
+                                                    : SparseCrossEntropy<int64_t>;
+      return Kernel{"vector loop",
+                    [=](const Buffers& buffers) { return run(buffers, rows, classes); }};
+    }
+    if (task.in[0].shape() != task.in[1].shape()) return Unsupported("labels that broadcast");
+    return Infallible("vector loop",
+                      [=](const Buffers& buffers) { DenseCrossEntropy(buffers, rows, classes); });
+  }
+};
+
+}  // namespace
+
+std::optional<Prepared> Reductions(const Task& task) {
+  return VisitIfHandled<Prepared>(Kernels{task}, task.op);
+}
+
+}  // namespace grapnel::cpu

@@ -1,0 +1,189 @@
+#include "kernels/cpu/rows.h"
+
+#include <cfloat>
+#include <cmath>
+
+// AVX-512, AVX2 and the baseline are enough: the sets between them add nothing for floats.
+#define HWY_DISABLED_TARGETS \
+  (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_AVX3_ZEN4 | HWY_AVX3_SPR | HWY_AVX10_2 | HWY_ALL_SVE)
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/rows.cc"
+#include "hwy/foreach_target.h"
+#include "hwy/highway.h"
+#include "kernels/cpu/vector_math.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace grapnel::cpu::HWY_NAMESPACE {
+
+HWY_INLINE const float* Advance(const float* row, int64_t n) {
+  return row == nullptr ? nullptr : row + n;
+}
+
+HWY_FLATTEN void Unary(UnaryKind kind, float alpha, const float* x, float* y, int64_t n) {
+  WithUnary(kind, alpha,
+            [=](auto f) { ForLanes(n, [=](auto lanes) { lanes.Store(f(lanes.Load(x)), y); }); });
+}
+
+HWY_FLATTEN void Binary(BinaryKind kind, float alpha, const float* a, bool a_steps, const float* b,
+                        bool b_steps, float* y, int64_t n) {
+  const Vec first = Splat(*a), second = Splat(*b);
+  WithBinary(kind, alpha, [=](auto f) {
+    ForLanes(n, [=](auto lanes) {
+      lanes.Store(f(a_steps ? lanes.Load(a) : first, b_steps ? lanes.Load(b) : second), y);
+    });
+  });
+}
+
+void Affine(const AffineTerms& given, const float* x, float* y, int64_t rows, int64_t n) {
+  AffineTerms terms = given;
+  const bool rectifies = terms.activation == UnaryKind::kRelu;
+  for (int64_t row = 0; row < rows; ++row, terms.side = Advance(terms.side, n)) {
+    ForLanes(n, [&](auto lanes) {
+      Vec value = lanes.Load(x + row * n);
+      if (terms.center) value = hn::Sub(value, lanes.Load(terms.center));
+      const Vec scale = terms.scale ? lanes.Load(terms.scale) : Splat(terms.uniform_scale);
+      value = terms.bias && !terms.bias_last ? hn::MulAdd(value, scale, lanes.Load(terms.bias))
+                                             : hn::Mul(value, scale);
+      if (terms.side) value = hn::MulAdd(lanes.Load(terms.side), Splat(terms.side_scale), value);
+      if (terms.bias && terms.bias_last) value = hn::Add(value, lanes.Load(terms.bias));
+      lanes.Store(rectifies ? Relu(value) : value, y + row * n);
+    });
+  }
+  if (!rectifies && terms.activation != UnaryKind::kIdentity)
+    Unary(terms.activation, terms.alpha, y, y, rows * n);
+}
+
+float Sum(const float* x, int64_t n) {
+  // Halving keeps the rounding error logarithmic in n.
+  constexpr int64_t kLongestRun = 1024;
+  if (n > kLongestRun) return Sum(x, n / 2) + Sum(x + n / 2, n - n / 2);
+  Vec total = Splat(0);
+  ForLanes(n, [&](auto lanes) { total = hn::Add(total, lanes.Load(x, 0)); });
+  return hn::ReduceSum(kFloats, total);
+}
+
+float Extreme(bool smallest, const float* x, int64_t n) {
+  Vec best = Splat(*x);
+  ForLanes(n, [&](auto lanes) {
+    best = smallest ? Smaller(lanes.Load(x, *x), best) : Larger(lanes.Load(x, *x), best);
+  });
+  if (!hn::AllFalse(kFloats, hn::IsNaN(best))) return NAN;
+  return smallest ? hn::ReduceMin(kFloats, best) : hn::ReduceMax(kFloats, best);
+}
+
+void AddRows(const float* x, int64_t rows, int64_t n, float* sums) {
+  for (int64_t row = 0; row < rows; ++row, x += n) {
+    ForLanes(n, [=](auto lanes) { lanes.Store(hn::Add(lanes.Load(sums), lanes.Load(x)), sums); });
+  }
+}
+
+void AddMoments(const float* x, const float* center, int64_t rows, int64_t n, float* sums,
+                float* products) {
+  for (int64_t row = 0; row < rows; ++row, x += n) {
+    ForLanes(n, [=](auto lanes) {
+      const Vec deviation = hn::Sub(lanes.Load(x), lanes.Load(center));
+      lanes.Store(hn::Add(lanes.Load(sums), deviation), sums);
+      lanes.Store(hn::MulAdd(deviation, deviation, lanes.Load(products)), products);
+    });
+  }
+}
+
+HWY_INLINE Vec MaskedGradient(const GradientRows& in, int64_t offset, auto lanes) {
+  const Vec dy = lanes.Load(in.dy + offset);
+  return in.mask ? hn::IfThenElseZero(hn::Gt(lanes.Load(in.mask + offset), Splat(0)), dy) : dy;
+}
+
+void AddGradientMoments(const GradientRows& given, float* masked, int64_t rows, int64_t n,
+                        float* sums, float* products) {
+  const GradientRows in = given;
+  for (int64_t offset = 0; offset < rows * n; offset += n) {
+    ForLanes(n, [&](auto lanes) {
+      const Vec dy = MaskedGradient(in, offset, lanes);
+      const Vec deviation = hn::Sub(lanes.Load(in.x + offset), lanes.Load(in.mean));
+      if (masked) lanes.Store(dy, masked + offset);
+      lanes.Store(hn::Add(lanes.Load(sums), dy), sums);
+      lanes.Store(hn::MulAdd(dy, deviation, lanes.Load(products)), products);
+    });
+  }
+}
+
+void CombineGradient(const GradientRows& given, const float* a, const float* b, const float* c,
+                     float* dx, int64_t rows, int64_t n) {
+  const GradientRows in = given;
+  for (int64_t offset = 0; offset < rows * n; offset += n) {
+    ForLanes(n, [&](auto lanes) {
+      const Vec rest = b ? hn::MulAdd(hn::Sub(lanes.Load(in.x + offset), lanes.Load(in.mean)),
+                                      lanes.Load(b), lanes.Load(c))
+                         : Splat(0);
+      lanes.Store(hn::MulAdd(MaskedGradient(in, offset, lanes), lanes.Load(a), rest), dx + offset);
+    });
+  }
+}
+
+HWY_INLINE Vec TapValue(const Taps& taps, int64_t tap, auto lanes) {
+  return taps.w ? hn::Add(lanes.Load(taps.x[tap]), lanes.Load(taps.w[tap]))
+                : lanes.Load(taps.x[tap]);
+}
+
+void WindowMax(const Taps& given, float* y, int64_t n) {
+  const Taps taps = given;
+  ForLanes(n, [&](auto lanes) {
+    Vec best = Splat(taps.w ? -FLT_MAX : -INFINITY);
+    for (int64_t tap = 0; tap < taps.count; ++tap) {
+      const Vec value = TapValue(taps, tap, lanes);
+      best = taps.w ? hn::IfThenElse(hn::Gt(value, best), value, best) : Larger(value, best);
+    }
+    lanes.Store(best, y);
+  });
+}
+
+void WindowSum(const Taps& given, float scale, float* y, int64_t n) {
+  const Taps taps = given;
+  ForLanes(n, [&](auto lanes) {
+    Vec total = Splat(0);
+    for (int64_t tap = 0; tap < taps.count; ++tap) total = hn::Add(total, lanes.Load(taps.x[tap]));
+    lanes.Store(hn::Mul(total, Splat(scale)), y);
+  });
+}
+
+void RouteToMax(const Taps& given, const float* dy, float* const* targets, int64_t n) {
+  const Taps taps = given;
+  const hn::RebindToSigned<decltype(kFloats)> integers;
+  const auto tag = [&](int64_t tap) { return hn::Set(integers, static_cast<int32_t>(tap)); };
+  ForLanes(n, [&](auto lanes) {
+    Vec best = Splat(-FLT_MAX);
+    auto winner = tag(taps.count);
+    for (int64_t tap = 0; tap < taps.count; ++tap) {
+      const Vec value = TapValue(taps, tap, lanes);
+      const auto wins = hn::Gt(value, best);
+      best = hn::IfThenElse(wins, value, best);
+      winner = hn::IfThenElse(hn::RebindMask(integers, wins), tag(tap), winner);
+    }
+    const Vec gradient = lanes.Load(dy);
+    for (int64_t tap = 0; tap <= taps.count && targets[tap] != nullptr; ++tap) {
+      const Vec share =
+          hn::IfThenElseZero(hn::RebindMask(kFloats, hn::Eq(winner, tag(tap))), gradient);
+      lanes.Store(hn::Add(lanes.Load(targets[tap]), share), targets[tap]);
+    }
+  });
+}
+
+const RowKernels* Table() {
+  static constexpr RowKernels kTable = {Unary,           Binary,    Affine,     Sum,
+                                        Extreme,         AddRows,   AddMoments, AddGradientMoments,
+                                        CombineGradient, WindowMax, WindowSum,  RouteToMax};
+  return &kTable;
+}
+
+}  // namespace grapnel::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace grapnel::cpu {
+
+HWY_EXPORT(Table);
+
+const RowKernels& Rows() { return *HWY_DYNAMIC_DISPATCH(Table)(); }
+
+}  // namespace grapnel::cpu
+#endif

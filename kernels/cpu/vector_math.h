@@ -1,0 +1,177 @@
+// Elementwise functions on vectors. Highway includes this once per instruction set.
+#if defined(GRAPNEL_KERNELS_CPU_VECTOR_MATH_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef GRAPNEL_KERNELS_CPU_VECTOR_MATH_H_
+#undef GRAPNEL_KERNELS_CPU_VECTOR_MATH_H_
+#else
+#define GRAPNEL_KERNELS_CPU_VECTOR_MATH_H_
+#endif
+
+#include "graph/ops.h"
+#include "hwy/contrib/math/math-inl.h"
+#include "hwy/highway.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace grapnel::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+constexpr hn::ScalableTag<float> kFloats;
+using Vec = hn::Vec<decltype(kFloats)>;
+
+HWY_INLINE Vec Splat(float value) { return hn::Set(kFloats, value); }
+
+struct WholeVector {
+  int64_t at;
+  HWY_INLINE Vec Load(const float* row, float = 1) const { return hn::LoadU(kFloats, row + at); }
+  HWY_INLINE void Store(Vec value, float* row) const { hn::StoreU(value, kFloats, row + at); }
+};
+
+struct PartialVector {
+  int64_t at;
+  size_t count;
+  // Unused lanes default to 1, on which no function here raises the invalid flag.
+  HWY_INLINE Vec Load(const float* row, float unused = 1) const {
+    return hn::LoadNOr(Splat(unused), kFloats, row + at, count);
+  }
+  HWY_INLINE void Store(Vec value, float* row) const {
+    hn::StoreN(value, kFloats, row + at, count);
+  }
+};
+
+// Calls body(lanes) across a row of n floats.
+HWY_INLINE void ForLanes(int64_t n, auto body) {
+  const auto width = static_cast<int64_t>(hn::Lanes(kFloats));
+  int64_t at = 0;
+  for (; at + width <= n; at += width) body(WholeVector{at});
+  if (at < n) body(PartialVector{at, static_cast<size_t>(n - at)});
+}
+
+// All of these keep a NaN, which the processor's own minimum and maximum do not.
+HWY_INLINE Vec KeepNan(Vec x, Vec result) { return hn::IfThenElse(hn::IsNaN(x), x, result); }
+HWY_INLINE Vec Larger(Vec a, Vec b) {
+  return hn::IfThenElse(hn::Or(hn::Gt(a, b), hn::IsNaN(a)), a, b);
+}
+HWY_INLINE Vec Smaller(Vec a, Vec b) {
+  return hn::IfThenElse(hn::Or(hn::Lt(a, b), hn::IsNaN(a)), a, b);
+}
+HWY_INLINE Vec AtMost(Vec x, float limit) {
+  return hn::IfThenElse(hn::Gt(x, Splat(limit)), Splat(limit), x);
+}
+HWY_INLINE Vec AtLeast(Vec x, float limit) {
+  return hn::IfThenElse(hn::Lt(x, Splat(limit)), Splat(limit), x);
+}
+HWY_INLINE Vec Relu(Vec x) { return hn::IfThenZeroElse(hn::Lt(x, Splat(0)), x); }
+HWY_INLINE Vec IfPositive(Vec x, Vec yes, Vec no) {
+  return hn::IfThenElse(hn::Gt(x, Splat(0)), yes, no);
+}
+// The clamps keep Highway's functions inside their valid ranges.
+HWY_INLINE Vec Exp(Vec x) { return KeepNan(x, hn::Exp(kFloats, AtMost(AtLeast(x, -105), 100))); }
+HWY_INLINE Vec Expm1OfNegative(Vec x) {
+  return KeepNan(x, hn::Expm1(kFloats, AtMost(AtLeast(x, -20), 0)));
+}
+HWY_INLINE Vec OverOnePlusExpOfMinus(Vec numerator, Vec x) {
+  return hn::Div(numerator, hn::Add(Splat(1), Exp(hn::Neg(x))));
+}
+
+// Calls use(f) with the function that `kind` names.
+HWY_INLINE void WithUnary(UnaryKind kind, float alpha, auto use) {
+  using enum UnaryKind;
+  switch (kind) {
+    case kRelu:
+      return use([](Vec x) { return Relu(x); });
+    case kRelu6:
+      return use([](Vec x) { return AtMost(Relu(x), 6); });
+    case kLeakyRelu:
+      return use([=](Vec x) { return IfPositive(x, x, hn::Mul(x, Splat(alpha))); });
+    case kElu:
+      return use([](Vec x) { return IfPositive(x, x, Expm1OfNegative(x)); });
+    case kSigmoid:
+      return use([](Vec x) { return OverOnePlusExpOfMinus(Splat(1), x); });
+    case kTanh:
+      return use([](Vec x) { return KeepNan(x, hn::Tanh(kFloats, AtMost(AtLeast(x, -20), 20))); });
+    case kSwish:
+      return use([](Vec x) { return OverOnePlusExpOfMinus(x, x); });
+    case kHardSwish:
+      return use([](Vec x) {
+        return hn::Mul(x, hn::Mul(AtMost(Relu(hn::Add(x, Splat(3))), 6), Splat(1.0F / 6)));
+      });
+    case kSelu:
+      return use([](Vec x) {
+        return IfPositive(x, hn::Mul(x, Splat(1.05070099F)),
+                          hn::Mul(Expm1OfNegative(x), Splat(1.75809934F)));
+      });
+    case kSoftplus:
+      return use(
+          [](Vec x) { return hn::Add(Relu(x), hn::Log1p(kFloats, Exp(hn::Neg(hn::Abs(x))))); });
+    case kSqrt:
+      return use([](Vec x) { return hn::Sqrt(x); });
+    case kRsqrt:
+      return use([](Vec x) { return hn::Div(Splat(1), hn::Sqrt(x)); });
+    case kReciprocal:
+      return use([](Vec x) { return hn::Div(Splat(1), x); });
+    case kExp:
+      return use([](Vec x) { return Exp(x); });
+    case kFloor:
+      return use([](Vec x) { return hn::Floor(x); });
+    case kCeil:
+      return use([](Vec x) { return hn::Ceil(x); });
+    case kRound:
+      return use([](Vec x) { return hn::Round(x); });
+    case kAbs:
+      return use([](Vec x) { return hn::Abs(x); });
+    case kNeg:
+      return use([](Vec x) { return hn::Neg(x); });
+    case kSign:
+      return use([](Vec x) { return IfPositive(hn::Abs(x), hn::CopySign(Splat(1), x), x); });
+    case kSquare:
+      return use([](Vec x) { return hn::Mul(x, x); });
+    default:
+      return use([](Vec x) { return x; });
+  }
+}
+
+HWY_INLINE void WithBinary(BinaryKind kind, float alpha, auto use) {
+  using enum BinaryKind;
+  switch (kind) {
+    case kSub:
+      return use([](Vec a, Vec b) { return hn::Sub(a, b); });
+    case kMul:
+      return use([](Vec a, Vec b) { return hn::Mul(a, b); });
+    case kDiv:
+      return use([](Vec a, Vec b) { return hn::Div(a, b); });
+    case kMax:
+      return use([](Vec a, Vec b) { return Larger(a, b); });
+    case kMin:
+      return use([](Vec a, Vec b) { return Smaller(a, b); });
+    case kSquaredDifference:
+      return use([](Vec a, Vec b) { return hn::Mul(hn::Sub(a, b), hn::Sub(a, b)); });
+    case kMulNoNan:
+      return use(
+          [](Vec a, Vec b) { return hn::IfThenZeroElse(hn::Eq(b, Splat(0)), hn::Mul(a, b)); });
+    case kDivNoNan:
+      return use(
+          [](Vec a, Vec b) { return hn::IfThenZeroElse(hn::Eq(b, Splat(0)), hn::Div(a, b)); });
+    case kReluGrad:
+      return use([](Vec dy, Vec x) { return IfPositive(x, dy, Splat(0)); });
+    case kRelu6Grad:
+      return use([](Vec dy, Vec x) {
+        return hn::IfThenElseZero(hn::And(hn::Gt(x, Splat(0)), hn::Lt(x, Splat(6))), dy);
+      });
+    case kLeakyReluGrad:
+      return use([=](Vec dy, Vec x) { return IfPositive(x, dy, hn::Mul(dy, Splat(alpha))); });
+    case kEluGrad:
+      return use([](Vec dy, Vec y) {
+        return IfPositive(hn::Neg(y), hn::Mul(dy, hn::Add(y, Splat(1))), dy);
+      });
+    case kSigmoidGrad:
+      return use([](Vec y, Vec dy) { return hn::Mul(hn::Mul(dy, y), hn::Sub(Splat(1), y)); });
+    case kTanhGrad:
+      return use([](Vec y, Vec dy) { return hn::Mul(dy, hn::NegMulAdd(y, y, Splat(1))); });
+    default:
+      return use([](Vec a, Vec b) { return hn::Add(a, b); });
+  }
+}
+
+}  // namespace grapnel::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif  // GRAPNEL_KERNELS_CPU_VECTOR_MATH_H_

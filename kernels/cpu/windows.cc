@@ -1,0 +1,174 @@
+#include <algorithm>
+
+#include "graph/geometry.h"
+#include "kernels/cpu/families.h"
+#include "kernels/cpu/parallel.h"
+#include "kernels/cpu/rows.h"
+
+// Pooling and morphology, vectorized over channels.
+
+namespace grapnel::cpu {
+namespace {
+
+// Per-thread lists of the rows under one window.
+class TapLists {
+ public:
+  TapLists(const Geometry& geometry, ScratchLayout& scratch)
+      : capacity_(RoundUp(std::min(geometry.taps(), geometry.input_pixels()) + 1,
+                          kAlignment / sizeof(float*))),
+        offset_(scratch.Reserve(3 * capacity_ * ThreadCount() * int64_t{sizeof(float*)})) {}
+
+  const float** x(const Buffers& buffers, int part) const {
+    return buffers.Scratch<const float*>(offset_) + 3 * capacity_ * part;
+  }
+  const float** w(const Buffers& buffers, int part) const { return x(buffers, part) + capacity_; }
+  float** targets(const Buffers& buffers, int part) const {
+    return buffers.Scratch<float*>(offset_) + capacity_ * (3 * part + 2);
+  }
+
+ private:
+  int64_t capacity_, offset_;
+};
+
+enum class Mode { kAverage, kMax, kDilation };
+
+Kernel Forward(const Geometry& geometry, Mode mode) {
+  ScratchLayout scratch;
+  const TapLists lists(geometry, scratch);
+  const auto run = [=](const Buffers& buffers) {
+    const int64_t n = geometry.in_channels, pixels = geometry.output_pixels();
+    const RowKernels& rows = Rows();
+    ParallelFor(
+        geometry.batch * pixels, geometry.taps() * n, [&](int64_t begin, int64_t end, int part) {
+          const float **x = lists.x(buffers, part),
+                      **w = mode == Mode::kDilation ? lists.w(buffers, part) : nullptr;
+          for (int64_t i = begin; i < end; ++i) {
+            const float* image = buffers.In(0) + i / pixels * geometry.input_pixels() * n;
+            int64_t count = 0;
+            geometry.ForEachTap(i % pixels, [&](int64_t tap, int64_t pixel) {
+              if (w != nullptr) w[count] = buffers.In(1) + tap * n;
+              x[count++] = image + pixel * n;
+            });
+            if (mode == Mode::kAverage) {
+              rows.window_sum({x, w, count}, 1 / static_cast<float>(std::max<int64_t>(count, 1)),
+                              buffers.Out() + i * n, n);
+            } else {
+              rows.window_max({x, w, count}, buffers.Out() + i * n, n);
+            }
+          }
+        });
+  };
+  return Infallible("vector window", run, scratch.bytes());
+}
+
+// Windows overlap, so threads split the batch and the channels, which they can write apart.
+// A filter's gradient is summed per image first.
+class Backward {
+ public:
+  Backward(const Geometry& geometry, Mode mode, bool of_filter, ScratchLayout& scratch)
+      : geometry_(geometry),
+        mode_(mode),
+        of_filter_(of_filter),
+        lists_(geometry, scratch),
+        slice_(RoundUp(CeilDiv(geometry.in_channels, CeilDiv(ThreadCount(), geometry.batch)),
+                       kAlignment / sizeof(float))),
+        target_rows_(of_filter ? geometry.taps() : geometry.input_pixels()),
+        partial_sums_at_(scratch.ReserveFloats(
+            of_filter ? geometry.batch * target_rows_ * geometry.in_channels : 0)),
+        shares_at_(scratch.ReserveFloats(slice_ * ThreadCount())) {}
+
+  void operator()(const Buffers& buffers) const {
+    const int64_t n = geometry_.in_channels, slices = CeilDiv(n, slice_);
+    float* results = of_filter_ ? buffers.Scratch(partial_sums_at_) : buffers.Out();
+    ParallelFor(geometry_.batch * slices, geometry_.output_pixels() * geometry_.taps() * slice_,
+                [&](int64_t begin, int64_t end, int part) {
+                  for (int64_t i = begin; i < end; ++i) {
+                    const int64_t image = i / slices, first = i % slices * slice_;
+                    Route(buffers, part, image, first, std::min(slice_, n - first),
+                          results + image * target_rows_ * n + first);
+                  }
+                });
+    if (!of_filter_) return;
+    std::fill_n(buffers.Out(), target_rows_ * n, 0);
+    Rows().add_rows(results, geometry_.batch, target_rows_ * n, buffers.Out());
+  }
+
+ private:
+  void Route(const Buffers& buffers, int part, int64_t image, int64_t first, int64_t width,
+             float* result) const {
+    const RowKernels& rows = Rows();
+    const int64_t n = geometry_.in_channels;
+    for (int64_t row = 0; row < target_rows_; ++row) std::fill_n(result + row * n, width, 0);
+    const float **x = lists_.x(buffers, part),
+                **w = mode_ == Mode::kDilation ? lists_.w(buffers, part) : nullptr;
+    float** targets = lists_.targets(buffers, part);
+    const float* dy =
+        buffers.In(std::ssize(buffers.in) - 1) + image * geometry_.output_pixels() * n + first;
+    for (int64_t output = 0; output < geometry_.output_pixels(); ++output, dy += n) {
+      int64_t count = 0;
+      geometry_.ForEachTap(output, [&](int64_t tap, int64_t pixel) {
+        if (mode_ != Mode::kAverage)
+          x[count] = buffers.In(0) + (image * geometry_.input_pixels() + pixel) * n + first;
+        if (w != nullptr) w[count] = buffers.In(1) + tap * n + first;
+        targets[count++] = result + (of_filter_ ? tap : pixel) * n;
+      });
+      if (mode_ == Mode::kAverage) {
+        float* share = buffers.Scratch(shares_at_) + part * slice_;
+        rows.window_sum({&dy, nullptr, 1}, 1 / static_cast<float>(std::max<int64_t>(count, 1)),
+                        share, width);
+        for (int64_t tap = 0; tap < count; ++tap) rows.add_rows(share, 1, width, targets[tap]);
+        continue;
+      }
+      targets[count] = count > 0 ? targets[0] : nullptr;
+      if (mode_ == Mode::kDilation) {
+        const int64_t fallback = of_filter_ ? 0 : geometry_.ClampedOrigin(output);
+        targets[count] = fallback < 0 ? nullptr : result + fallback * n;
+      }
+      rows.route_to_max({x, w, count}, dy, targets, width);
+    }
+  }
+
+  Geometry geometry_;
+  Mode mode_;
+  bool of_filter_;
+  TapLists lists_;
+  int64_t slice_, target_rows_, partial_sums_at_, shares_at_;
+};
+
+struct Kernels {
+  const Task& task;
+
+  static Kernel Gradient(const Geometry& geometry, Mode mode, bool of_filter = false) {
+    ScratchLayout scratch;
+    const Backward backward(geometry, mode, of_filter, scratch);
+    return Infallible("vector window", backward, scratch.bytes());
+  }
+  Geometry DilationGeometry(const Window& window) const {
+    Ints size = task.InSizes(1);
+    size.pop_back();
+    return Geometry::OfWindow(window, task.in[0].shape(), size);
+  }
+
+  Prepared operator()(const op::Pool& pool) const {
+    return Forward(Geometry::OfWindow(pool.window, task.in[0].shape(), pool.size),
+                   pool.average ? Mode::kAverage : Mode::kMax);
+  }
+  Prepared operator()(const op::PoolGrad& grad) const {
+    return Gradient(Geometry::OfWindow(grad.window, task.out[0].shape, grad.size),
+                    grad.average ? Mode::kAverage : Mode::kMax);
+  }
+  Prepared operator()(const op::Dilation& dilation) const {
+    return Forward(DilationGeometry(dilation.window), Mode::kDilation);
+  }
+  Prepared operator()(const op::DilationGrad& grad) const {
+    return Gradient(DilationGeometry(grad.window), Mode::kDilation, grad.of_filter);
+  }
+};
+
+}  // namespace
+
+std::optional<Prepared> Windows(const Task& task) {
+  return VisitIfHandled<Prepared>(Kernels{task}, task.op);
+}
+
+}  // namespace grapnel::cpu

@@ -1,0 +1,288 @@
+#include <algorithm>
+#include <cmath>
+
+#include "graph/op_traits.h"
+#include "kernels/reference/families.h"
+
+namespace grapnel::reference {
+namespace {
+
+// Integers wrap, as they do in TensorFlow.
+int64_t Wrap(uint64_t value) { return static_cast<int64_t>(value); }
+
+int64_t ApplyUnary(UnaryKind kind, int64_t x) {
+  using enum UnaryKind;
+  const auto bits = static_cast<uint64_t>(x);
+  switch (kind) {
+    case kRelu:
+      return std::max<int64_t>(x, 0);
+    case kRelu6:
+      return std::clamp<int64_t>(x, 0, 6);
+    case kAbs:
+      return Wrap(x < 0 ? -bits : bits);
+    case kNeg:
+      return Wrap(-bits);
+    case kSign:
+      return (x > 0) - (x < 0);
+    case kSquare:
+      return Wrap(bits * bits);
+    case kNot:
+      return x == 0;
+    default:
+      return x;
+  }
+}
+
+template <typename T>
+bool Compare(BinaryKind kind, T a, T b) {
+  using enum BinaryKind;
+  switch (kind) {
+    case kEqual:
+      return a == b;
+    case kNotEqual:
+      return a != b;
+    case kLess:
+      return a < b;
+    case kLessEqual:
+      return a <= b;
+    case kGreater:
+      return a > b;
+    case kGreaterEqual:
+      return a >= b;
+    case kAnd:
+      return a != 0 && b != 0;
+    default:
+      return a != 0 || b != 0;
+  }
+}
+
+double ApplyBinary(const op::Binary& binary, DType dtype, double a, double b) {
+  using enum BinaryKind;
+  switch (binary.kind) {
+    case kAdd:
+      return a + b;
+    case kSub:
+      return a - b;
+    case kMul:
+      return a * b;
+    case kDiv:
+      return a / b;
+    case kFloorDiv:
+      return std::floor(dtype == DType::kF64 ? a / b : static_cast<float>(a / b));
+    case kFloorMod: {
+      const double remainder = std::fmod(a, b);
+      return remainder != 0 && (remainder < 0) != (b < 0) ? remainder + b : remainder;
+    }
+    case kPow:
+      return std::pow(a, b);
+    case kMax:
+      return a > b || std::isnan(a) ? a : b;
+    case kMin:
+      return a < b || std::isnan(a) ? a : b;
+    case kSquaredDifference:
+      return (a - b) * (a - b);
+    case kMulNoNan:
+      return b == 0 ? 0 : a * b;
+    case kDivNoNan:
+      return b == 0 ? 0 : a / b;
+    case kReluGrad:
+      return b > 0 ? a : 0;
+    case kRelu6Grad:
+      return b > 0 && b < 6 ? a : 0;
+    case kLeakyReluGrad:
+      return b > 0 ? a : a * binary.alpha;
+    case kEluGrad:
+      return b < 0 ? a * (b + 1) : a;
+    case kSigmoidGrad:
+      return b * a * (1 - a);
+    case kTanhGrad:
+      return b * (1 - a * a);
+    default:
+      return Compare(binary.kind, a, b);
+  }
+}
+
+int64_t ApplyBinary(const op::Binary& binary, DType, int64_t a, int64_t b) {
+  using enum BinaryKind;
+  const auto x = static_cast<uint64_t>(a), y = static_cast<uint64_t>(b);
+  switch (binary.kind) {
+    case kAdd:
+      return Wrap(x + y);
+    case kSub:
+      return Wrap(x - y);
+    case kMul:
+      return Wrap(x * y);
+    case kDiv:
+      return b == -1 ? Wrap(-x) : a / b;
+    case kFloorDiv:
+      return b == -1 ? Wrap(-x) : a / b - (a % b != 0 && (a < 0) != (b < 0));
+    case kFloorMod:
+      return b == -1 || a % b == 0 ? 0 : a % b + ((a < 0) != (b < 0) ? b : 0);
+    case kPow: {
+      uint64_t power = 1;
+      for (uint64_t base = x, rest = y; rest != 0; base *= base, rest /= 2)
+        power *= rest % 2 ? base : 1;
+      return Wrap(power);
+    }
+    case kMax:
+      return std::max(a, b);
+    case kMin:
+      return std::min(a, b);
+    case kSquaredDifference:
+      return Wrap((x - y) * (x - y));
+    default:
+      return Compare(binary.kind, a, b);
+  }
+}
+
+struct Kernels : Call {
+  // Calls `compute` with a function that reads an operand, as reals or integers to suit `like`.
+  Evaluated InTypeOf(const Tensor& like, auto compute) const {
+    if (IsFloat(like.dtype()))
+      return Tensors{Make(compute([&](int i) { return in[i].ToReals(); }))};
+    return Tensors{Make(compute([&](int i) { return in[i].ToInts(); }))};
+  }
+
+  Evaluated Combine(const op::Binary& binary) const {
+    const StridedView left = StridedView::Broadcasting(in[0].dims(), OutSizes());
+    const StridedView right = StridedView::Broadcasting(in[1].dims(), OutSizes());
+    return InTypeOf(in[0], [&](auto read) {
+      const auto a = read(0), b = read(1);
+      decltype(read(0)) y(OutElements());
+      for (size_t i = 0; i < y.size(); ++i)
+        y[i] = ApplyBinary(binary, in[0].dtype(), a[left.At(i)], b[right.At(i)]);
+      return y;
+    });
+  }
+
+  Evaluated operator()(const op::Unary& unary) const {
+    if (IsFloat(in[0].dtype())) {
+      Reals y = in[0].ToReals();
+      for (double& x : y) x = reference::ApplyUnary(unary.kind, unary.alpha, x);
+      return Tensors{Make(y)};
+    }
+    Ints y = in[0].ToInts();
+    for (int64_t& x : y) x = ApplyUnary(unary.kind, x);
+    return Tensors{Make(y)};
+  }
+  Evaluated operator()(const op::Binary& binary) const {
+    if (IsInteger(in[1].dtype()) && binary.kind >= BinaryKind::kDiv &&
+        binary.kind <= BinaryKind::kPow) {
+      for (int64_t b : in[1].ToInts()) {
+        if (binary.kind == BinaryKind::kPow && b < 0)
+          return Invalid("an integer has a negative power");
+        if (binary.kind != BinaryKind::kPow && b == 0)
+          return Invalid("an integer is divided by zero");
+      }
+    }
+    return Combine(binary);
+  }
+  Evaluated operator()(const op::BiasAdd&) const { return Combine({BinaryKind::kAdd}); }
+  Evaluated operator()(const op::AddN&) const {
+    return InTypeOf(in[0], [&](auto read) {
+      auto sum = read(0);
+      for (size_t operand = 1; operand < in.size(); ++operand) {
+        const auto addend = read(operand);
+        for (size_t i = 0; i < sum.size(); ++i)
+          sum[i] = ApplyBinary({BinaryKind::kAdd}, in[0].dtype(), sum[i], addend[i]);
+      }
+      return sum;
+    });
+  }
+  Evaluated operator()(const op::Affine&) const {
+    ASSIGN_OR_RETURN(Tensor y, ApplyEpilogue(*this, in[0].ToReals()));
+    return Tensors{y};
+  }
+  Evaluated operator()(const op::Select& select) const {
+    Ints condition_dims = in[0].dims();
+    if (!select.broadcasts) condition_dims.resize(OutSizes().size(), 1);
+    const StridedView which = StridedView::Broadcasting(condition_dims, OutSizes());
+    const StridedView left = StridedView::Broadcasting(in[1].dims(), OutSizes());
+    const StridedView right = StridedView::Broadcasting(in[2].dims(), OutSizes());
+    const Ints condition = in[0].ToInts();
+    return InTypeOf(in[1], [&](auto read) {
+      const auto a = read(1), b = read(2);
+      decltype(read(0)) y(OutElements());
+      for (size_t i = 0; i < y.size(); ++i)
+        y[i] = condition[which.At(i)] ? a[left.At(i)] : b[right.At(i)];
+      return y;
+    });
+  }
+  Evaluated operator()(const op::Cast&) const {
+    return InTypeOf(in[0], [](auto read) { return read(0); });
+  }
+  Evaluated operator()(const op::FillLike& fill) const {
+    return Tensors{Make(Ints(OutElements(), fill.ones))};
+  }
+  Evaluated operator()(const op::Range&) const {
+    return InTypeOf(in[0], [&](auto read) {
+      const auto start = read(0)[0], step = read(2)[0];
+      decltype(read(0)) y(OutElements());
+      for (int64_t i = 0; i < std::ssize(y); ++i) y[i] = start + i * step;
+      return y;
+    });
+  }
+};
+
+}  // namespace
+
+double ApplyUnary(UnaryKind kind, double alpha, double x) {
+  using enum UnaryKind;
+  constexpr double kSeluScale = 1.0507009873554805, kSeluAlpha = 1.6732632423543772;
+  switch (kind) {
+    case kRelu:
+      return x < 0 ? 0 : x;
+    case kRelu6:
+      return std::clamp(x, 0.0, 6.0);
+    case kLeakyRelu:
+      return x > 0 ? x : alpha * x;
+    case kElu:
+      return x > 0 ? x : std::expm1(x);
+    case kSigmoid:
+      return 1 / (1 + std::exp(-x));
+    case kTanh:
+      return std::tanh(x);
+    case kSwish:
+      return x / (1 + std::exp(-x));
+    case kHardSwish:
+      return x * std::clamp(x + 3, 0.0, 6.0) / 6;
+    case kSelu:
+      return kSeluScale * (x > 0 ? x : kSeluAlpha * std::expm1(x));
+    case kSoftplus:
+      return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x)));
+    case kSqrt:
+      return std::sqrt(x);
+    case kRsqrt:
+      return 1 / std::sqrt(x);
+    case kReciprocal:
+      return 1 / x;
+    case kExp:
+      return std::exp(x);
+    case kLog:
+      return std::log(x);
+    case kErf:
+      return std::erf(x);
+    case kFloor:
+      return std::floor(x);
+    case kCeil:
+      return std::ceil(x);
+    case kRound:
+      return std::nearbyint(x);
+    case kAbs:
+      return std::abs(x);
+    case kNeg:
+      return -x;
+    case kSign:
+      return x == 0 || std::isnan(x) ? x : std::copysign(1.0, x);
+    case kSquare:
+      return x * x;
+    default:
+      return x;
+  }
+}
+
+std::optional<Evaluated> Elementwise(const Call& call) {
+  return VisitIfHandled<Evaluated>(Kernels{call}, call.op);
+}
+
+}  // namespace grapnel::reference

@@ -1,0 +1,50 @@
+#ifndef GRAPNEL_KERNELS_REFERENCE_FAMILIES_H_
+#define GRAPNEL_KERNELS_REFERENCE_FAMILIES_H_
+
+#include <optional>
+#include <vector>
+
+#include "base/overloaded.h"
+#include "base/status.h"
+#include "graph/indexing.h"
+#include "graph/ops.h"
+
+namespace grapnel::reference {
+
+using Reals = std::vector<double>;
+using Tensors = std::vector<Tensor>;
+using Evaluated = absl::StatusOr<Tensors>;
+
+// An op that passed shape inference, with any images in channels-last order.
+struct Call {
+  const Op& op;
+  const Tensors& in;
+  const std::vector<Type>& out;
+
+  Ints OutSizes(size_t index = 0) const { return out[index].shape.sizes(); }
+  int64_t OutElements(size_t index = 0) const { return out[index].shape.elements().value(); }
+  Tensor Make(const Reals& values, size_t index = 0) const {
+    return Tensor::FromReals(out[index].dtype, OutSizes(index), values);
+  }
+  Tensor Make(const Ints& values, size_t index = 0) const {
+    return Tensor::FromInts(out[index].dtype, OutSizes(index), values);
+  }
+};
+
+// Each is empty for the ops of other families.
+std::optional<Evaluated> Elementwise(const Call& call);
+std::optional<Evaluated> Reductions(const Call& call);
+std::optional<Evaluated> Movement(const Call& call);
+std::optional<Evaluated> Products(const Call& call);
+std::optional<Evaluated> Windows(const Call& call);
+std::optional<Evaluated> Normalization(const Call& call);
+
+double ApplyUnary(UnaryKind kind, double alpha, double x);
+// Turns the core's result into the op's first output.
+absl::StatusOr<Tensor> ApplyEpilogue(const Call& call, Reals core);
+// The elements of `source` in the order that `view` reads them.
+absl::StatusOr<Tensor> Rearrange(const Tensor& source, const StridedView& view, const Ints& dims);
+
+}  // namespace grapnel::reference
+
+#endif  // GRAPNEL_KERNELS_REFERENCE_FAMILIES_H_

@@ -1,0 +1,217 @@
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "graph/geometry.h"
+#include "kernels/reference/families.h"
+
+namespace grapnel::reference {
+namespace {
+
+constexpr int64_t kNowhere = -1;
+
+// Fills each run of `run` elements from run number source_of(position), or with `filler`.
+absl::StatusOr<Tensor> Pick(const Tensor& source, const Ints& dims, int64_t run, auto source_of,
+                            std::string_view filler = {}) {
+  ASSIGN_OR_RETURN(Tensor result, Tensor::Allocate(source.dtype(), dims));
+  const int64_t size = run * SizeOf(source.dtype());
+  const char* from = source.bytes().view.data();
+  char* to = result.mutable_data<char>();
+  for (int64_t i = 0, count = run == 0 ? 0 : result.elements() / run; i < count; ++i, to += size) {
+    const int64_t at = source_of(i);
+    if (at == kNowhere && filler.empty()) {
+      std::memset(to, 0, size);
+    } else {
+      std::memcpy(to, at == kNowhere ? filler.data() : from + at * size, size);
+    }
+  }
+  return result;
+}
+
+// For each output position along an axis: the two inputs it lies between, and the second's weight.
+struct Sample {
+  int64_t low, high;
+  double weight;
+};
+
+Sample SampleAt(const op::Resize& resize, int64_t position, int64_t input, int64_t output) {
+  // Positions are computed in float, because which pixel is nearest depends on it.
+  const bool corners = resize.align_corners && output > 1;
+  const float scale = static_cast<float>(input - corners) / static_cast<float>(output - corners);
+  const float half = resize.half_pixel_centers ? 0.5F : 0;
+  const float at = (static_cast<float>(position) + half) * scale - (resize.bilinear ? half : 0);
+  const auto clamp = [&](float index) {
+    return std::clamp<int64_t>(static_cast<int64_t>(index), 0, input - 1);
+  };
+  if (!resize.bilinear)
+    return {clamp(resize.align_corners ? std::round(at) : std::floor(at)), 0, 0};
+  return {clamp(std::floor(at)), clamp(std::ceil(at)), at - std::floor(at)};
+}
+
+struct Kernels : Call {
+  Evaluated Picked(int64_t run, auto source_of, std::string_view filler = {}) const {
+    ASSIGN_OR_RETURN(Tensor result, Pick(in[0], OutSizes(), run, source_of, filler));
+    return Tensors{result};
+  }
+
+  Evaluated Join(size_t parts, int axis) const {
+    ASSIGN_OR_RETURN(Tensor result, Tensor::Allocate(out[0].dtype, OutSizes()));
+    const int64_t rows = Product(OutSizes(), 0, axis);
+    char* to = result.mutable_data<char>();
+    for (int64_t row = 0; row < rows; ++row) {
+      for (size_t part = 0; part < parts; ++part) {
+        const std::string_view bytes = in[part].bytes().view;
+        to = std::ranges::copy(bytes.substr(row * (bytes.size() / rows), bytes.size() / rows), to)
+                 .out;
+      }
+    }
+    return Tensors{result};
+  }
+  Evaluated operator()(const op::Concat&) const {
+    return Join(in.size() - 1, *ResolveAxis(in.back().ToInts()[0], out[0].shape.rank()));
+  }
+  Evaluated operator()(const op::Pack& pack) const {
+    return Join(in.size(), *ResolveAxis(pack.axis, out[0].shape.rank()));
+  }
+
+  Evaluated operator()(const op::Gather& gather) const {
+    const Ints& dims = in[0].dims();
+    const int64_t given = in[2].ToInts()[0];
+    const int axis = *ResolveAxis(given == 0 ? gather.batch_dims : given, dims.size());
+    const Ints indices = in[1].ToInts();
+    for (int64_t index : indices) {
+      if (index < 0 || index >= dims[axis])
+        return Invalid("index ", index, " is outside an axis of ", dims[axis]);
+    }
+    const int64_t outer = Product(dims, gather.batch_dims, axis),
+                  picks = Product(in[1].dims(), gather.batch_dims);
+    return Picked(Product(dims, axis + 1), [&](int64_t i) {
+      return i / picks * dims[axis] + indices[i / picks / outer * picks + i % picks];
+    });
+  }
+  Evaluated operator()(const op::Stitch&) const {
+    ASSIGN_OR_RETURN(Tensor result, Tensor::Allocate(out[0].dtype, OutSizes()));
+    std::memset(result.mutable_data(), 0, out[0].bytes());
+    const int64_t row = out[0].bytes() / OutSizes()[0];
+    for (size_t pair = 0; pair < in.size() / 2; ++pair) {
+      const char* from = in[in.size() / 2 + pair].data<char>();
+      for (int64_t target : in[pair].ToInts()) {
+        std::memcpy(result.mutable_data<char>() + target * row, std::exchange(from, from + row),
+                    row);
+      }
+    }
+    return Tensors{result};
+  }
+  Evaluated operator()(const op::Pad& pad) const {
+    const Ints pads = in[1].ToInts(), dims = OutSizes(), strides = StridesOf(in[0].dims());
+    const int64_t repeats_edge = pad.mode == PadMode::kSymmetric;
+    const auto source_of = [&](int64_t position) {
+      int64_t source = 0;
+      for (size_t axis = dims.size(); axis-- > 0; position /= dims[axis]) {
+        const int64_t size = in[0].dims()[axis];
+        int64_t index = position % dims[axis] - pads[2 * axis];
+        if ((index < 0 || index >= size) && pad.mode == PadMode::kConstant) return kNowhere;
+        if (index < 0) index = -index - repeats_edge;
+        if (index >= size) index = 2 * size - index - 2 + repeats_edge;
+        source += index * strides[axis];
+      }
+      return source;
+    };
+    return Picked(1, source_of, in.size() == 3 ? in[2].bytes().view : "");
+  }
+  Evaluated operator()(const op::SpaceToBatch&) const {
+    const Ints block = in[1].ToInts(), pads = in[2].ToInts(), dims = OutSizes();
+    const Ints& space = in[0].dims();
+    const int64_t pixels = Product(dims, 1, block.size() + 1);
+    return Picked(Product(dims, block.size() + 1), [&](int64_t position) {
+      const int64_t batch = position / pixels;
+      int64_t phase = batch / space[0], source = 0, stride = 1;
+      for (size_t i = block.size(); i-- > 0;
+           position /= dims[i + 1], phase /= block[i], stride *= space[i + 1]) {
+        const int64_t index = position % dims[i + 1] * block[i] + phase % block[i] - pads[2 * i];
+        if (index < 0 || index >= space[i + 1]) return kNowhere;
+        source += index * stride;
+      }
+      return source + batch % space[0] * stride;
+    });
+  }
+  Evaluated operator()(const op::BatchToSpace&) const {
+    const Ints block = in[1].ToInts(), crops = in[2].ToInts(), dims = OutSizes();
+    return Picked(Product(dims, block.size() + 1), [&](int64_t position) {
+      int64_t phase = 0, phases = 1, source = 0, stride = 1;
+      for (size_t i = block.size(); i-- > 0;
+           position /= dims[i + 1], phases *= block[i], stride *= in[0].dims()[i + 1]) {
+        const int64_t index = position % dims[i + 1] + crops[2 * i];
+        phase += index % block[i] * phases;
+        source += index / block[i] * stride;
+      }
+      return source + (phase * dims[0] + position) * stride;
+    });
+  }
+  Evaluated operator()(const op::Patches& patches) const {
+    const Geometry geometry = Geometry::OfWindow(patches.window, in[0].dims(), patches.size);
+    Ints sources(geometry.batch * geometry.output_pixels() * geometry.taps(), kNowhere);
+    for (int64_t i = 0; i < geometry.batch * geometry.output_pixels(); ++i) {
+      geometry.ForEachTap(i % geometry.output_pixels(), [&](int64_t tap, int64_t pixel) {
+        sources[i * geometry.taps() + tap] =
+            i / geometry.output_pixels() * geometry.input_pixels() + pixel;
+      });
+    }
+    return Picked(geometry.in_channels, [&](int64_t i) { return sources[i]; });
+  }
+  Evaluated operator()(const op::Resize& resize) const {
+    const Ints &from = in[0].dims(), to = OutSizes();
+    const int64_t channels = to[3];
+    const auto row_at = [&](int64_t pixel) {
+      return SampleAt(resize, pixel / to[2] % to[1], from[1], to[1]);
+    };
+    const auto column_at = [&](int64_t pixel) {
+      return SampleAt(resize, pixel % to[2], from[2], to[2]);
+    };
+    const auto source = [&](int64_t pixel, int64_t row, int64_t column) {
+      return (pixel / to[2] / to[1] * from[1] + row) * from[2] + column;
+    };
+    if (!resize.bilinear) {
+      return Picked(channels, [&](int64_t pixel) {
+        return source(pixel, row_at(pixel).low, column_at(pixel).low);
+      });
+    }
+    const Reals x = in[0].ToReals();
+    Reals y(OutElements());
+    for (int64_t pixel = 0; pixel < Product(to, 0, 3); ++pixel) {
+      const Sample row = row_at(pixel), column = column_at(pixel);
+      const double *top = &x[source(pixel, row.low, 0) * channels],
+                   *bottom = &x[source(pixel, row.high, 0) * channels];
+      for (int64_t c = 0; c < channels; ++c) {
+        const auto along = [&](const double* line) {
+          const double left = line[column.low * channels + c];
+          return left + (line[column.high * channels + c] - left) * column.weight;
+        };
+        y[pixel * channels + c] = along(top) + (along(bottom) - along(top)) * row.weight;
+      }
+    }
+    return Tensors{Make(y)};
+  }
+};
+
+}  // namespace
+
+absl::StatusOr<Tensor> Rearrange(const Tensor& source, const StridedView& view, const Ints& dims) {
+  return Pick(source, dims, 1, [&](int64_t i) { return view.At(i); });
+}
+
+std::optional<Evaluated> Movement(const Call& call) {
+  std::vector<Facts> facts;
+  facts.reserve(call.in.size());
+  for (const Tensor& tensor : call.in) facts.push_back(Facts::Of(tensor));
+  const std::optional<Rearrangement> moved = AsRearrangement(call.op, Operands(facts), call.out);
+  if (!moved) return VisitIfHandled<Evaluated>(Kernels{call}, call.op);
+  Tensors results;
+  for (size_t i = 0; i < call.out.size(); ++i) {
+    ASSIGN_OR_RETURN(results.emplace_back(),
+                     Rearrange(call.in[moved->source], moved->outputs[i], call.OutSizes(i)));
+  }
+  return results;
+}
+
+}  // namespace grapnel::reference

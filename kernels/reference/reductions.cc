@@ -1,0 +1,133 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "kernels/reference/families.h"
+
+namespace grapnel::reference {
+namespace {
+
+// What reducing nothing gives.
+template <typename T>
+T Neutral(ReduceKind kind, DType dtype) {
+  using enum ReduceKind;
+  if (kind != kMax && kind != kMin) return kind == kProd || kind == kAll;
+  return VisitStorage(dtype, [&]<typename Stored>(Stored) -> T {
+    if constexpr (std::is_integral_v<Stored>) {
+      return kind == kMax ? std::numeric_limits<Stored>::lowest()
+                          : std::numeric_limits<Stored>::max();
+    }
+    return (kind == kMax ? -1 : 1) * std::numeric_limits<T>::infinity();
+  });
+}
+
+template <typename T>
+T Accumulate(ReduceKind kind, T total, T x) {
+  using enum ReduceKind;
+  using Wrapping = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
+  switch (kind) {
+    case kSum:
+    case kMean:
+      return static_cast<Wrapping>(total) + static_cast<Wrapping>(x);
+    case kProd:
+      return static_cast<Wrapping>(total) * static_cast<Wrapping>(x);
+    case kAny:
+    case kMax:
+      return x > total || std::isnan(x) ? x : total;
+    default:
+      return x < total || std::isnan(x) ? x : total;
+  }
+}
+
+// Replaces each row of `width` with its log-softmax.
+void LogSoftmax(Reals& values, int64_t width) {
+  for (auto row = values.begin(); row != values.end(); row += width) {
+    const double largest = *std::max_element(row, row + width);
+    double sum = 0;
+    for (int64_t i = 0; i < width; ++i) sum += std::exp(row[i] - largest);
+    for (int64_t i = 0; i < width; ++i) row[i] = row[i] - largest - std::log(sum);
+  }
+}
+
+struct Kernels : Call {
+  template <typename T>
+  Tensor Reduced(ReduceKind kind, const std::vector<bool>& reduced, const std::vector<T>& x) const {
+    Ints kept = in[0].dims();
+    for (size_t axis = 0; axis < kept.size(); ++axis) kept[axis] = reduced[axis] ? 1 : kept[axis];
+    const StridedView target = StridedView::Broadcasting(kept, in[0].dims());
+    std::vector<T> y(OutElements(), Neutral<T>(kind, in[0].dtype()));
+    for (size_t i = 0; i < x.size(); ++i) y[target.At(i)] = Accumulate(kind, y[target.At(i)], x[i]);
+    const T count = x.size() / y.size();
+    if (kind == ReduceKind::kMean && (count > 0 || !std::is_integral_v<T>)) {
+      for (T& total : y) total /= count;
+    }
+    return Make(y);
+  }
+
+  Evaluated operator()(const op::Reduce& reduce) const {
+    const std::vector<bool> reduced = *ResolveAxes(in[1].ToInts(), in[0].dims().size());
+    return Tensors{IsFloat(in[0].dtype()) ? Reduced(reduce.kind, reduced, in[0].ToReals())
+                                          : Reduced(reduce.kind, reduced, in[0].ToInts())};
+  }
+  Evaluated operator()(const op::BiasGrad&) const {
+    std::vector<bool> reduced(in[0].dims().size(), true);
+    reduced.back() = false;
+    return Tensors{Reduced(ReduceKind::kSum, reduced, in[0].ToReals())};
+  }
+  Evaluated operator()(const op::ArgReduce& reduce) const {
+    const int axis = *ResolveAxis(in[1].ToInts()[0], in[0].dims().size());
+    const int64_t size = in[0].dims()[axis], inner = Product(in[0].dims(), axis + 1);
+    Ints best(OutElements());
+    const auto search = [&](const auto& x) {
+      for (int64_t i = 0; i < std::ssize(best); ++i) {
+        const auto at = [&](int64_t k) { return x[(i / inner * size + k) * inner + i % inner]; };
+        for (int64_t k = 1; k < size; ++k) {
+          if (reduce.smallest ? at(k) < at(best[i]) : at(k) > at(best[i])) best[i] = k;
+        }
+      }
+    };
+    IsFloat(in[0].dtype()) ? search(in[0].ToReals()) : search(in[0].ToInts());
+    return Tensors{Make(best)};
+  }
+  Evaluated operator()(const op::Softmax& softmax) const {
+    Reals y = in[0].ToReals();
+    LogSoftmax(y, in[0].dims().back());
+    for (double& value : y) value = softmax.log ? value : std::exp(value);
+    return Tensors{Make(y)};
+  }
+  Evaluated operator()(const op::CrossEntropy& entropy) const {
+    const Ints dims = OutSizes(1);
+    const int64_t classes = dims[1];
+    const auto broadcast = [&](const Tensor& tensor) {
+      return Rearrange(tensor, StridedView::Broadcasting(tensor.dims(), dims), dims);
+    };
+    ASSIGN_OR_RETURN(const Tensor logits, broadcast(in[0]));
+    Reals labels(logits.elements());
+    if (entropy.sparse) {
+      const Ints chosen = in[1].ToInts();
+      for (size_t row = 0; row < chosen.size(); ++row) {
+        if (chosen[row] < 0 || chosen[row] >= classes)
+          return Invalid("label ", chosen[row], " is outside ", classes, " classes");
+        labels[row * classes + chosen[row]] = 1;
+      }
+    } else {
+      ASSIGN_OR_RETURN(const Tensor given, broadcast(in[1]));
+      labels = given.ToReals();
+    }
+    Reals gradient = logits.ToReals(), loss(dims[0]);
+    LogSoftmax(gradient, classes);
+    for (size_t i = 0; i < gradient.size(); ++i) {
+      if (!entropy.sparse || labels[i] != 0) loss[i / classes] -= labels[i] * gradient[i];
+      gradient[i] = std::exp(gradient[i]) - labels[i];
+    }
+    return Tensors{Make(loss), Make(gradient, 1)};
+  }
+};
+
+}  // namespace
+
+std::optional<Evaluated> Reductions(const Call& call) {
+  return VisitIfHandled<Evaluated>(Kernels{call}, call.op);
+}
+
+}  // namespace grapnel::reference

@@ -1,0 +1,130 @@
+#include "graph/indexing.h"
+#include "graph/pattern.h"
+#include "optimizers/passes.h"
+
+// Only rules that hold for every input, NaN and infinity included: x * 0 and x - x stay.
+
+namespace grapnel::passes {
+namespace {
+
+using match::Add, match::Any, match::AnyOf, match::AnyScalar, match::Div, match::Inner, match::Max,
+    match::Min, match::Mul, match::Number, match::Same, match::Sub, match::Unary;
+using enum UnaryKind;
+
+// Each returns what replaces `y`, or null.
+using Rule = Value* (*)(Builder & build, Value* y);
+
+// A constant operand may broadcast x to a larger shape, which the simpler form would lose.
+bool KeepsShape(const Value* y, const Value* x) { return y->facts.type == x->facts.type; }
+
+// x + 0, x - 0, x * 1, x / 1, -(-x)  ->  x
+Value* DropNeutral(Builder&, Value* y) {
+  Value* x = nullptr;
+  const bool matches =
+      AnyOf(Add(Any(&x), Number(0)), Sub(Any(&x), Number(0)), Mul(Any(&x), Number(1)),
+            Div(Any(&x), Number(1)), Unary(kNeg, Unary(kNeg, Any(&x))))(y);
+  const Node* node = y->node();
+  const bool adds_zero = node->Is<op::BiasAdd>() && Number(0)(node->input(1));
+  if (adds_zero) x = node->input(0);
+  return (matches || adds_zero) && KeepsShape(y, x) && !x->node()->Is<op::Opaque>() ? x : nullptr;
+}
+
+// a + -b  ->  a - b;  a - -b  ->  a + b
+Value* AbsorbNegation(Builder& build, Value* y) {
+  Value *a = nullptr, *b = nullptr;
+  if (Add(Any(&a), Inner(Unary(kNeg, Any(&b))))(y)) return build.Binary(BinaryKind::kSub, a, b);
+  if (Sub(Any(&a), Inner(Unary(kNeg, Any(&b))))(y)) return build.Binary(BinaryKind::kAdd, a, b);
+  return nullptr;
+}
+
+// max(x, 0)  ->  relu(x);  min(relu(x), 6), relu(min(x, 6))  ->  relu6(x);  and repeats of either
+Value* FindRelu(Builder& build, Value* y) {
+  Value* x = nullptr;
+  if (!IsFloat(y->dtype())) return nullptr;
+  if (AnyOf(Max(Any(&x), Number(0)), Unary(kRelu, Inner(Unary(kRelu, Any(&x)))))(y) &&
+      KeepsShape(y, x)) {
+    return build.Unary(kRelu, x);
+  }
+  const bool clips = AnyOf(
+      Min(Inner(Unary(kRelu, Any(&x))), Number(6)), Unary(kRelu, Inner(Min(Any(&x), Number(6)))),
+      Unary(kRelu6, Inner(Unary(kRelu, Any(&x)))), Unary(kRelu, Inner(Unary(kRelu6, Any(&x)))))(y);
+  return clips && KeepsShape(y, x) ? build.Unary(kRelu6, x) : nullptr;
+}
+
+// max(x, alpha * x), for alpha between 0 and 1  ->  leaky_relu(x)
+Value* FindLeakyRelu(Builder& build, Value* y) {
+  Value* x = nullptr;
+  double alpha = 0;
+  const bool matches =
+      y->dtype() == DType::kF32 && Max(Any(&x), Inner(Mul(Same(&x), AnyScalar(&alpha))))(y);
+  return matches && alpha > 0 && alpha < 1 && KeepsShape(y, x)
+             ? build.Unary(kLeakyRelu, x, static_cast<float>(alpha))
+             : nullptr;
+}
+
+// x * sigmoid(x)  ->  swish(x)
+Value* FindSwish(Builder& build, Value* y) {
+  Value* x = nullptr;
+  return y->dtype() == DType::kF32 && Mul(Any(&x), Inner(Unary(kSigmoid, Same(&x))))(y)
+             ? build.Unary(kSwish, x)
+             : nullptr;
+}
+
+// x * relu6(x + 3) / 6, in any association  ->  hard_swish(x)
+Value* FindHardSwish(Builder& build, Value* y) {
+  Value* x = nullptr;
+  const auto sixth_of = [](auto pattern) {
+    return AnyOf(Mul(pattern, Number(1.0 / 6, 1e-6)), Div(pattern, Number(6)));
+  };
+  const auto gate = Inner(Unary(kRelu6, Inner(Add(Any(&x), Number(3)))));
+  const bool matches = y->dtype() == DType::kF32 && AnyOf(sixth_of(Inner(Mul(gate, Same(&x)))),
+                                                          Mul(Inner(sixth_of(gate)), Same(&x)),
+                                                          Mul(gate, Inner(sixth_of(Same(&x)))))(y);
+  return matches && KeepsShape(y, x) ? build.Unary(kHardSwish, x) : nullptr;
+}
+
+// reshape(reshape(x, a), b)  ->  reshape(x, b), and likewise past a squeeze or an added axis
+Value* JoinReshapes(Builder& build, Value* y) {
+  const Node* outer = y->node();
+  if (!outer->Is<op::Reshape>()) return nullptr;
+  const Node* inner = outer->input(0)->node();
+  if (!inner->Is<op::Reshape, op::Squeeze, op::ExpandDims>() || inner->pinned()) return nullptr;
+  if (inner->inputs().size() > 1 && ConstantOf(inner->input(1)) == nullptr) return nullptr;
+  return build.Add("reshape", op::Reshape{}, {inner->input(0), outer->input(1)});
+}
+
+// transpose(transpose(x, a), b)  ->  transpose(x, a[b])
+Value* JoinTransposes(Builder& build, Value* y) {
+  const auto permutation_of = [](const Node* node) {
+    return node->Is<op::Transpose>() && !node->pinned() ? ConstantOf(node->input(1)) : nullptr;
+  };
+  const Tensor* second = permutation_of(y->node());
+  const Node* inner = second != nullptr ? y->node()->input(0)->node() : nullptr;
+  if (inner == nullptr || permutation_of(inner) == nullptr ||
+      inner->input(0)->node()->Is<op::Opaque>())
+    return nullptr;
+  const Ints first = permutation_of(inner)->ToInts();
+  Ints both = second->ToInts();
+  for (int64_t& axis : both)
+    axis = *ResolveAxis(first[*ResolveAxis(axis, first.size())], first.size());
+  return build.Transpose(inner->input(0), both);
+}
+
+}  // namespace
+
+absl::Status SimplifyArithmetic(Rewriter& rewriter) {
+  return rewriter.ForEachNode([&](Node* node) {
+    if (node->pinned() ||
+        !node->Is<op::Unary, op::Binary, op::BiasAdd, op::Reshape, op::Transpose>())
+      return absl::OkStatus();
+    Builder build(rewriter.graph(), *node);
+    for (Rule rule : {DropNeutral, AbsorbNegation, FindRelu, FindLeakyRelu, FindSwish,
+                      FindHardSwish, JoinReshapes, JoinTransposes}) {
+      if (Value* simpler = rule(build, node->output()))
+        return rewriter.Replace(node, build, simpler);
+    }
+    return build.status();
+  });
+}
+
+}  // namespace grapnel::passes

@@ -1,0 +1,100 @@
+#include <algorithm>
+
+#include "absl/container/flat_hash_set.h"
+#include "graph/op_traits.h"
+#include "graph/pattern.h"
+#include "kernels/reference/reference.h"
+#include "optimizers/passes.h"
+#include "plan/schedule.h"
+
+namespace grapnel::passes {
+namespace {
+
+// A result may exceed its operands by this much, so a large Fill or Tile stays an op.
+constexpr int64_t kSlackBytes = 16 << 10;
+// Folding an operand that others still read copies it.
+constexpr int64_t kCopyBudgetBytes = 64 << 20;
+// About a second of the reference kernels.
+constexpr int64_t kMaxFlops = int64_t{1} << 29;
+
+class Folder {
+ public:
+  explicit Folder(Rewriter& rewriter) : rewriter_(rewriter) {}
+
+  void Fold(Node* node) {
+    if (node->pinned() || node->output_count() == 0 ||
+        node->Is<op::Constant, op::Input, op::Opaque>())
+      return;
+    if (rewriter_.FollowsOpaque(node)) return;
+    std::vector<std::optional<Tensor>> results = KnownFromShapes(*node);
+    if (std::ranges::count(results, true, &std::optional<Tensor>::has_value) <
+            node->output_count() &&
+        IsWorthEvaluating(*node)) {
+      std::vector<Tensor> operands;
+      for (const Value* value : node->inputs()) operands.push_back(*ConstantOf(value));
+      // A node that fails here is left to fail when it runs.
+      const absl::StatusOr<std::vector<Tensor>> evaluated =
+          reference::Evaluate(node->op(), operands);
+      if (evaluated.ok()) results.assign(evaluated->begin(), evaluated->end());
+    }
+    Builder build(rewriter_.graph(), *node);
+    std::vector<Value*> values(results.size());
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (results[i] && !node->output(i)->uses().empty())
+        values[i] = build.Constant("folded", *results[i]);
+    }
+    rewriter_.Replace(node, values);
+  }
+
+ private:
+  static std::vector<std::optional<Tensor>> KnownFromShapes(const Node& node) {
+    std::vector<std::optional<Tensor>> results(node.output_count());
+    for (int i = 0; i < node.output_count(); ++i) {
+      const Facts& facts = node.output(i)->facts;
+      const std::optional<Ints> values = facts.tracked ? KnownValues(*facts.tracked) : std::nullopt;
+      if (values) results[i] = Tensor::FromInts(facts.dtype(), facts.shape().sizes(), *values);
+    }
+    return results;
+  }
+
+  bool IsWorthEvaluating(const Node& node) {
+    if (!std::ranges::all_of(node.inputs(), ConstantOf)) return false;
+    if (IsView(node.op())) return true;
+    // What batch norm saves for its gradient differs between runtimes.
+    for (int i = 3; node.Is<op::BatchNorm>() && i < node.output_count(); ++i) {
+      if (!node.output(i)->uses().empty()) return false;
+    }
+    const std::vector<Type> out = node.output_types();
+    if (!std::ranges::all_of(out, &Type::is_static)) return false;
+    std::vector<Type> in;
+    absl::flat_hash_set<const Value*> counted;
+    int64_t read = 0, freed = 0, written = 0;
+    for (const Value* value : node.inputs()) {
+      in.push_back(value->facts.type);
+      if (counted.insert(value).second) read += KnownBytes(*value);
+      if (value->uses().size() == 1) freed += KnownBytes(*value);
+    }
+    for (const Type& type : out) written = SaturatingAdd(written, type.bytes());
+    if (written > read + kSlackBytes || written - freed > copy_budget_ ||
+        CountWork(node.op(), in, out).flops > kMaxFlops) {
+      return false;
+    }
+    copy_budget_ -= written - freed;
+    return true;
+  }
+
+  Rewriter& rewriter_;
+  int64_t copy_budget_ = kCopyBudgetBytes;
+};
+
+}  // namespace
+
+absl::Status FoldConstants(Rewriter& rewriter) {
+  Folder folder(rewriter);
+  return rewriter.ForEachNode([&](Node* node) {
+    folder.Fold(node);
+    return absl::OkStatus();
+  });
+}
+
+}  // namespace grapnel::passes

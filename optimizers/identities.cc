@@ -1,0 +1,50 @@
+#include <algorithm>
+
+#include "optimizers/passes.h"
+
+namespace grapnel::passes {
+namespace {
+
+// Whether the node's one output always equals its first operand.
+bool ChangesNothing(const Node& node) {
+  if (node.output_count() != 1 || node.inputs().empty()) return false;
+  if (node.Is<op::Cast>()) return node.output()->dtype() == node.input(0)->dtype();
+  if (node.Is<op::AddN, op::Concat>()) return node.inputs().size() == (node.Is<op::AddN>() ? 1 : 2);
+  if (node.output()->facts.type != node.input(0)->facts.type) return false;
+  if (node.Is<op::Transpose, op::StridedSlice>()) {
+    const std::optional<Ints> order = node.inputs().back()->facts.KnownInts();
+    const bool forward =
+        order && std::ranges::all_of(*order, [](int64_t entry) { return entry >= 0; });
+    return forward && (node.Is<op::StridedSlice>() || std::ranges::is_sorted(*order));
+  }
+  return node
+      .Is<op::Reshape, op::Squeeze, op::BroadcastTo, op::Tile, op::Slice, op::Pad, op::Reduce>();
+}
+
+// An opaque node's output may be a reference to a variable, of which an identity takes a snapshot.
+Value* Forwardable(Value* value) { return value->node()->Is<op::Opaque>() ? nullptr : value; }
+
+}  // namespace
+
+absl::Status RemoveIdentities(Rewriter& rewriter) {
+  return rewriter.ForEachNode([&](Node* node) {
+    const auto* identity = node->As<op::Identity>();
+    if (node->pinned() || (identity == nullptr && !ChangesNothing(*node))) return absl::OkStatus();
+    // Whoever loads a standard graph may still differentiate it.
+    if (identity != nullptr && identity->stops_gradient && rewriter.target() == Target::kStandard)
+      return absl::OkStatus();
+    // Each output waits on every operand, which matters only if one of the others has effects.
+    const auto effects = std::ranges::count_if(
+        node->inputs(), [&](const Value* value) { return rewriter.FollowsOpaque(value->node()); });
+    std::vector<Value*> values;
+    for (int i = 0; i < node->output_count(); ++i) {
+      const bool waits_on_others =
+          effects > (rewriter.FollowsOpaque(node->input(i)->node()) ? 1 : 0);
+      values.push_back(waits_on_others ? nullptr : Forwardable(node->input(i)));
+    }
+    rewriter.Replace(node, values);
+    return absl::OkStatus();
+  });
+}
+
+}  // namespace grapnel::passes

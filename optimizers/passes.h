@@ -1,0 +1,29 @@
+#ifndef GRAPNEL_OPTIMIZERS_PASSES_H_
+#define GRAPNEL_OPTIMIZERS_PASSES_H_
+
+#include "optimizers/rewriter.h"
+
+// One file defines each. The pipeline lists what they do, and runs them in order.
+
+namespace grapnel::passes {
+
+absl::Status Prune(Rewriter& rewriter);
+absl::Status Unfuse(Rewriter& rewriter);
+absl::Status RemoveIdentities(Rewriter& rewriter);
+absl::Status FoldConstants(Rewriter& rewriter);
+absl::Status SimplifyArithmetic(Rewriter& rewriter);
+absl::Status MergeDuplicates(Rewriter& rewriter);
+absl::Status UseChannelsLast(Rewriter& rewriter);
+absl::Status RecoverDilation(Rewriter& rewriter);
+absl::Status MergePads(Rewriter& rewriter);
+absl::Status FoldBatchNorm(Rewriter& rewriter);
+absl::Status FuseEpilogues(Rewriter& rewriter);
+absl::Status FuseGradients(Rewriter& rewriter);
+absl::Status LowerToStandard(Rewriter& rewriter);
+
+// Replaces a node that has another layout with its channels-last form between transposes.
+absl::Status ConvertToChannelsLast(Rewriter& rewriter, Node* node);
+
+}  // namespace grapnel::passes
+
+#endif  // GRAPNEL_OPTIMIZERS_PASSES_H_

@@ -1,0 +1,37 @@
+#ifndef GRAPNEL_OPTIMIZERS_PIPELINE_H_
+#define GRAPNEL_OPTIMIZERS_PIPELINE_H_
+
+#include <functional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "optimizers/rewriter.h"
+
+namespace grapnel {
+
+struct Pass {
+  std::string_view name;
+  std::string_view description;
+  absl::Status (*run)(Rewriter&);
+};
+
+// Those that may be disabled, in the order they first run.
+const std::vector<Pass>& OptionalPasses();
+
+struct PipelineOptions {
+  Target target = Target::kStandard;
+  Device device;
+  std::set<std::string, std::less<>> disabled;
+  // These run last, before any lowering to standard ops.
+  std::vector<Pass> extra_passes;
+  // Called after each pass that changed the graph. A failure ends the pipeline, and names the pass.
+  std::function<absl::Status(const Graph&)> after_change;
+};
+
+absl::StatusOr<std::vector<Decision>> RunPipeline(Graph& graph, const PipelineOptions& options);
+
+}  // namespace grapnel
+
+#endif  // GRAPNEL_OPTIMIZERS_PIPELINE_H_

@@ -1,0 +1,157 @@
+#include "optimizers/rewriter.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "absl/container/flat_hash_set.h"
+#include "base/text.h"
+#include "graph/traversal.h"
+
+namespace grapnel {
+
+absl::Status Rewriter::ForEachNode(const std::function<absl::Status(Node*)>& visit) {
+  ASSIGN_OR_RETURN(const std::vector<Node*> order, TopologicalOrder(graph_));
+  follows_opaque_ =
+      Downstream(graph_, order, [](const Node& node) { return node.Is<op::Opaque>(); });
+  const int64_t revision = graph_.revision();
+  for (Node* node : order) {
+    if (node->removed()) continue;
+    if (graph_.revision() != revision && !node->Is<op::Constant>())
+      RETURN_IF_ERROR(graph_.Reinfer(node));
+    first_new_id_ = graph_.id_limit();
+    RETURN_IF_ERROR(visit(node));
+  }
+  return absl::OkStatus();
+}
+
+bool Rewriter::FollowsOpaque(const Node* node) {
+  const auto follows = [&](const Node* other) {
+    return other->id() < follows_opaque_.size() && follows_opaque_[other->id()];
+  };
+  while (follows_opaque_.size() <= node->id()) {
+    const Node* added = graph_.node(follows_opaque_.size());
+    follows_opaque_.push_back(std::ranges::any_of(added->inputs(), follows, &Value::node) ||
+                              std::ranges::any_of(added->waits_on(), follows));
+  }
+  return follows(node);
+}
+
+bool Rewriter::MayDependOn(const std::vector<Value*>& values, const Node* ancestor) {
+  absl::flat_hash_set<const Node*> seen;
+  std::vector<const Node*> pending;
+  pending.reserve(values.size());
+  for (const Value* value : values) pending.push_back(value->node());
+  while (!pending.empty()) {
+    const Node* node = pending.back();
+    pending.pop_back();
+    if (node == ancestor || --search_budget_ < 0) return true;
+    if (!seen.insert(node).second) continue;
+    for (const Value* value : node->inputs()) pending.push_back(value->node());
+    pending.insert(pending.end(), node->waits_on().begin(), node->waits_on().end());
+  }
+  return false;
+}
+
+void Rewriter::Replace(Node* node, const std::vector<Value*>& values) {
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (values[i] != nullptr) graph_.ReplaceAllUses(node->output(i), values[i]);
+  }
+  Node* heir = values[0] != nullptr ? values[0]->node() : nullptr;
+  if (heir != nullptr) graph_.RedirectWaiters(node, heir);
+  const std::string name = node->name();
+  graph_.RemoveIfUnused(node);
+  // A name goes only to a node whose outputs mean what the old ones did.
+  if (heir != nullptr && heir->id() >= first_new_id_ && node->removed() && !heir->removed() &&
+      values[0]->index() == 0) {
+    graph_.Rename(heir, name);
+  }
+}
+
+absl::Status Rewriter::Replace(Node* node, const Builder& build, Value* value) {
+  RETURN_IF_ERROR(build.status());
+  Replace(node, value);
+  return absl::OkStatus();
+}
+
+bool Rewriter::TargetTakes(const Node* node, std::string_view rewrite, const Op& op) {
+  const std::optional<std::string> refusal = Refusal(target_, op, node->output()->dtype());
+  if (refusal) RecordRefusal(node, rewrite, *refusal);
+  return !refusal;
+}
+
+bool Rewriter::Pays(const Node* node, std::string_view rewrite, const std::vector<Node*>& absorbed,
+                    const Builder& build) {
+  double before = 0, after = 0;
+  for (const Node* old : absorbed) before += estimator_.Price(*old).time_us;
+  // Helpers on constants will be folded, and cost nothing when the graph runs.
+  absl::flat_hash_set<const Node*> folded;
+  const auto is_constant = [&](const Node* other) {
+    return other->Is<op::Constant>() || folded.contains(other);
+  };
+  for (const Node* added : build.added()) {
+    if (added != build.added().back() &&
+        std::ranges::all_of(added->inputs(), is_constant, &Value::node)) {
+      folded.insert(added);
+    } else {
+      after += estimator_.Price(*added).time_us;
+    }
+  }
+  RecordApplied(node, rewrite, absorbed);
+  Decision& decision = decisions_.back();
+  decision.before_us = before;
+  decision.after_us = after;
+  if (after < before) return true;
+  decision.applied = false;
+  decision.reason = "it is not predicted to be faster";
+  Discard(build);
+  return false;
+}
+
+void Rewriter::Discard(const Builder& build) {
+  for (Node* added : std::views::reverse(build.added())) graph_.RemoveIfUnused(added);
+}
+
+void Rewriter::RecordApplied(const Node* node, std::string_view rewrite,
+                             const std::vector<Node*>& absorbed) {
+  decisions_.push_back({.pass = pass_,
+                        .node = node->name(),
+                        .rewrite = std::string(rewrite),
+                        .applied = true,
+                        .replaced = NamesBehind(absorbed)});
+}
+
+void Rewriter::RecordRefusal(const Node* node, std::string_view rewrite, std::string reason) {
+  decisions_.push_back({.pass = pass_,
+                        .node = node->name(),
+                        .rewrite = std::string(rewrite),
+                        .reason = std::move(reason)});
+}
+
+std::vector<std::string> NamesBehind(const std::vector<Node*>& nodes) {
+  std::vector<std::string> names;
+  absl::flat_hash_set<std::string> seen;
+  for (const Node* node : nodes) {
+    if (seen.insert(node->name()).second) names.push_back(node->name());
+    for (const std::string& name : node->notes.replaced) {
+      if (seen.insert(name).second) names.push_back(name);
+    }
+  }
+  return names;
+}
+
+Node* SoleReader(const Value* value, std::string* reason) {
+  const std::vector<Use>& uses = value->uses();
+  const auto refuse = [&](std::string_view why) {
+    if (reason != nullptr) *reason = absl::StrCat(Quoted(value->name()), " ", why);
+    return nullptr;
+  };
+  if (std::ranges::any_of(uses, &Node::Is<op::Output>, &Use::node)) return refuse("is fetched");
+  if (uses.size() != 1) return refuse("has another reader");
+  Node* reader = uses[0].node;
+  if (reader->pinned() || value->node()->pinned()) return refuse("or its reader has control edges");
+  const std::string &here = value->node()->notes.device, &there = reader->notes.device;
+  if (!here.empty() && !there.empty() && here != there) return refuse("is read on another device");
+  return reader;
+}
+
+}  // namespace grapnel

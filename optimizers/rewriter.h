@@ -1,0 +1,84 @@
+#ifndef GRAPNEL_OPTIMIZERS_REWRITER_H_
+#define GRAPNEL_OPTIMIZERS_REWRITER_H_
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/status.h"
+#include "costs/estimator.h"
+#include "graph/builder.h"
+#include "graph/graph.h"
+#include "plan/target.h"
+
+namespace grapnel {
+
+// A rewrite that was made, or why one was not.
+struct Decision {
+  std::string pass;
+  std::string node;
+  std::string rewrite;
+  bool applied = false;
+  std::string reason;  // For a refusal.
+  std::vector<std::string> replaced;
+  std::optional<double> before_us, after_us;
+};
+
+// What a pass sees: the graph, the edits it may make, and whom to ask first.
+class Rewriter {
+ public:
+  Rewriter(Graph& graph, Target target, const Estimator& estimator, std::string_view pass,
+           std::vector<Decision>& decisions)
+      : graph_(graph), target_(target), estimator_(estimator), pass_(pass), decisions_(decisions) {}
+
+  Graph& graph() const { return graph_; }
+  Target target() const { return target_; }
+
+  // Visits producers first, each with fresh facts. Nodes added on the way are not visited.
+  absl::Status ForEachNode(const std::function<absl::Status(Node*)>& visit);
+
+  // Whether effects, or a branch not taken, may lie upstream. Such an edge must not be dropped.
+  bool FollowsOpaque(const Node* node);
+  // Errs toward true once a pass has searched very many nodes, which keeps passes near linear.
+  bool MayDependOn(const std::vector<Value*>& values, const Node* ancestor);
+
+  // Sends the readers of each output of `node` to the matching value, skipping nulls, and removes
+  // what that leaves unused. A new node that makes the first value takes over the name.
+  void Replace(Node* node, const std::vector<Value*>& values);
+  void Replace(Node* node, Value* value) { Replace(node, std::vector{value}); }
+  // Replaces with what `build` made, unless it failed.
+  absl::Status Replace(Node* node, const Builder& build, Value* value);
+
+  // Whether the target takes `op` in the place of `node`. Records a refusal if not.
+  bool TargetTakes(const Node* node, std::string_view rewrite, const Op& op);
+  // Whether the nodes that `build` added are priced below `absorbed`. Records the decision, and
+  // removes those nodes if not.
+  bool Pays(const Node* node, std::string_view rewrite, const std::vector<Node*>& absorbed,
+            const Builder& build);
+  void Discard(const Builder& build);
+  void RecordApplied(const Node* node, std::string_view rewrite,
+                     const std::vector<Node*>& absorbed);
+  void RecordRefusal(const Node* node, std::string_view rewrite, std::string reason);
+
+ private:
+  Graph& graph_;
+  Target target_;
+  const Estimator& estimator_;
+  std::string pass_;
+  std::vector<Decision>& decisions_;
+  int first_new_id_ = 0;
+  std::vector<bool> follows_opaque_;
+  int64_t search_budget_ = int64_t{1} << 24;
+};
+
+// The names of the nodes, and of those that they had replaced.
+std::vector<std::string> NamesBehind(const std::vector<Node*>& nodes);
+
+// The one node that reads `value`, if a rewrite may absorb both. Otherwise null, with the reason.
+Node* SoleReader(const Value* value, std::string* reason = nullptr);
+
+}  // namespace grapnel
+
+#endif  // GRAPNEL_OPTIMIZERS_REWRITER_H_

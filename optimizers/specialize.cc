@@ -1,0 +1,148 @@
+#include "optimizers/specialize.h"
+
+#include <algorithm>
+
+#include "absl/container/flat_hash_map.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "graph/infer.h"
+#include "graph/traversal.h"
+#include "kernels/reference/reference.h"
+
+namespace grapnel {
+namespace {
+
+// Computes single values on demand with the reference kernels, each node at most once.
+class Evaluator {
+ public:
+  explicit Evaluator(const TensorMap& fed) : fed_(fed) {}
+
+  // Empty if the value depends on an opaque node, or on an input that has no value.
+  absl::StatusOr<std::optional<Tensor>> Get(const Value* wanted) {
+    std::vector<const Value*> pending = {wanted};
+    while (!pending.empty()) {
+      const Value* value = pending.back();
+      const size_t depth = pending.size();
+      if (!Settled(value)) {
+        for (const Value* input : value->node()->inputs()) {
+          if (!Settled(input)) pending.push_back(input);
+        }
+        if (pending.size() > depth) continue;
+        RETURN_IF_ERROR(Within(Compute(*value->node()), value->node()->Label()));
+      }
+      pending.pop_back();
+    }
+    return known_[wanted];
+  }
+
+ private:
+  bool Settled(const Value* value) {
+    if (known_.contains(value)) return true;
+    const Facts& facts = value->facts;
+    const Node& node = *value->node();
+    if (facts.constant) {
+      known_[value] = facts.constant;
+    } else if (const std::optional<Ints> elements =
+                   facts.type.is_static() ? facts.KnownInts() : std::nullopt) {
+      known_[value] = Tensor::FromInts(facts.dtype(), facts.shape().sizes(), *elements);
+    } else if (node.Is<op::Input, op::Opaque>()) {
+      const auto fed = node.Is<op::Input>() ? fed_.find(node.As<op::Input>()->tensor) : fed_.end();
+      known_[value] = fed == fed_.end() ? std::nullopt : std::optional(fed->second);
+    }
+    return known_.contains(value);
+  }
+
+  absl::Status Compute(const Node& node) {
+    for (int i = 0; i < node.output_count(); ++i) known_.try_emplace(node.output(i));
+    std::vector<Tensor> operands;
+    for (const Value* input : node.inputs()) {
+      if (!known_[input]) return absl::OkStatus();
+      operands.push_back(*known_[input]);
+    }
+    ASSIGN_OR_RETURN(const std::vector<Tensor> results, reference::Evaluate(node.op(), operands));
+    for (int i = 0; i < node.output_count(); ++i) known_[node.output(i)] = results[i];
+    return absl::OkStatus();
+  }
+
+  const TensorMap& fed_;
+  absl::flat_hash_map<const Value*, std::optional<Tensor>> known_;
+};
+
+absl::Status SetInputShapes(Graph& graph, const ShapeMap& shapes) {
+  for (Node* node : graph.NodesOf<op::Input>()) {
+    op::Input input = *node->As<op::Input>();
+    const auto given = shapes.find(input.tensor);
+    if (given == shapes.end()) continue;
+    RETURN_IF_ERROR(Within(given->second.Validate(), "input ", Quoted(input.tensor)));
+    if (input.type.shape.Contradicts(given->second)) {
+      return Invalid("input ", Quoted(input.tensor), " is ", input.type.shape.ToString(),
+                     ", but is fed ", given->second.ToString());
+    }
+    input.type.shape = given->second;
+    // The default no longer applies, and may not have the new shape.
+    const std::string name = node->name();
+    ASSIGN_OR_RETURN(Node * pinned, graph.Add(name, input));
+    pinned->notes = node->notes;
+    graph.ReplaceAllUses(node->output(), pinned->output());
+    graph.RedirectWaiters(node, pinned);
+    graph.RemoveIfUnused(node);
+    graph.Rename(pinned, name);
+  }
+  return absl::OkStatus();
+}
+
+bool HasStaticOutputs(const Node& node) {
+  return std::ranges::all_of(node.output_types(), &Type::is_static);
+}
+
+absl::Status ResolveShapes(Graph& graph, const TensorMap& values) {
+  Evaluator evaluator(values);
+  ASSIGN_OR_RETURN(const std::vector<Node*> order, TopologicalOrder(graph));
+  for (Node* node : order) {
+    RETURN_IF_ERROR(graph.Reinfer(node));
+    if (node->Is<op::Opaque>() || HasStaticOutputs(*node)) continue;
+    if (!std::ranges::all_of(node->inputs(),
+                             [](const Value* value) { return value->facts.type.is_static(); }))
+      continue;
+    // Shape parameters mostly come last, so data is evaluated only when they are not enough.
+    for (int operand = std::ssize(node->inputs()) - 1; operand >= 0 && !HasStaticOutputs(*node);
+         --operand) {
+      const Value* value = node->input(operand);
+      const bool may_shape =
+          (IsIndex(value->dtype()) || node->Is<op::Range>()) && !value->facts.constant;
+      if (!may_shape || value->shape().elements().value() > kMaxOutputs) continue;
+      ASSIGN_OR_RETURN(const std::optional<Tensor> tensor, evaluator.Get(value));
+      if (!tensor) continue;
+      graph.SetInput(node, operand, graph.AddConstant(value->node()->name() + "/value", *tensor));
+      RETURN_IF_ERROR(graph.Reinfer(node));
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status PinShapes(Graph& graph, const ShapeMap& shapes) {
+  RETURN_IF_ERROR(SetInputShapes(graph, shapes));
+  return graph.Reinfer();
+}
+
+absl::StatusOr<Graph> Specialize(const Graph& graph, const ShapeMap& shapes,
+                                 const TensorMap& values) {
+  Graph copy = graph.Clone();
+  RETURN_IF_ERROR(SetInputShapes(copy, shapes));
+  for (Node* input : copy.NodesOf<op::Input>()) {
+    if (!input->inputs().empty()) copy.SetOp(input, op::Identity{});
+  }
+  RETURN_IF_ERROR(ResolveShapes(copy, values));
+  copy.Prune(/*keep_inputs=*/false);
+  return copy;
+}
+
+ShapeMap ShapesOf(const TensorMap& values) {
+  ShapeMap shapes;
+  for (const auto& [name, tensor] : values) shapes[name] = tensor.dims();
+  return shapes;
+}
+
+}  // namespace grapnel

@@ -1,0 +1,27 @@
+#ifndef GRAPNEL_OPTIMIZERS_SPECIALIZE_H_
+#define GRAPNEL_OPTIMIZERS_SPECIALIZE_H_
+
+#include <map>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "graph/interface.h"
+
+namespace grapnel {
+
+using ShapeMap = std::map<std::string, Shape>;
+
+// Gives the named Inputs these shapes.
+absl::Status PinShapes(Graph& graph, const ShapeMap& shapes);
+
+// A copy for one run or one price. Inputs in `shapes` get those shapes and the others their
+// defaults. Operands that decide a shape are then computed, from `values` if need be, and become
+// constants.
+absl::StatusOr<Graph> Specialize(const Graph& graph, const ShapeMap& shapes,
+                                 const TensorMap& values);
+
+ShapeMap ShapesOf(const TensorMap& values);
+
+}  // namespace grapnel
+
+#endif  // GRAPNEL_OPTIMIZERS_SPECIALIZE_H_

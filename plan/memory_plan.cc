@@ -1,0 +1,150 @@
+#include "plan/memory_plan.h"
+
+#include <algorithm>
+#include <deque>
+#include <map>
+#include <set>
+
+#include "base/memory.h"
+#include "base/status.h"
+#include "graph/op_traits.h"
+#include "plan/schedule.h"
+
+namespace grapnel {
+namespace {
+
+// Hands out the smallest free range that fits, and grows at its end when none does.
+class Arena {
+ public:
+  int64_t size() const { return size_; }
+
+  int64_t Take(int64_t bytes) {
+    if (bytes == 0) return 0;
+    if (const auto fit = by_size_.lower_bound({bytes, 0}); fit != by_size_.end()) {
+      const auto [available, offset] = *fit;
+      Claim(offset);
+      Release(offset + bytes, available - bytes);
+      return offset;
+    }
+    int64_t offset = size_;
+    if (!by_offset_.empty() && by_offset_.rbegin()->first + by_offset_.rbegin()->second == size_) {
+      Claim(offset = by_offset_.rbegin()->first);
+    }
+    size_ = SaturatingAdd(offset, bytes);
+    return offset;
+  }
+
+  void Release(int64_t offset, int64_t bytes) {
+    if (bytes == 0 || size_ == kSaturated) return;
+    if (by_offset_.contains(offset + bytes)) bytes += Claim(offset + bytes);
+    if (auto before = by_offset_.lower_bound(offset); before != by_offset_.begin()) {
+      if (--before; before->first + before->second == offset)
+        bytes += Claim(offset = before->first);
+    }
+    by_offset_[offset] = bytes;
+    by_size_.insert({bytes, offset});
+  }
+
+ private:
+  int64_t Claim(int64_t offset) {
+    const int64_t bytes = by_offset_.extract(offset).mapped();
+    by_size_.erase({bytes, offset});
+    return bytes;
+  }
+
+  int64_t size_ = 0;
+  std::map<int64_t, int64_t> by_offset_;
+  std::set<std::pair<int64_t, int64_t>> by_size_;
+};
+
+// The memory behind a value and its views.
+struct Storage {
+  MemoryPlan::Place place;
+  int64_t bytes = 0;
+  size_t reads_left = 0;  // An Output's read never ends.
+};
+
+int64_t WorkspaceBytes(const Node& node) {
+  if (node.Is<op::ConvBackpropFilter>()) return KnownBytes(*node.output());
+  const bool repacks = node.Is<op::Conv, op::ConvBackpropInput>() && !node.input(1)->facts.constant;
+  return repacks ? KnownBytes(*node.input(1)) : 0;
+}
+
+class Planner {
+ public:
+  explicit Planner(MemoryPlan& plan) : plan_(plan) {}
+
+  void Place(const Node& node) {
+    for (int i = 0; i < node.output_count(); ++i) {
+      const Value* value = node.output(i);
+      Storage* storage = IsView(node.op()) ? storage_of_[node.input(i)] : nullptr;
+      if (storage == nullptr && i == 0) storage = Overwritable(node);
+      if (storage == nullptr) storage = Allocate(*value);
+      storage->reads_left += value->uses().size() + 1;  // The node holds it while it runs.
+      storage_of_[value] = storage;
+      plan_.places[value] = storage->place;
+    }
+    if (node.Is<op::Output>()) return;
+    for (const Value* value : node.inputs()) FinishRead(value);
+    for (int i = 0; i < node.output_count(); ++i) FinishRead(node.output(i));
+    plan_.arena_bytes = arena_.size();
+    plan_.workspace_bytes = std::max(plan_.workspace_bytes, WorkspaceBytes(node));
+  }
+
+ private:
+  Storage* Overwritable(const Node& node) {
+    for (int operand : OverwritableOperands(node.op(), node.inputs().size())) {
+      const Value* value = node.input(operand);
+      Storage* storage = storage_of_[value];
+      if (storage->place.external == nullptr && storage->reads_left == 1 &&
+          value->facts.type == node.output()->facts.type) {
+        return storage;
+      }
+    }
+    return nullptr;
+  }
+
+  Storage* Allocate(const Value& value) {
+    if (value.node()->Is<op::Constant, op::Input>()) {
+      int64_t& total = value.node()->Is<op::Constant>() ? plan_.weight_bytes : plan_.input_bytes;
+      total = SaturatingAdd(total, KnownBytes(value));
+      return &storages_.emplace_back(Storage{{.external = &value}});
+    }
+    const int64_t bytes = RoundUp(KnownBytes(value), kAlignment);
+    return &storages_.emplace_back(Storage{{.offset = arena_.Take(bytes)}, bytes});
+  }
+
+  void FinishRead(const Value* value) {
+    Storage* storage = storage_of_[value];  // Null across an edge that closes a loop.
+    if (storage != nullptr && --storage->reads_left == 0)
+      arena_.Release(storage->place.offset, storage->bytes);
+  }
+
+  MemoryPlan& plan_;
+  Arena arena_;
+  std::deque<Storage> storages_;
+  absl::flat_hash_map<const Value*, Storage*> storage_of_;
+};
+
+}  // namespace
+
+std::vector<int> OverwritableOperands(const Op& op, size_t operand_count) {
+  std::vector<int> operands;
+  if (const int side = LocateEpilogue(op, operand_count).side; side >= 0) operands.push_back(side);
+  if (Holds<op::Unary, op::Binary, op::AddN, op::BiasAdd, op::Affine, op::BatchNorm,
+            op::BatchNormGrad>(op)) {
+    operands.push_back(0);
+  }
+  if (Holds<op::Binary, op::AddN>(op) && operand_count > 1) operands.push_back(1);
+  return operands;
+}
+
+absl::StatusOr<MemoryPlan> PlanMemory(const Graph& graph) {
+  MemoryPlan plan;
+  ASSIGN_OR_RETURN(plan.order, Schedule(graph));
+  Planner planner(plan);
+  for (const Node* node : plan.order) planner.Place(*node);
+  return plan;
+}
+
+}  // namespace grapnel

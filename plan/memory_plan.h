@@ -1,0 +1,37 @@
+#ifndef GRAPNEL_PLAN_MEMORY_PLAN_H_
+#define GRAPNEL_PLAN_MEMORY_PLAN_H_
+
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "graph/graph.h"
+
+namespace grapnel {
+
+// When each node runs, and where each value lives. Both pricing and execution read it.
+struct MemoryPlan {
+  struct Place {
+    const Value* external = nullptr;  // A constant or an input, or null for the arena.
+    int64_t offset = 0;
+  };
+
+  std::vector<Node*> order;
+  absl::flat_hash_map<const Value*, Place> places;
+  int64_t arena_bytes = 0;
+  int64_t input_bytes = 0;
+  int64_t weight_bytes = 0;
+  // The most that one node needs for operands it must repack. Kernel libraries add a little.
+  int64_t workspace_bytes = 0;
+};
+
+// Views share their operand's place. A node's first output may overwrite an operand that
+// OverwritableOperands() lists, if that was its last read and it is neither fed nor fetched.
+absl::StatusOr<MemoryPlan> PlanMemory(const Graph& graph);
+
+// Every kernel must be correct when its first output is one of these operands.
+std::vector<int> OverwritableOperands(const Op& op, size_t operand_count);
+
+}  // namespace grapnel
+
+#endif  // GRAPNEL_PLAN_MEMORY_PLAN_H_
