@@ -13,8 +13,7 @@ namespace {
 
 absl::Status OptimizeForCpu(Graph& graph, const ExecutionOptions& options) {
   if (!options.optimize) return absl::OkStatus();
-  return RunPipeline(graph,
-                     {Target::kCpu, HostDevice(options.session.threads), options.disabled_passes})
+  return RunPipeline(graph, {Target::kCpu, options.session.device(), options.disabled_passes})
       .status();
 }
 
@@ -39,7 +38,7 @@ double Quantile(std::vector<double> values, double fraction) {
 
 absl::StatusOr<PricedModel> PriceModel(Model model, const ExecutionOptions& options, Notes& notes) {
   ASSIGN_OR_RETURN(const ShapeMap shapes, ChooseShapes(model, UnknownSizes::kAsk, notes));
-  PricedModel priced{.device = HostDevice(options.session.threads)};
+  PricedModel priced{.device = options.session.device()};
   ASSIGN_OR_RETURN(priced.graph, Specialize(model.graph, shapes, model.values));
   model.graph = Graph();  // Folding may then free each weight that it replaces.
   RETURN_IF_ERROR(OptimizeForCpu(priced.graph, options));

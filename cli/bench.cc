@@ -23,7 +23,7 @@ absl::StatusOr<std::string> Bench(const Arguments& arguments, Model model, Notes
       Microseconds(timing.p10_us), timing.runs, threads);
   if (!arguments.profile) return arguments.json ? Dump(json) : summary;
 
-  const Estimator estimator(HostDevice(threads), Estimator::kLeaveUnpriced);
+  const Estimator estimator(arguments.execution.session.device(), Estimator::kLeaveUnpriced);
   std::vector<size_t> order(timing.step_median_us.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(),

@@ -22,6 +22,7 @@ Json ToJson(const PricedModel& priced) {
                      {"bytes", cost.work.bytes},
                      {"time_us", cost.time_us},
                      {"bound", NameOf(cost.bound)},
+                     {"winograd", cost.winograd},
                      {"replaced", node->notes.replaced}});
   }
   return {{"device", priced.device.description},
@@ -57,7 +58,8 @@ std::string ToText(const PricedModel& priced, size_t limit) {
   for (size_t i = 0; i < nodes.size(); ++i) {
     const auto& [node, cost] = nodes[i];
     if (limit == 0 || i < limit) {
-      add_row(cost.time_us, cost.work, NameOf(cost.bound), OpSummary(node->op()), node->name());
+      add_row(cost.time_us, cost.work, NameOf(cost.bound),
+              OpSummary(node->op()) + (cost.winograd ? " (Winograd)" : ""), node->name());
     } else {
       rest.work += cost.work;
       rest.time_us += cost.time_us;

@@ -126,6 +126,8 @@ class CommandLine {
     command.add_option("--precision", "The arithmetic to use")
         ->check(CLI::IsMember({"fp32"}))
         ->default_str("fp32");
+    command.add_flag("!--no-winograd", arguments_.execution.session.winograd,
+                     "Compute every convolution directly");
     command.add_flag("!--no-optimize", arguments_.execution.optimize, "Take the graph as it is");
     return command;
   }

@@ -62,16 +62,19 @@ int AvailableThreads() {
   return sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
 }
 
-Device HostDevice(int threads) {
+Device HostDevice(int threads, bool uses_winograd) {
   const VectorUnit unit = HostVectorUnit();
-  const double gigahertz = HostGigahertz();
+  // Read once, so that pricing and execution choose alike while the clock varies.
+  static const double gigahertz = HostGigahertz();
   const double vector_gflops = threads * gigahertz * unit.lanes * unit.pipes;
   return {.description = absl::StrFormat("cpu, %d x %.2f GHz, %s", threads, gigahertz, unit.name),
           .fma_gflops = vector_gflops * (unit.fuses ? 2 : 1),
           .vector_gflops = vector_gflops,
           .gigabytes_per_second =
               std::min(threads * kGigabytesPerSecondPerCore, kMaxGigabytesPerSecond),
-          .launch_us = kLaunchMicroseconds};
+          .launch_us = kLaunchMicroseconds,
+          .threads = threads,
+          .uses_winograd = uses_winograd};
 }
 
 }  // namespace grapnel

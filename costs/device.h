@@ -12,13 +12,15 @@ struct Device {
   double vector_gflops = 1;  // For other arithmetic.
   double gigabytes_per_second = 1;
   double launch_us = 0;  // Paid by each node that does any work.
+  int threads = 1;
+  bool uses_winograd = false;
 };
 
 // The cores that this process may use.
 int AvailableThreads();
 
 // This host in fp32, from its vector width and clock. Nothing in it is measured.
-Device HostDevice(int threads);
+Device HostDevice(int threads, bool uses_winograd = true);
 
 }  // namespace grapnel
 

@@ -15,12 +15,17 @@ Shape AssumeSizes(const Shape& shape) {
   return assumed;
 }
 
-Cost Estimator::Price(const Work& work) const {
+Cost Estimator::Roofline(const Work& work, const std::optional<WinogradChoice>& winograd) const {
   const double fused = 2 * static_cast<double>(work.macs);
   const double other = std::max(static_cast<double>(work.flops) - fused, 0.0);
   Cost cost{.work = work,
             .compute_us = (fused / device_.fma_gflops + other / device_.vector_gflops) / 1e3,
             .memory_us = static_cast<double>(work.bytes) / device_.gigabytes_per_second / 1e3};
+  if (winograd) {
+    cost.winograd = true;
+    cost.compute_us = winograd->compute_us + other / device_.vector_gflops / 1e3;
+    cost.memory_us += winograd->filter_us;
+  }
   const double roof = std::max(cost.compute_us, cost.memory_us);
   cost.time_us = roof + device_.launch_us;
   cost.bound = cost.compute_us > cost.memory_us ? Bound::kCompute : Bound::kMemory;
@@ -42,8 +47,12 @@ Cost Estimator::Price(const Node& node) const {
       countable = countable && sized;
     }
   }
-  if (countable) return Price(CountWork(node.op(), in, out));
-  Cost cost = Price(known);
+  if (countable) {
+    const bool constant_filter = in.size() > 1 && node.input(1)->facts.constant;
+    return Roofline(CountWork(node.op(), in, out),
+                    ChooseWinograd(node.op(), in, out, constant_filter, device_));
+  }
+  Cost cost = Roofline(known);
   cost.bound = Bound::kUnknown;
   return cost;
 }

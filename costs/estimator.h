@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "costs/device.h"
+#include "costs/winograd_cost.h"
 #include "costs/work.h"
 #include "graph/graph.h"
 
@@ -26,6 +27,7 @@ struct Cost {
   double memory_us = 0;
   double time_us = 0;  // The larger of the two, plus the launch.
   Bound bound = Bound::kNone;
+  bool winograd = false;
 };
 
 struct NodeCost {
@@ -52,11 +54,12 @@ class Estimator {
   Estimator(Device device, UnknownSizes unknown_sizes)
       : device_(std::move(device)), unknown_sizes_(unknown_sizes) {}
 
-  Cost Price(const Work& work) const;
   Cost Price(const Node& node) const;
   absl::StatusOr<GraphCost> Price(const Graph& graph) const;
 
  private:
+  Cost Roofline(const Work& work, const std::optional<WinogradChoice>& winograd = {}) const;
+
   Device device_;
   UnknownSizes unknown_sizes_;
 };

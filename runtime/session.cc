@@ -50,7 +50,7 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(Graph graph,
   session->graph_ = std::move(graph);
   session->outputs_ = session->graph_.NodesOf<op::Output>();
   if (options.backend == BackendKind::kCpu) {
-    session->backend_ = std::make_unique<cpu::CpuBackend>(options.threads);
+    session->backend_ = std::make_unique<cpu::CpuBackend>(options.device());
   } else {
     session->backend_ = std::make_unique<reference::ReferenceBackend>();
   }

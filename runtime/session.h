@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "costs/device.h"
 #include "graph/interface.h"
 #include "kernels/backend.h"
 #include "plan/memory_plan.h"
@@ -18,6 +19,9 @@ constexpr std::string_view EnumNames(BackendKind) { return "cpu reference"; }
 struct SessionOptions {
   BackendKind backend = BackendKind::kCpu;
   int threads = 1;
+  bool winograd = true;
+
+  Device device() const { return HostDevice(threads, winograd); }
 };
 
 // A graph made ready to run: kernels prepared, weights packed, and memory planned. One thread may

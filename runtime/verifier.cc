@@ -83,7 +83,7 @@ absl::StatusOr<Verifier> Verifier::Create(const Graph& original, TensorMap feeds
 absl::StatusOr<TensorMap> Verifier::Run(Graph graph, const TensorMap& feeds,
                                         BackendKind backend) const {
   ASSIGN_OR_RETURN(const std::unique_ptr<Session> session,
-                   Session::Create(std::move(graph), {backend, threads_}));
+                   Session::Create(std::move(graph), {backend, threads_, /*winograd=*/false}));
   return session->Run(feeds);
 }
 

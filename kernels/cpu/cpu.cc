@@ -12,7 +12,8 @@ namespace grapnel::cpu {
 namespace {
 
 Prepared PrepareFloat(const Task& task) {
-  for (auto* family : {Elementwise, Reductions, Convolutions, MatMuls, Windows, Normalization}) {
+  for (auto* family :
+       {Elementwise, Reductions, Winograd, Convolutions, MatMuls, Windows, Normalization}) {
     if (std::optional<Prepared> kernel = family(task)) return *std::move(kernel);
   }
   return Unsupported("this op");
@@ -23,15 +24,16 @@ bool IsEmpty(const Task& task) {
   int checked = LocateEpilogue(task.op, task.in.size()).first;
   if (Holds<op::BatchNorm, op::BatchNormGrad>(task.op)) checked = 1;
   return task.Elements() == 0 ||
-         std::any_of(task.in.begin(), task.in.begin() + checked,
-                     [](const Facts& facts) { return facts.shape().elements() == 0; });
+         std::any_of(task.in.begin(), task.in.begin() + checked, [](const Facts& facts) {
+           return !IsIndex(facts.dtype()) && facts.shape().elements() == 0;
+         });
 }
 
 }  // namespace
 
 absl::StatusOr<Kernel> CpuBackend::Prepare(const Problem& problem) {
-  SetThreadCount(threads_);
-  const Task task{problem, has_met_nan_};
+  SetThreadCount(device_.threads);
+  const Task task{problem, device_, has_met_nan_};
   if (std::optional<Prepared> kernel = Movement(task)) return *std::move(kernel);
   if (task.out.empty() || IsEmpty(task)) return Unsupported("empty tensors");
   const auto has_operand = [&](DType dtype) {
@@ -48,7 +50,7 @@ absl::StatusOr<Kernel> CpuBackend::Prepare(const Problem& problem) {
 }
 
 void CpuBackend::BeginRun() {
-  SetThreadCount(threads_);
+  SetThreadCount(device_.threads);
   if (!has_met_nan_) OnEveryThread([] { std::feclearexcept(FE_INVALID); });
 }
 
@@ -58,6 +60,7 @@ bool CpuBackend::EndRunAndAskToRepeat() {
   OnEveryThread([&] {
     if (std::fetestexcept(FE_INVALID) != 0) raised = true;
   });
+  if (raised) device_.uses_winograd = false;
   return has_met_nan_ = raised;
 }
 

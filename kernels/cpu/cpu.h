@@ -1,24 +1,26 @@
 #ifndef GRAPNEL_KERNELS_CPU_CPU_H_
 #define GRAPNEL_KERNELS_CPU_CPU_H_
 
+#include "costs/device.h"
 #include "kernels/backend.h"
 
 namespace grapnel::cpu {
 
-// Products on oneDNN, and the rest on our own vector loops.
+// Products on oneDNN or by Winograd's algorithm, and the rest on our own vector loops.
 //
-// oneDNN's fused activations turn NaN into a number. They also raise the processor's invalid flag
-// when they do, so the backend watches that flag, and from then on applies activations itself.
+// oneDNN's fused activations turn NaN into a number, and Winograd spreads it over a tile. Both
+// raise the processor's invalid flag when they do. The backend watches that flag, and then uses
+// neither.
 class CpuBackend : public Backend {
  public:
-  explicit CpuBackend(int threads) : threads_(threads) {}
+  explicit CpuBackend(Device device) : device_(std::move(device)) {}
 
   absl::StatusOr<Kernel> Prepare(const Problem& problem) override;
   void BeginRun() override;
   bool EndRunAndAskToRepeat() override;
 
  private:
-  int threads_;
+  Device device_;
   bool has_met_nan_ = false;
 };
 

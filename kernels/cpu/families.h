@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "base/overloaded.h"
 #include "base/status.h"
+#include "costs/device.h"
 #include "kernels/backend.h"
 
 namespace grapnel::cpu {
@@ -14,6 +15,7 @@ namespace grapnel::cpu {
 using Prepared = absl::StatusOr<Kernel>;
 
 struct Task : Problem {
+  Device device;
   bool keeps_nan = false;  // Activations must not be left to oneDNN.
 
   int64_t Elements(int output = 0) const { return out[output].shape.elements().value(); }
@@ -29,6 +31,7 @@ struct Task : Problem {
 std::optional<Prepared> Movement(const Task& task);
 std::optional<Prepared> Elementwise(const Task& task);
 std::optional<Prepared> Reductions(const Task& task);
+std::optional<Prepared> Winograd(const Task& task);  // Empty too where it does not pay.
 std::optional<Prepared> Convolutions(const Task& task);
 std::optional<Prepared> MatMuls(const Task& task);
 std::optional<Prepared> Windows(const Task& task);

@@ -110,12 +110,13 @@ HWY_INLINE void WithUnary(UnaryKind kind, float alpha, auto use) {
       return use([](Vec x) { return hn::Div(Splat(1), x); });
     case kExp:
       return use([](Vec x) { return Exp(x); });
+      // Without SSE4, Highway rounds a small negative number to positive zero.
     case kFloor:
-      return use([](Vec x) { return hn::Floor(x); });
+      return use([](Vec x) { return hn::CopySign(hn::Floor(x), x); });
     case kCeil:
-      return use([](Vec x) { return hn::Ceil(x); });
+      return use([](Vec x) { return hn::CopySign(hn::Ceil(x), x); });
     case kRound:
-      return use([](Vec x) { return hn::Round(x); });
+      return use([](Vec x) { return hn::CopySign(hn::Round(x), x); });
     case kAbs:
       return use([](Vec x) { return hn::Abs(x); });
     case kNeg:

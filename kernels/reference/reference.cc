@@ -19,9 +19,9 @@ Ints MergePair(Ints dims, size_t first) {
 
 Evaluated EvaluateChannelsLast(const ChannelsLastForm& form, Layout layout, Tensors in,
                                const std::vector<Type>& out) {
+  const size_t rank = in[form.image_operands[0]].dims().size();
   for (int operand : form.image_operands) {
-    if (in[operand].dims().size() != in[form.image_operands[0]].dims().size())
-      continue;  // An unread side input.
+    if (in[operand].dims().size() != rank) continue;  // An unread side input.
     const StridedView view = ChannelsLastView(in[operand].dims(), layout);
     const Ints dims =
         layout == Layout::kPacked4 ? MergePair(view.dims, view.dims.size() - 2) : view.dims;

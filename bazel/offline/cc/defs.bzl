@@ -1,22 +1,16 @@
 """Forwards to the native rules, as rules_cc 0.0.9 does."""
 
-load("@rules_cc//cc:cc_binary.bzl", "cc_binary")
-load("@rules_cc//cc:cc_library.bzl", "cc_library")
-load("@rules_cc//cc:cc_test.bzl", "cc_test")
-load("@rules_cc//cc/toolchains:cc_toolchain.bzl", "cc_toolchain")
-load("@rules_cc//cc/toolchains:cc_toolchain_suite.bzl", "cc_toolchain_suite")
-
 def cc_binary(**kwargs):
-    cc_binary(**kwargs)
+    native.cc_binary(**kwargs)  # buildifier: disable=native-cc-binary
 
 def cc_library(**kwargs):
-    cc_library(**kwargs)
+    native.cc_library(**kwargs)  # buildifier: disable=native-cc-library
 
 def cc_test(**kwargs):
-    cc_test(**kwargs)
+    native.cc_test(**kwargs)  # buildifier: disable=native-cc-test
 
 def cc_toolchain(**kwargs):
-    cc_toolchain(**kwargs)
+    native.cc_toolchain(**kwargs)  # buildifier: disable=native-cc-toolchain
 
 def cc_toolchain_suite(**kwargs):
-    cc_toolchain_suite(**kwargs)
+    native.cc_toolchain_suite(**kwargs)  # buildifier: disable=native-cc-toolchain-suite

@@ -1,0 +1,182 @@
+"""Measures Grapnel beside TensorFlow with Grappler and oneDNN, and prints Markdown tables."""
+
+import argparse
+import statistics
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from cases import Case
+from measure import Command, Rounds, print_header, print_row
+
+HERE = Path(__file__).parent
+GRAPNEL = HERE.parent / "bazel-bin/cli/grapnel"
+PARTS = ["inference", "optimizer", "training", "windows"]
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    threads: int
+    rounds: int
+    seconds: float
+    scratch: Path
+
+    def tensorflow(self, case: Case, graph: Path | None = None) -> Command:
+        worker = [sys.executable, HERE / "tensorflow_worker.py", case.graph.parent]
+        return [*worker, graph or case.graph, str(self.threads), str(self.seconds)]
+
+    def grapnel(self, case: Case) -> Command:
+        """Checks the results first."""
+        model = [case.graph, *case.flags(), f"--threads={self.threads}"]
+        files = {name: self.scratch / f"{i}.npy" for i, name in enumerate(case.outputs)}
+        saves = [f"--fetch={name}={file}" for name, file in files.items()]
+        subprocess.run([GRAPNEL, "run", *model, *saves], check=True, stdout=subprocess.DEVNULL)
+        case.check({name: np.load(file) for name, file in files.items()}, "Grapnel")
+        return [GRAPNEL, "bench", *model, f"--seconds={self.seconds}", "--json"]
+
+    def optimize(self, case: Case, output: Path) -> Command:
+        return [
+            GRAPNEL,
+            "optimize",
+            case.graph,
+            *case.flags(),
+            "-o",
+            output,
+            "--no-verify",
+            "--json",
+        ]
+
+    def inference(self, cases: list[Case]) -> None:
+        print_header(
+            "Model",
+            "TensorFlow, ms",
+            "on our output, ms",
+            "speed-up",
+            "Grapnel, ms",
+            "speed-up",
+        )
+        exported, native = [], []
+        for case in cases:
+            standard = self.scratch / "standard.pb"
+            subprocess.run(self.optimize(case, standard), check=True, stdout=subprocess.DEVNULL)
+            commands = {
+                "original": self.tensorflow(case),
+                "standard": self.tensorflow(case, standard),
+                "grapnel": self.grapnel(case),
+            }
+            rounds = Rounds.of(commands, self.rounds)
+            exported.append(rounds.speedup("standard", "original"))
+            native.append(rounds.speedup("grapnel", "original"))
+            print_row(
+                case.name,
+                rounds.ms("original"),
+                rounds.ms("standard"),
+                exported[-1],
+                rounds.ms("grapnel"),
+                native[-1],
+            )
+        print_row(
+            "Geometric mean",
+            "",
+            "",
+            statistics.geometric_mean(exported),
+            "",
+            statistics.geometric_mean(native),
+        )
+
+    def optimizer(self, cases: list[Case]) -> None:
+        print_header(
+            "Model",
+            "Grappler, ms",
+            "Grapnel, ms",
+            "speed-up",
+            "Grapnel's peak over the file's size",
+        )
+        for case in cases:
+            output = self.scratch / "optimized.pb"
+            commands = {
+                "grappler": [*self.tensorflow(case), "--grappler-only"],
+                # Each round writes a new file, as a user would; replacing one waits for the disk.
+                "grapnel": [
+                    "sh",
+                    "-c",
+                    'rm -f "$0" && exec "$@"',
+                    output,
+                    *self.optimize(case, output),
+                ],
+            }
+            rounds = Rounds.of(commands, self.rounds)
+            memory = rounds.peak_mib("grapnel") * 2**20 / case.graph.stat().st_size
+            print_row(
+                case.name,
+                rounds.ms("grappler"),
+                rounds.ms("grapnel"),
+                rounds.speedup("grapnel", "grappler"),
+                memory,
+            )
+
+    def time_and_memory(self, cases: list[Case]) -> None:
+        print_header(
+            "Graph",
+            "TensorFlow, ms",
+            "Grapnel, ms",
+            "speed-up",
+            "TensorFlow, MiB",
+            "Grapnel, MiB",
+        )
+        for case in cases:
+            rounds = Rounds.of(
+                {"theirs": self.tensorflow(case), "ours": self.grapnel(case)},
+                self.rounds,
+            )
+            times = (
+                rounds.ms("theirs"),
+                rounds.ms("ours"),
+                rounds.speedup("ours", "theirs"),
+            )
+            print_row(case.name, *times, rounds.peak_mib("theirs"), rounds.peak_mib("ours"))
+
+    def windows(self) -> None:
+        folder = self.scratch / "windows"
+        subprocess.run(
+            [sys.executable, HERE / "window_cases.py", folder],
+            check=True,
+            capture_output=True,
+        )
+        self.time_and_memory(find_cases(folder))
+
+
+def find_cases(folder: Path) -> list[Case]:
+    return [Case.load(spec.parent) for spec in sorted(folder.rglob("case.json"))]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", type=Path, help="case folders; training steps end in _train")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=1.5, help="of each timing")
+    args = parser.parse_args()
+    cases = find_cases(args.models)
+    if not cases:
+        parser.error(f"{args.models} holds no case.json")
+    training = [case for case in cases if case.name.endswith("_train")]
+    inference = [case for case in cases if case not in training]
+    with tempfile.TemporaryDirectory() as scratch:
+        benchmark = Benchmark(args.threads, args.rounds, args.seconds, Path(scratch))
+        if inference and "inference" in args.parts:
+            benchmark.inference(inference)
+        if inference and "optimizer" in args.parts:
+            benchmark.optimizer([max(inference, key=lambda case: case.graph.stat().st_size)])
+        if training and "training" in args.parts:
+            benchmark.time_and_memory(training)
+        if "windows" in args.parts:
+            benchmark.windows()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,181 @@
+#include <algorithm>
+#include <cfenv>
+
+#include "costs/winograd_cost.h"
+#include "kernels/cpu/epilogue.h"
+#include "kernels/cpu/parallel.h"
+#include "kernels/cpu/winograd_tiles.h"
+
+namespace grapnel::cpu {
+namespace {
+
+constexpr int64_t kLineFloats = kAlignment / sizeof(float);
+
+// An odd number of cache lines, so that rows this far apart fall in different cache sets.
+int64_t Staggered(int64_t floats) { return (CeilDiv(floats, kLineFloats) | 1) * kLineFloats; }
+
+class WinogradConv {
+ public:
+  WinogradConv(const Task& task, const WinogradPlan& plan, ScratchLayout& scratch)
+      : plan_(plan),
+        loops_(WinogradLoopsFor(plan.tile_index)),
+        epilogue_(task),
+        backward_(Holds<op::ConvBackpropInput>(task.op)),
+        inputs_(plan.geometry.in_channels),
+        outputs_(plan.geometry.out_channels),
+        points_(plan.tile().points()),
+        panels_(CeilDiv(outputs_, loops_.panel)),
+        v_stride_(Staggered(inputs_)),
+        v_plane_(Staggered(plan.block_tiles() * v_stride_)),
+        m_plane_(Staggered(plan.block_tiles() * loops_.panel)),
+        work_at_(scratch.ReserveFloats(points_ * (v_plane_ + m_plane_) * ThreadCount())),
+        filter_at_(task.in[1].constant ? -1 : scratch.ReserveFloats(FilterFloats())),
+        zeros_(inputs_) {}
+
+  absl::Status PackConstantFilter(const float* w) {
+    ASSIGN_OR_RETURN(filter_, AllocateBytes(FilterFloats() * int64_t{sizeof(float)}));
+    TransformFilter(w, reinterpret_cast<float*>(filter_.get()));
+    return absl::OkStatus();
+  }
+
+  absl::Status operator()(const Buffers& buffers) const {
+    ASSIGN_OR_RETURN(AffineTerms terms, epilogue_.Terms(buffers));
+    const AffineTerms late{.activation = terms.activation, .alpha = terms.alpha};
+    if (terms.activation != UnaryKind::kRelu) terms.activation = UnaryKind::kIdentity;
+    float* u = filter_ ? reinterpret_cast<float*>(filter_.get()) : buffers.Scratch(filter_at_);
+    if (!filter_) TransformFilter(buffers.In(1), u);
+    ParallelFor(plan_.blocks * plan_.slices, points_ * inputs_ * outputs_,
+                [&](int64_t begin, int64_t end, int part) {
+                  float* v = buffers.Scratch(work_at_) + part * points_ * (v_plane_ + m_plane_);
+                  for (int64_t i = begin; i < end; ++i)
+                    RunBlock(i % plan_.blocks, i / plan_.blocks, buffers, terms, u, v);
+                });
+    if (late.activation != terms.activation) {
+      ApplyAffine(late, buffers.Out(), buffers.Out(),
+                  plan_.geometry.batch * plan_.geometry.output_pixels(), outputs_);
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  struct Corner {
+    int64_t image, row, column;
+  };
+  Corner CornerOf(int64_t tile) const {
+    const int64_t line = tile / plan_.tile_columns;
+    return {line / plan_.tile_rows, line % plan_.tile_rows * plan_.tile().rows.outputs,
+            tile % plan_.tile_columns * plan_.tile().columns.outputs};
+  }
+
+  // The product loop prefetches past the last plane.
+  int64_t FilterFloats() const { return (panels_ * points_ + 2) * inputs_ * loops_.panel; }
+
+  // Into [panel, point, input, panel's outputs]. A gradient flips the taps and swaps the channels.
+  void TransformFilter(const float* w, float* u) const {
+    const int64_t taps = plan_.geometry.taps(), panel = loops_.panel, plane = inputs_ * panel;
+    ParallelFor(panels_, points_ * plane, [&](int64_t begin, int64_t end, int) {
+      for (int64_t index = begin; index < end; ++index) {
+        const int64_t first = index * panel, width = std::min(panel, outputs_ - first);
+        std::array<float, size_t{kMaxWinogradPoints} * kMaxWinogradPanel> gathered{};
+        for (int64_t c = 0; c < inputs_; ++c) {
+          for (int64_t tap = 0; tap < taps; ++tap) {
+            float* row = &gathered[tap * panel];
+            if (!backward_) std::copy_n(w + (tap * inputs_ + c) * outputs_ + first, width, row);
+            for (int64_t k = 0; backward_ && k < width; ++k)
+              row[k] = w[((taps - 1 - tap) * outputs_ + first + k) * inputs_ + c];
+          }
+          loops_.transform_filter(gathered.data(), u + index * points_ * plane + c * panel, plane);
+        }
+      }
+    });
+  }
+
+  void TransformInput(const float* x, const Corner& corner, float* v) const {
+    const Geometry::Axis &height = plan_.geometry.axes[1], &width = plan_.geometry.axes[2];
+    std::array<const float*, kMaxWinogradPoints> pixels{};
+    auto* pixel = pixels.begin();
+    for (int i = 0; i < plan_.tile().rows.points(); ++i) {
+      for (int j = 0; j < plan_.tile().columns.points(); ++j) {
+        const int64_t row = corner.row + i - height.before,
+                      column = corner.column + j - width.before;
+        const bool inside = row >= 0 && row < height.input && column >= 0 && column < width.input;
+        *pixel++ = inside
+                       ? x + ((corner.image * height.input + row) * width.input + column) * inputs_
+                       : zeros_.data();
+      }
+    }
+    loops_.transform_input(pixels.data(), inputs_, v, v_plane_);
+  }
+
+  OutputTile PlaceOf(const Corner& corner) const {
+    const int64_t height = plan_.geometry.axes[1].output, width = plan_.geometry.axes[2].output;
+    return {.offset = ((corner.image * height + corner.row) * width + corner.column) * outputs_,
+            .row_stride = width * outputs_,
+            .column_stride = outputs_,
+            .rows = std::min<int64_t>(plan_.tile().rows.outputs, height - corner.row),
+            .columns = std::min<int64_t>(plan_.tile().columns.outputs, width - corner.column)};
+  }
+
+  void RunBlock(int64_t block, int64_t slice, const Buffers& buffers, const AffineTerms& terms,
+                const float* u, float* v) const {
+    const int64_t first = plan_.tiles() * block / plan_.blocks,
+                  tiles = plan_.tiles() * (block + 1) / plan_.blocks - first;
+    std::array<OutputTile, WinogradPlan::kMaxBlockTiles> places;
+    for (int64_t t = 0; t < tiles; ++t) {
+      const Corner corner = CornerOf(first + t);
+      TransformInput(buffers.In(backward_ ? 2 : 0), corner, v + t * v_stride_);
+      places[t] = PlaceOf(corner);
+    }
+    float* m = v + points_ * v_plane_;
+    bool finite = true;
+    for (int64_t index = panels_ * slice / plan_.slices;
+         index < panels_ * (slice + 1) / plan_.slices; ++index) {
+      for (int64_t point = 0; point < points_; ++point) {
+        loops_.multiply(v + point * v_plane_, v_stride_, tiles,
+                        u + (index * points_ + point) * inputs_ * loops_.panel, inputs_,
+                        m + point * m_plane_);
+      }
+      for (int64_t t = 0; t < tiles; ++t) {
+        OutputTile place = places[t];
+        place.offset += place.first_channel = index * loops_.panel;
+        place.channels = std::min(loops_.panel, outputs_ - place.first_channel);
+        finite &=
+            loops_.transform_output(m + t * loops_.panel, m_plane_, place, terms, buffers.Out());
+      }
+    }
+    // A NaN or an infinity has spread over its tile. The backend sees the flag and runs again
+    // directly.
+    if (!finite) std::feraiseexcept(FE_INVALID);
+  }
+
+  WinogradPlan plan_;
+  WinogradLoops loops_;
+  EpiloguePass epilogue_;
+  bool backward_;
+  int64_t inputs_, outputs_, points_, panels_;
+  int64_t v_stride_, v_plane_, m_plane_;  // Of the transformed inputs, and of the products.
+  int64_t work_at_, filter_at_;
+  std::vector<float> zeros_;
+  std::shared_ptr<std::byte> filter_;
+};
+
+}  // namespace
+
+std::optional<Prepared> Winograd(const Task& task) {
+  if (!Holds<op::Conv, op::ConvBackpropInput>(task.op)) return std::nullopt;
+  std::vector<Type> in;
+  in.reserve(task.in.size());
+  for (const Facts& facts : task.in) in.push_back(facts.type);
+  const std::optional<WinogradChoice> choice =
+      ChooseWinograd(task.op, in, task.out, task.Constant(1) != nullptr, task.device);
+  if (!choice) return std::nullopt;
+  ScratchLayout scratch;
+  WinogradConv conv(task, choice->plan, scratch);
+  if (task.Constant(1) != nullptr) RETURN_IF_ERROR(conv.PackConstantFilter(task.Constant(1)));
+  const auto& [rows, columns] = choice->plan.tile();
+  return Kernel{absl::StrCat("winograd F(", rows.outputs, "x", columns.outputs, ",", rows.taps, "x",
+                             columns.taps, ")"),
+                std::move(conv), scratch.bytes()};
+}
+
+}  // namespace grapnel::cpu

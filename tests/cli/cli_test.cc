@@ -1,0 +1,148 @@
+#include <sys/wait.h>
+
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+
+#include "formats/files.h"
+#include "nlohmann/json.hpp"
+#include "runtime/compare.h"
+#include "tests/support/harness.h"
+
+namespace grapnel::testing {
+namespace {
+
+const char* const kExample = "examples/residual_block.pbtxt";
+
+std::string Scratch(std::string_view name) { return absl::StrCat(::testing::TempDir(), "/", name); }
+
+std::string Contents(const std::string& path) {
+  return (std::ostringstream() << std::ifstream(path).rdbuf()).str();
+}
+
+struct Outcome {
+  int status;
+  std::string out, err;
+  nlohmann::json json() const { return nlohmann::json::parse(out); }
+};
+
+template <typename... Words>
+Outcome Grapnel(const Words&... words) {
+  const std::string command = absl::StrCat("cli/grapnel", absl::StrCat(" ", words)..., " >",
+                                           Scratch("out"), " 2>", Scratch("err"));
+  const int status = std::system(command.c_str());
+  return {WEXITSTATUS(status), Contents(Scratch("out")), Contents(Scratch("err"))};
+}
+
+std::string Saved(std::string_view text) {
+  EXPECT_EQ(WriteModel(Parse(text), ModelFormat::kGraphDef, Scratch("model.pb")), absl::OkStatus());
+  return Scratch("model.pb");
+}
+
+TEST(Cost, ReportsTotalsThatAddUp) {
+  const Outcome outcome = Grapnel("cost", kExample, "--json");
+  EXPECT_THAT(outcome.err, HasSubstr("--feed image=1x"));
+  const nlohmann::json cost = outcome.json();
+  double time_us = 0;
+  for (const auto& node : cost["nodes"]) time_us += node["time_us"].get<double>();
+  EXPECT_NEAR(time_us, cost["time_us"], 1e-6);
+  EXPECT_EQ(cost["peak_bytes"], cost["weight_bytes"].get<int>() +
+                                    cost["activation_bytes"].get<int>() +
+                                    cost["workspace_bytes"].get<int>());
+  const nlohmann::json plain =
+      Grapnel("cost", kExample, "--json --no-optimize --feed image=3x56x56x4").json();
+  EXPECT_EQ(plain["macs"], 3 * cost["macs"].get<int>());
+  EXPECT_GT(plain["nodes"].size(), cost["nodes"].size());
+}
+
+TEST(Cost, AsksForUnknownSizesWhereOptimizeAssumesThem) {
+  const std::string model = Saved("x = f32[?,?,3]; relu(x)");
+  const Outcome asked = Grapnel("cost", model);
+  EXPECT_EQ(asked.status, 1);
+  EXPECT_THAT(asked.err, HasSubstr("--feed x=1x?x3"));
+  const Outcome assumed = Grapnel("optimize", model, "-o", Scratch("o.pb"));
+  EXPECT_EQ(assumed.status, 0);
+  EXPECT_THAT(assumed.err, HasSubstr("[1,64,3]"));
+}
+
+TEST(Optimize, WritesModelsThatGiveTheSameResults) {
+  const auto run = [](const std::string& model, std::string_view flags) {
+    EXPECT_EQ(
+        Grapnel("run", model, flags, "--feed image=2x56x56x4 --fetch output:0=" + Scratch("y.npy"))
+            .status,
+        0);
+    return ReadTensorFile(Scratch("y.npy")).value();
+  };
+  const Tensor expected = run(kExample, "--device reference --no-optimize");
+  for (const auto& [target, file] :
+       {std::pair("standard", "a.pb"), {"standard", "a.pbtxt"}, {"cpu", "a.grapnel"}}) {
+    const nlohmann::json report =
+        Grapnel("optimize", kExample, "--json --feed image=1x56x56x4 --target", target, "-o",
+                Scratch(file))
+            .json();
+    EXPECT_EQ(report["verification"]["outcome"], "passed");
+    EXPECT_EQ(report["nodes_after"], Grapnel("inspect --json", Scratch(file)).json()["node_count"]);
+    EXPECT_LT(Compare(run(Scratch(file), "--no-optimize"), expected).error, 1e-5);
+  }
+}
+
+TEST(Optimize, SpecializesOnlyOnRequest) {
+  const std::string model = Saved("x = f32[?,3]; gain = f32[]; mul(x, gain)");
+  const auto inputs = [&](std::string_view flags) {
+    EXPECT_EQ(Grapnel("optimize", model, "--feed x=5x3", flags, "-o", Scratch("o.pb")).status, 0);
+    return Grapnel("inspect --json", Scratch("o.pb")).json()["inputs"].dump();
+  };
+  EXPECT_THAT(inputs(""), ::testing::AllOf(HasSubstr("[null,3]"), HasSubstr("gain")));
+  EXPECT_THAT(inputs("--fix-shapes --bind gain=2"),
+              ::testing::AllOf(HasSubstr("[5,3]"), Not(HasSubstr("gain"))));
+}
+
+TEST(Optimize, ExplainsAndListsPasses) {
+  EXPECT_THAT(Grapnel("optimize", kExample, "--explain -o", Scratch("o.pb")).out,
+              HasSubstr("conv+bias+side+relu"));
+  EXPECT_THAT(
+      Grapnel("optimize", kExample, "--explain --disable-pass fuse_epilogues -o", Scratch("o.pb"))
+          .out,
+      Not(HasSubstr("conv+bias")));
+  EXPECT_THAT(Grapnel("optimize --list-passes").out, HasSubstr("fold_batch_norm"));
+}
+
+TEST(Optimize, MayReplaceItsInput) {
+  const std::string model = Saved("mul(matmul(f32[2,64], #f32[64,64]), #f32[64,1,1])");
+  ASSERT_EQ(Grapnel("optimize", model, "-o", model).status, 0);
+  EXPECT_EQ(Grapnel("run", model).status, 0);
+}
+
+TEST(Bench, ReportsOrderedQuantilesAndKernels) {
+  const nlohmann::json timing =
+      Grapnel("bench", kExample, "--json --profile --seconds 0 --runs 7").json();
+  EXPECT_EQ(timing["runs"], 7);
+  EXPECT_LE(timing["p10_us"], timing["median_us"]);
+  EXPECT_NE(timing["nodes"][0]["kernel"], "reference");
+}
+
+TEST(Errors, BadInputNamesTheFileAndLeavesNoOutput) {
+  const std::string whole = Contents(Saved("matmul(f32[2,64], #f32[64,64])"));
+  std::ofstream(Scratch("cut.pb")) << whole.substr(0, whole.size() / 2);
+  std::ofstream(Scratch("empty.pb")).flush();
+  for (const std::string& path :
+       {Scratch("missing.pb"), Scratch("cut.pb"), Scratch("empty.pb"), Scratch("")}) {
+    const Outcome outcome = Grapnel("optimize", path, "-o", Scratch("never.pb"));
+    EXPECT_EQ(outcome.status, 1);
+    EXPECT_THAT(outcome.err, ::testing::StartsWith("error: " + path));
+    EXPECT_FALSE(std::filesystem::exists(Scratch("never.pb")));
+  }
+  EXPECT_THAT(Grapnel("run", kExample, "--feed image=1x2").err, HasSubstr("but is fed [1,2]"));
+}
+
+TEST(Errors, BadUsageExitsWith2) {
+  for (const char* flags : {"--threads 0", "--feed image=1xAx3", "--device tpu",
+                            "--disable-pass magic", "--frobnicate"}) {
+    EXPECT_EQ(Grapnel("run", kExample, flags).status, 2) << flags;
+  }
+  EXPECT_EQ(Grapnel("optimize", kExample).status, 2);
+  EXPECT_EQ(Grapnel("").status, 2);
+}
+
+}  // namespace
+}  // namespace grapnel::testing

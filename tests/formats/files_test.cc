@@ -1,0 +1,91 @@
+#include "formats/files.h"
+
+#include <filesystem>
+
+#include "formats/native/native.h"
+#include "formats/npy/npy.h"
+#include "graph/text.h"
+#include "tests/support/harness.h"
+
+namespace grapnel::testing {
+namespace {
+
+SharedBytes Shared(const std::string& bytes) { return SharedBytes::FromCord(absl::Cord(bytes)); }
+
+std::vector<std::string> Listing(const Graph& graph) {
+  std::vector<std::string> lines;
+  for (const Node* node : graph.nodes()) lines.push_back(ToString(*node));
+  std::ranges::sort(lines);
+  return lines;
+}
+
+TEST(Native, RoundTripsFusedAndOpaqueNodes) {
+  const Optimized fused = Optimize(
+      "x = f32[?,4,4,3]; c = conv(x, #f32[1,1,3,3]); y = leaky_relu{alpha=0.1}(add(add(c, "
+      "#f32[3]), x));"
+      "u = opaque{name=Foo payload=bytes gives=f32[?,2]}(y); relu(u, ^u)");
+  const Graph back =
+      native::Read(SharedBytes::FromCord(native::Write(fused.graph).value())).value();
+  EXPECT_EQ(Listing(back), Listing(fused.graph));
+  EXPECT_EQ(back.Find("y")->notes.replaced, fused.graph.Find("y")->notes.replaced);
+  EXPECT_EQ(back.Find("u")->As<op::Opaque>()->payload, "bytes");
+}
+
+// This file was written by the first release. It must never be regenerated.
+TEST(Native, OpensVersion1) {
+  const Graph stored = ReadModel("tests/formats/residual_block.v1.grapnel").value();
+  Graph original = ReadModel("examples/residual_block.pbtxt").value();
+  ASSERT_TRUE(SelectInterface(original, {}, {}).ok());
+  EXPECT_THAT(Expression(stored), HasSubstr("conv+bias+side+relu("));
+  EXPECT_TRUE(SameResults(stored, original));
+}
+
+TEST(Native, RefusesEveryTruncationAndAnyDamageToTheHeader) {
+  const std::string whole(native::Write(Parse("add(f32[2], #f32[2])")).value());
+  for (size_t size = 0; size < whole.size(); ++size)
+    EXPECT_FALSE(native::Read(Shared(whole.substr(0, size))).ok()) << size;
+  std::string damaged = whole;
+  damaged[30] ^= 1;
+  EXPECT_THAT(native::Read(Shared(damaged)).status().message(), HasSubstr("damaged"));
+}
+
+TEST(Npy, RoundTrips) {
+  for (const Tensor& tensor : {Tensor::Scalar(DType::kF16, 1.5), Tensor::Indices({1, -2}),
+                               Tensor::FromReals(DType::kBool, {2, 0}, {})}) {
+    const Tensor back = npy::Read(SharedBytes::FromCord(npy::Write(tensor))).value();
+    EXPECT_TRUE(back.type() == tensor.type());
+    EXPECT_EQ(back.ToReals(), tensor.ToReals());
+  }
+}
+
+absl::StatusOr<Tensor> ReadNpy(const std::string& header, const std::string& data) {
+  return npy::Read(Shared(std::string("\x93NUMPY\x01\x00", 8) + static_cast<char>(header.size()) +
+                          '\0' + header + data));
+}
+
+TEST(Npy, ReadsColumnMajorAndRefusesWhatItCannotRead) {
+  EXPECT_THAT(ReadNpy("{'descr': '|u1', 'fortran_order': True, 'shape': (2, 3), }", "\1\4\2\5\3\6")
+                  .value()
+                  .ToInts(),
+              ElementsAre(1, 2, 3, 4, 5, 6));
+  EXPECT_THAT(
+      ReadNpy("{'descr': '>f4', 'fortran_order': False, 'shape': (), }", "abcd").status().message(),
+      HasSubstr("'>f4'"));
+  EXPECT_THAT(ReadNpy("{'descr': '<f4', 'fortran_order': False, 'shape': (2,), }", "abcd")
+                  .status()
+                  .message(),
+              HasSubstr("takes 8 bytes"));
+}
+
+TEST(Files, AreAllWrittenOrNoneIs) {
+  const std::filesystem::path folder = ::testing::TempDir() + "/all_or_none";
+  std::filesystem::create_directory(folder);
+  const Tensor one = Tensor::Scalar(DType::kF32, 1);
+  EXPECT_THAT(
+      WriteTensorFiles({{folder / "a.npy", one}, {folder / "missing/b.npy", one}}).message(),
+      HasSubstr("missing/b.npy"));
+  EXPECT_TRUE(std::filesystem::is_empty(folder));
+}
+
+}  // namespace
+}  // namespace grapnel::testing
