@@ -1,5 +1,6 @@
 #include "api/optimize.h"
 
+#include "base/memory.h"
 #include "base/status.h"
 #include "runtime/random_feeds.h"
 
@@ -18,6 +19,16 @@ absl::StatusOr<double> PredictTime(const Graph& graph, const ShapeMap& shapes,
 absl::StatusOr<Verifier> MakeVerifier(const Model& model, const ShapeMap& shapes,
                                       const OptimizeOptions& options) {
   if (!options.verify) return Unsupported("turned off");
+  // A small file may declare tensors that would take hours, or all of memory, to check.
+  constexpr int64_t kMaxFlops = 10'000'000'000'000;
+  constexpr int64_t kCopiesHeld = 4;
+  ASSIGN_OR_RETURN(const Graph pinned, Specialize(model.graph, shapes, model.values));
+  ASSIGN_OR_RETURN(const GraphCost cost,
+                   Estimator(options.pipeline.device, Estimator::kLeaveUnpriced).Price(pinned));
+  if (cost.work.flops > kMaxFlops ||
+      !CheckFitsInMemory(SaturatingMul(cost.peak_bytes(), kCopiesHeld)).ok()) {
+    return Unsupported("the graph is too large to run here at these shapes");
+  }
   TensorMap feeds = model.values;
   RETURN_IF_ERROR(FillRandomFeeds(model.graph, shapes, feeds));
   return Verifier::Create(model.graph, std::move(feeds), options.tolerance, options.threads);

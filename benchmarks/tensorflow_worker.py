@@ -1,7 +1,4 @@
-"""Runs one case in TensorFlow, in a process of its own, and prints timings as `grapnel bench` does.
-
-Usage: tensorflow_worker.py CASE GRAPH THREADS SECONDS [--grappler-only]
-"""
+"""Times one case in TensorFlow, in a process of its own, and reports as `grapnel bench` does."""
 
 import argparse
 import json

@@ -25,12 +25,12 @@ class Benchmark:
     scratch: Path
 
     def tensorflow(self, case: Case, graph: Path | None = None) -> Command:
-        worker = [sys.executable, HERE / "tensorflow_worker.py", case.graph.parent]
+        worker: Command = [sys.executable, HERE / "tensorflow_worker.py", case.graph.parent]
         return [*worker, graph or case.graph, str(self.threads), str(self.seconds)]
 
     def grapnel(self, case: Case) -> Command:
         """Checks the results first."""
-        model = [case.graph, *case.flags(), f"--threads={self.threads}"]
+        model: Command = [case.graph, *case.flags(), f"--threads={self.threads}"]
         files = {name: self.scratch / f"{i}.npy" for i, name in enumerate(case.outputs)}
         saves = [f"--fetch={name}={file}" for name, file in files.items()]
         subprocess.run([GRAPNEL, "run", *model, *saves], check=True, stdout=subprocess.DEVNULL)

@@ -10,7 +10,7 @@ import tensorflow.compat.v1 as tf
 IMAGE = (8, 56, 56, 64)
 FILTER = (3, 3, 64)
 WINDOW = {"strides": [1, 1, 1, 1], "rates": [1, 1, 1, 1], "padding": "SAME"}
-OPS = {
+OPS: dict[str, tuple[dict[str, tuple[int, ...]], dict[str, list[int]]]] = {
     "Dilation2D": ({"input": IMAGE, "filter": FILTER}, {}),
     "Dilation2DBackpropInput": (
         {"input": IMAGE, "filter": FILTER, "out_backprop": IMAGE},

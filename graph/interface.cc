@@ -12,6 +12,11 @@ namespace {
 // Outputs take names that no tensor can have.
 std::string OutputNodeName(std::string_view tensor) { return absl::StrCat("^", tensor); }
 
+// Until it can take the name of the node that it cuts off.
+std::string FedNodeName(const TensorName& tensor) {
+  return absl::StrCat(tensor.node, "/fed_", tensor.index);
+}
+
 absl::Status AddWaitingOutput(Graph& graph, Node* node) {
   ASSIGN_OR_RETURN(Node * output,
                    graph.Add(OutputNodeName(node->name()), op::Output{node->name()}));
@@ -66,7 +71,8 @@ absl::StatusOr<Node*> CutAt(Graph& graph, Value* value, const Feed& feed) {
     if (!type.shape[axis].known()) type.shape.at(axis) = Dim();
   }
   Node* producer = value->node();
-  ASSIGN_OR_RETURN(Node * input, graph.Add(producer->name() + "/fed", op::Input{tensor, type}));
+  ASSIGN_OR_RETURN(Node * input,
+                   graph.Add(FedNodeName(TensorName::Parse(tensor)), op::Input{tensor, type}));
   graph.ReplaceAllUses(value, input->output());
   // As in TensorFlow, waiting on a node that is fed waits on nothing.
   graph.RedirectWaiters(producer, input);
@@ -75,11 +81,14 @@ absl::StatusOr<Node*> CutAt(Graph& graph, Value* value, const Feed& feed) {
 
 }  // namespace
 
-Node* FindInput(const Graph& graph, std::string_view tensor) {
+Node* FindInput(const Graph& graph, std::string_view tensor, bool search) {
   const auto answers = [&](const Node* node) {
     return node != nullptr && node->Is<op::Input>() && node->As<op::Input>()->tensor == tensor;
   };
-  if (Node* named = graph.Find(tensor); answers(named)) return named;
+  for (Node* named : {graph.Find(tensor), graph.Find(FedNodeName(TensorName::Parse(tensor)))}) {
+    if (answers(named)) return named;
+  }
+  if (!search) return nullptr;
   const std::vector<Node*> nodes = graph.nodes();
   const auto found = std::ranges::find_if(nodes, answers);
   return found == nodes.end() ? nullptr : *found;
@@ -89,8 +98,9 @@ absl::StatusOr<Value*> FindTensor(Graph& graph, std::string_view name) {
   const TensorName tensor = TensorName::Parse(name);
   const Node* output = graph.Find(OutputNodeName(tensor.ToString()));
   if (output != nullptr && !output->inputs().empty()) return output->input(0);
-  if (const Node* input = FindInput(graph, tensor.ToString())) return input->output();
   Node* node = graph.Find(tensor.node);
+  if (const Node* input = FindInput(graph, tensor.ToString(), node == nullptr))
+    return input->output();
   if (node == nullptr) return Invalid("there is no tensor ", Quoted(name));
   return graph.OutputOf(node, tensor.index);
 }

@@ -27,8 +27,8 @@ absl::Status SelectInterface(Graph& graph, const std::vector<Feed>& feeds,
 // The value that answers to a tensor name, with or without ":0".
 absl::StatusOr<Value*> FindTensor(Graph& graph, std::string_view name);
 
-// Null if there is none.
-Node* FindInput(const Graph& graph, std::string_view tensor);
+// Null if there is none. Without `search`, it tries only the names that such a node usually has.
+Node* FindInput(const Graph& graph, std::string_view tensor, bool search = true);
 
 absl::Status AddOutput(Graph& graph, const std::string& tensor, Value* value);
 

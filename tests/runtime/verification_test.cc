@@ -55,6 +55,7 @@ TEST(Verification, SaysWhyItCannotJudge) {
   };
   EXPECT_THAT(excuse("opaque{name=Foo gives=f32[2]}(opaque{name=Bar gives=f32[2]}())"),
               ::testing::ContainsRegex("no kernel for Bar.*Foo"));
+  EXPECT_THAT(excuse("matmul(f32[20000,20000], f32[20000,20000])"), HasSubstr("too large"));
   EXPECT_THAT(excuse("relu(f32[*])"), HasSubstr("unknown shape"));
   EXPECT_THAT(excuse("sqrt(sub(neg(abs(f32[64])), 1))"), HasSubstr("NaN"));
 }

@@ -10,7 +10,7 @@ os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"
 import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
-from tensorflow.python.framework import op_def_library
+from tensorflow.python.framework import op_def_library, op_def_registry
 
 GRAPNEL = Path(__file__).parents[2] / "bazel-bin/cli/grapnel"
 WINDOW = {"strides": [1, 1, 1, 1], "padding": "SAME"}
@@ -66,11 +66,9 @@ def check(build, folder, runs=True, producer=None):
     inputs = Inputs()
     with tf.Graph().as_default() as graph:
         if producer:
-            graph.graph_def_versions.producer = producer
+            tf.import_graph_def(tf.GraphDef(versions={"producer": producer}))
         fetches = [y.name for y in build(inputs)]
     graph_def = graph.as_graph_def()
-    if producer:
-        graph_def.versions.producer = producer
     model, output = folder / "graph.pb", folder / "out.pb"
     model.write_bytes(graph_def.SerializeToString())
     expected = run_tensorflow(graph_def, inputs.feeds, fetches)
@@ -89,7 +87,12 @@ def check(build, folder, runs=True, producer=None):
 
 
 def apply(op, **arguments):
-    """For the ops that tf.raw_ops hides."""
+    """For the ops that tf.raw_ops hides, whose defaults must be spelled out."""
+    for attr in op_def_registry.get(op).attr:
+        kind = attr.default_value.WhichOneof("value")
+        if kind and not attr.name.startswith("num_"):
+            value = getattr(attr.default_value, kind)
+            arguments.setdefault(attr.name, list(value.i) if kind == "list" else value)
     return op_def_library.apply_op(op, name="fused", **arguments)
 
 
@@ -196,7 +199,7 @@ def test_volumes(layout, tmp_path):
 def test_channels_first_gradients(tmp_path):
     def build(inputs):
         x, w, v = inputs.fed(2, 4, 7, 4), inputs.fed(3, 2, 4, 4), inputs.fed(4)
-        y = tf.nn.conv2d(x, w, [1, 1, 2, 1], [[0, 0], [0, 0], [1, 2], [0, 1]], data_format="NCHW")
+        y = tf.nn.conv2d(x, w, [1, 1, 2, 1], "SAME", data_format="NCHW")
         y = tf.nn.fused_batch_norm(
             tf.nn.relu(tf.nn.bias_add(y, v, "NCHW")), v, v, data_format="NCHW"
         )[0]

@@ -27,7 +27,6 @@ def describe(message, found):
             field.number,
             field.type,
             field.label,
-            field.has_presence,
             group,
             target and local(target),
         )
