@@ -17,8 +17,9 @@ struct Macs {
 
   // Each element of the forward output reads one output channel's share of the filter.
   static int64_t Of(const auto& conv, const Type& filter, const Type& forward_output) {
-    const int64_t outputs =
-        FilterShape::Of(filter.shape, conv.filter, conv.window.rank())->outputs.value();
+    // An assumed size may not suit a packed filter.
+    const auto sizes = FilterShape::Of(filter.shape, conv.filter, conv.window.rank());
+    const int64_t outputs = sizes.ok() ? sizes->outputs.value() : 0;
     return outputs == 0 ? 0 : SaturatingMul(Elements(forward_output), Elements(filter) / outputs);
   }
   int64_t operator()(const op::Conv& conv) const { return Of(conv, in[1], out[0]); }

@@ -1,5 +1,6 @@
 #include "formats/files.h"
 
+#include "absl/strings/match.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "formats/native/native.h"
@@ -11,7 +12,8 @@ namespace grapnel {
 namespace {
 
 tensorflow::Encoding EncodingOf(const std::string& path) {
-  return path.ends_with(".pbtxt") ? tensorflow::Encoding::kText : tensorflow::Encoding::kBinary;
+  return absl::EndsWithIgnoreCase(path, ".pbtxt") ? tensorflow::Encoding::kText
+                                                  : tensorflow::Encoding::kBinary;
 }
 
 }  // namespace

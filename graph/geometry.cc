@@ -33,11 +33,11 @@ absl::Status Validate(const Window& window) {
                          window.padding == Padding::kExplicit ? 2 * rank : 0, 0);
 }
 
-int64_t Span(const Window& window, int axis, int64_t size) {
+int64_t Span(const Window& window, int64_t axis, int64_t size) {
   return (size - 1) * window.dilations[axis] + 1;
 }
 
-absl::StatusOr<Dim> SlideAxis(const Window& window, int axis, Dim input, Dim size) {
+absl::StatusOr<Dim> SlideAxis(const Window& window, int64_t axis, Dim input, Dim size) {
   const int64_t stride = window.strides[axis];
   if (size.known()) RETURN_IF_ERROR(CheckParameters("the window size", {size.value()}, 1, 1));
   // The output is (input + slack) / stride, rounded down.

@@ -99,8 +99,9 @@ absl::StatusOr<Node*> Graph::Add(std::string_view name, Op op, const std::vector
 }
 
 Value* Graph::AddConstant(std::string_view name, Tensor value) {
-  Node* node = Create(name, op::Constant{value});
-  SetFacts(node, {Facts::Of(value)});
+  const Facts facts = Facts::Of(value);
+  Node* node = Create(name, op::Constant{std::move(value)});
+  SetFacts(node, {facts});
   return node->output();
 }
 

@@ -111,9 +111,10 @@ class Folder {
     const Tensor* weights = ConstantOf(core.input(1));
     if (weights == nullptr || weights->elements() == 0)
       return Unsupported("the weights are not constant");
-    if (core.input(1)->uses().size() > 1 && (copy_budget_ -= weights->type().bytes()) < 0) {
+    const int64_t copied = core.input(1)->uses().size() > 1 ? weights->type().bytes() : 0;
+    if (copied > copy_budget_)
       return Unsupported("copies of shared weights would double the model");
-    }
+    copy_budget_ -= copied;
     const WeightLayout layout = LayoutOfWeights(core, weights->dims(), channels);
     return weights->dtype() == DType::kF32 ? ScaleWeights<float>(*weights, layout, scale)
                                            : ScaleWeights<double>(*weights, layout, scale);

@@ -93,7 +93,13 @@ absl::Status ExpandGradientPair(Rewriter& rewriter, Node* node) {
 bool NeedsExpanding(const Rewriter& rewriter, const Node& node) {
   if (!IsFused(node.op()) && !node.Is<op::Affine>()) return false;
   const DType dtype = node.output()->dtype();
-  return dtype != DType::kQI8 && (dtype != DType::kF16 || rewriter.target() == Target::kStandard);
+  if (dtype == DType::kQI8) return false;
+  // Fusion could not put these together again.
+  const Epilogue* epilogue = EpilogueOf(node.op());
+  const bool skips_side_at_run_time =
+      epilogue != nullptr && epilogue->lazy_side && !node.inputs().back()->facts.constant;
+  return rewriter.target() == Target::kStandard ||
+         (dtype != DType::kF16 && !skips_side_at_run_time);
 }
 
 // Only the fused convolution has packed images or filters that are not HWIO.

@@ -134,7 +134,7 @@ struct Rules {
       shape = Shape::OfRank(rank.value());
     }
     ASSIGN_OR_RETURN(const Dims pads, Margins("the list of paddings", in[1], shape.rank()));
-    for (int axis = 0; axis < shape.rank(); ++axis) {
+    for (int64_t axis = 0; axis < shape.rank(); ++axis) {
       for (Dim margin : {pads[2 * axis], pads[2 * axis + 1]}) {
         const bool mirrors =
             pad.mode != PadMode::kConstant && shape[axis].known() && margin.known();

@@ -1,10 +1,12 @@
 #include "kernels/cpu/parallel.h"
 
-#include <omp.h>
-
 #include <algorithm>
 
 #include "base/arithmetic.h"
+
+// From <omp.h>, which is private to GCC, so that clang-tidy cannot include it.
+extern "C" void omp_set_num_threads(int threads);
+extern "C" int omp_get_max_threads();
 
 namespace grapnel::cpu {
 

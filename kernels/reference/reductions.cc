@@ -14,8 +14,8 @@ T Neutral(ReduceKind kind, DType dtype) {
   if (kind != kMax && kind != kMin) return kind == kProd || kind == kAll;
   return VisitStorage(dtype, [&]<typename Stored>(Stored) -> T {
     if constexpr (std::is_integral_v<Stored>) {
-      return kind == kMax ? std::numeric_limits<Stored>::lowest()
-                          : std::numeric_limits<Stored>::max();
+      return static_cast<T>(kind == kMax ? std::numeric_limits<Stored>::lowest()
+                                         : std::numeric_limits<Stored>::max());
     }
     return (kind == kMax ? -1 : 1) * std::numeric_limits<T>::infinity();
   });
@@ -57,7 +57,7 @@ struct Kernels : Call {
     const StridedView target = StridedView::Broadcasting(kept, in[0].dims());
     std::vector<T> y(OutElements(), Neutral<T>(kind, in[0].dtype()));
     for (size_t i = 0; i < x.size(); ++i) y[target.At(i)] = Accumulate(kind, y[target.At(i)], x[i]);
-    const T count = x.size() / y.size();
+    const int64_t count = std::ssize(x) / std::ssize(y);
     if (kind == ReduceKind::kMean && (count > 0 || !std::is_integral_v<T>)) {
       for (T& total : y) total /= count;
     }

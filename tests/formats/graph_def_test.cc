@@ -117,7 +117,7 @@ TEST(GraphDef, ReadsFusedOps) {
                              const std::string& attributes, Target target) {
     const Graph original = Read(operands + NodeText("y", op, inputs, window + attributes) +
                                     "versions { producer: 99 }",
-                                Encoding::kText, {}, {"y"})
+                                Encoding::kText, {}, {"y:0"})
                                .value();
     Graph graph = original.Clone();
     EXPECT_TRUE(RunPipeline(graph, {target, TestDevice()}).ok());
@@ -129,6 +129,9 @@ TEST(GraphDef, ReadsFusedOps) {
   EXPECT_EQ(optimized("FusedConv2DBiasActivation", {"x", "w", "b", "none", "k", "k"}, "",
                       Target::kStandard),
             "relu(bias_add(mul(conv(x, w), k), b))");
+  EXPECT_EQ(
+      optimized("FusedConv2DBiasActivation", {"x", "w", "b", "x", "k", "k"}, "", Target::kCpu),
+      "conv+scale+bias+scaled_side+relu(x, w, b, x, k, k)");
   EXPECT_EQ(optimized("_FusedConv2D", {"x", "w", "b", "x"}, steps("'BiasAdd', 'Add', 'Elu'"),
                       Target::kCpu),
             "conv+bias+side+elu(x, w, b, x)");

@@ -1,5 +1,6 @@
 #include "plan/memory_plan.h"
 
+#include "absl/strings/str_replace.h"
 #include "tests/support/harness.h"
 
 namespace grapnel::testing {
@@ -43,13 +44,10 @@ TEST(MemoryPlan, RandomGraphsGiveTheSameResultsAsWithEveryValueKept) {
     for (int i = 1; i <= 20; ++i) {
       const std::string a = absl::StrCat("v", draw.Between(std::max(i - 4, 0), i - 1)),
                         b = absl::StrCat("v", draw.Between(0, i - 1));
-      absl::StrAppend(
-          &text, "v", i, " = ",
-          draw.Pick<std::string>({"tanh(" + a + ")", "sub(" + a + "," + b + ")",
-                                  "identity(" + a + ")", "add_n(" + a + "," + b + "," + a + ")",
-                                  "matmul{side}(" + a + ", #f32[16,16]," + b + ")",
-                                  "slice(concat(" + a + "," + b + ", i32[]{0}), <2,0>, <4,16>)"}),
-          ";");
+      const char* step = draw.Pick({"tanh($a)", "sub($a, $b)", "identity($a)", "add_n($a, $b, $a)",
+                                    "matmul{side}($a, #f32[16,16], $b)",
+                                    "slice(concat($a, $b, i32[]{0}), <2,0>, <4,16>)"});
+      absl::StrAppend(&text, "v", i, " = ", absl::StrReplaceAll(step, {{"$a", a}, {"$b", b}}), ";");
       absl::StrAppend(&everything, "v", i, ";");
     }
     const Graph lean = Parse(text + "v20; v17"), kept = Parse(text + everything);
