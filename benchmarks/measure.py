@@ -16,6 +16,7 @@ Command = Sequence[str | Path]
 class Sample:
     ms: float  # The median that the command reports, or else its wall time.
     peak_mib: float
+    report: Mapping[str, float]
 
 
 def measure(command: Command) -> Sample:
@@ -31,10 +32,8 @@ def measure(command: Command) -> Sample:
         wall_us = (time.perf_counter() - start) * 1e6
         if done.returncode:
             raise RuntimeError(f"{command[0]} failed:\n{done.stderr[-2000:]}")
-        return Sample(
-            json.loads(done.stdout).get("median_us", wall_us) / 1e3,
-            int(peak.read()) / 1024,
-        )
+        report = json.loads(done.stdout)
+        return Sample(report.get("median_us", wall_us) / 1e3, int(peak.read()) / 1024, report)
 
 
 @dataclass(frozen=True)
@@ -51,6 +50,9 @@ class Rounds:
 
     def ms(self, name: str) -> float:
         return statistics.median(sample.ms for sample in self.samples[name])
+
+    def reported(self, name: str, key: str) -> float:
+        return statistics.median(sample.report[key] for sample in self.samples[name])
 
     def peak_mib(self, name: str) -> float:
         return max(sample.peak_mib for sample in self.samples[name])

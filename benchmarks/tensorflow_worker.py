@@ -4,6 +4,8 @@ import argparse
 import json
 import os
 import time
+import timeit
+from collections.abc import Callable
 from pathlib import Path
 
 os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"
@@ -29,7 +31,13 @@ def time_grappler(graph: tf.Graph, case: Case) -> float:
     return (time.perf_counter() - start) * 1e6
 
 
-def time_runs(graph: tf.Graph, case: Case, threads: int, seconds: float) -> list[float]:
+def load(path: Path) -> tf.Graph:
+    with tf.Graph().as_default() as graph:
+        tf.import_graph_def(tf.GraphDef.FromString(path.read_bytes()), name="")
+    return graph
+
+
+def make_runner(graph: tf.Graph, case: Case, threads: int) -> Callable[[], object]:
     config = tf.ConfigProto(intra_op_parallelism_threads=threads, inter_op_parallelism_threads=1)
     call = tf.Session(graph=graph, config=config).make_callable(
         [tensor(name) for name in case.outputs], [tensor(name) for name in case.inputs]
@@ -37,31 +45,35 @@ def time_runs(graph: tf.Graph, case: Case, threads: int, seconds: float) -> list
     feeds = [np.load(file) for file in case.inputs.values()]
     case.check(dict(zip(case.outputs, call(*feeds), strict=True)), "TensorFlow")
     call(*feeds)
-    samples: list[float] = []
-    deadline = time.perf_counter() + seconds
-    while len(samples) < 5 or time.perf_counter() < deadline:
-        start = time.perf_counter()
-        call(*feeds)
-        samples.append((time.perf_counter() - start) * 1e6)
-    return samples
+    return lambda: call(*feeds)
+
+
+def time_in_turns(runners: list[Callable[[], object]], seconds: float) -> list[list[float]]:
+    """The median of each turn of each runner. Turns are short, so that all see the same drift."""
+    turns: list[list[float]] = [[] for _ in runners]
+    deadline = time.perf_counter() + seconds * len(runners)
+    while len(turns[0]) < 2 or time.perf_counter() < deadline:
+        for run, medians in zip(runners, turns, strict=True):
+            medians.append(float(np.median(timeit.repeat(run, number=1, repeat=3))) * 1e6)
+    return turns
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", type=Path)
-    parser.add_argument("graph", type=Path)
     parser.add_argument("threads", type=int)
     parser.add_argument("seconds", type=float)
+    parser.add_argument("--rewritten", type=Path, help="a graph to time in turns with the case's")
     parser.add_argument("--grappler-only", action="store_true")
     args = parser.parse_args()
     case = Case.load(args.case)
-    with tf.Graph().as_default() as graph:
-        tf.import_graph_def(tf.GraphDef.FromString(args.graph.read_bytes()), name="")
+    graphs = [load(path) for path in (case.graph, args.rewritten) if path]
     if args.grappler_only:
-        samples = [time_grappler(graph, case)]
+        turns = [[time_grappler(graphs[0], case)]]
     else:
-        samples = time_runs(graph, case, args.threads, args.seconds)
-    print(json.dumps({"median_us": float(np.median(samples))}))
+        turns = time_in_turns([make_runner(g, case, args.threads) for g in graphs], args.seconds)
+    speedup = np.median(np.divide(turns[0], turns[-1]))
+    print(json.dumps({"median_us": np.median(turns[0]), "rewritten_speedup": speedup}))
 
 
 if __name__ == "__main__":

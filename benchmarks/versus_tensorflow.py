@@ -24,9 +24,9 @@ class Benchmark:
     seconds: float
     scratch: Path
 
-    def tensorflow(self, case: Case, graph: Path | None = None) -> Command:
+    def tensorflow(self, case: Case, *flags: str) -> Command:
         worker: Command = [sys.executable, HERE / "tensorflow_worker.py", case.graph.parent]
-        return [*worker, graph or case.graph, str(self.threads), str(self.seconds)]
+        return [*worker, str(self.threads), str(self.seconds), *flags]
 
     def grapnel(self, case: Case) -> Command:
         """Checks the results first."""
@@ -53,39 +53,20 @@ class Benchmark:
         print_header(
             "Model",
             "TensorFlow, ms",
-            "on our output, ms",
-            "speed-up",
             "Grapnel, ms",
             "speed-up",
+            "TensorFlow's speed-up on our output",
         )
         exported, native = [], []
         for case in cases:
             standard = self.scratch / "standard.pb"
             subprocess.run(self.optimize(case, standard), check=True, stdout=subprocess.DEVNULL)
-            commands = {
-                "original": self.tensorflow(case),
-                "standard": self.tensorflow(case, standard),
-                "grapnel": self.grapnel(case),
-            }
-            rounds = Rounds.of(commands, self.rounds)
-            exported.append(rounds.speedup("standard", "original"))
-            native.append(rounds.speedup("grapnel", "original"))
-            print_row(
-                case.name,
-                rounds.ms("original"),
-                rounds.ms("standard"),
-                exported[-1],
-                rounds.ms("grapnel"),
-                native[-1],
-            )
-        print_row(
-            "Geometric mean",
-            "",
-            "",
-            statistics.geometric_mean(exported),
-            "",
-            statistics.geometric_mean(native),
-        )
+            theirs = self.tensorflow(case, f"--rewritten={standard}")
+            rounds = Rounds.of({"theirs": theirs, "ours": self.grapnel(case)}, self.rounds)
+            exported.append(rounds.reported("theirs", "rewritten_speedup"))
+            native.append(rounds.speedup("ours", "theirs"))
+            print_row(case.name, rounds.ms("theirs"), rounds.ms("ours"), native[-1], exported[-1])
+        print_row("Geometric mean", "", "", *map(statistics.geometric_mean, (native, exported)))
 
     def optimizer(self, cases: list[Case]) -> None:
         print_header(
@@ -98,7 +79,7 @@ class Benchmark:
         for case in cases:
             output = self.scratch / "optimized.pb"
             commands = {
-                "grappler": [*self.tensorflow(case), "--grappler-only"],
+                "grappler": self.tensorflow(case, "--grappler-only"),
                 # Each round writes a new file, as a user would; replacing one waits for the disk.
                 "grapnel": [
                     "sh",

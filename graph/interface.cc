@@ -24,6 +24,20 @@ absl::Status AddWaitingOutput(Graph& graph, Node* node) {
   return absl::OkStatus();
 }
 
+// Freezing puts an identity of its own after the one that the author named, and either may be
+// fetched.
+absl::Status AddOutputsBehindIdentities(Graph& graph, const Node* node) {
+  const auto is_identity = [](const Node* other) {
+    return other->Is<op::Identity>() && other->output_count() == 1;
+  };
+  for (; is_identity(node) && is_identity(node->input(0)->node()); node = node->input(0)->node()) {
+    Value* named = node->input(0);
+    if (graph.Find(OutputNodeName(named->name())) != nullptr) break;
+    RETURN_IF_ERROR(AddOutput(graph, named->name(), named));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status AddDefaultOutputs(Graph& graph) {
   for (Node* node : graph.nodes()) {
     if (node->used() || node->Is<op::Input>()) continue;
@@ -34,6 +48,7 @@ absl::Status AddDefaultOutputs(Graph& graph) {
     if (count == 0) RETURN_IF_ERROR(AddWaitingOutput(graph, node));
     for (int i = 0; i < count; ++i)
       RETURN_IF_ERROR(AddOutput(graph, node->output(i)->name(), node->output(i)));
+    RETURN_IF_ERROR(AddOutputsBehindIdentities(graph, node));
   }
   return absl::OkStatus();
 }

@@ -107,6 +107,15 @@ TEST(GraphDef, FeedsAndFetchesKeepTheirNames) {
   EXPECT_EQ(results.at("both:1").FirstReal(), 2);
 }
 
+TEST(GraphDef, AnOutputBehindTheIdentityThatFreezingAddsKeepsItsName) {
+  Graph graph =
+      Read(Placeholder("x", {2}) + NodeText("y", "Relu", {"x"}) +
+           NodeText("logits", "Identity", {"y"}) + NodeText("Identity", "Identity", {"logits"}))
+          .value();
+  ASSERT_TRUE(RunPipeline(graph, {Target::kStandard, TestDevice()}).ok());
+  EXPECT_TRUE(Read(Written(graph), Encoding::kText, {}, {"logits", "Identity"}).ok());
+}
+
 TEST(GraphDef, ReadsFusedOps) {
   const std::string operands = Placeholder("x", {1, 4, 4, 2}) + Placeholder("w", {1, 1, 2, 2}) +
                                Placeholder("b", {2}) + Placeholder("none", {0}) +
