@@ -60,7 +60,6 @@ bool CpuBackend::EndRunAndAskToRepeat() {
   OnEveryThread([&] {
     if (std::fetestexcept(FE_INVALID) != 0) raised = true;
   });
-  if (raised) device_.uses_winograd = false;
   return has_met_nan_ = raised;
 }
 

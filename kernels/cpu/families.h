@@ -16,7 +16,7 @@ using Prepared = absl::StatusOr<Kernel>;
 
 struct Task : Problem {
   Device device;
-  bool keeps_nan = false;  // Activations must not be left to oneDNN.
+  bool keeps_nan = false;  // Rules out Winograd, and oneDNN's activations.
 
   int64_t Elements(int output = 0) const { return out[output].shape.elements().value(); }
   int64_t Channels() const { return OutSizes().empty() ? 1 : OutSizes().back(); }

@@ -162,7 +162,7 @@ class WinogradConv {
 }  // namespace
 
 std::optional<Prepared> Winograd(const Task& task) {
-  if (!Holds<op::Conv, op::ConvBackpropInput>(task.op)) return std::nullopt;
+  if (task.keeps_nan || !Holds<op::Conv, op::ConvBackpropInput>(task.op)) return std::nullopt;
   std::vector<Type> in;
   in.reserve(task.in.size());
   for (const Facts& facts : task.in) in.push_back(facts.type);

@@ -9,7 +9,7 @@ namespace grapnel::cpu {
 template <int kPoints>
 struct WinogradPoints {
   static constexpr int kPairs = kPoints > 1 ? kPoints / 2 - 1 : 0;
-  // The usual 1 and 2 for six points round about twice as badly as these.
+  // For six points, these keep the coefficients nearer to 1 than the usual 1 and 2 do.
   static constexpr std::array<double, 3> kPositive =
       kPoints == 6 ? std::array{0.625, 1.5, 0.0} : std::array{1.0, 0.5, 2.0};
 
