@@ -14,6 +14,7 @@
 #include "graph/op_traits.h"
 #include "graph/traversal.h"
 #include "plan/conversion.h"
+#include "plan/recurrence.h"
 
 namespace grapnel {
 namespace {
@@ -40,6 +41,27 @@ void AddTime(Cost& total, const Cost& more) {
   for (double Cost::* part :
        {&Cost::compute_us, &Cost::memory_us, &Cost::time_us, &Cost::low_us, &Cost::high_us})
     total.*part += more.*part;
+}
+
+Cost Repeated(Cost cost, int64_t times) {
+  for (double Cost::* part :
+       {&Cost::compute_us, &Cost::memory_us, &Cost::time_us, &Cost::low_us, &Cost::high_us})
+    cost.*part = times > 0 ? cost.*part * Real(times) : 0;
+  for (int64_t Work::* part : {&Work::macs, &Work::flops, &Work::bytes})
+    cost.work.*part = SaturatingMul(cost.work.*part, times);
+  return cost;
+}
+
+// Adds a part that runs after the others, and is only as well backed as the least of them.
+void AddPart(Cost& total, const Cost& part) {
+  AddTime(total, part);
+  total.work += part.work;
+  total.memory = {SaturatingAdd(total.memory.packed_bytes, part.memory.packed_bytes),
+                  std::max(total.memory.scratch_bytes, part.memory.scratch_bytes)};
+  total.basis = std::max(total.basis, part.basis);
+  if (part.bound == Bound::kUnknown) total.bound = part.bound;
+  if (total.bound != Bound::kUnknown)
+    total.bound = total.compute_us > total.memory_us ? Bound::kCompute : Bound::kMemory;
 }
 
 void MarkUnknown(Cost& cost) {
@@ -139,6 +161,7 @@ Cost Estimator::PriceKernel(const Query& query, const KernelChoice& kernel, Dema
   if (kernel.leaves_card && device_.host) return PriceDetour(query, kernel);
   // A card's timings include its libraries' own changes of layout.
   if (kernel.converts && !device_.card) return PriceConverted(query, kernel);
+  if (kernel.id == KernelId::kRecurrent) return PriceRecurrence(query, kernel);
   Cost cost = Roofline(CountWork(query.op, Operands(query.in), query.out));
   cost.kernel = kernel;
   cost.winograd = kernel.id == KernelId::kWinograd;
@@ -167,6 +190,35 @@ Cost Estimator::PriceKernel(const Query& query, const KernelChoice& kernel, Dema
                                  : GpuDemand(query, cost.work, device_);
   ApplyProfile(priced, cost);
   if (demand != nullptr) *demand = std::move(priced);
+  return cost;
+}
+
+// Each step finds its weights in cache, as an op does that runs alone and repeatedly. Its gates
+// cost about what a sigmoid of each does.
+Cost Estimator::PriceRecurrence(const Query& query, const KernelChoice& kernel) const {
+  const Shape& x = query.in[0].shape();
+  const Type gates{DType::kF32, Dims{x[1], x[2]}};
+  Cost step = Price({op::Unary{UnaryKind::kSigmoid}, {{gates}}, {gates}});
+  const std::vector<StepProduct> products =
+      StepProducts(std::get<op::Recurrent>(query.op), query.in);
+  for (size_t i = 0; i < products.size(); ++i)
+    AddPart(step, PriceKernel({products[i].op, products[i].in, products[i].out}, kernel.steps[i],
+                              nullptr));
+  Cost cost = Repeated(step, x[0].value());
+  cost.work = CountWork(query.op, Operands(query.in), query.out);
+  cost.memory.scratch_bytes += gates.bytes() + 2 * query.out[1].bytes();
+  cost.kernel = kernel;
+  return cost;
+}
+
+// A list is split or joined by copying each of its tensors once.
+Cost Estimator::PriceList(const Node& node) const {
+  const Type& whole =
+      (node.output()->facts.type.is_list() ? node.input(0) : node.output())->facts.type;
+  if (whole.is_static())
+    return PriceKernel({op::Concat{}, {{whole}}, {whole}}, {KernelId::kStridedCopy}, nullptr);
+  Cost cost{.basis = Basis::kGuess};
+  MarkUnknown(cost);
   return cost;
 }
 
@@ -214,6 +266,7 @@ Cost Estimator::PriceNode(const Node& node, const KernelChoice& planned,
   if (IsFree(node.op()) || planned.id == KernelId::kNone)
     return PriceKernel({node.op(), {}, {}}, {KernelId::kNone}, demand);
   if (!BodiesOf(node).empty()) return PriceBodies(node);
+  if (node.Is<op::List>()) return PriceList(node);
   bool countable = !node.Is<op::Opaque>() || CustomOpOf(node.op()) != nullptr, assumed = false;
   Work known;
   const auto size = [&](Type& type) {
@@ -250,23 +303,39 @@ Cost Estimator::PriceCustom(const Query& query) const {
   return cost;
 }
 
-// An If costs what its slowest body does, and a While one trip.
+// An If costs what its slowest body does. A While costs its first trip times its trips, or one trip
+// if those are unknown. A body's memory counts as the node's own.
 Cost Estimator::PriceBodies(const Node& node) const {
-  Cost total;
-  bool is_unknown = !node.Is<op::Call, op::If>();
+  const auto* loop = node.As<op::While>();
+  const Cost nothing{.basis = Basis::kCalibrated};
+  Cost total = nothing;
+  bool is_unknown = node.Is<op::Opaque>() || (loop != nullptr && loop->trips < 0);
   for (const auto& body : BodiesOf(node)) {
     const absl::StatusOr<Graph> bound = WithOperandShapes(*body, node, /*first_trip=*/true);
-    Cost sum = node.Is<op::If>() ? Cost() : total;
-    for (const Node* inner : (bound.ok() ? *bound : *body).nodes()) {
-      const Cost cost = Price(*inner);
-      sum.work += cost.work;
-      AddTime(sum, cost);
-      is_unknown |= cost.bound == Bound::kUnknown;
+    const absl::StatusOr<GraphCost> priced = Price(bound.ok() ? *bound : *body);
+    // Later trips may be larger.
+    is_unknown |=
+        !priced.ok() || std::ranges::any_of(body->NodesOf<op::Input>(), [](const Node* input) {
+          const Type& type = input->As<op::Input>()->type;
+          return input->As<op::Input>()->varies && !type.is_static() && !type.is_list();
+        });
+    if (!priced.ok()) continue;
+    Cost sum = nothing;
+    for (const auto& [inner, cost] : priced->nodes) AddPart(sum, cost);
+    is_unknown |= sum.bound == Bound::kUnknown;
+    sum.memory = {SaturatingAdd(sum.memory.packed_bytes, priced->weight_bytes),
+                  SaturatingAdd(sum.memory.scratch_bytes, priced->plan.arena_bytes)};
+    if (node.Is<op::If>()) {
+      if (sum.time_us < total.time_us) std::swap(sum, total);
+      sum.memory.packed_bytes += total.memory.packed_bytes;
+      total = nothing;
     }
-    if (sum.time_us >= total.time_us) total = sum;
+    AddPart(total, sum);
   }
-  total.basis = Basis::kGuess;
-  total.bound = total.compute_us > total.memory_us ? Bound::kCompute : Bound::kMemory;
+  if (loop != nullptr && loop->trips >= 0) total = Repeated(total, loop->trips);
+  if (IsRunnableFlow(node.op())) total.kernel.id = KernelId::kControlFlow;
+  if (is_unknown || node.Is<op::If>()) total.basis = Basis::kGuess;
+  if (!device_.profile) total.basis = std::max(total.basis, Basis::kDataSheet);
   if (is_unknown) MarkUnknown(total);
   return total;
 }

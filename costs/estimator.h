@@ -100,6 +100,8 @@ class Estimator {
   void ApplyProfile(const Demand& demand, Cost& cost) const;
   Cost PriceCustom(const Query& query) const;
   Cost PriceBodies(const Node& node) const;
+  Cost PriceRecurrence(const Query& query, const KernelChoice& kernel) const;
+  Cost PriceList(const Node& node) const;
   Cost PriceRestOfConcat(const Node& node, int64_t bytes_in_place, Demand* demand) const;
 
   Device device_;

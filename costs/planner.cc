@@ -10,6 +10,7 @@
 #include "graph/op_traits.h"
 #include "plan/conversion.h"
 #include "plan/kernel_tables.h"
+#include "plan/recurrence.h"
 
 namespace grapnel {
 namespace {
@@ -127,6 +128,12 @@ KernelChoice ChooseOnCpu(const Query& query, const Device& device) {
     choice.converts = true;
     return choice;
   }
+  if (general == KernelId::kRecurrent) {
+    KernelChoice choice{general};
+    for (const StepProduct& product : StepProducts(std::get<op::Recurrent>(query.op), query.in))
+      choice.steps.push_back(ChooseOnCpu({product.op, product.in, product.out}, device));
+    return choice;
+  }
   if (const BlockingCost own = ChooseConvolution(query, device); own.is_own()) {
     return {.id = IdOf(own),
             .in_bf16 = device.precision == Precision::kBf16,
@@ -139,6 +146,7 @@ KernelChoice ChooseOnCpu(const Query& query, const Device& device) {
 
 KernelChoice ChooseForNode(const Node& node, const Device& device, const PlanOptions& options) {
   if (IsFree(node.op())) return {KernelId::kNone};
+  if (IsRunnableFlow(node.op())) return {KernelId::kControlFlow};
   const std::vector<Facts> in = OperandFacts(node);
   const std::vector<Type> out = node.output_types();
   const auto is_sized = [](const Type& type) {

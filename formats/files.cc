@@ -79,7 +79,7 @@ absl::StatusOr<ModelFile> Decode(const SharedBytes& bytes, const std::string& pa
   if (is_native) {
     RETURN_IF_ERROR(file.graph.source.format == SourceFormat::kOnnx
                         ? onnx::RestoreSource(file.graph.source)
-                        : tensorflow::RecoverRoles(file.graph));
+                        : tensorflow::RestoreSource(file.graph));
   }
   return file;
 }

@@ -79,7 +79,8 @@ struct Field {
   std::string_view name;
   std::variant<bool*, int64_t*, float*, Ints*, std::string*, Type*, DType*, Layout*, FilterLayout*,
                Padding*, PadMode*, UnaryKind*, BinaryKind*, ReduceKind*, CompositeKind*,
-               CompositeSteps*, Role*, Sampling*, Alignment*, Rounding*>
+               CompositeSteps*, Role*, Sampling*, Alignment*, Rounding*, Border*, Combiner*, Cell*,
+               ListKind*>
       place;
 
   std::string Get() const {
@@ -155,7 +156,7 @@ OpText ToPublicText(const Op& op) {
   Op actual = op;
   OpText text{.name = std::string(StoredName(op))};
   for (const Field& field : FieldsOf(actual)) {
-    if (field.name == "kind" && !Holds<op::Composite>(op)) {
+    if (field.name == "kind" && !Holds<op::Composite, op::List>(op)) {
       text.name = field.Get();
     } else {
       text.attributes.emplace_back(field.name, field.Get());

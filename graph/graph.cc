@@ -159,9 +159,10 @@ void Graph::SetFacts(Node* node, std::vector<Facts> facts) {
   for (int index = 0; index < facts.size(); ++index) {
     if (index == node->output_count())
       node->outputs_.push_back(std::make_unique<Value>(node, index));
-    // A size that nothing explains becomes a symbol, so that its readers can be related.
+    // A size that nothing explains becomes a symbol, so that its readers can be related. In a list
+    // that would say that all its tensors are alike.
     Shape& shape = facts[index].type.shape;
-    for (int axis = 0; axis < shape.rank(); ++axis) {
+    for (int axis = 0; axis < shape.rank() && !facts[index].type.is_list(); ++axis) {
       if (shape[axis].anonymous()) shape.at(axis) = OwnSize(*node, index, axis);
     }
     Value& value = *node->output(index);

@@ -136,8 +136,10 @@ struct Source {
   absl::Cord package;  // What surrounds the graph, such as signatures and assets.
   // Spells out an opaque node in our ops, as a body for it, from what is now known of its operands.
   // A node stays opaque in a file's graph if its form depends on sizes that are not known yet, or
-  // if runtimes differ on it. Unimplemented says why it still must. Not every format has this.
-  std::function<absl::StatusOr<std::shared_ptr<const Graph>>(const Node&)> expand;
+  // if runtimes differ on it. Unimplemented says why it still must. It also takes a While of one
+  // body. With `only_to_price`, the body may have the node's work without its effects.
+  std::function<absl::StatusOr<std::shared_ptr<const Graph>>(const Node&, bool only_to_price)>
+      expand;
 };
 
 // Owns nodes, and keeps their edges and facts consistent. Nodes stay allocated when removed, so

@@ -7,7 +7,7 @@
 
 namespace grapnel {
 
-enum class ElementTypes { kReals, kNumbers, kBooleans, kAny };
+enum class ElementTypes { kReals, kIntegers, kNumbers, kBooleans, kAny };
 
 // The cheapest way in which the CPU computes a function.
 enum class Lowering {
@@ -46,6 +46,17 @@ enum class Lowering {
   row(kErf,        "erf",        kReals,    kVectorLoop, 12) \
   row(kSin,        "sin",        kReals,    kVectorLoop, 12) \
   row(kCos,        "cos",        kReals,    kVectorLoop, 12) \
+  row(kTan,        "tan",        kReals,    kScalarLoop, 12) \
+  row(kAsin,       "asin",       kReals,    kScalarLoop, 12) \
+  row(kAcos,       "acos",       kReals,    kScalarLoop, 12) \
+  row(kAtan,       "atan",       kReals,    kScalarLoop, 12) \
+  row(kSinh,       "sinh",       kReals,    kScalarLoop, 12) \
+  row(kCosh,       "cosh",       kReals,    kScalarLoop, 12) \
+  row(kAsinh,      "asinh",      kReals,    kScalarLoop, 12) \
+  row(kAcosh,      "acosh",      kReals,    kScalarLoop, 12) \
+  row(kAtanh,      "atanh",      kReals,    kScalarLoop, 12) \
+  row(kLog1p,      "log1p",      kReals,    kScalarLoop, 12) \
+  row(kExpm1,      "expm1",      kReals,    kScalarLoop, 12) \
   row(kFloor,      "floor",      kReals,    kVectorLoop, 0)  \
   row(kCeil,       "ceil",       kReals,    kVectorLoop, 0)  \
   row(kRound,      "round",      kReals,    kVectorLoop, 0)  \
@@ -77,6 +88,11 @@ enum class Lowering {
   row(kEluGrad,           "elu_grad",           kReals,    kVectorLoop, false) \
   row(kSigmoidGrad,       "sigmoid_grad",       kReals,    kVectorLoop, false) \
   row(kTanhGrad,          "tanh_grad",          kReals,    kVectorLoop, false) \
+  row(kBitAnd,            "bit_and",            kIntegers, kScalarLoop, false) \
+  row(kBitOr,             "bit_or",             kIntegers, kScalarLoop, false) \
+  row(kBitXor,            "bit_xor",            kIntegers, kScalarLoop, false) \
+  row(kShiftLeft,         "shift_left",         kIntegers, kScalarLoop, false) \
+  row(kShiftRight,        "shift_right",        kIntegers, kScalarLoop, false) \
   row(kEqual,             "equal",              kAny,      kScalarLoop, true)  \
   row(kNotEqual,          "not_equal",          kAny,      kScalarLoop, true)  \
   row(kLess,              "less",               kNumbers,  kScalarLoop, true)  \

@@ -91,7 +91,18 @@ Role RoleOf(const Op& op) {
 
 bool MayHaveEffects(const Op& op) {
   const op::Verbatim* verbatim = VerbatimOf(op);
-  return verbatim != nullptr && !verbatim->pure;
+  return verbatim != nullptr ? !verbatim->pure : Holds<op::Random>(op);
+}
+
+op::Search* SearchOf(Op& op) {
+  return std::visit(
+      Overloaded{[](std::derived_from<op::Search> auto& search) -> op::Search* { return &search; },
+                 [](auto&) -> op::Search* { return nullptr; }},
+      op);
+}
+
+bool IsRunnableFlow(const Op& op) {
+  return Holds<op::If, op::While>(op) && VerbatimOf(op)->payload.empty();
 }
 
 bool IsFree(const Op& op) {

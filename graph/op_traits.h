@@ -31,8 +31,16 @@ bool IsFused(const Op& op);
 Role RoleOf(const Op& op);
 // Whether it only hands an operand on.
 constexpr bool Routes(Role role) { return role >= Role::kPass && role <= Role::kExit; }
-// State and control flow count.
+// State, control flow and random numbers count.
 bool MayHaveEffects(const Op& op);
+
+// Null unless the op's sizes depend on all of its operands' values.
+op::Search* SearchOf(Op& op);
+inline bool IsSearch(const Op& op) {
+  return Holds<op::NonZero, op::UniqueRows, op::NonMaxSuppression>(op);
+}
+// Whether it is an If or a While whose bodies were specialized to it. It is never written back.
+bool IsRunnableFlow(const Op& op);
 
 // What an op reads of its operands.
 enum class Access {

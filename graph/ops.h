@@ -107,6 +107,36 @@ constexpr std::string_view EnumNames(Rounding) {
   return "half_down half_up down up up_if_shrinking";
 }
 
+// What lies outside an image.
+enum class Border { kZeros, kEdge, kMirror };
+constexpr std::string_view EnumNames(Border) { return "zeros edge mirror"; }
+
+// How an update meets the element that is there.
+enum class Combiner { kReplace, kAdd, kMul, kMax, kMin };
+constexpr std::string_view EnumNames(Combiner) { return "replace add mul max min"; }
+
+enum class Cell { kRnn, kGru, kLstm };
+constexpr std::string_view EnumNames(Cell) { return "rnn gru lstm"; }
+
+// A position may be negative, and then counts from the end.
+enum class ListKind {
+  kReserve,  // (length): a list whose places are yet to be set
+  kOf,       // (x...)
+  kUnstack,  // (x), along its first axis
+  kSplit,    // (x, sizes), along `axis`
+  kGet,      // (list, position)
+  kSet,      // (list, position, x)
+  kInsert,   // (list, x, [position]), by default at the end
+  kErase,    // (list, position)
+  kLength,   // (list)
+  kStack,    // (list, [length]), along a new first axis; a place that is not set gives zeros.
+  kConcat,   // (list), along `axis`
+};
+constexpr std::string_view EnumNames(ListKind) {
+  return "list_reserve list_of list_unstack list_split list_get list_set list_insert list_erase "
+         "list_length list_stack list_concat";
+}
+
 class Graph;
 struct CustomOp;
 using Bodies = std::vector<std::shared_ptr<const Graph>>;
@@ -155,7 +185,10 @@ struct Call : Verbatim {
 struct If : Verbatim {  // (index, x...): runs that body, or else the last. False is index 0.
   GRAPNEL_OP("control_if", name, payload, pure, reason)
 };
-struct While : Verbatim {  // (x...): runs its bodies any number of times.
+// (x...): while its first body gives true, its second replaces the leading operands with its
+// results. A format may have a loop of one body, which it turns into this form to run.
+struct While : Verbatim {
+  int64_t trips = -1;  // If specializing found them, or a price assumes them. Not stored.
   GRAPNEL_OP("control_while", name, payload, pure, reason)
 };
 
@@ -168,6 +201,8 @@ struct Opaque : Verbatim {   // Not understood.
 
   // The reason of a node that is opaque only because an earlier one is.
   static constexpr std::string_view kUnknownOperand = "too little is known of an operand";
+  // The reason of one that is understood, but is only written in our ops to be run or priced.
+  static constexpr std::string_view kSpelledOutLater = "too little is known of its operands";
 };
 struct NoOp {
   GRAPNEL_OP("no_op")
@@ -212,6 +247,17 @@ struct Cast {  // (x)
   DType to = DType::kF32;
   GRAPNEL_OP("cast", to)
 };
+struct BitCast {  // (x), to a type of the same width
+  DType to = DType::kF32;
+  GRAPNEL_OP("bit_cast", to)
+};
+// (shape): uniform in [0, 1), or standard normal. Each run draws anew, in a series that follows
+// from the seed.
+struct Random {
+  bool normal = false;
+  int64_t seed = 0;
+  GRAPNEL_OP("random", normal, seed)
+};
 struct FillLike {  // (x)
   bool ones = false;
   GRAPNEL_OP("fill_like", ones)
@@ -244,7 +290,36 @@ struct TopK {  // (x, k) -> values, indices; sorted, with ties in order.
 struct CumulativeSum {  // (x, axis)
   bool exclusive = false;
   bool reverse = false;
-  GRAPNEL_OP("cumulative_sum", exclusive, reverse)
+  bool multiplies = false;
+  GRAPNEL_OP("cumulative_sum", exclusive, reverse, multiplies)
+};
+
+// Ops whose sizes depend on data.
+
+struct Search {
+  bool at_bound = false;  // For a price: it finds as many as it can. Not stored.
+};
+struct NonZero : Search {  // (x) -> the indices, as [rank, count]
+  GRAPNEL_OP("non_zero")
+};
+// (matrix) -> for each distinct row its first position, for each row which of those it equals, and
+// how often each occurs
+struct UniqueRows : Search {
+  bool sorted = true;  // Otherwise they are in order of appearance.
+  GRAPNEL_OP("unique_rows", sorted)
+};
+// (boxes [batch, n, 4], scores [batch, classes, n], most for a class, IoU limit, [least score])
+// -> the batch, class and position of each box that is kept
+struct NonMaxSuppression : Search {
+  bool centered = false;  // A box is its center and sizes, and not two corners.
+  GRAPNEL_OP("non_max_suppression", centered)
+};
+
+struct List {  // Makes or reads a list of tensors, without changing its operands.
+  ListKind kind = ListKind::kOf;
+  int64_t axis = 0;
+  bool grows = false;  // A position past the end makes the list longer.
+  GRAPNEL_OP("list", kind, axis, grows)
 };
 
 // Shape arithmetic.
@@ -328,6 +403,19 @@ struct GatherElements {  // (x, indices): one element for each index, which may 
   int64_t axis = 0;
   GRAPNEL_OP("gather_elements", axis)
 };
+struct GatherNd {  // (x, indices): the last axis of the indices addresses x's leading axes.
+  int64_t batch_dims = 0;
+  GRAPNEL_OP("gather_nd", batch_dims)
+};
+struct ScatterElements {  // (x, indices, updates), addressed as in gather_elements
+  int64_t axis = 0;
+  Combiner combiner = Combiner::kReplace;
+  GRAPNEL_OP("scatter_elements", axis, combiner)
+};
+struct ScatterNd {  // (x, indices, updates), addressed as in gather_nd
+  Combiner combiner = Combiner::kReplace;
+  GRAPNEL_OP("scatter_nd", combiner)
+};
 struct Stitch {  // (indices..., x...)
   GRAPNEL_OP("stitch")
 };
@@ -372,7 +460,57 @@ struct Interpolate {  // (x, a real scale or an integer size for each axis)
   GRAPNEL_OP("interpolate", sampling, alignment, rounding, cubic, excludes_outside)
 };
 
+// (x, grid), with channels first: the grid's last axis is a point, from -1 to 1 on each spatial
+// axis and with the last of those first.
+struct GridSample {
+  Sampling sampling = Sampling::kLinear;
+  Border border = Border::kZeros;
+  bool align_corners = false;
+  bool in_pixels = false;  // The points count pixels instead.
+  GRAPNEL_OP("grid_sample", sampling, border, align_corners, in_pixels)
+};
+struct RoiAlign {  // (x, boxes [n, 4], the image of each), with channels first
+  int64_t height = 1;
+  int64_t width = 1;
+  int64_t samples = 0;  // Along each side of a bin, or 0 for one in each pixel.
+  float scale = 1;
+  bool half_pixel = true;
+  bool average = true;
+  GRAPNEL_OP("roi_align", height, width, samples, scale, half_pixel, average)
+};
+
 // Products, windows and normalization.
+
+// (x): the last axis is the real and the imaginary part, and the one before it is time.
+struct Fourier {
+  // time.
+  bool inverse = false;
+  GRAPNEL_OP("fourier", inverse)
+};
+struct Determinant {  // (x), of the last two axes
+  GRAPNEL_OP("determinant")
+};
+// (x [time, batch, gates * n], w [n, gates * n], h, [c], [gru_w, gru_bias], [lengths], [peepholes])
+// -> h at each time, the last h, [the last c]. x holds the inputs' products and biases. An LSTM's
+// gates are input, output, forget and candidate. A GRU's are update, reset and candidate, and the
+// last has the weights gru_w.
+struct Recurrent {
+  Cell cell = Cell::kLstm;
+  bool reverse = false;
+  bool lengths = false;
+  bool resets_product = false;  // A GRU's reset gate scales h's product, and not h.
+  bool peepholes = false;
+  bool couples_gates = false;  // The forget gate is one less the input gate.
+  float clip = 0;              // Of each activation's operand, unless it is 0.
+  float gate_slope = 0;        // Unless it is 0, a gate is a line through (0, 0.5), cut to [0, 1].
+  UnaryKind activation = UnaryKind::kTanh;  // Of all but the gates.
+  GRAPNEL_OP("recurrent", cell, reverse, lengths, resets_product, peepholes, couples_gates, clip,
+             gate_slope, activation)
+
+  enum Operand { kX, kWeights, kHidden, kMemory, kGruWeights = kMemory, kGruBias };
+  int64_t gates() const { return cell == Cell::kLstm ? 4 : cell == Cell::kGru ? 3 : 1; }
+  int lengths_operand() const { return cell == Cell::kLstm ? 4 : cell == Cell::kGru ? 5 : 3; }
+};
 
 struct MatMul {           // (a, b, epilogue...)
   bool matrices = false;  // Both have rank 2. Otherwise leading axes broadcast.
@@ -483,7 +621,10 @@ using Op = std::variant<
     op::SpaceToBatch, op::BatchToSpace, op::DepthToSpace, op::Resize, op::MatMul, op::Conv,
     op::ConvBackpropInput, op::ConvBackpropFilter, op::Pool, op::PoolGrad, op::Dilation,
     op::DilationGrad, op::Patches, op::Lrn, op::BatchNorm, op::BatchNormGrad, op::Composite,
-    op::TopK, op::CumulativeSum, op::GatherElements, op::Interpolate, op::Call, op::If, op::While>;
+    op::TopK, op::CumulativeSum, op::GatherElements, op::Interpolate, op::Call, op::If, op::While,
+    op::BitCast, op::Random, op::NonZero, op::UniqueRows, op::NonMaxSuppression, op::List,
+    op::GatherNd, op::ScatterElements, op::ScatterNd, op::GridSample, op::RoiAlign, op::Fourier,
+    op::Determinant, op::Recurrent>;
 
 struct CompositeStep {
   Op op;

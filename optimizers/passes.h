@@ -12,6 +12,7 @@ absl::Status Unfuse(Rewriter& rewriter);
 absl::Status DropDeadBranches(Rewriter& rewriter);
 absl::Status FreeFlowConstants(Rewriter& rewriter);
 absl::Status OptimizeBodies(Rewriter& rewriter);
+absl::Status RaiseRecurrence(Rewriter& rewriter);
 absl::Status RemoveIdentities(Rewriter& rewriter);
 absl::Status FoldConstants(Rewriter& rewriter);
 absl::Status SimplifyArithmetic(Rewriter& rewriter);

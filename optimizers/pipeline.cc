@@ -18,6 +18,9 @@ constexpr Pass kFlowConstants{"flow_constants",
                               passes::FreeFlowConstants};
 constexpr Pass kBodies{"bodies", "optimizes the bodies of functional loops and branches",
                        passes::OptimizeBodies};
+constexpr Pass kRecurrence{"recurrence",
+                           "turns a loop that is an LSTM, a GRU or an RNN into one op",
+                           passes::RaiseRecurrence};
 constexpr Pass kIdentities{"identities",
                            "removes identities, and reshapes and slices that change nothing",
                            passes::RemoveIdentities};
@@ -129,10 +132,11 @@ class Pipeline {
     const int64_t revision = graph_.revision();
     Rewriter rewriter(graph_, options_.target, options_.host, estimator_, name, decisions, walk_);
     rewriter.awaits_sizes = options_.stage == Stage::kBeforeSizes;
-    // Grapnel runs no body in place, so bodies stay in standard ops.
-    rewriter.optimize_body = [&](Graph& body) -> absl::Status {
-      ASSIGN_OR_RETURN(const std::vector<Decision> made,
-                       RunPipeline(body, {Target::kStandard, options_.device, options_.disabled}));
+    rewriter.optimize_body = [&](Graph& body, bool is_written_back) -> absl::Status {
+      PipelineOptions inner{Target::kStandard, options_.device, options_.disabled};
+      if (!is_written_back) inner.target = options_.target, inner.host = options_.host;
+      inner.host.passes.clear();
+      ASSIGN_OR_RETURN(const std::vector<Decision> made, RunPipeline(body, inner));
       decisions.insert(decisions.end(), made.begin(), made.end());
       return absl::OkStatus();
     };
@@ -154,10 +158,11 @@ class Pipeline {
 }  // namespace
 
 const std::vector<Pass>& OptionalPasses() {
-  static const auto* const passes = new std::vector{
-      kPrune,         kUnfuse,        kBranches,      kIdentities,   kFoldConstants, kArithmetic,
-      kDuplicates,    kFlowConstants, kBodies,        kChannelsLast, kDilation,      kPad,
-      kFoldBatchNorm, kFuseEpilogues, kFuseGradients, kSwapPools,    kStrides,       kFuseRegions};
+  static const auto* const passes =
+      new std::vector{kPrune,      kUnfuse,     kBranches,      kIdentities,    kFoldConstants,
+                      kArithmetic, kDuplicates, kFlowConstants, kBodies,        kChannelsLast,
+                      kDilation,   kPad,        kFoldBatchNorm, kFuseEpilogues, kFuseGradients,
+                      kSwapPools,  kStrides,    kFuseRegions,   kRecurrence};
   return *passes;
 }
 
@@ -170,7 +175,7 @@ absl::StatusOr<std::vector<Decision>> RunPipeline(Graph& graph, const PipelineOp
   RETURN_IF_ERROR(pipeline.CleanUp());
   RETURN_IF_ERROR(pipeline.Run({kFlowConstants}));
   RETURN_IF_ERROR(pipeline.CleanUp());
-  RETURN_IF_ERROR(pipeline.Run({kBodies, kChannelsLast}));
+  RETURN_IF_ERROR(pipeline.Run({kRecurrence, kBodies, kChannelsLast}));
   RETURN_IF_ERROR(pipeline.CleanUp());
   RETURN_IF_ERROR(pipeline.Run({kNearMisses, kDilation, kPad, kFoldBatchNorm}));
   RETURN_IF_ERROR(pipeline.Fuse());

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "optimizers/rewriter.h"
-#include "optimizers/specialize.h"
+#include "optimizers/specialization/specialize.h"
 
 namespace grapnel {
 
@@ -18,7 +18,7 @@ struct Pass {
   absl::Status (*run)(Rewriter&);
 };
 
-// Those that may be disabled, in the order they first run.
+// Those that may be disabled.
 const std::vector<Pass>& OptionalPasses();
 
 // A session does once all that holds at any size, and only the rest for each set of sizes.

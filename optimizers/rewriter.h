@@ -55,8 +55,8 @@ class Rewriter {
   // Whether the graph will be written in its own format's ops, and so is held to its dialect.
   bool writes_standard() const { return target_ == Target::kStandard; }
 
-  // Runs the whole pipeline on a graph inside a node.
-  std::function<absl::Status(Graph&)> optimize_body;
+  // Runs the whole pipeline on a graph inside a node. One that is written back keeps standard ops.
+  std::function<absl::Status(Graph&, bool is_written_back)> optimize_body;
 
   // Set if the pipeline runs again once sizes are known. A fusion that they might extend then
   // waits.

@@ -10,7 +10,7 @@ namespace grapnel {
 std::optional<Conversion> ConversionOf(const Op& op, const std::vector<Facts>& in,
                                        const std::vector<Type>& out, bool widens) {
   const auto is_widened = [&](DType dtype) {
-    return widens && (dtype == DType::kF16 || dtype == DType::kQI8);
+    return widens && (IsHalf(dtype) || dtype == DType::kQI8);
   };
   std::optional<ChannelsLastForm> form = ToChannelsLast(op, in.size());
   if (!form && std::ranges::none_of(in, is_widened, &Facts::dtype) &&

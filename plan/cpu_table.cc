@@ -44,6 +44,11 @@ struct CpuRows {
                                   op::ConvBackpropFilter> auto&) const {
     return kOneDnn;
   }
+  KernelId operator()(const op::Recurrent& cell) const {
+    return If(
+        !cell.peepholes && !cell.couples_gates && cell.clip == 0 && HasRowKernel(cell.activation),
+        kRecurrent);
+  }
   KernelId operator()(const op::Composite& composite) const {
     const auto is_unconverted = [](DType dtype) {
       return dtype == DType::kF32 || dtype == DType::kBool || IsIndex(dtype);
@@ -130,7 +135,7 @@ KernelId GeneralCpuKernel(const Op& op, const std::vector<Facts>& in,
     return KernelId::kRowGather;
   if (IsTypedLoop(op, in)) return KernelId::kTypedLoop;
   const DType dtype = out[0].dtype;
-  if ((dtype != DType::kF32 && dtype != DType::kF16 && dtype != DType::kQI8) ||
+  if ((dtype != DType::kF32 && !IsHalf(dtype) && dtype != DType::kQI8) ||
       std::ranges::count(in, DType::kF64, &Facts::dtype) > 0 || ComputesOnEmpty(op, in, out))
     return KernelId::kReference;
   return VisitIfHandled<KernelId>(CpuRows{in}, op).value_or(KernelId::kReference);

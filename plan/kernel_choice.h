@@ -28,6 +28,8 @@ namespace grapnel {
   ROW(kVectorChain, "vector chain")                                         \
   ROW(kRowNorm, "row norm")                                                 \
   ROW(kAttention, "attention")                                              \
+  ROW(kRecurrent, "recurrent")                                              \
+  ROW(kControlFlow, "control flow")                                         \
   ROW(kStepByStep, "step by step")                                          \
   ROW(kOneDnn, "onednn")                                                    \
   ROW(kDirect, "direct")                                                    \
@@ -54,7 +56,7 @@ struct KernelChoice {
   bool in_bf16 = false;
   bool leaves_card = false;                  // It is the host's, in a plan for a GPU.
   std::shared_ptr<const Blocking> blocking;  // For our own convolutions.
-  std::vector<KernelChoice> steps;           // For kStepByStep.
+  std::vector<KernelChoice> steps;           // For kStepByStep, and kRecurrent's products.
 
   // For a composite: whether it has a kernel of its own.
   bool IsOnePass() const {

@@ -88,9 +88,9 @@ class HostSession : public Session {
     host_backend_ = options.host_backend;
     packed_weights_ = options.packed_weights;
     device_ = options.device();
-    const bool has_effects = std::ranges::any_of(graph().nodes(), MayHaveEffects, &Node::op);
+
     if (options.backend == BackendKind::kCpu)
-      backend_ = NewCpuBackend(device_.threads, has_effects);
+      backend_ = NewCpuBackend(device_.threads, HasCustomEffects(graph()));
     ASSIGN_OR_RETURN(
         plan_, MakePlan(graph(), device_,
                         {.reference_only = !backend_, .beside_plugin = host_backend_ != nullptr}));

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "graph/editing/interface.h"
-#include "optimizers/specialize.h"
+#include "optimizers/specialization/specialize.h"
 
 namespace grapnel {
 

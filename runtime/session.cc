@@ -10,15 +10,18 @@
 #include "graph/custom_op.h"
 #include "graph/editing/nesting.h"
 #include "graph/op_traits.h"
+#include "graph/traversal.h"
 #include "kernels/reference/reference.h"
 #include "plan/execution_plan.h"
 #include "runtime/session_parts.h"
 
 namespace grapnel {
 
-absl::Status CheckRunnable(const Graph& graph) {
+absl::Status CheckStatic(const Graph& graph) {
   RETURN_IF_ERROR(CheckHasKernels(graph));
   for (const Node* node : graph.nodes()) {
+    if (node->verbatim() != nullptr && CustomOpOf(node->op()) == nullptr)
+      return Unsupported("what ", node->Label(), " does depends on data");
     for (const Type& type : node->output_types()) {
       if (type.is_static()) continue;
       RETURN_IF_ERROR(Within(InferAgain(*node, node->operands()).status(), node->Label()));
@@ -28,21 +31,43 @@ absl::Status CheckRunnable(const Graph& graph) {
   return absl::OkStatus();
 }
 
+bool HasCustomEffects(const Graph& graph) {
+  return std::ranges::any_of(NodesAtAnyDepth(graph), [](const Node* node) {
+    return CustomOpOf(node->op()) != nullptr && MayHaveEffects(node->op());
+  });
+}
+
+// Whether a session for graphs that are not static has a way to run a verbatim node.
+static bool MayRunDynamically(const Node& node) {
+  const Role role = RoleOf(node.op());
+  if (role == Role::kSwitch) return node.inputs().size() == 2;
+  if (role == Role::kTrigger) return true;
+  if (role == Role::kMerge || role == Role::kPass)
+    return !node.inputs().empty() && !ClosesLoop(node);
+  if (node.Is<op::Call, op::If>() || (node.Is<op::While>() && BodiesOf(node).size() == 2))
+    return true;
+  // Its format may yet spell it out, unless it already knew all that it will.
+  return (!node.verbatim()->reason.empty() || node.Is<op::While>()) &&
+         std::ranges::any_of(node.inputs(), [](const Value* value) {
+           return !value->facts.type.is_static() ||
+                  (IsIndex(value->dtype()) && !value->facts.KnownInts());
+         });
+}
+
 static absl::Status CheckKernelsOf(const std::vector<const Node*>& nodes) {
-  std::map<std::string, std::string> causes, effects;
+  std::map<std::string, std::string> causes;
   for (const Node* node : nodes) {
     const op::Verbatim* op = node->verbatim();
-    if (op == nullptr || CustomOpOf(node->op()) != nullptr) continue;
-    (op->reason == op::Opaque::kUnknownOperand || node->Is<op::Call>() ? effects : causes)
-        .try_emplace(op->name,
-                     absl::StrCat(Printable(op->name), " (node ", Quoted(node->name()),
-                                  op->reason.empty() ? "" : ": ", Printable(op->reason), ")"));
+    if (op == nullptr || CustomOpOf(node->op()) != nullptr || MayRunDynamically(*node)) continue;
+    causes.try_emplace(op->name,
+                       absl::StrCat(Printable(op->name), " (node ", Quoted(node->name()),
+                                    op->reason.empty() ? "" : ": ", Printable(op->reason), ")"));
   }
-  if (causes.empty() && effects.empty()) return absl::OkStatus();
-  return Unsupported(
-      "there is no kernel for ",
-      absl::StrJoin(causes.empty() ? effects : causes, ", ",
-                    [](std::string* text, const auto& entry) { *text += entry.second; }));
+  if (causes.empty()) return absl::OkStatus();
+  return Unsupported("there is no kernel for ",
+                     absl::StrJoin(causes, ", ", [](std::string* text, const auto& entry) {
+                       *text += entry.second;
+                     }));
 }
 
 absl::Status CheckHasKernels(const Graph& graph) { return CheckKernelsOf(NodesAtAnyDepth(graph)); }
@@ -62,7 +87,8 @@ absl::Status CheckMayRun(const Graph& graph) {
       continue;
     // An op that has a reason to be opaque may be spelled out once its sizes are known.
     const auto* opaque = node->As<op::Opaque>();
-    if (opaque != nullptr && opaque->reason.empty()) certain.push_back(node);
+    if (opaque != nullptr && opaque->reason.empty() && !Routes(opaque->role))
+      certain.push_back(node);
     for (const Value* input : node->inputs()) pending.push_back(input->node());
   }
 
@@ -94,10 +120,14 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(Graph graph,
 
 absl::StatusOr<std::unique_ptr<Session>> Session::Over(const Graph& graph,
                                                        const SessionOptions& options) {
-  RETURN_IF_ERROR(CheckRunnable(graph));
-  ASSIGN_OR_RETURN(std::unique_ptr<Session> session, options.backend == BackendKind::kCuda
-                                                         ? NewGpuSession(options)
-                                                         : NewHostSession());
+  const absl::Status is_static = CheckStatic(graph);
+  const bool on_card = options.backend == BackendKind::kCuda;
+  if (!is_static.ok())
+    RETURN_IF_ERROR(on_card || !absl::IsUnimplemented(is_static) ? is_static
+                                                                 : CheckHasKernels(graph));
+  ASSIGN_OR_RETURN(std::unique_ptr<Session> session, on_card          ? NewGpuSession(options)
+                                                     : is_static.ok() ? NewHostSession()
+                                                                      : NewDynamicSession());
   session->graph_ = &graph;
   RETURN_IF_ERROR(session->Prepare(options));
   return session;
@@ -121,14 +151,18 @@ Problem ProblemOf(const Node& node, const ExecutionPlan& plan) {
           .kernel = plan.KernelOf(node)};
 }
 
-absl::StatusOr<Kernel> PrepareOnHost(Backend& backend, const Node& node, Problem& problem) {
-  if (node.Is<op::Opaque>()) return Unsupported(node.Label(), ": no backend takes it");
+absl::StatusOr<Kernel> PrepareOnBackend(Backend& backend, Problem& problem) {
+  if (Holds<op::Opaque>(problem.op)) return Unsupported("no backend takes it");
+  if (problem.kernel.id == KernelId::kNone)
+    return Kernel{[](const Buffers&) { return absl::OkStatus(); }};
   absl::StatusOr<Kernel> kernel = backend.Prepare(problem);
-  if (absl::IsUnimplemented(kernel.status())) {
-    problem.kernel = {.id = KernelId::kReference, .leaves_card = problem.kernel.leaves_card};
-    kernel = reference::ReferenceBackend().Prepare(problem);
-  }
-  return Within(std::move(kernel), node.Label());
+  if (!absl::IsUnimplemented(kernel.status())) return kernel;
+  problem.kernel = {.id = KernelId::kReference, .leaves_card = problem.kernel.leaves_card};
+  return reference::ReferenceBackend().Prepare(problem);
+}
+
+absl::StatusOr<Kernel> PrepareOnHost(Backend& backend, const Node& node, Problem& problem) {
+  return Within(PrepareOnBackend(backend, problem), node.Label());
 }
 
 absl::StatusOr<const Tensor*> GivenTensor(const Value& value, const TensorMap& feeds) {
@@ -136,7 +170,7 @@ absl::StatusOr<const Tensor*> GivenTensor(const Value& value, const TensorMap& f
   const op::Input& input = *value.node()->As<op::Input>();
   const auto fed = feeds.find(input.tensor);
   if (fed == feeds.end()) return Invalid("input ", Quoted(input.tensor), " is not fed");
-  if (fed->second.type() != input.type) {
+  if (fed->second.dtype() != input.type.dtype || input.type.shape.Contradicts(fed->second.dims())) {
     return Invalid("input ", Quoted(input.tensor), " is ", input.type.ToString(), ", but is fed ",
                    fed->second.type().ToString());
   }

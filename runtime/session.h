@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "costs/devices/device.h"
+#include "graph/editing/branches.h"
 #include "graph/editing/interface.h"
 
 namespace grapnel {
@@ -53,6 +54,9 @@ struct RunControl {
   std::map<std::string, void*> destinations;
   std::function<bool()> is_cancelled;  // Asked before each node on the host.
 
+  int64_t most_trips = kSaturated;  // Of all loops together. More are ResourceExhausted.
+  BranchObserver observe;           // Is told of each body or side that runs.
+
   absl::Status CheckCancelled() const {
     return is_cancelled && is_cancelled() ? absl::CancelledError("the run was cancelled")
                                           : absl::OkStatus();
@@ -63,8 +67,9 @@ struct RunControl {
 absl::Status CheckHasKernels(const Graph& graph);
 // The same for the ops that will run whatever the feeds are, in a graph that is not specialized.
 absl::Status CheckMayRun(const Graph& graph);
-// As CheckHasKernels(), and that every shape is known.
-absl::Status CheckRunnable(const Graph& graph);
+// As CheckHasKernels(), and that every shape is known and no control flow is left. All memory is
+// then planned ahead. A GPU takes no other graphs.
+absl::Status CheckStatic(const Graph& graph);
 
 // A graph made ready to run: kernels prepared, weights packed, and memory planned. One thread may
 // use it at a time.
@@ -95,6 +100,8 @@ class Session {
   }
 
   const Graph& graph() const { return *graph_; }
+  // Otherwise its sizes and kernels are found as it runs.
+  virtual bool is_static() const { return true; }
   const std::vector<Step>& steps() const { return steps_; }
   const std::string& card() const { return card_; }  // Empty on the host.
   const std::vector<std::string>& notes() const { return notes_; }

@@ -12,6 +12,11 @@
 namespace grapnel {
 
 std::unique_ptr<Session> NewHostSession();
+// For a graph that is not static.
+std::unique_ptr<Session> NewDynamicSession();
+
+// Whether a plugin's op has effects. A run must then not be repeated after a NaN.
+bool HasCustomEffects(const Graph& graph);
 
 // A program picks these by linking //runtime:accelerated or //runtime:reference_only. With
 // `keeps_nan`, a backend never asks to repeat a run. Null stands for the reference kernels.
@@ -19,7 +24,9 @@ std::unique_ptr<Backend> NewCpuBackend(int threads, bool keeps_nan);
 absl::StatusOr<std::unique_ptr<Session>> NewGpuSession(const SessionOptions& options);
 
 Problem ProblemOf(const Node& node, const ExecutionPlan& plan);
-// If a library refuses the problem, its kernel becomes the reference. An error names the node.
+// If a library refuses the problem, its kernel becomes the reference.
+absl::StatusOr<Kernel> PrepareOnBackend(Backend& backend, Problem& problem);
+// The same, with the node named in an error.
 absl::StatusOr<Kernel> PrepareOnHost(Backend& backend, const Node& node, Problem& problem);
 // The constant, or the checked feed, behind a value that no node computes.
 absl::StatusOr<const Tensor*> GivenTensor(const Value& value, const TensorMap& feeds);

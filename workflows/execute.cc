@@ -48,7 +48,8 @@ absl::StatusOr<RunnableModel> PrepareModel(Model model, const ExecutionOptions& 
     notes.push_back(absl::StrCat("using random values for ", Quoted(first->first),
                                  invented > 1 ? absl::StrCat(" and ", invented - 1, " more") : ""));
   }
-  ASSIGN_OR_RETURN(model.graph, Specialize(model.graph, shapes, runnable.feeds));
+  ASSIGN_OR_RETURN(model.graph, Specialize(model.graph, shapes, runnable.feeds,
+                                           FlopsToFindSizes(options.session)));
   ASSIGN_OR_RETURN(runnable.session,
                    Compile(std::move(model.graph), model.extensions, options, runnable.decisions));
   std::ranges::copy(runnable.session->notes(), std::back_inserter(notes));

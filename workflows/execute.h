@@ -26,6 +26,11 @@ absl::StatusOr<std::vector<Decision>> OptimizeToRun(Graph& graph, const Device& 
                                                     const HostRules& host,
                                                     const ShapeMap& expected_shapes = {});
 
+// A GPU needs every size before the run, whatever finding it takes.
+inline int64_t FlopsToFindSizes(const SessionOptions& options) {
+  return options.backend == BackendKind::kCuda ? kSaturated - 1 : kCheapFlops;
+}
+
 // For a graph that is specialized to its feeds.
 absl::StatusOr<std::unique_ptr<Session>> Compile(Graph graph, const Extensions& extensions,
                                                  const ExecutionOptions& options,

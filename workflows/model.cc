@@ -11,6 +11,7 @@
 #include "graph/editing/nesting.h"
 #include "plan/schedule.h"
 #include "workflows/input_shapes.h"
+#include "workflows/measured_sizes.h"
 #include "workflows/weights.h"
 
 namespace grapnel {
@@ -68,6 +69,8 @@ absl::StatusOr<Tensor> AsInputType(const Node& input, const Tensor& tensor) {
   if (tensor.dtype() == dtype) return tensor;
   if (tensor.dtype() == DType::kI8 && dtype == DType::kQI8)
     return Tensor::Share(dtype, tensor.dims(), tensor.bytes());
+  if (tensor.dtype() == DType::kF32 && dtype == DType::kBf16)
+    return Tensor::FromReals(dtype, tensor.dims(), tensor.ToReals());
   return Invalid("input ", Quoted(input.As<op::Input>()->tensor), " is ", NameOf(dtype),
                  ", but is fed ", NameOf(tensor.dtype()));
 }
@@ -114,9 +117,11 @@ absl::StatusOr<Model> LoadModel(ModelRequest request, Notes& notes) {
               .data_files = std::move(file.data_files),
               .format = file.is_native ? ModelFormat::kNative : ModelFormat::kStandard,
               .extensions = request.extensions,
-              .dims = request.dims};
+              .dims = request.dims,
+              .trips = request.trips};
   if (request.fetches.empty()) model.step_ends = std::move(file.step_ends);
-  if (request.use != ModelRequest::kValues) RETURN_IF_ERROR(StripWeightsIfLarge(model.graph));
+  if (request.use != ModelRequest::kValues && !MayNeedMeasuring(model.graph))
+    RETURN_IF_ERROR(StripWeightsIfLarge(model.graph));
   if (request.complete) RETURN_IF_ERROR(request.complete(model.graph, request));
   RETURN_IF_ERROR(Within(ApplyRequest(request, model), Printable(request.path)));
   model.nodes = file.nodes > 0 ? file.nodes : model.graph.size();

@@ -12,7 +12,7 @@
 #include "graph/editing/interface.h"
 #include "kernels/backend.h"
 #include "optimizers/host.h"
-#include "optimizers/specialize.h"
+#include "optimizers/specialization/specialize.h"
 
 // The calls behind the command line and the library. Like all C++ outside include/, they are
 // internal.
@@ -40,6 +40,7 @@ struct ModelRequest {
   std::vector<std::string> fetches;
   std::string signature, tags;
   NamedSizeMap dims;
+  std::optional<int64_t> trips;
   // kShapes reads no large weights, and kStep also leaves out what a MetaGraph only sets up.
   enum Use { kValues, kShapes, kStep } use = kValues;
   std::optional<SharedBytes> bytes;  // With them, the path only names the format.
@@ -58,14 +59,16 @@ struct Model {
   Extensions extensions;
   std::vector<std::string> step_ends;  // The nodes that a price ends at, if not the outputs.
   NamedSizeMap dims;
+  std::optional<int64_t> trips;  // That a price takes for a loop whose sizes do not give them.
 
   Model Clone() const {
-    return {graph.Clone(), shapes, values, nodes, data_files, format, extensions, step_ends, dims};
+    return {graph.Clone(), shapes,     values,    nodes, data_files,
+            format,        extensions, step_ends, dims,  trips};
   }
 };
 
 absl::StatusOr<Node*> InputNamed(const Graph& graph, std::string name);
-// NumPy has no quantized type, so int8 stands for it.
+// NumPy has no quantized type, so int8 stands for it. Likewise f32 is rounded to bf16.
 absl::StatusOr<Tensor> AsInputType(const Node& input, const Tensor& tensor);
 // Gives an input a shape, or a value too.
 absl::Status SetFeed(Model& model, std::string name,

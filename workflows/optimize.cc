@@ -52,10 +52,12 @@ absl::StatusOr<OptimizedModel> OptimizeModel(Model model, OptimizeOptions option
   ASSIGN_OR_RETURN(const ShapeMap shapes, ChooseShapes(model, UnknownSizes::kAssume, notes));
   if (!given.empty() && !options.fix_shapes) options.pipeline.expected_shapes = shapes;
   const Device& device = options.pipeline.device;
+  const Assumptions assumptions{model.trips};
   OptimizedModel result{
       .nodes_before = model.nodes, .priced = {.device = device}, .priced_shapes = shapes};
   {
-    const absl::StatusOr<Graph> pinned = SpecializeAsDeclared(model.graph, shapes, model.values);
+    const absl::StatusOr<Graph> pinned =
+        SpecializeToPrice(model.graph, shapes, model.values, assumptions);
     ASSIGN_OR_RETURN(const GraphCost cost, Predict(pinned.ok() ? *pinned : model.graph, device));
     result.before_us = cost.time_us;
   }
@@ -78,7 +80,7 @@ absl::StatusOr<OptimizedModel> OptimizeModel(Model model, OptimizeOptions option
     notes.push_back("not verified: " + verdict.message);
   if (verdict.outcome == Verdict::kPartial) notes.push_back("verified in part: " + verdict.message);
 
-  absl::StatusOr<Graph> pinned = SpecializeAsDeclared(result.graph, shapes, model.values);
+  absl::StatusOr<Graph> pinned = SpecializeToPrice(result.graph, shapes, model.values, assumptions);
   result.priced.graph = pinned.ok() ? *std::move(pinned) : result.graph.Clone();
   ASSIGN_OR_RETURN(result.priced.cost, Predict(result.priced.graph, device));
   return result;

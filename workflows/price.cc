@@ -11,6 +11,7 @@
 #include "graph/op_traits.h"
 #include "graph/traversal.h"
 #include "workflows/input_shapes.h"
+#include "workflows/measured_sizes.h"
 #include "workflows/weights.h"
 
 namespace grapnel {
@@ -21,8 +22,17 @@ void NoteDoubts(const GraphCost& cost, Notes& notes) {
     return entry.node != nullptr && IsLoop(*entry.node);
   });
   if (loop != cost.nodes.end())
-    notes.push_back(absl::StrCat("the trip count of the loop at ", loop->node->Label(),
-                                 " is unknown: each loop is priced for one trip"));
+    notes.push_back(
+        absl::StrCat("the trip count of the loop at ", loop->node->Label(),
+                     " is unknown: each such loop is priced for one trip; --trips N sets them"));
+  const auto search = std::ranges::find_if(cost.nodes, [](const NodeCost& entry) {
+    return entry.node != nullptr && IsSearch(entry.node->op());
+  });
+  if (search != cost.nodes.end())
+    notes.push_back(absl::StrCat(
+        "the size of ", search->node->Label(),
+        " depends on data: it and its like are priced at the most that they can give, here ",
+        search->node->output()->shape().ToString()));
   for (const auto& [is_if, priced] :
        {std::pair{false, "both sides are priced"}, {true, "the slowest side is priced"}}) {
     const auto branch = std::ranges::find_if(cost.nodes, [&](const NodeCost& entry) {
@@ -89,7 +99,8 @@ absl::Status KeepOneStep(Model& model) {
 // `expected` are the shapes that its rewrites are priced at.
 absl::StatusOr<PriceAtBatch> OptimizeOnce(const Model& model, const ShapeMap& expected,
                                           const Device& device, const ExecutionOptions& options) {
-  ASSIGN_OR_RETURN(Graph graph, Specialize(model.graph, model.shapes, model.values));
+  ASSIGN_OR_RETURN(Graph graph,
+                   SpecializeToPrice(model.graph, model.shapes, model.values, {model.trips}));
   RETURN_IF_ERROR(OptimizeToRun(graph, device, options, model.extensions.rules, expected).status());
   return WithoutRewriting(graph, device);
 }
@@ -102,8 +113,9 @@ bool IsLoop(const Node& node) {
     return RoleOf(use.node->op()) == Role::kSwitch && use.operand == 1 &&
            IsLoopHead(*use.node->input(0)->node());
   };
-  return node.Is<op::While>() || (RoleOf(node.op()) == Role::kPass && node.output_count() > 0 &&
-                                  std::ranges::any_of(node.output()->uses(), decides_a_trip));
+  if (const auto* loop = node.As<op::While>()) return loop->trips < 0;
+  return (RoleOf(node.op()) == Role::kPass && node.output_count() > 0 &&
+          std::ranges::any_of(node.output()->uses(), decides_a_trip));
 }
 
 absl::StatusOr<PricedModel> PriceModel(Model model, const Device& device,
@@ -111,9 +123,11 @@ absl::StatusOr<PricedModel> PriceModel(Model model, const Device& device,
   RETURN_IF_ERROR(KeepOneStep(model));
   ASSIGN_OR_RETURN(const ShapeMap shapes, ChooseShapes(model, UnknownSizes::kAsk, notes));
   AssumeBatchOfReaders(model.graph, notes);
+  Assumptions assumptions{model.trips, SizeMeasurer(model, shapes, notes)};
   RETURN_IF_ERROR(StripWeightsIfLarge(model.graph));
   PricedModel priced{.device = device};
-  ASSIGN_OR_RETURN(priced.graph, SpecializeAsDeclared(model.graph, shapes, model.values));
+  ASSIGN_OR_RETURN(priced.graph, SpecializeToPrice(model.graph, shapes, model.values,
+                                                   std::exchange(assumptions, {})));
   model.graph = Graph();  // Folding may then free each weight that it replaces.
   ASSIGN_OR_RETURN(priced.decisions,
                    OptimizeToRun(priced.graph, device, options, model.extensions.rules));
@@ -155,7 +169,7 @@ absl::StatusOr<BatchPricer> PriceBatches(const Model& model, const Device& devic
                                          const ExecutionOptions& options) {
   const auto kept = std::make_shared<Model>(model.Clone());
   RETURN_IF_ERROR(KeepOneStep(*kept));
-  RETURN_IF_ERROR(StripWeightsIfLarge(kept->graph));
+  if (!MayNeedMeasuring(kept->graph)) RETURN_IF_ERROR(StripWeightsIfLarge(kept->graph));
   Notes repeated;
   ASSIGN_OR_RETURN(kept->shapes, ChooseShapes(*kept, UnknownSizes::kAsk, repeated));
   kept->dims.clear();  // They are in the shapes now, and the batch is about to change.

@@ -13,7 +13,7 @@
 
 namespace grapnel {
 
-// A loop, or the condition of one that is made of switches.
+// A loop whose trips are unknown, or the condition of one that is made of switches.
 bool IsLoop(const Node& node);
 
 struct PricedModel {

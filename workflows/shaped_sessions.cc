@@ -68,11 +68,20 @@ absl::StatusOr<ShapedSessions::Bound> ShapedSessions::Take(const ShapeMap& shape
     if (input->used() && input->inputs().empty() && !shapes.contains(name))
       return Invalid("input ", Quoted(name), " is not fed");
   }
-  // Most models compile from shapes alone. Others need their flags and sizes, and a few their data.
+  // Most models compile from shapes alone, and others from their flags and sizes. The rest find
+  // their sizes as they run, except on a GPU, where they are compiled for each feed's data.
+  const bool on_card = options_.session.backend == BackendKind::kCuda;
   absl::StatusOr<Bound> session;
   for (const int64_t elements : Ints{0, 1, kMaxTrackedElements, kMaxElements}) {
     if (elements < deciding_elements_) continue;
-    session = TakeOrBind(shapes, feeds, elements);
+    if (is_dynamic_ || (elements == kMaxElements && !on_card)) {
+      session = TakeOrBind(shapes, feeds, deciding_elements_, /*must_be_static=*/false);
+      // An op without a kernel may lie in a branch that the flags rule out.
+      if (session.ok() && feeds.size() == shapes.size()) is_dynamic_ = true;
+      if (!absl::IsUnimplemented(session.status())) break;
+      if (elements < kMaxElements) continue;
+    }
+    session = TakeOrBind(shapes, feeds, elements, /*must_be_static=*/elements < kMaxElements);
     if (session.ok()) deciding_elements_ = elements;
     if (!absl::IsUnimplemented(session.status())) break;
   }
@@ -81,7 +90,8 @@ absl::StatusOr<ShapedSessions::Bound> ShapedSessions::Take(const ShapeMap& shape
 
 absl::StatusOr<ShapedSessions::Bound> ShapedSessions::TakeOrBind(const ShapeMap& shapes,
                                                                  const TensorMap& feeds,
-                                                                 int64_t most_elements) {
+                                                                 int64_t most_elements,
+                                                                 bool must_be_static) {
   std::string key;
   TensorMap values;
   for (const auto& [name, shape] : shapes) {
@@ -103,7 +113,9 @@ absl::StatusOr<ShapedSessions::Bound> ShapedSessions::TakeOrBind(const ShapeMap&
     }
   }
   std::vector<Decision> unread;
-  ASSIGN_OR_RETURN(Graph graph, Specialize(model_.graph, shapes, values));
+  ASSIGN_OR_RETURN(Graph graph,
+                   Specialize(model_.graph, shapes, values, FlopsToFindSizes(options_.session)));
+  if (must_be_static) RETURN_IF_ERROR(CheckStatic(graph));
   ASSIGN_OR_RETURN(auto session, Compile(std::move(graph), model_.extensions, options_, unread));
   return Bound{std::move(key), std::move(session)};
 }

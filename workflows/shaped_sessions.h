@@ -40,13 +40,14 @@ class ShapedSessions {
   ShapedSessions(Model model, ExecutionOptions options);
   absl::StatusOr<Bound> Take(const ShapeMap& shapes, const TensorMap& feeds);
   absl::StatusOr<Bound> TakeOrBind(const ShapeMap& shapes, const TensorMap& feeds,
-                                   int64_t most_elements);
+                                   int64_t most_elements, bool must_be_static);
 
   const Model model_;
   const ExecutionOptions options_;
   const size_t most_at_once_;
   // The elements of the largest feed whose value may decide a shape or a branch.
   std::atomic<int64_t> deciding_elements_ = 0;
+  std::atomic<bool> is_dynamic_ = false;  // Even those values leave something open.
 
   std::mutex mutex_;  // For the rest.
   std::condition_variable returned_;

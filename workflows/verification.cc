@@ -41,7 +41,7 @@ class TrialGraph {
   absl::Status Resolve(const ShapeMap& shapes, const TensorMap& values,
                        const BranchObserver& observe = nullptr) {
     const auto has_default = [](const Node* input) { return !input->inputs().empty(); };
-    if (CheckRunnable(**this).ok() &&
+    if (CheckStatic(**this).ok() &&
         std::ranges::none_of((**this).NodesOf<op::Input>(), has_default))
       return absl::OkStatus();
     ASSIGN_OR_RETURN(copy_, SpecializeAsDeclared(**this, shapes, values, observe));
@@ -149,6 +149,11 @@ class Verification {
     if (resolved.ok()) resolved = after.Resolve({}, feeds, observe);
 
     absl::Status gap = CheckRuns(*before);
+    // A graph that made-up values cannot get through is still checked in parts.
+    std::optional<absl::StatusOr<Verifier>> verifier;
+    if (gap.ok() && style.gentle && !CheckStatic(*before).ok()) {
+      gap = verifier.emplace(Verifier::Create(*before, feeds, options_)).status();
+    }
     if (!resolved.ok()) {
       // The original may be as wrong at these sizes, behind an op that hides it.
       if (!gap.ok()) return resolved;
@@ -170,11 +175,12 @@ class Verification {
       RETURN_IF_ERROR(FillRandomFeeds(*before, stand_ins, feeds, style));
     }
 
-    const absl::StatusOr<Verifier> verifier = Verifier::Create(*before, feeds, options_);
-    if (!verifier.ok()) return Verdict{Verdict::kSkipped, std::string(verifier.status().message())};
+    if (!verifier || !gap.ok()) verifier.emplace(Verifier::Create(*before, feeds, options_));
+    if (!verifier->ok())
+      return Verdict{Verdict::kSkipped, std::string(verifier->status().message())};
     if (!resolved.ok()) return DoesNotRun(resolved);
-    if (!style.gentle && !verifier->is_mostly_finite()) return Verdict();
-    absl::StatusOr<Verdict> verdict = verifier->Judge(*after);
+    if (!style.gentle && !(*verifier)->is_mostly_finite()) return Verdict();
+    absl::StatusOr<Verdict> verdict = (*verifier)->Judge(*after, observe);
     // A host's backend may refuse an op that one of its passes added.
     const bool lacks_kernel = absl::IsUnimplemented(verdict.status()) &&
                               std::ranges::any_of((*after).nodes(), CustomOpOf, &Node::op);
@@ -189,10 +195,11 @@ class Verification {
   }
 
   absl::Status CheckRuns(const Graph& graph) const {
-    RETURN_IF_ERROR(CheckRunnable(graph));
-    const std::vector<Node*> custom = graph.NodesOf<op::Opaque>();
-    if (custom.empty() || options_.host_backend) return absl::OkStatus();
-    return Unsupported(custom[0]->Label(), ": no backend takes it");
+    RETURN_IF_ERROR(CheckHasKernels(graph));
+    const std::vector<Node*> nodes = graph.nodes();
+    const auto custom = std::ranges::find_if(nodes, CustomOpOf, &Node::op);
+    if (custom == nodes.end() || options_.host_backend) return absl::OkStatus();
+    return Unsupported((*custom)->Label(), ": no backend takes it");
   }
 
   Verdict Conclude(size_t sizes) const {

@@ -21,7 +21,8 @@ constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr std::pair<DType, std::string_view> kCodes[] = {
     {DType::kBool, "|b1"}, {DType::kI8, "|i1"},  {DType::kQI8, "|i1"}, {DType::kI16, "<i2"},
     {DType::kI32, "<i4"},  {DType::kI64, "<i8"}, {DType::kU8, "|u1"},  {DType::kU16, "<u2"},
-    {DType::kF16, "<f2"},  {DType::kF32, "<f4"}, {DType::kF64, "<f8"}};
+    {DType::kF16, "<f2"},  {DType::kF32, "<f4"}, {DType::kF64, "<f8"}, {DType::kU32, "<u4"},
+    {DType::kU64, "<u8"}};
 
 // What stands between `open` and `close` after `key` in the header's Python dictionary.
 std::optional<std::string_view> Entry(std::string_view header, std::string_view key, char open,
@@ -50,6 +51,11 @@ constexpr std::pair<std::string_view, std::string_view> kSynonyms[] = {
     {"B", "u1"},
     {"uint16", "u2"},
     {"H", "u2"},
+    {"uint32", "u4"},
+    {"I", "u4"},
+    {"uint64", "u8"},
+    {"L", "u8"},
+    {"Q", "u8"},
     {"float16", "f2"},
     {"e", "f2"},
     {"float32", "f4"},
@@ -129,6 +135,9 @@ absl::StatusOr<Tensor> Read(const SharedBytes& bytes) {
 }
 
 absl::Cord Write(const Tensor& tensor) {
+  // NumPy has no bf16, and f32 holds each exactly.
+  if (tensor.dtype() == DType::kBf16)
+    return Write(Tensor::FromReals(DType::kF32, tensor.dims(), tensor.ToReals()));
   const auto* known =
       std::ranges::find(kCodes, tensor.dtype(), [](const auto& entry) { return entry.first; });
   std::string header = absl::StrCat(

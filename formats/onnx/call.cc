@@ -1,29 +1,29 @@
 #include "formats/onnx/call.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "base/text.h"
 #include "graph/op_traits.h"
 
 namespace grapnel::onnx {
 
-Ints Iota(int64_t from, int64_t to) {
-  Ints values(std::max<int64_t>(to - from, 0));
-  std::iota(values.begin(), values.end(), from);
-  return values;
+Row Enclosed(int required_operands, Op op) {
+  return {required_operands, [op = std::move(op)](Call& call) {
+            call.Enclose();
+            return call.Give(op, call.operands());
+          }};
 }
 
 Call::Call(const ox::NodeProto& node, int64_t opset, Purpose purpose, Graph& graph,
            const std::string& name, const Values& operands)
-    : node_(node),
+    : ArrayBuilder(graph, name),
+      node_(node),
       opset_(opset),
       purpose_(purpose),
       given_(operands),
       operands_(operands),
-      read_(node.attribute_size()) {
-  build_.emplace(graph, name);
-}
+      read_(node.attribute_size()),
+      name_(name) {}
 
 absl::StatusOr<int> Call::Rank(size_t operand) const {
   if (shape(operand).ranked()) return shape(operand).rank();
@@ -77,55 +77,45 @@ absl::Status Call::Dispute(std::string_view form) const {
   return purpose_ == kRunning ? absl::OkStatus() : Unsupported("runtimes disagree on ", form);
 }
 
-Builder& Call::Enclose() {
-  if (body_ != nullptr) return *build_;
+absl::Status Call::OnlyToRun() const {
+  return purpose_ == kRunning ? absl::OkStatus() : Unsupported(op::Opaque::kSpelledOutLater);
+}
+
+ArrayBuilder& Call::Enclose() {
+  if (body_ != nullptr) return *this;
   body_ = std::make_shared<Graph>();
-  build_.emplace(*body_, node_.op_type());
+  build() = ArrayBuilder(*body_, node_.op_type());
   int64_t position = 0;
   for (Value*& value : operands_) {
     if (value == nullptr) continue;
     const Facts& facts = value->facts;
     // Ranks and sizes within the body may follow from these.
     const bool lists_scales = node_.op_type() == "Resize" || node_.op_type() == "Upsample";
-    value = facts.constant && (facts.tracked || (lists_scales && position > 0))
-                ? body_->AddConstant("indices", *facts.constant)
-                : (*body_->Add("operand",
-                               op::Input{"", {facts.dtype(), facts.shape().KnownPart()}, position}))
-                      ->output();
+    value =
+        facts.constant && (facts.tracked || (lists_scales && position > 0))
+            ? body_->AddConstant("indices", *facts.constant)
+            : (*body_->Add("operand", op::Input{"", facts.type.KnownPart(), position}))->output();
     ++position;
   }
-  return *build_;
-}
-
-Value* Call::Add(Op op, const Values& inputs) {
-  const std::string role = OpName(op);
-  return build_->Add(role, std::move(op), inputs);
+  return *this;
 }
 
 Results Call::Give(Op op, const Values& inputs) {
   const std::string role = OpName(op);
-  const Node* node = build_->AddNode(role, std::move(op), inputs);
-  RETURN_IF_ERROR(build_->status());
+  const Node* node = AddNode(role, std::move(op), inputs);
+  RETURN_IF_ERROR(status());
   Values results(node->output_count());
   for (size_t i = 0; i < results.size(); ++i) results[i] = node->output(i);
   return results;
 }
 
 Results Call::Give(Value* result) const {
-  RETURN_IF_ERROR(build_->status());
+  RETURN_IF_ERROR(status());
   return Values{result};
 }
 
-Value* Call::Indices(const Ints& values) {
-  return build_->Constant("list", Tensor::FromInts(DType::kI64, {std::ssize(values)}, values));
-}
-
-Value* Call::Index(int64_t value) {
-  return build_->Constant("index", Tensor::FromInts(DType::kI64, {}, {value}));
-}
-
 Value* Call::Number(size_t like, double value) {
-  return build_->Constant("number", Tensor::Scalar(dtype(like), value));
+  return Constant("number", Tensor::Scalar(dtype(like), value));
 }
 
 Value* Call::Entries(Value* vector, int64_t from, int64_t to) {
@@ -139,15 +129,9 @@ Value* Call::Sizes(Value* x, int64_t from, int64_t to) {
 Value* Call::Crop(Value* x, Value* before, Value* after) {
   Value* sizes = Add(op::ShapeOf{DType::kI64}, {x});
   // Adding a negative number, unlike subtracting, keeps a symbolic size where the number is zero.
-  Value* ends =
-      build_->Binary(BinaryKind::kAdd, sizes, build_->Binary(BinaryKind::kSub, Index(0), after));
+  Value* ends = Binary(BinaryKind::kAdd, sizes, Binary(BinaryKind::kSub, Index(0), after));
   Value* steps = Add(op::Fill{}, {Add(op::ShapeOf{DType::kI64}, {before}), Index(1)});
   return Add(op::StridedSlice{}, {x, before, ends, steps});
-}
-
-Value* Call::Join(Values vectors) {
-  vectors.push_back(Index(0));
-  return Add(op::Concat{}, vectors);
 }
 
 Value* Call::Flatten(Value* x, int axis, int rank) {
@@ -169,19 +153,18 @@ Value* Call::Positions(Value* x, int axis) {
 
 // Both avoid a size of -1, which means nothing in an empty tensor.
 Value* Call::SplitHeads(Value* x, int64_t heads) {
-  Value* depth = build_->Binary(BinaryKind::kFloorDiv, Sizes(x, 2, 3), Index(heads));
-  return build_->Transpose(Add(op::Reshape{true}, {x, Join({Indices({0, 0, heads}), depth})}),
-                           {0, 2, 1, 3});
+  Value* depth = Binary(BinaryKind::kFloorDiv, Sizes(x, 2, 3), Index(heads));
+  return Transpose(Add(op::Reshape{true}, {x, Join({Indices({0, 0, heads}), depth})}),
+                   {0, 2, 1, 3});
 }
 
 Value* Call::JoinHeads(Value* x) {
-  Value* width = build_->Binary(BinaryKind::kMul, Sizes(x, 1, 2), Sizes(x, 3, 4));
-  return Add(op::Reshape{true},
-             {build_->Transpose(x, {0, 2, 1, 3}), Join({Indices({0, 0}), width})});
+  Value* width = Binary(BinaryKind::kMul, Sizes(x, 1, 2), Sizes(x, 3, 4));
+  return Add(op::Reshape{true}, {Transpose(x, {0, 2, 1, 3}), Join({Indices({0, 0}), width})});
 }
 
 Results Call::GiveAll(Values results) const {
-  RETURN_IF_ERROR(build_->status());
+  RETURN_IF_ERROR(status());
   results.resize(std::min<size_t>(results.size(), node_.output_size()));
   return results;
 }

@@ -10,16 +10,15 @@
 #include "absl/container/flat_hash_map.h"
 #include "base/status.h"
 #include "formats/onnx/tensors.h"
-#include "graph/editing/builder.h"
+#include "graph/editing/expression.h"
 
 namespace grapnel::onnx {
 
-using Values = std::vector<Value*>;
 using Results = absl::StatusOr<Values>;
 
 // One node of a file, as the row of its op reads it. A row either adds ops that can be written back
 // as that node, or calls Enclose() and then spells out what the node computes.
-class Call {
+class Call : public ArrayBuilder {
  public:
   // A graph that is read for kRunning is never written back.
   enum Purpose { kRewriting, kRunning };
@@ -34,6 +33,17 @@ class Call {
     return operand < operands_.size() ? operands_[operand] : nullptr;
   }
   const Values& operands() const { return operands_; }
+  // Encloses the node, and gives an operand or its default to write a formula with.
+  Expr In(size_t operand) { return Enclose().Of((*this)[operand]); }
+  Expr In(size_t operand, DType dtype, double standard) {
+    return (*this)[operand] != nullptr ? In(operand) : Enclose().Scalar(dtype, standard);
+  }
+  // Whether anything may read this result.
+  bool Gives(int output) const {
+    return output < node_.output_size() && !node_.output(output).empty();
+  }
+  // The name of the node in the graph.
+  const std::string& name() const { return name_; }
   // These hold before and after Enclose().
   const Facts& facts(size_t operand = 0) const { return given_[operand]->facts; }
   const Shape& shape(size_t operand = 0) const { return facts(operand).shape(); }
@@ -53,28 +63,28 @@ class Call {
   // For a form on which the specification and its runtimes disagree. No pass may rely on our
   // reading of it, so this is Unimplemented unless the node is about to run or be priced.
   absl::Status Dispute(std::string_view form) const;
-  // The same where they agree on its sizes. An enclosed node is then only kept from being folded.
+  // The same for an op that has lists or loops, which only a specialized graph may hold.
+  absl::Status OnlyToRun() const;
+  // Where runtimes agree on its sizes. An enclosed node is then only kept from being folded.
   void DisputeValues() { values_are_disputed_ = true; }
   bool values_are_disputed() const { return values_are_disputed_; }
 
   // From here on, operands and new nodes are in the body of an opaque node that keeps this one as
   // it is.
-  Builder& Enclose();
+  ArrayBuilder& Enclose();
   const std::shared_ptr<Graph>& body() const { return body_; }
-  Builder& build() { return *build_; }
+  ArrayBuilder& build() { return *this; }
 
-  Value* Add(Op op, const Values& inputs);
   Results Give(Op op, const Values& inputs);
   Results Give(Value* result) const;
-  Value* Indices(const Ints& values);
-  Value* Index(int64_t value);
+
   Value* Number(size_t like, double value);
   // Entries [from, to) of a vector, or of a tensor's sizes.
   Value* Entries(Value* vector, int64_t from, int64_t to);
   Value* Sizes(Value* x, int64_t from, int64_t to);
   // Without `before` and `after` elements at the two ends of each axis, which are vectors.
   Value* Crop(Value* x, Value* before, Value* after);
-  Value* Join(Values vectors);
+
   // As a matrix whose rows are the axes before `axis`.
   Value* Flatten(Value* x, int axis, int rank);
   Value* ReshapeLike(Value* x, Value* like);
@@ -94,7 +104,7 @@ class Call {
   Values given_, operands_;
   std::vector<bool> read_;
   std::shared_ptr<Graph> body_;
-  std::optional<Builder> build_;
+  std::string name_;
 };
 
 struct Row {
@@ -112,33 +122,47 @@ void AddNetworkRows(Rows& rows);
 void AddNormRows(Rows& rows);
 void AddAttentionRows(Rows& rows);
 void AddRotaryRows(Rows& rows);
-void AddEinsumRow(Rows& rows);
+void AddFlowRows(Rows& rows);
+void AddIndexingRows(Rows& rows);
+void AddLossRows(Rows& rows);
+void AddQuantizedRows(Rows& rows);
+void AddRandomRows(Rows& rows);
+void AddRecurrentRows(Rows& rows);
+void AddSignalRows(Rows& rows);
+void AddVisionRows(Rows& rows);
 void AddPadRows(Rows& rows);
 void AddWindowRows(Rows& rows);
 
+// An op that is one of ours, on all its operands, but that only the enclosing node can write back.
+Row Enclosed(int required_operands, Op op);
+
+// From the attributes of a Conv, or of an op like it whose filter is another operand.
+absl::StatusOr<op::Conv> ReadConv(Call& call, int filter_operand);
+// The same for a window of this size, with explicit padding or none.
+absl::StatusOr<Window> ReadPaddedWindow(Call& call, const Ints& size);
+// The place of each maximum that a MaxPool found.
+Value* PoolIndices(Call& call, Value* pooled, const Ints& size, const Window& window);
+
+// Spells a Loop, a Scan or a SequenceMap as a While.
+absl::StatusOr<std::shared_ptr<const Graph>> SpellLoop(const Node& loop);
+
 // The ops that are one of ours, in both directions.
 inline constexpr std::pair<std::string_view, UnaryKind> kUnaryOps[] = {
-    {"Relu", UnaryKind::kRelu},
-    {"Sigmoid", UnaryKind::kSigmoid},
-    {"Tanh", UnaryKind::kTanh},
-    {"Softplus", UnaryKind::kSoftplus},
-    {"Sqrt", UnaryKind::kSqrt},
-    {"Reciprocal", UnaryKind::kReciprocal},
-    {"Exp", UnaryKind::kExp},
-    {"Log", UnaryKind::kLog},
-    {"Erf", UnaryKind::kErf},
-    {"Sin", UnaryKind::kSin},
-    {"Cos", UnaryKind::kCos},
-    {"Floor", UnaryKind::kFloor},
-    {"Ceil", UnaryKind::kCeil},
-    {"Round", UnaryKind::kRound},
-    {"Abs", UnaryKind::kAbs},
-    {"Neg", UnaryKind::kNeg},
-    {"Sign", UnaryKind::kSign},
-    {"Not", UnaryKind::kNot},
-    {"HardSwish", UnaryKind::kHardSwish},
-    {"Elu", UnaryKind::kElu},
-    {"LeakyRelu", UnaryKind::kLeakyRelu}};
+    {"Relu", UnaryKind::kRelu},   {"Sigmoid", UnaryKind::kSigmoid},
+    {"Tanh", UnaryKind::kTanh},   {"Softplus", UnaryKind::kSoftplus},
+    {"Sqrt", UnaryKind::kSqrt},   {"Reciprocal", UnaryKind::kReciprocal},
+    {"Exp", UnaryKind::kExp},     {"Log", UnaryKind::kLog},
+    {"Erf", UnaryKind::kErf},     {"Sin", UnaryKind::kSin},
+    {"Cos", UnaryKind::kCos},     {"Tan", UnaryKind::kTan},
+    {"Asin", UnaryKind::kAsin},   {"Acos", UnaryKind::kAcos},
+    {"Atan", UnaryKind::kAtan},   {"Sinh", UnaryKind::kSinh},
+    {"Cosh", UnaryKind::kCosh},   {"Asinh", UnaryKind::kAsinh},
+    {"Acosh", UnaryKind::kAcosh}, {"Atanh", UnaryKind::kAtanh},
+    {"Floor", UnaryKind::kFloor}, {"Ceil", UnaryKind::kCeil},
+    {"Round", UnaryKind::kRound}, {"Abs", UnaryKind::kAbs},
+    {"Neg", UnaryKind::kNeg},     {"Sign", UnaryKind::kSign},
+    {"Not", UnaryKind::kNot},     {"HardSwish", UnaryKind::kHardSwish},
+    {"Elu", UnaryKind::kElu},     {"LeakyRelu", UnaryKind::kLeakyRelu}};
 inline constexpr std::pair<std::string_view, BinaryKind> kBinaryOps[] = {
     {"Add", BinaryKind::kAdd},         {"Sub", BinaryKind::kSub},
     {"Mul", BinaryKind::kMul},         {"Div", BinaryKind::kDiv},
@@ -153,9 +177,6 @@ inline constexpr std::pair<std::string_view, ReduceKind> kReduceOps[] = {
     {"ReduceProd", ReduceKind::kProd},
     {"ReduceMax", ReduceKind::kMax},
     {"ReduceMin", ReduceKind::kMin}};
-
-// from, from + 1, ..., to - 1
-Ints Iota(int64_t from, int64_t to);
 
 }  // namespace grapnel::onnx
 

@@ -29,8 +29,10 @@ bool IsCopiedIntoBodies(const Value& value) {
 const Rows& AllRows() {
   static const auto* const rows = [] {
     auto* all = new Rows;
-    for (auto* add : {AddElementwiseRows, AddArrayRows, AddNetworkRows, AddNormRows,
-                      AddAttentionRows, AddRotaryRows, AddEinsumRow, AddPadRows, AddWindowRows})
+    for (auto* add :
+         {AddElementwiseRows, AddArrayRows, AddNetworkRows, AddNormRows, AddAttentionRows,
+          AddRotaryRows, AddPadRows, AddWindowRows, AddFlowRows, AddIndexingRows, AddLossRows,
+          AddQuantizedRows, AddRandomRows, AddRecurrentRows, AddSignalRows, AddVisionRows})
       add(*all);
     return all;
   }();
@@ -179,9 +181,8 @@ class Scope {
 
   // In a body: a copy of a small constant, or else an Input for that operand of its owner.
   Value* AddOperand(const std::string& name, const Value& given, int64_t position) {
-    return IsCopiedIntoBodies(given)
-               ? graph_.AddConstant("operand", *given.facts.constant)
-               : AddInput(name, {"", {given.dtype(), given.shape().KnownPart()}, position});
+    return IsCopiedIntoBodies(given) ? graph_.AddConstant("operand", *given.facts.constant)
+                                     : AddInput(name, {"", given.facts.type.KnownPart(), position});
   }
 
   // Makes the graph a body for an opaque node, by asking its op's row again.
@@ -203,7 +204,7 @@ class Scope {
       node.set_output(i, absl::StrCat("y", i));
       read_.insert(node.output(i));
     }
-    Results results = AddKnown(node, node.op_type(), operands);
+    Results results = AddKnown(node, owner.name(), operands);
     read_.clear();
     RETURN_IF_ERROR(WithoutLabel(results.status()));
     while (std::ssize(*results) < node.output_size())
@@ -328,7 +329,9 @@ class Scope {
 
   Results AddFromRow(const Row& row, const ox::NodeProto& node, const std::string& name,
                      const Values& operands) {
-    if (opset_ < kFirstOpset) return Unsupported("its opset is before ", kFirstOpset);
+    // Not has never changed, so tools still write it at the first opset.
+    if (opset_ < kFirstOpset && node.op_type() != "Not")
+      return Unsupported("its opset is before ", kFirstOpset);
     const size_t required = row.required_operands == Row::kAll
                                 ? std::max<size_t>(operands.size(), 1)
                                 : row.required_operands;
@@ -344,7 +347,8 @@ class Scope {
       }
     }
     if (std::ranges::any_of(operands, [](const Value* value) {
-          return value != nullptr && value->dtype() == DType::kUnknown;
+          return value != nullptr && value->dtype() == DType::kUnknown &&
+                 !value->facts.type.is_list();
         }))
       return Unsupported(op::Opaque::kUnknownOperand);
     if (operands.size() > required && operands.back() == nullptr && required == 2)
@@ -380,6 +384,8 @@ class Scope {
     for (const Value* value : inner) {
       ASSIGN_OR_RETURN(results.emplace_back(), graph_.OutputOf(added, std::ssize(results)));
       results.back()->facts.type.dtype = value->dtype();
+      if (value->node()->verbatim() != nullptr)
+        results.back()->facts.type = value->facts.type.KnownPart();
     }
     RETURN_IF_ERROR(graph_.Reinfer(added));
     return results;
@@ -567,7 +573,8 @@ absl::StatusOr<int> AddInputs(const ox::GraphProto& proto, const InterfaceNames&
 }
 
 void SetExpansion(Source& source, int64_t opset) {
-  source.expand = [opset](const Node& node) -> absl::StatusOr<std::shared_ptr<const Graph>> {
+  source.expand = [opset](const Node& node, bool) -> absl::StatusOr<std::shared_ptr<const Graph>> {
+    if (node.Is<op::While>()) return SpellLoop(node);
     auto body = std::make_shared<Graph>();
     const op::Opaque& op = *node.As<op::Opaque>();
     if (ox::AttributeProto payload; op.name == kOtherInitializer && node.inputs().empty() &&

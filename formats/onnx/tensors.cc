@@ -11,8 +11,9 @@ namespace grapnel::onnx {
 namespace {
 
 constexpr std::pair<DType, int32_t> kTypes[] = {
-    {DType::kF32, 1}, {DType::kU8, 2},  {DType::kI8, 3},   {DType::kU16, 4},  {DType::kI16, 5},
-    {DType::kI32, 6}, {DType::kI64, 7}, {DType::kBool, 9}, {DType::kF16, 10}, {DType::kF64, 11}};
+    {DType::kF32, 1},  {DType::kU8, 2},   {DType::kI8, 3},   {DType::kU16, 4},  {DType::kI16, 5},
+    {DType::kI32, 6},  {DType::kI64, 7},  {DType::kBool, 9}, {DType::kF16, 10}, {DType::kF64, 11},
+    {DType::kU32, 12}, {DType::kU64, 13}, {DType::kBf16, 16}};
 
 // The specification asks for an identifier. Exporters also write "*", "0" or "unk" on every size
 // that they do not know, and mean no equality by it.
@@ -62,6 +63,10 @@ absl::StatusOr<Tensor> ReadTensor(const ox::TensorProto& proto) {
       return FromList<double>(type, proto.double_data());
     case DType::kI64:
       return FromList<int64_t>(type, proto.int64_data());
+    case DType::kU32:
+      return FromList<uint32_t>(type, proto.uint64_data());
+    case DType::kU64:
+      return FromList<uint64_t>(type, proto.uint64_data());
     case DType::kI32:
       return FromList<int32_t>(type, proto.int32_data());
     default:

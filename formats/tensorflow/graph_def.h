@@ -35,8 +35,12 @@ std::string PayloadOf(const OpText& text);
 // For each op that is read as one of ours, its name and that op.
 std::vector<std::pair<std::string_view, Op>> KnownOps();
 
-// Version 1 of Grapnel's format did not say which opaque nodes are control flow.
-absl::Status RecoverRoles(Graph& graph);
+// The ops that are spelled in several of ours to be run or priced.
+std::vector<std::string> DefinedOps();
+
+// For a graph from Grapnel's format. Older versions did not say which opaque nodes are control
+// flow, or have definitions.
+absl::Status RestoreSource(Graph& graph);
 
 }  // namespace grapnel::tensorflow
 

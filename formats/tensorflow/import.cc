@@ -2,6 +2,7 @@
 
 #include "base/enum_names.h"
 #include "formats/dialects.h"
+#include "formats/tensorflow/definitions.h"
 #include "formats/tensorflow/nodes.h"
 #include "formats/tensorflow/rows/op_table.h"
 #include "formats/tensorflow/tensors.h"
@@ -45,6 +46,7 @@ class Importer {
       RETURN_IF_ERROR(Within(AppendInputs(index, nodes_[index]), LabelOf(file_[index])));
     }
     if (has_loops) RETURN_IF_ERROR(graph_.Reinfer());
+    graph_.source.expand = SpellOut;
     return std::move(graph_);
   }
 
@@ -210,9 +212,10 @@ class Importer {
     const tf::NodeDef& source = file_[index];
     const absl::StatusOr<Op> opened = ImportVerbatim(source, context_);
     Op op = opened.ok() ? *opened : DescribeOpaque(source);
-    VerbatimOf(op)->reason =
-        opened.ok() ? reason.substr(reason.starts_with("node '") ? reason.find("): ") + 3 : 0)
-                    : opened.status().message();
+    if (!HasDefinition(source.op()))
+      VerbatimOf(op)->reason =
+          opened.ok() ? reason.substr(reason.starts_with("node '") ? reason.find("): ") + 3 : 0)
+                      : opened.status().message();
     ASSIGN_OR_RETURN(Node * node, graph_.Add(source.name(), std::move(op)));
     RETURN_IF_ERROR(DeclareOutputs(source, graph_, node));
     if (edges_[index].heads_loop) return node;

@@ -2,6 +2,7 @@
 #include "base/enum_names.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "formats/tensorflow/definitions.h"
 #include "formats/tensorflow/graph_def.h"
 #include "formats/tensorflow/nodes.h"
 #include "formats/tensorflow/tensors.h"
@@ -37,17 +38,6 @@ Role RoleNamed(std::string_view op) {
       {"Assign", kShapedLikeOperand},
       {"AssignAdd", kShapedLikeOperand},
       {"AssignSub", kShapedLikeOperand},
-      {"Tan", kShapedLikeOperand},
-      {"Asin", kShapedLikeOperand},
-      {"Acos", kShapedLikeOperand},
-      {"Atan", kShapedLikeOperand},
-      {"Sinh", kShapedLikeOperand},
-      {"Cosh", kShapedLikeOperand},
-      {"Asinh", kShapedLikeOperand},
-      {"Acosh", kShapedLikeOperand},
-      {"Atanh", kShapedLikeOperand},
-      {"Expm1", kShapedLikeOperand},
-      {"Log1p", kShapedLikeOperand},
       {"Softsign", kShapedLikeOperand},
       {"FakeQuantWithMinMaxVars", kShapedLikeOperand}};
   const auto found = roles->find(op);
@@ -64,6 +54,7 @@ op::Opaque DescribeOpaque(const tf::NodeDef& node) {
   op::Opaque op{{.name = node.op(), .payload = std::string(Serialize(payload))}};
   op.closes_loop = node.op() == "NextIteration" || node.op() == "RefNextIteration";
   op.role = RoleNamed(node.op());
+  if (HasDefinition(node.op())) op.reason = op::Opaque::kSpelledOutLater;
   if (op.role == Role::kEnter) op.frame = Attr(node, "frame_name").s();
   if (op.role == Role::kEnter && Attr(node, "is_constant").b()) op.role = Role::kEnterEachTrip;
   // This gives the variable another shape.
@@ -146,13 +137,15 @@ absl::Status DeclareOutputs(const tf::NodeDef& source, Graph& graph, Node* node)
   return absl::OkStatus();
 }
 
-absl::Status RecoverRoles(Graph& graph) {
+absl::Status RestoreSource(Graph& graph) {
+  graph.source.expand = SpellOut;
   const int64_t revision = graph.revision();
   for (Node* node : graph.NodesOf<op::Opaque>()) {
     const op::Opaque& stored = *node->As<op::Opaque>();
     tf::NodeDef source;
-    if (stored.role == Role::kNone && Routes(RoleNamed(stored.name)) &&
-        source.ParseFromString(stored.payload))
+    const bool is_outdated = (stored.role == Role::kNone && Routes(RoleNamed(stored.name))) ||
+                             (stored.reason.empty() && HasDefinition(stored.name));
+    if (is_outdated && source.ParseFromString(stored.payload))
       graph.SetOp(node, DescribeOpaque(source));
   }
   return graph.revision() == revision ? absl::OkStatus() : graph.Reinfer();

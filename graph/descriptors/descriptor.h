@@ -31,8 +31,8 @@ using Inferred = absl::StatusOr<std::vector<Facts>>;
 using Types = std::vector<Type>;
 
 // One letter per operand. Capitals share one type: T is any known type, N a number, F a real, and
-// Q a real or a quantized int8. The others stand alone: i is an index, b a bool, f a real, a
-// anything.
+// Q a real or a quantized int8. The others stand alone: i is an index, b a bool, f a real, l a
+// list, a anything. I is an integer of the shared type.
 using Letters = std::string;
 
 template <typename SomeOp, Access kAccess, bool kComputes = false>

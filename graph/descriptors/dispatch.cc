@@ -5,11 +5,15 @@
 #include "base/enum_names.h"
 #include "graph/descriptors/boundary.h"
 #include "graph/descriptors/elementwise.h"
+#include "graph/descriptors/indexed.h"
+#include "graph/descriptors/lists.h"
 #include "graph/descriptors/movement.h"
 #include "graph/descriptors/network.h"
 #include "graph/descriptors/reductions.h"
 #include "graph/descriptors/reshaping.h"
+#include "graph/descriptors/searches.h"
 #include "graph/descriptors/shape_arithmetic.h"
+#include "graph/descriptors/signals.h"
 
 namespace grapnel {
 namespace {
@@ -30,6 +34,8 @@ bool Takes(char letter, DType type) {
       return type != DType::kUnknown;
     case 'N':
       return IsFloat(type) || IsInteger(type);
+    case 'I':
+      return IsInteger(type);
     case 'F':
     case 'f':
       return IsFloat(type);
@@ -56,6 +62,8 @@ absl::Status CheckSignature(const Op& op, const Operands& in) {
   std::optional<DType> shared;
   for (int i = 0; i < in.size(); ++i) {
     const DType type = in[i].dtype();
+    if (letters[i] != 'a' && (letters[i] == 'l') != in[i].type.is_list())
+      return Unsupported(OpName(op), " does not take ", in[i].type.ToString(), " as operand ", i);
     if (!Takes(letters[i], type)) {
       return Unsupported(OpName(op), " does not take ", NameOf(type), " as operand ", i);
     }
@@ -120,7 +128,7 @@ void Track(const Op& op, const Operands& in, std::vector<Facts>& out) {
   std::vector<Type> types;
   for (const Facts& facts : out) {
     if (!IsIndex(facts.dtype()) || !facts.shape().Validate().ok() || !facts.Elements()) return;
-    if (!facts.shape().is_static()) return;
+    if (!facts.type.is_static()) return;
     types.push_back(facts.type);
   }
   for (int i = 0; i < in.size(); ++i) {

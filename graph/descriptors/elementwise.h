@@ -61,6 +61,8 @@ inline char LetterOf(ElementTypes types) {
   switch (types) {
     case ElementTypes::kReals:
       return 'F';
+    case ElementTypes::kIntegers:
+      return 'I';
     case ElementTypes::kNumbers:
       return 'N';
     case ElementTypes::kBooleans:
@@ -151,6 +153,25 @@ struct Descriptor<op::Cast> : Computation<op::Cast> {
     return One(op.to, in[0].shape(), in[0].tracked);
   }
   Operations Count(const Types& out) const { return {.steps = Per(out[0], 1)}; }
+};
+
+template <>
+struct Descriptor<op::BitCast> : Copy<op::BitCast> {
+  Letters Signature() const { return "T"; }
+  Inferred Infer() const {
+    // Most bytes are not a valid bool.
+    if ((!IsFloat(op.to) && !IsInteger(op.to)) || SizeOf(op.to) != SizeOf(in[0].dtype()))
+      return Unsupported("this cast");
+    return One(op.to, in[0].shape());
+  }
+};
+
+template <>
+struct Descriptor<op::Random> : Computation<op::Random> {
+  Letters Signature() const { return "i"; }
+  Inferred Infer() const { return One(DType::kF32, ListedShape(in[0])); }
+  // A hash, and for a normal number a logarithm, a root and a cosine.
+  Operations Count(const Types& out) const { return {.steps = Per(out[0], op.normal ? 4 : 1)}; }
 };
 
 template <>

@@ -4,11 +4,12 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/enum_names.h"
+#include "graph/op_traits.h"
 
 namespace grapnel {
 
 Builder::Builder(Graph& graph, const Node& model)
-    : graph_(graph),
+    : graph_(&graph),
       scope_(model.name()),
       device_(model.notes.device),
       waits_on_(model.waits_on()) {}
@@ -16,17 +17,27 @@ Builder::Builder(Graph& graph, const Node& model)
 Node* Builder::AddNode(std::string_view role, Op op, const std::vector<Value*>& inputs) {
   if (!status_.ok()) return nullptr;
   const absl::StatusOr<Node*> node =
-      graph_.Add(absl::StrCat(scope_, "/", role), std::move(op), inputs);
+      graph_->Add(absl::StrCat(scope_, "/", role), std::move(op), inputs);
   status_ = node.status();
   if (!node.ok()) return nullptr;
   (*node)->notes.device = device_;
-  if (!waits_on_.empty()) graph_.SetWaitsOn(*node, waits_on_);
+  if (!waits_on_.empty()) graph_->SetWaitsOn(*node, waits_on_);
   return added_.emplace_back(*node);
 }
 
 Value* Builder::Add(std::string_view role, Op op, const std::vector<Value*>& inputs) {
   const Node* node = AddNode(role, std::move(op), inputs);
   return node != nullptr ? node->output() : nullptr;
+}
+
+Value* Builder::Add(Op op, const std::vector<Value*>& inputs) {
+  const std::string role = OpName(op);
+  return Add(role, std::move(op), inputs);
+}
+
+Value* Builder::Fail(const absl::Status& status) {
+  status_.Update(status);
+  return nullptr;
 }
 
 Value* Builder::Constant(std::string_view role, Tensor value) {

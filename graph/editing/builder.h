@@ -13,15 +13,19 @@ namespace grapnel {
 // nothing and return null, so an expression can be written whole and status() checked once.
 class Builder {
  public:
-  Builder(Graph& graph, std::string scope) : graph_(graph), scope_(std::move(scope)) {}
+  Builder(Graph& graph, std::string scope) : graph_(&graph), scope_(std::move(scope)) {}
   // The new nodes take `model`'s name as their scope, its device, and its control dependencies.
   Builder(Graph& graph, const Node& model);
 
   const absl::Status& status() const { return status_; }
   const std::vector<Node*>& added() const { return added_; }
+  Graph& graph() const { return *graph_; }
+  // Keeps the first failure, and returns null.
+  Value* Fail(const absl::Status& status);
 
   Node* AddNode(std::string_view role, Op op, const std::vector<Value*>& inputs);
   Value* Add(std::string_view role, Op op, const std::vector<Value*>& inputs);
+  Value* Add(Op op, const std::vector<Value*>& inputs);  // Its role is the op's name.
   Value* Constant(std::string_view role, Tensor value);
 
   Value* Unary(UnaryKind kind, Value* x, float alpha = 0);
@@ -34,7 +38,7 @@ class Builder {
   Value* Transpose(Value* x, const Ints& permutation);
 
  private:
-  Graph& graph_;
+  Graph* graph_;
   std::string scope_;
   std::string device_;
   std::vector<Node*> waits_on_;

@@ -13,8 +13,6 @@
 namespace grapnel {
 namespace {
 
-Type KnownPart(const Type& type) { return {type.dtype, type.shape.KnownPart()}; }
-
 absl::StatusOr<int> OperandFor(const Node& input, int count) {
   const int64_t operand = input.As<op::Input>()->operand;
   if (operand < 0 || operand >= count) return Invalid("its body reads an operand that it lacks");
@@ -68,7 +66,7 @@ absl::StatusOr<std::vector<Facts>> InferCall(const Graph& body, const Operands& 
     std::vector<Facts>& known = inferred[value->node()->id()];
     while (known.size() < value->node()->output_count()) {
       Facts stored = value->node()->output(known.size())->facts;
-      known.push_back(stored.constant ? std::move(stored) : Facts{KnownPart(stored.type)});
+      known.push_back(stored.constant ? std::move(stored) : Facts{stored.type.KnownPart()});
     }
     return known[value->index()];
   };
@@ -77,7 +75,8 @@ absl::StatusOr<std::vector<Facts>> InferCall(const Graph& body, const Operands& 
     if (node->Is<op::Input>()) {
       ASSIGN_OR_RETURN(const int operand, OperandFor(*node, in.size()));
       Facts& facts = (inferred[node->id()] = {in[operand]})[0];
-      if (facts.dtype() == DType::kUnknown) facts.type.dtype = node->output()->dtype();
+      if (facts.dtype() == DType::kUnknown && !facts.type.is_list())
+        facts.type.dtype = node->output()->dtype();
       continue;
     }
     Operands operands;
@@ -92,15 +91,14 @@ absl::StatusOr<std::vector<Facts>> InferCall(const Graph& body, const Operands& 
   return out;
 }
 
-Shape CommonShape(const Operands& in) {
-  Shape shape = in[0].shape();
-  for (int i = 1; i < in.size(); ++i) {
-    if (in[i].shape().rank() != shape.rank()) return {};
-    for (int axis = 0; axis < shape.rank(); ++axis) {
-      if (shape[axis] != in[i].shape()[axis]) shape.at(axis) = Dim();
-    }
-  }
-  return shape;
+Type CommonType(const Operands& in) {
+  Type type = in[0].type;
+  for (int i = 1; i < in.size(); ++i) type = Common(type, in[i].type);
+  return type;
+}
+
+bool LacksType(const Value* value) {
+  return value->dtype() == DType::kUnknown && !value->facts.type.is_list();
 }
 
 std::vector<Node*> EffectsOf(const Graph& body) {
@@ -130,7 +128,7 @@ class Inliner {
     const std::vector<Value*> results = ResultsOf(body_);
     if (results.size() < owner_->output_count()) return Invalid("its body has too few results");
     const bool is_ordered = !owner_->waits_on().empty() || !EffectsOf(body_).empty();
-    if (is_ordered && std::ranges::count(results, DType::kUnknown, &Value::dtype) > 0) return false;
+    if (is_ordered && std::ranges::any_of(results, LacksType)) return false;
 
     const int first_id = graph_.id_limit();
     RETURN_IF_ERROR(CopyAll());
@@ -139,7 +137,7 @@ class Inliner {
     std::vector<Value*> values;
     for (int i = 0; i < owner_->output_count(); ++i) {
       ASSIGN_OR_RETURN(Value * value, Twin(results[i]));
-      if (value->dtype() == DType::kUnknown) value->facts.type.dtype = owner_->output(i)->dtype();
+      if (LacksType(value)) value->facts.type.dtype = owner_->output(i)->dtype();
       if (is_ordered) {
         ASSIGN_OR_RETURN(Node * after,
                          graph_.Add(owner_->name() + "/result", op::Identity{}, {value}));
@@ -203,7 +201,7 @@ class Inliner {
     if (node.Is<op::Input>()) {
       ASSIGN_OR_RETURN(const int operand, OperandFor(node, operands_.size()));
       Value* value = operands_[operand];
-      if (value->dtype() == DType::kUnknown) value->facts.type.dtype = node.output()->dtype();
+      if (LacksType(value)) value->facts.type.dtype = node.output()->dtype();
       twins_[node.id()] = value->node();
       return absl::OkStatus();
     }
@@ -230,7 +228,7 @@ class Inliner {
     if (node.verbatim() == nullptr) return absl::OkStatus();
     for (int i = 0; i < node.output_count(); ++i) {
       Value& output = **graph_.OutputOf(twin, i);
-      output.facts.type = KnownPart(node.output(i)->facts.type);
+      output.facts.type = node.output(i)->facts.type.KnownPart();
       output.declared = node.output(i)->declared;
     }
     return graph_.Reinfer(twin);
@@ -326,7 +324,8 @@ absl::StatusOr<std::vector<Facts>> InferAgain(const Node& node, const Operands& 
   std::vector<Facts> out;
   for (int i = 0; i < std::min(node.output_count(), role == Role::kSwitch ? 2 : 1); ++i) {
     const DType dtype = node.output(i)->dtype();
-    out.push_back({{dtype, role == Role::kMerge ? CommonShape(in) : in[0].shape()}});
+    out.push_back({role == Role::kMerge ? CommonType(in) : in[0].type});
+    if (!out[i].type.is_list()) out[i].type.dtype = dtype;
     if (Routes(role) && role != Role::kMerge && dtype == in[0].dtype())
       out[i].tracked = in[0].tracked;
   }

@@ -4,16 +4,29 @@
 #include <cstdint>
 #include <string_view>
 
+#include "graph/types/bf16.h"
+
 namespace grapnel {
 
 // kUnknown is the type of what only opaque nodes produce and read. kQI8 is a quantized int8.
-enum class DType { kUnknown, kBool, kI8, kI16, kI32, kI64, kU8, kU16, kF16, kF32, kF64, kQI8 };
+// The numbers are those of the C interface, so new types go last.
+// clang-format off
+enum class DType {
+  kUnknown, kBool, kI8, kI16, kI32, kI64, kU8, kU16, kF16, kF32, kF64, kQI8, kU32, kU64, kBf16,
+};
+// clang-format on
 constexpr std::string_view EnumNames(DType) {
-  return "unknown bool i8 i16 i32 i64 u8 u16 f16 f32 f64 qi8";
+  return "unknown bool i8 i16 i32 i64 u8 u16 f16 f32 f64 qi8 u32 u64 bf16";
 }
 
-constexpr bool IsFloat(DType type) { return type >= DType::kF16 && type <= DType::kF64; }
-constexpr bool IsInteger(DType type) { return type >= DType::kI8 && type <= DType::kU16; }
+// The reals of 16 bits, which are computed in f32.
+constexpr bool IsHalf(DType type) { return type == DType::kF16 || type == DType::kBf16; }
+constexpr bool IsFloat(DType type) {
+  return IsHalf(type) || type == DType::kF32 || type == DType::kF64;
+}
+constexpr bool IsInteger(DType type) {
+  return !IsFloat(type) && type != DType::kUnknown && type != DType::kBool && type != DType::kQI8;
+}
 constexpr bool IsIndex(DType type) { return type == DType::kI32 || type == DType::kI64; }
 
 // Calls `visit` with a zero of the C++ type that stores `type`.
@@ -31,6 +44,12 @@ decltype(auto) VisitStorage(DType type, Visitor&& visit) {
       return visit(int64_t{});
     case DType::kU16:
       return visit(uint16_t{});
+    case DType::kU32:
+      return visit(uint32_t{});
+    case DType::kU64:
+      return visit(uint64_t{});
+    case DType::kBf16:
+      return visit(Bf16{});
     case DType::kF16:
       return visit(_Float16{});
     case DType::kF32:

@@ -139,7 +139,32 @@ absl::StatusOr<Shape> Broadcast(const Shape& a, const Shape& b) {
   return Shape(dims);
 }
 
-std::string Type::ToString() const { return absl::StrCat(NameOf(dtype), shape.ToString()); }
+Shape Common(const Shape& a, const Shape& b) {
+  if (a.rank() != b.rank()) return {};
+  Shape common = a;
+  for (int axis = 0; axis < a.rank(); ++axis) {
+    if (a[axis] != b[axis]) common.at(axis) = Dim();
+  }
+  return common;
+}
+
+Type Common(const Type& a, const Type& b) {
+  Type common{a.dtype != DType::kUnknown ? a.dtype : b.dtype, Common(a.shape, b.shape)};
+  if (!a.is_list() || !b.is_list()) return common;
+  if (a.dtype == DType::kUnknown) common.shape = b.shape;
+  if (b.dtype == DType::kUnknown) common.shape = a.shape;
+  common.list_length = a.list_length == b.list_length ? a.list_length : Dim();
+  return common;
+}
+
+Type Type::KnownPart() const {
+  return {dtype, shape.KnownPart(), is_list() && !list_length->known() ? Dim() : list_length};
+}
+
+std::string Type::ToString() const {
+  return absl::StrCat(is_list() ? "list" + Shape::Vector(*list_length).ToString() + " of " : "",
+                      NameOf(dtype), shape.ToString());
+}
 
 absl::StatusOr<Type> Type::Parse(std::string_view text) {
   const size_t bracket = text.find('[');

@@ -108,7 +108,13 @@ struct Type {
   DType dtype = DType::kUnknown;
   Shape shape;
 
-  bool is_static() const { return dtype != DType::kUnknown && shape.is_static(); }
+  // Set for a list of tensors. The fields above then hold for each of them, and while it has none
+  // the dtype is unknown. Only a graph that is specialized has lists.
+  std::optional<Dim> list_length;
+
+  bool is_list() const { return list_length.has_value(); }
+  bool is_static() const { return dtype != DType::kUnknown && shape.is_static() && !is_list(); }
+  Type KnownPart() const;
   int64_t bytes() const { return SizeOf(dtype) * shape.elements().value(); }  // If static.
   bool operator==(const Type& other) const = default;
 
@@ -116,6 +122,10 @@ struct Type {
   std::string ToString() const;
   static absl::StatusOr<Type> Parse(std::string_view text);
 };
+
+// What holds for both, as for a value that may be either.
+Shape Common(const Shape& a, const Shape& b);
+Type Common(const Type& a, const Type& b);
 
 }  // namespace grapnel
 

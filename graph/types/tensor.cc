@@ -22,6 +22,8 @@ To Convert(From value) {
     using Wide = std::conditional_t<sizeof(To) == 8, int64_t, int32_t>;
     constexpr Wide kLowest = std::numeric_limits<Wide>::lowest();
     const auto real = static_cast<double>(value);
+    if (std::is_unsigned_v<To> && sizeof(To) >= 4 && real >= 0 && real < 0x1p64)
+      return static_cast<To>(static_cast<uint64_t>(real));
     const bool fits = std::abs(real) < -static_cast<double>(kLowest);
     return static_cast<To>(fits ? static_cast<Wide>(real) : kLowest);
   } else {

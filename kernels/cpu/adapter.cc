@@ -18,6 +18,7 @@ struct FloatCopy {
   void ToFloats(const void* from, float* to) const {
     const auto widen = [](auto value) { return static_cast<float>(value); };
     if (dtype == DType::kF16) return views.Convert(static_cast<const _Float16*>(from), to, widen);
+    if (dtype == DType::kBf16) return views.Convert(static_cast<const Bf16*>(from), to, widen);
     if (dtype == DType::kQI8) return views.Convert(static_cast<const int8_t*>(from), to, widen);
     views.Copy(from, to, sizeof(float));
   }
@@ -26,6 +27,8 @@ struct FloatCopy {
       return views.Convert(from, static_cast<_Float16*>(to),
                            [](float value) { return static_cast<_Float16>(value); });
     }
+    if (dtype == DType::kBf16)
+      return views.Convert(from, static_cast<Bf16*>(to), [](float value) { return Bf16(value); });
     if (dtype == DType::kQI8) {
       return views.Convert(from, static_cast<int8_t*>(to), [](float value) {
         return static_cast<int8_t>(

@@ -45,6 +45,8 @@ Prepared PrepareTask(const Task& task) {
       return AttentionKernel(task);
     case kStepByStep:
       return StepByStep(task);
+    case kRecurrent:
+      return RecurrentKernel(task);
     case kDirect:
       return DirectKernel(task, std::get<DirectPlan>(*task.kernel.blocking));
     case kWinograd:
@@ -54,6 +56,7 @@ Prepared PrepareTask(const Task& task) {
       return BlockKernel(task, std::get<BlockPlan>(*task.kernel.blocking));
     case kUnknown:
     case kNone:
+    case kControlFlow:
     case kGpuLoop:
     case kCudnn:
     case kCublas:

@@ -67,6 +67,7 @@ Prepared ChainKernel(const Task& task);
 Prepared RowNormKernel(const Task& task);
 Prepared AttentionKernel(const Task& task);
 Prepared StepByStep(const Task& task);
+Prepared RecurrentKernel(const Task& task);
 
 // Runs the task's kernel between the copies of its Conversion.
 Prepared Adapt(const Task& task);

@@ -98,12 +98,18 @@ struct MovementKernels {
           return Invalid("index ", index(i), " is outside an axis of ", rows);
       }
       ParallelFor(outer * picks, row, [&](int64_t begin, int64_t end, int) {
-        for (int64_t i = begin; i < end; ++i) {
-          const int64_t given = index(i % picks),
-                        from = i / picks * rows + given + (given < 0 ? rows : 0);
-          std::memcpy(static_cast<char*>(buffers.out[0]) + i * row_bytes,
-                      static_cast<const char*>(buffers.in[0]) + from * row_bytes, row_bytes);
-        }
+        const auto copy = [&](auto bytes) {
+          for (int64_t i = begin, pick = begin % picks, first = begin / picks * rows; i < end;
+               ++i) {
+            const int64_t given = index(pick), from = first + given + (given < 0 ? rows : 0);
+            std::memcpy(static_cast<char*>(buffers.out[0]) + i * bytes,
+                        static_cast<const char*>(buffers.in[0]) + from * bytes, bytes);
+            if (++pick == picks) pick = 0, first += rows;
+          }
+        };
+        // Single floats are moved without a call.
+        row_bytes == sizeof(float) ? copy(std::integral_constant<int64_t, sizeof(float)>())
+                                   : copy(row_bytes);
       });
       return absl::OkStatus();
     }};

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <random>
 
 #include "graph/op_traits.h"
 #include "kernels/reference/families.h"
@@ -103,10 +104,34 @@ double ApplyBinary(const op::Binary& binary, DType dtype, double a, double b) {
   }
 }
 
-int64_t ApplyBinary(const op::Binary& binary, DType, int64_t a, int64_t b) {
+// Where a u64 past 2^63, which is held as a negative number, would give another result.
+std::optional<uint64_t> ApplyUnsigned(BinaryKind kind, uint64_t a, uint64_t b) {
+  using enum BinaryKind;
+  if (kind == kDiv || kind == kFloorDiv) return a / b;
+  if (kind == kFloorMod) return a % b;
+  if (kind == kMax || kind == kMin) return kind == kMax ? std::max(a, b) : std::min(a, b);
+  if (kind == kShiftRight) return b < 64 ? a >> b : 0;
+  return IsPredicate(kind) ? std::optional(Compare(kind, a, b)) : std::nullopt;
+}
+
+int64_t ApplyBinary(const op::Binary& binary, DType dtype, int64_t a, int64_t b) {
   using enum BinaryKind;
   const auto x = static_cast<uint64_t>(a), y = static_cast<uint64_t>(b);
+  if (dtype == DType::kU64) {
+    if (const std::optional<uint64_t> result = ApplyUnsigned(binary.kind, x, y))
+      return Wrap(*result);
+  }
   switch (binary.kind) {
+    case kBitAnd:
+      return a & b;
+    case kBitOr:
+      return a | b;
+    case kBitXor:
+      return a ^ b;
+    case kShiftLeft:
+      return y < 64 ? Wrap(x << y) : 0;
+    case kShiftRight:
+      return a >> std::min<uint64_t>(y, 63);
     case kAdd:
       return Wrap(x + y);
     case kSub:
@@ -163,7 +188,13 @@ struct ElementwiseKernels : Call {
       return Tensors{Make(y)};
     }
     Ints y = in[0].ToInts();
-    for (int64_t& x : y) x = ApplyUnary(unary.kind, x);
+    for (int64_t& x : y) {
+      // Such a u64 is positive, like the largest i64, and is its own absolute value.
+      const bool is_huge = x < 0 && in[0].dtype() == DType::kU64 && unary.kind != UnaryKind::kNeg &&
+                           unary.kind != UnaryKind::kSquare;
+      const int64_t result = ApplyUnary(unary.kind, is_huge ? INT64_MAX : x);
+      if (!is_huge || result != INT64_MAX) x = result;
+    }
     return Tensors{Make(y)};
   }
   Evaluated operator()(const op::Binary& binary) const {
@@ -209,8 +240,30 @@ struct ElementwiseKernels : Call {
       return y;
     });
   }
-  Evaluated operator()(const op::Cast&) const {
+  Evaluated operator()(const op::Cast& cast) const {
+    if (in[0].dtype() == DType::kU64 && IsFloat(cast.to)) return Tensors{Make(in[0].ToReals())};
     return InTypeOf(in[0], [](auto read) { return read(0); });
+  }
+  Evaluated operator()(const op::BitCast& cast) const {
+    ASSIGN_OR_RETURN(Tensor copy, Tensor::Allocate(cast.to, OutSizes()));
+    std::ranges::copy(in[0].bytes().view, copy.mutable_data<char>());
+    return Tensors{copy};
+  }
+  // The standard fixes this engine's numbers, but not those of its distributions. So uniform ones
+  // are 24 of its bits, and two normal ones come from two of those by Box and Muller's formula.
+  Evaluated operator()(const op::Random& random) const {
+    std::mt19937_64 engine(random.seed);
+    const auto uniform = [&] { return static_cast<float>(engine() >> 40) * 0x1p-24F; };
+    Reals y(RoundUp(OutElements(), 2));
+    for (size_t i = 0; i < y.size(); i += 2) {
+      const float first = uniform(), second = uniform(),
+                  angle = 2 * std::numbers::pi_v<float> * second;
+      const float radius = random.normal ? std::sqrt(-2 * std::log(1 - first)) : 0;
+      y[i] = random.normal ? radius * std::cos(angle) : first;
+      y[i + 1] = random.normal ? radius * std::sin(angle) : second;
+    }
+    y.resize(OutElements());
+    return Tensors{Make(y)};
   }
   Evaluated operator()(const op::FillLike& fill) const {
     return Tensors{Make(Ints(OutElements(), fill.ones))};
@@ -274,6 +327,28 @@ double ApplyUnary(UnaryKind kind, double alpha, double x) {
       return std::sin(x);
     case kCos:
       return std::cos(x);
+    case kTan:
+      return std::tan(x);
+    case kAsin:
+      return std::asin(x);
+    case kAcos:
+      return std::acos(x);
+    case kAtan:
+      return std::atan(x);
+    case kSinh:
+      return std::sinh(x);
+    case kCosh:
+      return std::cosh(x);
+    case kAsinh:
+      return std::asinh(x);
+    case kAcosh:
+      return std::acosh(x);
+    case kAtanh:
+      return std::atanh(x);
+    case kLog1p:
+      return std::log1p(x);
+    case kExpm1:
+      return std::expm1(x);
     case kFloor:
       return std::floor(x);
     case kCeil:
@@ -294,6 +369,14 @@ double ApplyUnary(UnaryKind kind, double alpha, double x) {
       break;
   }
   return x;
+}
+
+Ints OrderedInts(const Tensor& tensor) {
+  Ints values = tensor.ToInts();
+  if (tensor.dtype() == DType::kU64) {
+    for (int64_t& value : values) value ^= INT64_MIN;
+  }
+  return values;
 }
 
 std::optional<Evaluated> Elementwise(const Call& call) {

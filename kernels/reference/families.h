@@ -35,11 +35,18 @@ struct Call {
 std::optional<Evaluated> Elementwise(const Call& call);
 std::optional<Evaluated> Reductions(const Call& call);
 std::optional<Evaluated> Movement(const Call& call);
+std::optional<Evaluated> Indexed(const Call& call);
+std::optional<Evaluated> Sampled(const Call& call);
+std::optional<Evaluated> Signals(const Call& call);
+// The sizes of its outputs are not known.
+std::optional<Evaluated> Searches(const Call& call);
 std::optional<Evaluated> Products(const Call& call);
 std::optional<Evaluated> Windows(const Call& call);
 std::optional<Evaluated> Normalization(const Call& call);
 
 double ApplyUnary(UnaryKind kind, double alpha, double x);
+// Integers in the order of the tensor's own, which for u64 are not its values.
+Ints OrderedInts(const Tensor& tensor);
 // Turns the core's result into the op's first output.
 absl::StatusOr<Tensor> ApplyEpilogue(const Call& call, Reals core);
 // The elements of `source` in the order that `view` reads them.

@@ -130,9 +130,13 @@ struct MovementKernels : Call {
   Evaluated operator()(const op::Pad& pad) const {
     const Ints pads = in[1].ToInts(), dims = OutSizes(), strides = StridesOf(in[0].dims());
     const int64_t repeats_edge = pad.mode == PadMode::kSymmetric;
+    // Trailing axes without padding are copied whole, unless they are to be filled with a value.
+    size_t rank = dims.size();
+    while (in.size() == 2 && rank > 0 && dims[rank - 1] == in[0].dims()[rank - 1]) --rank;
+    const int64_t run = Product(dims, rank);
     const auto source_of = [&](int64_t position) {
       int64_t source = 0;
-      for (size_t axis = dims.size(); axis-- > 0; position /= dims[axis]) {
+      for (size_t axis = rank; axis-- > 0; position /= dims[axis]) {
         const int64_t size = in[0].dims()[axis];
         int64_t index = position % dims[axis] - pads[2 * axis];
         if ((index < 0 || index >= size) && pad.mode == PadMode::kConstant) return kNowhere;
@@ -140,9 +144,9 @@ struct MovementKernels : Call {
         if (index >= size) index = 2 * size - index - 2 + repeats_edge;
         source += index * strides[axis];
       }
-      return source;
+      return source / run;
     };
-    return Picked(1, source_of, in.size() == 3 ? in[2].bytes().view : "");
+    return Picked(run, source_of, in.size() == 3 ? in[2].bytes().view : "");
   }
   Evaluated operator()(const op::SpaceToBatch&) const {
     const Ints block = in[1].ToInts(), pads = in[2].ToInts(), dims = OutSizes();

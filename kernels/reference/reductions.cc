@@ -67,6 +67,9 @@ struct ReductionKernels : Call {
   }
 
   Evaluated operator()(const op::Reduce& reduce) const {
+    if (in[0].dtype() == DType::kU64 && reduce.kind != ReduceKind::kSum &&
+        reduce.kind != ReduceKind::kProd)
+      return Unsupported("it does not take u64");
     const std::vector<bool> reduced = *ResolveAxes(in[1].ToInts(), in[0].dims().size());
     return Tensors{IsFloat(in[0].dtype()) ? Reduced(reduce.kind, reduced, in[0].ToReals())
                                           : Reduced(reduce.kind, reduced, in[0].ToInts())};
@@ -91,35 +94,40 @@ struct ReductionKernels : Call {
         }
       }
     };
-    IsFloat(in[0].dtype()) ? search(in[0].ToReals()) : search(in[0].ToInts());
+    IsFloat(in[0].dtype()) ? search(in[0].ToReals()) : search(OrderedInts(in[0]));
     return Tensors{Make(best)};
   }
   // Calls visit(x, first, step, line) for each line of the operand along `axis`.
-  void ForEachLine(int axis, auto visit) const {
+  void ForEachLine(int axis, bool only_compares, auto visit) const {
     const int64_t size = in[0].dims()[axis], inner = Product(in[0].dims(), axis + 1);
     const auto walk = [&](const auto& x) {
       for (int64_t line = 0; line < Product(in[0].dims(), 0, axis) * inner; ++line)
         visit(x, line / inner * size * inner + line % inner, inner, line);
     };
-    IsFloat(in[0].dtype()) ? walk(in[0].ToReals()) : walk(in[0].ToInts());
+    IsFloat(in[0].dtype()) ? walk(in[0].ToReals())
+                           : walk(only_compares ? OrderedInts(in[0]) : in[0].ToInts());
   }
   Evaluated operator()(const op::TopK& top) const {
     const int axis = *ResolveAxis(top.axis, in[0].dims().size());
     const int64_t count = OutSizes()[axis];
     Ints indices(OutElements()), order(in[0].dims()[axis]);
-    ForEachLine(axis, [&](const auto& x, int64_t first, int64_t step, int64_t line) {
-      std::iota(order.begin(), order.end(), 0);
-      // NaN counts as the largest.
-      const auto key = [&](int64_t k) {
-        const auto value = x[first + k * step];
-        return std::isnan(value) ? std::pair(true, decltype(value){}) : std::pair(false, value);
-      };
-      std::ranges::stable_sort(order, [&](int64_t a, int64_t b) {
-        return top.smallest ? key(a) < key(b) : key(b) < key(a);
-      });
-      for (int64_t k = 0; k < count; ++k)
-        indices[(line / step * count + k) * step + line % step] = order[k];
-    });
+    ForEachLine(axis, /*only_compares=*/true,
+                [&](const auto& x, int64_t first, int64_t step, int64_t line) {
+                  std::iota(order.begin(), order.end(), 0);
+                  // NaN counts as the largest.
+                  const auto key = [&](int64_t k) {
+                    const auto value = x[first + k * step];
+                    return std::isnan(value) ? std::pair(true, decltype(value){})
+                                             : std::pair(false, value);
+                  };
+                  const auto precedes = [&](int64_t a, int64_t b) {
+                    return key(a) == key(b) ? a < b : (key(a) < key(b)) == top.smallest;
+                  };
+                  std::ranges::nth_element(order, order.begin() + count, precedes);
+                  std::sort(order.begin(), order.begin() + count, precedes);
+                  for (int64_t k = 0; k < count; ++k)
+                    indices[(line / step * count + k) * step + line % step] = order[k];
+                });
     const Tensor positions = Make(indices, 1);
     ASSIGN_OR_RETURN(const Tensors values, Evaluate(op::GatherElements{axis}, {in[0], positions}));
     return Tensors{values[0], positions};
@@ -128,17 +136,18 @@ struct ReductionKernels : Call {
     const int axis = *ResolveAxis(in[1].ToInts()[0], in[0].dims().size());
     const int64_t size = in[0].dims()[axis];
     std::tuple<Reals, Ints> results;
-    ForEachLine(
-        axis, [&]<typename T>(const std::vector<T>& x, int64_t first, int64_t step, int64_t) {
-          std::vector<T>& y = std::get<std::vector<T>>(results);
-          y.resize(x.size());
-          T total = 0;
-          for (int64_t k = 0; k < size; ++k) {
-            const int64_t at = first + (sum.reverse ? size - 1 - k : k) * step;
-            const T before = std::exchange(total, Accumulate(ReduceKind::kSum, total, x[at]));
-            y[at] = sum.exclusive ? before : total;
-          }
-        });
+    const ReduceKind kind = sum.multiplies ? ReduceKind::kProd : ReduceKind::kSum;
+    ForEachLine(axis, /*only_compares=*/false,
+                [&]<typename T>(const std::vector<T>& x, int64_t first, int64_t step, int64_t) {
+                  std::vector<T>& y = std::get<std::vector<T>>(results);
+                  y.resize(x.size());
+                  T total = sum.multiplies;
+                  for (int64_t k = 0; k < size; ++k) {
+                    const int64_t at = first + (sum.reverse ? size - 1 - k : k) * step;
+                    const T before = std::exchange(total, Accumulate(kind, total, x[at]));
+                    y[at] = sum.exclusive ? before : total;
+                  }
+                });
     return Tensors{IsFloat(in[0].dtype()) ? Make(std::get<Reals>(results))
                                           : Make(std::get<Ints>(results))};
   }

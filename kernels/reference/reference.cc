@@ -51,6 +51,12 @@ Evaluated EvaluateChannelsLast(const ChannelsLastForm& form, Layout layout, Tens
   return results;
 }
 
+// Knuth's 64-bit congruential step, so that nodes whose seeds are neighbours share no draws.
+int64_t NextSeed(int64_t seed) {
+  return static_cast<int64_t>(static_cast<uint64_t>(seed) * 6364136223846793005U +
+                              1442695040888963407U);
+}
+
 Evaluated EvaluateSteps(const op::Composite& composite, Tensors values) {
   for (const CompositeStep& step : *composite.steps) {
     ASSIGN_OR_RETURN(const Tensors results, Evaluate(step.op, OperandsOf(step, values)));
@@ -74,6 +80,9 @@ absl::StatusOr<std::vector<Tensor>> Evaluate(const Op& op, const std::vector<Ten
 
   if (const auto* composite = std::get_if<op::Composite>(&op)) return EvaluateSteps(*composite, in);
 
+  if (Holds<op::List>(op)) return Unsupported("a list is not a tensor");
+  if (IsSearch(op)) return *Searches({op, in, {}});
+
   // Shape inference alone settles views, shape arithmetic and empty results.
   Tensors settled;
   std::vector<Type> out;
@@ -96,14 +105,15 @@ absl::StatusOr<std::vector<Tensor>> Evaluate(const Op& op, const std::vector<Ten
   if (const std::optional<ChannelsLastForm> form = ToChannelsLast(op, in.size())) {
     return EvaluateChannelsLast(*form, LayoutOf(op), in, out);
   }
-  for (auto* family : {Elementwise, Reductions, Movement, Products, Windows, Normalization}) {
+  for (auto* family : {Elementwise, Reductions, Movement, Indexed, Sampled, Signals, Products,
+                       Windows, Normalization}) {
     if (std::optional<Evaluated> results = family({op, in, out})) return *std::move(results);
   }
   return Unsupported("there is no kernel for ", OpName(op), " at this size");
 }
 
 absl::StatusOr<Kernel> ReferenceBackend::Prepare(const Problem& problem) {
-  return Kernel{[problem](const Buffers& buffers) -> absl::Status {
+  return Kernel{[problem = problem](const Buffers& buffers) mutable -> absl::Status {
     Tensors in;
     for (size_t i = 0; i < problem.in.size(); ++i) {
       const Type& type = problem.in[i].type;
@@ -111,6 +121,7 @@ absl::StatusOr<Kernel> ReferenceBackend::Prepare(const Problem& problem) {
       ASSIGN_OR_RETURN(in.emplace_back(), Tensor::Share(type.dtype, type.shape.sizes(), {bytes}));
     }
     ASSIGN_OR_RETURN(const Tensors results, Evaluate(problem.op, in));
+    if (auto* random = std::get_if<op::Random>(&problem.op)) random->seed = NextSeed(random->seed);
     for (size_t i = 0; i < results.size(); ++i) {
       if (results[i].type() != problem.out[i]) {
         return Invalid("it gives ", results[i].type().ToString(), ", but was planned for ",

@@ -34,6 +34,7 @@ void ForEachWindow(const Geometry& geometry, auto visit) {
 double LowestFinite(DType dtype) {
   constexpr double kLargestHalf = 65504;
   if (dtype == DType::kF16) return -kLargestHalf;
+  if (dtype == DType::kBf16) return -0x1.FEp127;
   return dtype == DType::kF32 ? -FLT_MAX : -DBL_MAX;
 }
 

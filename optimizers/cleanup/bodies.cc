@@ -31,7 +31,9 @@ absl::StatusOr<Graph> Optimized(Rewriter& rewriter, const Node& owner, const Gra
     }
     if (tensor->type().bytes() > kCopiedBytes) lent.emplace_back(node, constant);
   }
-  RETURN_IF_ERROR(rewriter.optimize_body(body));
+  const bool is_written_back = !IsRunnableFlow(owner.op());
+  RETURN_IF_ERROR(rewriter.optimize_body(body, is_written_back));
+  if (!is_written_back) return body;
   for (const auto& [input, constant] : lent) {
     if (constant->node()->removed()) continue;
     body.ReplaceAllUses(constant, input->output());
@@ -98,7 +100,7 @@ absl::Status OptimizeBodies(Rewriter& rewriter) {
       }
     }
     rewriter.graph().SetOp(node, std::move(owner));
-    RETURN_IF_ERROR(DropFoldedWeights(rewriter.graph(), node));
+    if (!IsRunnableFlow(node->op())) RETURN_IF_ERROR(DropFoldedWeights(rewriter.graph(), node));
   }
   return absl::OkStatus();
 }

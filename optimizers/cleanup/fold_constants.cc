@@ -23,7 +23,9 @@ constexpr int64_t kMaxFlops = int64_t{1} << 29;
 using Tensors = std::vector<Tensor>;
 bool IsComputable(const Node& node) {
   const auto* call = node.As<op::Call>();
-  return call != nullptr ? !call->disputed : node.verbatim() == nullptr;
+  return call != nullptr
+             ? !call->disputed
+             : node.verbatim() == nullptr && !node.Is<op::Random>() && !IsSearch(node.op());
 }
 
 absl::StatusOr<Tensors> Evaluate(const Node& node, const Tensors& operands);

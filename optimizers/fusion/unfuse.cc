@@ -34,8 +34,7 @@ absl::Status ExpandEpilogue(Rewriter& rewriter, Node* node) {
   const Epilogue epilogue = std::exchange(*EpilogueOf(core_op), {});
   const EpilogueOperands at = LocateEpilogue(node->op(), node->inputs().size());
   // Fused half precision rounds once, at the end.
-  const DType stored = node->output()->dtype(),
-              computed = stored == DType::kF16 ? DType::kF32 : stored;
+  const DType stored = node->output()->dtype(), computed = IsHalf(stored) ? DType::kF32 : stored;
   Builder build(rewriter.graph(), *node);
   std::vector<Value*> inputs(node->inputs().begin(), node->inputs().begin() + at.first);
   for (Value*& input : inputs)
@@ -102,7 +101,7 @@ bool NeedsExpanding(const Rewriter& rewriter, const Node& node) {
   const Epilogue* epilogue = EpilogueOf(node.op());
   const bool skips_side_at_run_time =
       epilogue != nullptr && epilogue->lazy_side && !node.inputs().back()->facts.constant;
-  return rewriter.writes_standard() || (dtype != DType::kF16 && !skips_side_at_run_time);
+  return rewriter.writes_standard() || (!IsHalf(dtype) && !skips_side_at_run_time);
 }
 
 // Only the fused convolution has packed images or filters that are not HWIO.

@@ -43,6 +43,7 @@ std::vector<std::string> OpsUntilMerge(const Value* side) {
 void Coverage::AddOps(const Graph& graph) {
   for (const Node* node : graph.nodes()) {
     if (Computes(node)) ops_.insert(node->name());
+    // The bodies that run are told of, as branches are.
     for (int body = 0; body < std::ssize(BodiesOf(*node)); ++body) {
       for (std::string& name : OpsOfBody(*node, body)) ops_.insert(std::move(name));
     }
@@ -56,7 +57,10 @@ void Coverage::AddRun(const Graph& graph) {
 }
 
 void Coverage::AddBranch(const Node& branch, int taken) {
-  taken_.emplace(branch.name(), taken);
+  if (!taken_.emplace(branch.name(), taken).second) return;
+  if (taken < std::ssize(BodiesOf(branch))) {
+    for (std::string& name : OpsOfBody(branch, taken)) run_.insert(std::move(name));
+  }
   const bool is_switch = RoleOf(branch.op()) == Role::kSwitch;
   const int sides = is_switch ? branch.output_count() : static_cast<int>(BodiesOf(branch).size());
   for (int side = 0; side < sides; ++side) {

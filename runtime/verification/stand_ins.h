@@ -2,7 +2,7 @@
 #define GRAPNEL_RUNTIME_VERIFICATION_STAND_INS_H_
 
 #include "graph/graph.h"
-#include "optimizers/specialize.h"
+#include "optimizers/specialization/specialize.h"
 
 namespace grapnel {
 

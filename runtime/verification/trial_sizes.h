@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "graph/graph.h"
-#include "optimizers/specialize.h"
+#include "optimizers/specialization/specialize.h"
 
 namespace grapnel {
 

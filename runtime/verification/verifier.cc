@@ -23,7 +23,10 @@ std::vector<Value*> ComputedReals(const Graph& graph) {
   std::vector<Value*> values;
   for (const Node* node : graph.nodes()) {
     for (int i = 0; i < node->output_count() && !node->Is<op::Input, op::Constant>(); ++i) {
-      if (IsFloat(node->output(i)->dtype())) values.push_back(node->output(i));
+      // A value in a branch may be dead.
+      if (IsFloat(node->output(i)->dtype()) && !node->output(i)->facts.type.is_list() &&
+          !node->conditional())
+        values.push_back(node->output(i));
     }
   }
   return values;
@@ -127,7 +130,9 @@ absl::StatusOr<Verifier> Verifier::Create(const Graph& original, TensorMap feeds
 }
 
 absl::StatusOr<TensorMap> Verifier::Run(const Graph& graph, const TensorMap& feeds,
-                                        BackendKind backend) const {
+                                        BackendKind backend, const BranchObserver& observe) const {
+  // Made-up feeds may never end a loop.
+  constexpr int64_t kMostTrips = 1 << 14;
   SessionOptions options{.backend = backend,
                          .threads = options_.threads,
                          .winograd = false,
@@ -136,16 +141,18 @@ absl::StatusOr<TensorMap> Verifier::Run(const Graph& graph, const TensorMap& fee
   if (options.host_backend && backend == BackendKind::kReference)
     options.host_backend = std::make_shared<OnlyCustomOps>(options.host_backend);
   ASSIGN_OR_RETURN(const std::unique_ptr<Session> session, Session::Over(graph, options));
-  return session->Run(feeds);
+  return session->Run(feeds, {.most_trips = kMostTrips, .observe = observe});
 }
 
 bool Verifier::IsClose(double error, DType dtype) const {
   constexpr double kTwoHalfUlps = 1.0 / 512;
-  return error <= std::max(options_.tolerance, dtype == DType::kF16 ? kTwoHalfUlps : 0);
+  const double rounding = dtype == DType::kBf16 ? 8 * kTwoHalfUlps : kTwoHalfUlps;
+  return error <= std::max(options_.tolerance, IsHalf(dtype) ? rounding : 0);
 }
 
-absl::StatusOr<Verdict> Verifier::Judge(const Graph& rewritten) const {
-  ASSIGN_OR_RETURN(const TensorMap actual, Run(rewritten, feeds_, BackendKind::kCpu));
+absl::StatusOr<Verdict> Verifier::Judge(const Graph& rewritten,
+                                        const BranchObserver& observe) const {
+  ASSIGN_OR_RETURN(const TensorMap actual, Run(rewritten, feeds_, BackendKind::kCpu, observe));
   Verdict verdict{Verdict::kPassed};
   bool differs = false;
   std::string overflow;

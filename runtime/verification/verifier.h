@@ -42,7 +42,8 @@ class Verifier {
   bool is_mostly_finite() const { return is_mostly_finite_; }
 
   // An error means that `rewritten` did not run.
-  absl::StatusOr<Verdict> Judge(const Graph& rewritten) const;
+  absl::StatusOr<Verdict> Judge(const Graph& rewritten,
+                                const BranchObserver& observe = nullptr) const;
 
  private:
   Verifier() = default;
@@ -50,8 +51,8 @@ class Verifier {
   // Whether what the CPU's kernels gave for a graph's only output is what the reference gives.
   absl::StatusOr<Verdict> JudgeKernels(const Graph& graph, const TensorMap& feeds,
                                        const Tensor& from_cpu) const;
-  absl::StatusOr<TensorMap> Run(const Graph& graph, const TensorMap& feeds,
-                                BackendKind backend) const;
+  absl::StatusOr<TensorMap> Run(const Graph& graph, const TensorMap& feeds, BackendKind backend,
+                                const BranchObserver& observe = nullptr) const;
   bool IsClose(double error, DType dtype) const;
 
   const Graph* original_ = nullptr;

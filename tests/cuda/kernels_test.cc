@@ -1,6 +1,6 @@
 #include "absl/strings/str_format.h"
 #include "base/enum_names.h"
-#include "optimizers/specialize.h"
+#include "optimizers/specialization/specialize.h"
 #include "runtime/verification/compare.h"
 #include "tests/cuda/emulated_gpu.h"
 #include "tests/support/harness.h"

@@ -12,7 +12,7 @@
 #include "formats/files.h"
 #include "graph/editing/interface.h"
 #include "optimizers/pipeline.h"
-#include "optimizers/specialize.h"
+#include "optimizers/specialization/specialize.h"
 
 namespace grapnel {
 namespace {

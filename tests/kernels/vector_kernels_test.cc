@@ -29,9 +29,22 @@ TEST_P(VectorKernels, Gather) {
   }
 }
 
+TEST_P(VectorKernels, RecurrentLayers) {
+  for (const char* form : {"", "reverse", "gate_slope=0.2", "lengths", "lengths reverse"}) {
+    const char* lengths = *form == 'l' ? ", i32[3]{5,0,2}" : "";
+    Check(absl::StrFormat(
+        "h = f32[3,21]; recurrent{%1$s}(f32[5,3,84], #f32[21,84], h, f32[3,21]%2$s);"
+        "recurrent{cell=rnn %1$s}(f32[5,3,21], f32[21,21], h%2$s);"
+        "x = f32[5,3,63]; w = #f32[21,42]; u = #f32[21,21]; recurrent{cell=gru %1$s}(x, w, h, u, "
+        "#f32[21]%2$s);"
+        "recurrent{cell=gru resets_product %1$s}(x, w, h, u, #f32[21]%2$s)",
+        form, lengths));
+  }
+}
+
 TEST_P(VectorKernels, UnaryFunctions) {
   for (std::string_view name : AllNames<UnaryKind>()) {
-    if (name != "log" && name != "erf" && name != "not")
+    if (name != "erf" && Properties(*EnumNamed<UnaryKind>(name)).lowering != Lowering::kScalarLoop)
       Check(absl::StrCat(name, "{alpha=0.2}(mul(f32[20011], 6))"));
   }
 }

@@ -38,6 +38,12 @@ constexpr std::string_view kUses =
     "conv(X, f32[1,1,4,4]); conv_backprop_input(<1,4,4,4>, f32[1,1,4,4], X);"
     "conv_backprop_filter(X, <1,1,4,4>, X); pool{size=2,2}(X); pool_grad{size=1,1}(X, X, X);"
     "dilation(X, f32[2,2,4]); dilation_grad(X, f32[1,1,4], X); patches{size=2,2}(X); lrn(X);"
+    "bit_cast{to=i32}(X); random(<4>); non_zero(X); unique_rows(f32[4,2]);"
+    "non_max_suppression(f32[1,3,4], f32[1,1,3], i64[]{2}, 0.5); gather_nd(X, i64[3,2]);"
+    "scatter_elements(X, i64[1,4,4,4], X); scatter_nd(X, i64[1,1], X); grid_sample(X, "
+    "f32[1,2,2,2]);"
+    "roi_align(X, f32[3,4], i64[3]); fourier(f32[8,2]); determinant(X);"
+    "recurrent(f32[5,1,8], f32[2,8], f32[1,2], f32[1,2]);"
     "batch_norm(X, f32[4], f32[4], f32[4], f32[4]); batch_norm_grad(X, X, f32[4], f32[4], f32[4])";
 
 std::string FileText(const std::string& path) {
@@ -50,8 +56,10 @@ std::vector<std::string> AllUses() {
     if (kind != "none") uses.push_back(absl::StrCat(kind, kind == "not" ? "(bool[4])" : "(X)"));
   }
   for (const std::string_view kind : AllNames<BinaryKind>())
-    uses.push_back(
-        absl::StrCat(kind, kind == "and" || kind == "or" ? "(bool[4], bool[4])" : "(X, X)"));
+    uses.push_back(absl::StrCat(kind, kind == "and" || kind == "or" ? "(bool[4], bool[4])"
+                                      : kind.starts_with("bit") || kind.starts_with("shift")
+                                          ? "(i32[4], i32[4])"
+                                          : "(X, X)"));
   for (const std::string_view kind : AllNames<ReduceKind>())
     uses.push_back(
         absl::StrCat(kind, kind.starts_with("reduce_a") ? "(bool[4], <0>)" : "(X, <1>)"));
@@ -85,8 +93,9 @@ std::string Row(const Node& node) {
   }
   const bool is_free = IsFree(node.op());
   const std::vector<Facts> in = OperandFacts(node);
-  const bool is_fast = GeneralCpuKernel(node.op(), in, node.output_types()) != KernelId::kReference;
-  const bool is_on_card = !GpuRefusal(node.op(), in, node.output_types());
+  const bool is_fast = !IsSearch(node.op()) &&
+                       GeneralCpuKernel(node.op(), in, node.output_types()) != KernelId::kReference;
+  const bool is_on_card = !IsSearch(node.op()) && !GpuRefusal(node.op(), in, node.output_types());
   return absl::StrCat(
       "| `", name, "` | ", OperandsOf(node.op()), " | ", absl::StrJoin(attributes, " "), " | ",
       absl::StrReplaceAll(absl::StrJoin(spellings, ", "), {{"_", "\\_"}}), " | ",
@@ -123,7 +132,7 @@ Each flag that is set adds an operand, in the order bias, side, scale, side_scal
   for (const Op& op : DefaultOps())
     EXPECT_NE(covered.contains(op.index()),
               (Holds<op::Input, op::Output, op::Constant, op::Opaque, op::Call, op::If, op::While,
-                     op::NoOp, op::Composite>(op)))
+                     op::NoOp, op::Composite, op::List>(op)))
         << OpName(op);
   absl::StrAppend(
       &manual,
@@ -134,12 +143,27 @@ Each flag that is set adds an operand, in the order bias, side, scale, side_scal
                                           {"mode", EnumNames(PadMode{})},
                                           {"sampling", EnumNames(Sampling{})},
                                           {"alignment", EnumNames(Alignment{})},
-                                          {"rounding", EnumNames(Rounding{})}})
+                                          {"rounding", EnumNames(Rounding{})},
+                                          {"border", EnumNames(Border{})},
+                                          {"combiner", EnumNames(Combiner{})},
+                                          {"cell", EnumNames(Cell{})}})
     absl::StrAppend(&manual, "| `", attribute, "` | ", absl::StrReplaceAll(values, {{" ", ", "}}),
                     " |\n");
   absl::StrAppend(&manual,
+                  "\n## TensorFlow\n\nBeside those in the table, these are spelled in the ops "
+                  "above to be run or priced:\n\n",
+                  absl::StrJoin(tensorflow::DefinedOps(), ", "), ".\n",
                   "\n## ONNX\n\nEach of these is read as one or more of the ops above:\n\n",
-                  absl::StrJoin(onnx::KnownOps(), ", "), ".\n");
+                  absl::StrJoin(onnx::KnownOps(), ", "), R"(.
+
+Constant, If, Loop, Scan and SequenceMap run too. These parts of the standard are left:
+
+- Strings, TfIdfVectorizer, ImageDecoder, MaxRoiPool, and the `ai.onnx.ml` domain.
+- Elements of fewer than 8 bits, 8-bit floats, and complex numbers.
+- A sequence or an optional as one of the model's own inputs or outputs, and an optional that is empty.
+- Resize with `antialias`, `keep_aspect_ratio_policy` or `tf_crop_and_resize`; LRN of an even size; Scan at opset 8.
+- Recurrent layers with other gates than Sigmoid and HardSigmoid, or other activations than Tanh, Relu, Sigmoid and Softplus.
+)");
 
   if (const char* root = std::getenv("BUILD_WORKSPACE_DIRECTORY"))
     std::ofstream(absl::StrCat(root, "/docs/ops.md")) << manual;

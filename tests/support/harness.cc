@@ -2,7 +2,7 @@
 
 #include "costs/estimator.h"
 #include "hwy/targets.h"
-#include "optimizers/specialize.h"
+#include "optimizers/specialization/specialize.h"
 #include "runtime/random_feeds.h"
 #include "runtime/verification/compare.h"
 

@@ -8,29 +8,24 @@ using Named = std::initializer_list<std::pair<std::string_view, Kind>>;
 
 void AddUnaryRows(Rows& rows) {
   using enum UnaryKind;
-  for (const auto& [name, kind] : Named<UnaryKind>{{"Relu", kRelu},
-                                                   {"Relu6", kRelu6},
-                                                   {"Elu", kElu},
-                                                   {"Sigmoid", kSigmoid},
-                                                   {"Tanh", kTanh},
-                                                   {"Selu", kSelu},
-                                                   {"Softplus", kSoftplus},
-                                                   {"Sqrt", kSqrt},
-                                                   {"Rsqrt", kRsqrt},
-                                                   {"Reciprocal", kReciprocal},
-                                                   {"Exp", kExp},
-                                                   {"Log", kLog},
-                                                   {"Erf", kErf},
-                                                   {"Floor", kFloor},
-                                                   {"Ceil", kCeil},
-                                                   {"Round", kRound},
-                                                   {"Rint", kRound},
-                                                   {"Abs", kAbs},
-                                                   {"Neg", kNeg},
-                                                   {"Sign", kSign},
-                                                   {"Square", kSquare},
-                                                   {"Sin", kSin},
-                                                   {"Cos", kCos}}) {
+  for (const auto& [name, kind] :
+       Named<UnaryKind>{{"Relu", kRelu},         {"Relu6", kRelu6},
+                        {"Elu", kElu},           {"Sigmoid", kSigmoid},
+                        {"Tanh", kTanh},         {"Selu", kSelu},
+                        {"Softplus", kSoftplus}, {"Sqrt", kSqrt},
+                        {"Rsqrt", kRsqrt},       {"Reciprocal", kReciprocal},
+                        {"Exp", kExp},           {"Log", kLog},
+                        {"Erf", kErf},           {"Floor", kFloor},
+                        {"Ceil", kCeil},         {"Round", kRound},
+                        {"Rint", kRound},        {"Abs", kAbs},
+                        {"Neg", kNeg},           {"Sign", kSign},
+                        {"Square", kSquare},     {"Tan", kTan},
+                        {"Asin", kAsin},         {"Acos", kAcos},
+                        {"Atan", kAtan},         {"Sinh", kSinh},
+                        {"Cosh", kCosh},         {"Asinh", kAsinh},
+                        {"Acosh", kAcosh},       {"Atanh", kAtanh},
+                        {"Log1p", kLog1p},       {"Expm1", kExpm1},
+                        {"Sin", kSin},           {"Cos", kCos}}) {
     AddRow(rows, name, "T", op::Unary{kind});
   }
   AddRow(rows, "LogicalNot", "bool", op::Unary{kNot});

@@ -35,6 +35,17 @@ GRAPNEL_DEVICE float Apply(UnaryKind kind, float alpha, float x) {
     case UnaryKind::kErf: return erff(x);
     case UnaryKind::kSin: return sinf(x);
     case UnaryKind::kCos: return cosf(x);
+    case UnaryKind::kTan: return tanf(x);
+    case UnaryKind::kAsin: return asinf(x);
+    case UnaryKind::kAcos: return acosf(x);
+    case UnaryKind::kAtan: return atanf(x);
+    case UnaryKind::kSinh: return sinhf(x);
+    case UnaryKind::kCosh: return coshf(x);
+    case UnaryKind::kAsinh: return asinhf(x);
+    case UnaryKind::kAcosh: return acoshf(x);
+    case UnaryKind::kAtanh: return atanhf(x);
+    case UnaryKind::kLog1p: return log1pf(x);
+    case UnaryKind::kExpm1: return expm1f(x);
     case UnaryKind::kFloor: return floorf(x);
     case UnaryKind::kCeil: return ceilf(x);
     case UnaryKind::kRound: return rintf(x);
@@ -80,6 +91,9 @@ GRAPNEL_DEVICE float Apply(BinaryKind kind, float alpha, float a, float b) {
     case BinaryKind::kGreaterEqual: return a >= b;
     case BinaryKind::kAnd: return a != 0 && b != 0;
     case BinaryKind::kOr: return a != 0 || b != 0;
+    // These take integers, which the host computes.
+    case BinaryKind::kBitAnd: case BinaryKind::kBitOr: case BinaryKind::kBitXor:
+    case BinaryKind::kShiftLeft: case BinaryKind::kShiftRight: break;
   }
   return a;
 }

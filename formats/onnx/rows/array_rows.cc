@@ -1,19 +1,13 @@
 #include <algorithm>
 
 #include "formats/onnx/call.h"
+#include "formats/spelling/spellings.h"
 #include "graph/addressing/indexing.h"
 
 namespace grapnel::onnx {
 namespace {
 
 using enum BinaryKind;
-
-Results Dropout(Call& call) {
-  for (const char* unused : {"ratio", "seed"}) call.Find(unused);
-  if (call[2] != nullptr && call.facts(2).KnownScalar() != 0)
-    return Unsupported("it may be training");
-  return call.Give(op::Identity{}, {call[0]});
-}
 
 Results ShapeOf(Call& call) {
   if (call.Int("start", 0) == 0 && call.Find("end") == nullptr)
@@ -69,7 +63,7 @@ Results SplitUnevenly(Call& call, int along, int64_t count) {
   Value* total = call.Sizes(call[0], along, along + 1);
   Value* each =
       build.Binary(kFloorDiv, build.Binary(kAdd, total, call.Index(count - 1)), call.Index(count));
-  Values sizes(count - 1, each);
+  std::vector<Expr::Operand> sizes(count - 1, each);
   sizes.push_back(build.Binary(kSub, total, build.Binary(kMul, each, call.Index(count - 1))));
   return call.Give(op::Split{count, true}, {call[0], call.Join(sizes), call.Index(along)});
 }
@@ -98,7 +92,8 @@ absl::StatusOr<Value*> OverAllAxes(Call& call, Value* listed, const Ints& axes, 
   }
   for (int axis = 0; axis < rank; ++axis)
     entries[axis] = entries[axis] != nullptr ? entries[axis] : rest(axis);
-  return call.Join(entries);
+  entries.push_back(call.Index(0));
+  return call.Add(op::Concat{}, entries);
 }
 
 // Going backwards to the largest integer takes nothing, but ONNX Runtime then takes everything.
@@ -138,6 +133,7 @@ Results Slice(Call& call) {
   for (int axis = 0; axis < rank; ++axis)
     slice.begin_mask = slice.end_mask |= int64_t{!listed[axis]} << axis;
   const auto one = [&](int) { return call.Indices({1}); };
+  if (rank == 0) return call.Give(call[0]);
   ASSIGN_OR_RETURN(starts, OverAllAxes(call, starts, *axes, rank, one));
   ASSIGN_OR_RETURN(ends, OverAllAxes(call, ends, *axes, rank, one));
   ASSIGN_OR_RETURN(steps, OverAllAxes(call, steps, steps != nullptr ? *axes : Ints(), rank, one));
@@ -152,35 +148,12 @@ Results Slice(Call& call) {
   return call.Give(slice, {call[0], starts, ends, steps});
 }
 
-Results GatherNd(Call& call) {
-  ASSIGN_OR_RETURN(const int rank, call.Rank());
-  ASSIGN_OR_RETURN(const int listing, call.Rank(1));
-  const Dim depth = listing > 0 ? call.shape(1).dims().back() : Dim();
-  if (call.Int("batch_dims", 0) != 0 || !depth.known() || depth == 0 || depth.value() > rank)
-    return Unsupported("these indices");
-  Builder& build = call.Enclose();
-  Value* flat = call.Index(0);
-  for (int64_t axis = 0; axis < depth.value(); ++axis) {
-    // A gather from the axis's positions wraps each index and checks it.
-    Value* size = build.Reshape(call.Sizes(call[0], axis, axis + 1), {});
-    Value* positions = call.Add(op::Range{}, {call.Index(0), size, call.Index(1)});
-    Value* index = call.Add(op::Gather{}, {call[1], call.Index(axis), call.Index(-1)});
-    flat = build.Binary(kAdd, build.Binary(kMul, flat, size),
-                        call.Add(op::Gather{0, true}, {positions, index, call.Index(0)}));
-  }
-  Value* rows = call.Add(
-      op::Reshape{},
-      {call[0], call.Join({call.Indices({-1}), call.Sizes(call[0], depth.value(), rank)})});
-  return call.Give(op::Gather{}, {rows, flat, call.Index(0)});
-}
-
 Results Trilu(Call& call) {
   const BinaryKind keeps = call.Int("upper", 1) != 0 ? kGreaterEqual : kLessEqual;
   ASSIGN_OR_RETURN(const int rank, call.Rank());
   if (rank < 2) return Invalid("its operand is not a matrix");
   Builder& build = call.Enclose();
-  Value* rows = call.Add(op::ExpandDims{}, {call.Positions(call[0], rank - 2), call.Index(1)});
-  Value* diagonals = build.Binary(kSub, call.Positions(call[0], rank - 1), rows);
+  Value* diagonals = spelling::Diagonals(call.In(0));
   Value* edge = call[1] != nullptr ? build.Reshape(call[1], {}) : call.Index(0);
   return call.Give(op::Select{},
                    {build.Binary(keeps, diagonals, edge), call[0], call.Number(0, 0)});
@@ -325,14 +298,13 @@ void AddArrayRows(Rows& rows) {
                             }};
   rows["DepthToSpace"] = {1, [](Call& call) { return Shuffle(call, false); }};
   rows["SpaceToDepth"] = {1, [](Call& call) { return Shuffle(call, true); }};
-  rows.insert({{"Dropout", {1, Dropout}},
-               {"Shape", {1, ShapeOf}},
+  rows.insert({{"Shape", {1, ShapeOf}},
                {"Flatten", {1, Flatten}},
                {"Unsqueeze", {1, Unsqueeze}},
                {"Transpose", {1, Transpose}},
                {"Split", {1, Split}},
                {"Slice", {1, Slice}},
-               {"GatherND", {2, GatherNd}},
+
                {"Trilu", {1, Trilu}},
                {"ConstantOfShape", {1, ConstantOfShape}},
                {"Range", {3, Range}},

@@ -20,7 +20,7 @@ Values Normalize(Call& call, Value* x, const Ints& axes, bool centers = true,
     return call.Add(op::Reduce{ReduceKind::kMean, true}, {value, call.Indices(axes)});
   };
   const DType dtype = x != nullptr ? x->dtype() : DType::kUnknown;
-  if (dtype == DType::kF16) x = build.Cast(x, DType::kF32);
+  if (IsHalf(dtype)) x = build.Cast(x, DType::kF32);
   Value* mean = centers ? mean_of(x) : nullptr;
   if (centers) x = build.Binary(kSub, x, mean);
   Value* inverse =
@@ -37,9 +37,7 @@ Results LayerNorm(Call& call, bool centers) {
   Value* y = build.Binary(kMul, build.Cast(parts[0], call.dtype(1)), call[1]);
   if (call[2] != nullptr) y = build.Binary(kAdd, y, call[2]);
   if (!centers || call.node().output_size() == 1) return call.Give(y);
-  Values results = {y, build.Cast(parts[1], DType::kF32), build.Cast(parts[2], DType::kF32)};
-  RETURN_IF_ERROR(build.status());
-  return results;
+  return call.GiveAll({y, build.Cast(parts[1], DType::kF32), build.Cast(parts[2], DType::kF32)});
 }
 
 // ONNX Runtime's fused norms are over the last axis, and have BERT's epsilon.
@@ -102,17 +100,29 @@ Results EmbedAndNormalize(Call& call) {
 
 Results ChannelNorm(Call& call, bool in_groups) {
   ASSIGN_OR_RETURN(const int rank, call.Rank());
-  if (rank < 2 || (in_groups && call.opset() < 21)) return Unsupported("this form");
+  if (rank < 2) return Unsupported("this form");
+  // Before opset 21 it has one scale and bias for each group.
+  const bool scales_groups = in_groups && call.opset() < 21;
   Builder& build = call.Enclose();
   Value* x = call[0];
   if (in_groups)
     x = call.Add(op::Reshape{true}, {x, call.Indices({0, call.Int("num_groups", 1), -1})});
   Value* y = Normalize(call, x, Iota(2, in_groups ? 3 : rank))[0];
+  if (scales_groups)
+    return call.Give(call.ReshapeLike(
+        call.Of(y) * call.In(1).ExpandDims(1) + call.In(2).ExpandDims(1), call[0]));
   if (in_groups) y = call.ReshapeLike(y, call[0]);
   Ints column(rank - 1, 1);
   column[0] = -1;
   return call.Give(build.Binary(kAdd, build.Binary(kMul, y, build.Reshape(call[1], column)),
                                 build.Reshape(call[2], column)));
+}
+
+Results MeanVarianceNorm(Call& call) {
+  const Ints axes = call.List("axes").value_or(Ints{0, 2, 3});
+  const Expr centered = call.In(0) - call.In(0).Reduce(ReduceKind::kMean, axes, true);
+  const Expr variance = centered.Map(UnaryKind::kSquare).Reduce(ReduceKind::kMean, axes, true);
+  return call.Give(centered / (variance.Map(UnaryKind::kSqrt) + 1e-9));
 }
 
 Results LpNorm(Call& call) {
@@ -133,6 +143,7 @@ void AddNormRows(Rows& rows) {
   rows["GroupNormalization"] = {3, [](Call& call) { return ChannelNorm(call, true); }};
   rows["InstanceNormalization"] = {3, [](Call& call) { return ChannelNorm(call, false); }};
   rows["LpNormalization"] = {1, LpNorm};
+  rows["MeanVarianceNormalization"] = {1, MeanVarianceNorm};
   // ONNX Runtime's name for it, which it puts in the standard domain.
   rows["SimplifiedLayerNormalization"] = Row(rows["RMSNormalization"]);
   rows["com.microsoft.SkipLayerNormalization"] = {

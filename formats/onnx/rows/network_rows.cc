@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "formats/onnx/call.h"
+#include "formats/spelling/spellings.h"
 
 namespace grapnel::onnx {
 namespace {
@@ -55,11 +56,38 @@ Results Gemm(Call& call) {
   return call.Give(adds ? build.Binary(kAdd, y, build.Binary(kMul, call[2], beta)) : y);
 }
 
+// -> y, the running mean and variance. Unlike TensorFlow's, that variance is the biased one.
+Results TrainingBatchNorm(Call& call) {
+  const float momentum = call.Float("momentum", 0.9F);
+  const op::BatchNorm norm{
+      .epsilon = call.Float("epsilon", 1e-5F), .training = true, .layout = Layout::kChannelsFirst};
+  call.Enclose();
+  const Values parts = call.AddAll(norm, call.operands(), 5);
+  const auto running = [&](int i) {
+    return call.In(i) * momentum + call.Of(parts[i]) * (1 - momentum);
+  };
+  return call.GiveAll({parts[0], running(3), running(4)});
+}
+
+Results GlobalLpPool(Call& call) {
+  ASSIGN_OR_RETURN(const int rank, call.Rank());
+  const auto p = static_cast<double>(call.Int("p", 2));
+  const Expr powers = call.In(0).Map(UnaryKind::kAbs).Apply(kPow, p);
+  return call.Give(powers.Reduce(ReduceKind::kSum, Iota(2, rank), true).Apply(kPow, 1 / p));
+}
+
+Results Einsum(Call& call) {
+  ArrayBuilder& build = call.Enclose();
+  ASSIGN_OR_RETURN(Value * y, spelling::Einsum(build, call.Text("equation", ""), call.operands()));
+  return call.Give(y);
+}
+
 Results BatchNorm(Call& call) {
+  if (call.Int("training_mode", 0) != 0) return TrainingBatchNorm(call);
   call.Find("momentum");
   const auto outputs =
       std::ranges::count_if(call.node().output(), std::not_fn(&std::string::empty));
-  if (call.Int("training_mode", 0) != 0 || outputs > 1) return Unsupported("it is training");
+  if (outputs > 1) return Unsupported("it is training");
   if (call.Int("spatial", 1) != 1 || call.shape().rank() == 1)
     return Unsupported("it is not per channel");
   return call.Give(call.Add(
@@ -89,6 +117,9 @@ void AddNetworkRows(Rows& rows) {
   rows["GlobalMaxPool"] = {1, [](Call& call) { return GlobalPool(call, ReduceKind::kMax); }};
   rows["BatchNormalization"] = {Row::kAll, BatchNorm};
   rows["LRN"] = {1, Lrn};
+  rows["GlobalLpPool"] = {1, GlobalLpPool};
+  rows["Einsum"] = {Row::kAll, Einsum};
+  rows["Det"] = Enclosed(1, op::Determinant{});
 }
 
 }  // namespace grapnel::onnx

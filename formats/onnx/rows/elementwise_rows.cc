@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "formats/onnx/call.h"
+#include "formats/spelling/spellings.h"
 #include "graph/addressing/indexing.h"
 
 namespace grapnel::onnx {
@@ -64,7 +65,7 @@ Results Clip(Call& call) {
     // A missing bound is the largest finite number, so it still clips an infinity. Half precision
     // is left alone, since runtimes compute it in float.
     const double largest = call.dtype() == DType::kF64 && call.opset() >= 11 ? DBL_MAX : FLT_MAX;
-    if (bound == nullptr && IsFloat(call.dtype()) && call.dtype() != DType::kF16)
+    if (bound == nullptr && IsFloat(call.dtype()) && !IsHalf(call.dtype()))
       bound = call.Number(0, side == 0 ? -largest : largest);
     if (bound != nullptr) y = build.Binary(side == 0 ? kMax : kMin, y, build.Reshape(bound, {}));
   }
@@ -103,6 +104,12 @@ void AddActivationRows(Rows& rows) {
         Builder& build = call.Enclose();
         return call.Give(op::Select{}, {build.Binary(kGreater, call[0], call.Float("alpha", 1)),
                                         call[0], call.Number(0, 0)});
+      }};
+  rows["Shrink"] = {
+      1, [](Call& call) {
+        const Expr x = call.In(0);
+        const float edge = call.Float("lambd", 0.5F), bias = call.Float("bias", 0);
+        return call.Give((x < -edge).Choose(x + bias, (x > edge).Choose(x - bias, 0)));
       }};
   rows["Swish"] = {1, [](Call& call) { return Swish(call, 1); }};
   rows["Mish"] = {1, [](Call& call) {
@@ -161,7 +168,36 @@ Results Cast(Call& call, DType to) {
   return call.Give(op::Cast{to}, {call[0]});
 }
 
+Results IsInf(Call& call) {
+  const Expr x = call.In(0);
+  // Nothing equals NaN.
+  const auto is = [&](std::string_view attribute, double infinity) {
+    return x.Equals(call.Int(attribute, 1) != 0 ? infinity : NAN);
+  };
+  const Expr is_positive = is("detect_positive", INFINITY);
+  return call.Give(is_positive.Apply(kOr, is("detect_negative", -INFINITY)));
+}
+
+void AddBitRows(Rows& rows) {
+  rows["BitwiseAnd"] = Enclosed(2, op::Binary{kBitAnd});
+  rows["BitwiseOr"] = Enclosed(2, op::Binary{kBitOr});
+  rows["BitwiseXor"] = Enclosed(2, op::Binary{kBitXor});
+  rows["BitwiseNot"] = {
+      1, [](Call& call) {
+        return call.Give(call.In(0).Apply(kBitXor, call.Enclose().Index(-1).As(call.dtype())));
+      }};
+  rows["BitShift"] = {
+      2, [](Call& call) {
+        const bool is_left = call.Text("direction", "") == "LEFT";
+        return call.Give(call.In(0).Apply(is_left ? kShiftLeft : kShiftRight, call.In(1)));
+      }};
+  rows["BitCast"] = {1, [](Call& call) {
+                       return call.Give(call.In(0).Then(op::BitCast{ReadDType(call.Int("to", 0))}));
+                     }};
+}
+
 void AddArithmeticRows(Rows& rows) {
+  rows["IsInf"] = {1, IsInf};
   for (const auto& [name, kind] : kBinaryOps)
     rows[name] = {2, [kind](Call& call) { return call.Give(op::Binary{kind}, call.operands()); }};
   for (const auto& [name, kind] : {std::pair{"Max", kMax}, {"Min", kMin}, {"Sum", kAdd}})
@@ -187,8 +223,12 @@ void AddArithmeticRows(Rows& rows) {
 }
 
 // No axes means all of them, unless the node says none. A reduction of ours cannot say that.
-absl::StatusOr<Value*> Reduced(Call& call, ReduceKind kind,
-                               const std::function<Value*()>& operand) {
+absl::StatusOr<Value*> Reduced(Call& call, ReduceKind kind, const std::function<Value*()>& operand,
+                               bool always_keeps = false) {
+  if (call.dtype() == DType::kBool && (kind == ReduceKind::kMax || kind == ReduceKind::kMin)) {
+    call.Enclose();
+    kind = kind == ReduceKind::kMax ? ReduceKind::kAny : ReduceKind::kAll;
+  }
   const bool may_skip = call.Int("noop_with_empty_axes", 0) != 0;
   if (may_skip) call.Enclose();
   const Ints listed = call.List("axes").value_or(Ints());
@@ -199,7 +239,38 @@ absl::StatusOr<Value*> Reduced(Call& call, ReduceKind kind,
     ASSIGN_OR_RETURN(const int rank, call.Rank());
     axes = call.Indices(Iota(0, rank));
   }
-  return call.Add(op::Reduce{kind, call.Int("keepdims", 1) != 0}, {operand(), axes});
+  return call.Add(op::Reduce{kind, call.Int("keepdims", 1) != 0 || always_keeps},
+                  {operand(), axes});
+}
+
+// The largest term is taken out, so that no exponential overflows.
+Results LogSumExp(Call& call) {
+  const Expr x = call.In(0);
+  ASSIGN_OR_RETURN(Value * most,
+                   Reduced(call, ReduceKind::kMax, [&] { return x; }, /*always_keeps=*/true));
+  const Expr shift = (call.Of(most).Map(kAbs) < INFINITY).Choose(most, 0);
+  ASSIGN_OR_RETURN(Value * sum,
+                   Reduced(call, ReduceKind::kSum, [&] { return (x - shift).Map(kExp); }));
+  return call.Give(call.Of(sum).Map(kLog) + call.ReshapeLike(shift, sum));
+}
+
+Results Hardmax(Call& call) {
+  ASSIGN_OR_RETURN(const int rank, call.Rank());
+  const bool flattens = call.opset() < 13;
+  ASSIGN_OR_RETURN(int axis, ResolveAxis(call.Int("axis", flattens ? 1 : -1), rank));
+  Expr x = call.In(0);
+  if (flattens) x = call.Of(call.Flatten(x, std::exchange(axis, 1), rank));
+  const Expr best = x.Then(op::ArgReduce{}, {call.Index(axis)});
+  return call.Give(
+      call.ReshapeLike(spelling::OneHot(best, x.Size(axis), axis).As(call.dtype()), call[0]));
+}
+
+Row Cumulative(bool multiplies) {
+  return {2, [multiplies](Call& call) {
+            const op::CumulativeSum op{call.Int("exclusive", 0) != 0, call.Int("reverse", 0) != 0,
+                                       multiplies};
+            return call.Give(call.In(0).Then(op, {call.In(1)}));
+          }};
 }
 
 Row SumBetween(UnaryKind before, UnaryKind after) {
@@ -230,12 +301,13 @@ Results Softmax(Call& call, bool log) {
 }
 
 Results ArgReduce(Call& call, bool smallest) {
-  if (call.Int("select_last_index", 0) != 0) return Unsupported("select_last_index");
-  call.Enclose();
-  Value* axis = call.Index(call.Int("axis", 0));
-  Value* y =
-      call.Add(op::ArgReduce{.smallest = smallest, .keeps_leading_nan = true}, {call[0], axis});
-  return call.Give(call.Int("keepdims", 1) != 0 ? call.Add(op::ExpandDims{}, {y, axis}) : y);
+  const bool takes_last = call.Int("select_last_index", 0) != 0;
+  const int64_t axis = call.Int("axis", 0);
+  const Expr x = takes_last ? call.In(0).Reverse(axis) : call.In(0);
+  Expr y =
+      x.Then(op::ArgReduce{.smallest = smallest, .keeps_leading_nan = true}, {call.Index(axis)});
+  if (takes_last) y = x.Size(axis) - 1 - y;
+  return call.Give(call.Int("keepdims", 1) != 0 ? y.ExpandDims(axis) : y);
 }
 
 void AddReductionRows(Rows& rows) {
@@ -261,12 +333,10 @@ void AddReductionRows(Rows& rows) {
                         op::TopK{call.Int("axis", -1), call.Int("largest", 1) == 0},
                         {call[0], call[1] != nullptr ? call[1] : call.Index(call.Int("k", 0))});
                   }};
-  rows["CumSum"] = {2, [](Call& call) {
-                      call.Enclose();
-                      return call.Give(op::CumulativeSum{call.Int("exclusive", 0) != 0,
-                                                         call.Int("reverse", 0) != 0},
-                                       {call[0], call[1]});
-                    }};
+  rows["CumSum"] = Cumulative(/*multiplies=*/false);
+  rows["CumProd"] = Cumulative(/*multiplies=*/true);
+  rows["ReduceLogSumExp"] = {1, LogSumExp};
+  rows["Hardmax"] = {1, Hardmax};
 }
 
 }  // namespace
@@ -274,6 +344,7 @@ void AddReductionRows(Rows& rows) {
 void AddElementwiseRows(Rows& rows) {
   AddActivationRows(rows);
   AddArithmeticRows(rows);
+  AddBitRows(rows);
   AddReductionRows(rows);
 }
 

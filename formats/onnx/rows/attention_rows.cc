@@ -21,7 +21,7 @@ class AttentionWriter {
   AttentionWriter(Call& call, Heads heads, Value* past)
       : call_(call),
         build_(call.build()),
-        dtype_(call.dtype() == DType::kF16 ? DType::kF32 : call.dtype()),
+        dtype_(IsHalf(call.dtype()) ? DType::kF32 : call.dtype()),
         heads_{build_.Cast(heads.q, dtype_), build_.Cast(heads.k, dtype_),
                build_.Cast(heads.v, dtype_)},
         past_(past) {}

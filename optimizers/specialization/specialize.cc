@@ -1,17 +1,18 @@
-#include "optimizers/specialize.h"
+#include "optimizers/specialization/specialize.h"
 
 #include <algorithm>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "costs/work.h"
 #include "graph/editing/branches.h"
+#include "graph/editing/frames.h"
 #include "graph/editing/nesting.h"
 #include "graph/infer.h"
+#include "graph/op_traits.h"
 #include "graph/traversal.h"
-#include "kernels/reference/reference.h"
+#include "optimizers/specialization/evaluator.h"
+#include "optimizers/specialization/flow.h"
 
 namespace grapnel {
 namespace {
@@ -22,73 +23,6 @@ bool HasStaticOutputs(const Node& node) {
   }
   return true;
 }
-
-// Computes single values on demand with the reference kernels, each node at most once.
-class Evaluator {
- public:
-  explicit Evaluator(const TensorMap& fed, int64_t flops = kSaturated)
-      : fed_(fed), flops_left_(flops) {}
-
-  // Empty if the value depends on an opaque node or an input that has no value, or takes more flops
-  // than are left.
-  absl::StatusOr<std::optional<Tensor>> Get(const Value* wanted) {
-    std::vector<const Value*> pending = {wanted};
-    while (!pending.empty()) {
-      const Value* value = pending.back();
-      const size_t depth = pending.size();
-      if (!IsResolved(value)) {
-        for (const Value* input : value->node()->inputs()) {
-          if (!IsResolved(input)) pending.push_back(input);
-        }
-        if (pending.size() > depth) continue;
-        RETURN_IF_ERROR(Within(Compute(*value->node()), value->node()->Label()));
-      }
-      pending.pop_back();
-    }
-    return known_[wanted];
-  }
-
- private:
-  bool IsResolved(const Value* value) {
-    if (known_.contains(value)) return true;
-    const Facts& facts = value->facts;
-    const Node& node = *value->node();
-    if (facts.constant) {
-      known_[value] = facts.constant;
-    } else if (const std::optional<Ints> elements =
-                   facts.type.is_static() ? facts.KnownInts() : std::nullopt) {
-      known_[value] = Tensor::FromInts(facts.dtype(), facts.shape().sizes(), *elements);
-    } else if (node.Is<op::Input>() || node.verbatim() != nullptr) {
-      const auto fed = node.Is<op::Input>() ? fed_.find(node.As<op::Input>()->tensor) : fed_.end();
-      known_[value] = fed == fed_.end() ? std::nullopt : std::optional(fed->second);
-    }
-    return known_.contains(value);
-  }
-
-  absl::Status Compute(const Node& node) {
-    for (int i = 0; i < node.output_count(); ++i) known_.try_emplace(node.output(i));
-    std::vector<Tensor> operands;
-    for (const Value* input : node.inputs()) {
-      if (!known_[input]) return absl::OkStatus();
-      operands.push_back(*known_[input]);
-    }
-    if (std::ranges::any_of(operands, &Tensor::stripped)) return absl::OkStatus();
-    if (HasStaticOutputs(node)) {
-      std::vector<Facts> in(operands.size());
-      std::ranges::transform(operands, in.begin(), Facts::Of);
-      const int64_t flops = CountWork(node.op(), Operands(in), node.output_types()).flops;
-      if (flops > flops_left_) return absl::OkStatus();
-      flops_left_ -= flops;
-    }
-    ASSIGN_OR_RETURN(const std::vector<Tensor> results, reference::Evaluate(node.op(), operands));
-    for (int i = 0; i < node.output_count(); ++i) known_[node.output(i)] = results[i];
-    return absl::OkStatus();
-  }
-
-  const TensorMap& fed_;
-  int64_t flops_left_;
-  absl::flat_hash_map<const Value*, std::optional<Tensor>> known_;
-};
 
 // The sizes that feeds give to the names on their axes.
 class NamedSizes {
@@ -155,11 +89,22 @@ absl::Status SetInputShapes(Graph& graph, const ShapeMap& shapes, bool keeps_def
   return absl::OkStatus();
 }
 
+struct Request {
+  const TensorMap& values;
+  int64_t size_flops = kCheapFlops, flag_flops = kCheapFlops;
+  bool trusts_declared_sizes = false;
+  BranchObserver observe;
+  std::optional<Assumptions> price;
+  int depth = 0;  // Of the bodies around the graph.
+};
+
+absl::Status SpecializeInPlace(Graph& graph, const Request& request);
+
 // Gives each node static outputs where it can, by computing the operands that decide them.
 class ShapeResolver {
  public:
-  ShapeResolver(Graph& graph, const TensorMap& values, bool trusts_declared_sizes)
-      : graph_(graph), evaluator_(values), trusts_declared_sizes_(trusts_declared_sizes) {}
+  ShapeResolver(Graph& graph, const Request& request)
+      : graph_(graph), request_(request), evaluator_(request.values, request.size_flops) {}
 
   absl::Status Run() {
     ASSIGN_OR_RETURN(const std::vector<Node*> order, TopologicalOrder(graph_));
@@ -173,12 +118,10 @@ class ShapeResolver {
  private:
   absl::Status Resolve(Node* node) {
     if (node->removed()) return absl::OkStatus();
+    if (IsSearch(node->op())) return ResolveSearch(node);
     RETURN_IF_ERROR(graph_.Reinfer(node));
-    if (node->verbatim() != nullptr) {
-      for (int i = 0; trusts_declared_sizes_ && i < node->output_count(); ++i)
-        node->output(i)->TrustDeclaredSizes();
-      return node->Is<op::Opaque>() ? Expand(node) : absl::OkStatus();
-    }
+    if (node->verbatim() != nullptr) return ResolveVerbatim(node);
+    if (node->Is<op::List>()) return absl::OkStatus();
     // Shape parameters mostly come last, so data is evaluated only when they are not enough.
     for (int operand = std::ssize(node->inputs()) - 1; operand >= 0 && !HasStaticOutputs(*node);
          --operand) {
@@ -188,23 +131,70 @@ class ShapeResolver {
     return absl::OkStatus();
   }
 
-  // Replaces an opaque node with our ops, if its format can spell it now.
+  // One that reads only constants and sizes is made now.
+  absl::Status ResolveSearch(Node* node) {
+    const TensorMap no_feeds;
+    Evaluator evaluator(no_feeds, kCheapFlops);
+    RETURN_IF_ERROR(graph_.Reinfer(node));
+    for (int i = 0; i < node->output_count() && !node->pinned(); ++i) {
+      const std::optional<Tensor> found = evaluator.Get(node->output(i)).value_or(std::nullopt);
+      if (!found || node->conditional()) break;
+      graph_.ReplaceAllUses(node->output(i), graph_.AddConstant(node->name() + "/value", *found));
+    }
+    // A bound is a guess like a declared size, and may not suit the nodes that follow either.
+    if (!request_.price || !request_.trusts_declared_sizes) return absl::OkStatus();
+    Op op = node->op();
+    SearchOf(op)->at_bound = true;
+    graph_.SetOp(node, std::move(op));
+    return graph_.Reinfer(node);
+  }
+
+  absl::Status ResolveVerbatim(Node* node) {
+    const size_t bodies = BodiesOf(*node).size();
+    // Each level of loops specializes those within it several times.
+    constexpr int kDeepest = 6;
+    const bool is_undecided =
+        node->Is<op::If>() && !node->inputs().empty() && !node->input(0)->facts.constant;
+    if (request_.depth < kDeepest && (is_undecided || (node->Is<op::While>() && bodies == 2))) {
+      const TensorMap none;
+      Request inner{none, request_.size_flops, request_.flag_flops, request_.trusts_declared_sizes};
+      inner.depth = request_.depth + 1;
+      if (request_.price) inner.price = {request_.price->trips};
+      SpecializeFlow(graph_, node, inner.price.value_or(Assumptions()).trips,
+                     [&](Graph& body) { return SpecializeInPlace(body, inner); });
+    }
+    for (int i = 0; request_.trusts_declared_sizes && i < node->output_count(); ++i) {
+      // A loop that can run needs no guesses.
+      if (request_.price || !IsRunnableFlow(node->op())) node->output(i)->TrustDeclaredSizes();
+    }
+    const auto* opaque = node->As<op::Opaque>();
+    const bool may_expand = opaque != nullptr
+                                ? !opaque->reason.empty() && bodies == 0 && !opaque->custom
+                                : node->Is<op::While>() && bodies == 1;
+    return may_expand && graph_.source.expand ? Expand(node) : absl::OkStatus();
+  }
+
+  // Replaces a node with our ops, if its format can spell it now.
   absl::Status Expand(Node* node) {
-    op::Opaque op = *node->As<op::Opaque>();
-    if (!graph_.source.expand || op.reason.empty() || !op.bodies.empty() || op.custom)
-      return absl::OkStatus();
-    absl::StatusOr<std::shared_ptr<const Graph>> body = graph_.source.expand(*node);
+    const auto spell = [&] { return graph_.source.expand(*node, request_.price.has_value()); };
+    absl::StatusOr<std::shared_ptr<const Graph>> body = spell();
     for (int operand = std::ssize(node->inputs()) - 1;
          operand > 0 && absl::IsUnimplemented(body.status()); --operand) {
       ASSIGN_OR_RETURN(const bool changed, MakeConstant(node, operand));
-      if (changed) body = graph_.source.expand(*node);
+      if (changed) body = spell();
     }
-    if (absl::IsUnimplemented(body.status())) {
-      op.reason = body.status().message();
+    // A branch need not suit operands for which it is never taken.
+    if (absl::IsUnimplemented(body.status()) || (!body.ok() && node->conditional())) {
+      Op op = node->op();
+      VerbatimOf(op)->reason = body.status().message();
       graph_.SetOp(node, std::move(op));
       return absl::OkStatus();
     }
     if (!body.ok()) return Within(body.status(), node->Label());
+    // Any effects are now its body's.
+    Op spelled = node->op();
+    VerbatimOf(spelled)->pure = true;
+    graph_.SetOp(node, std::move(spelled));
     const int first_id = graph_.id_limit();
     RETURN_IF_ERROR(Inline(graph_, node, **body).status());
     for (int id = first_id, end = graph_.id_limit(); id < end; ++id)
@@ -214,7 +204,7 @@ class ShapeResolver {
 
   // False unless the operand may decide a shape, and its value can be computed.
   absl::StatusOr<bool> MakeConstant(Node* node, int operand) {
-    const Value* value = node->input(operand);
+    Value* value = node->input(operand);
     const bool may_shape = IsIndex(value->dtype()) || node->Is<op::Range>() ||
                            (node->Is<op::Interpolate>() && operand == 1);
     if (!may_shape || value->facts.constant ||
@@ -222,38 +212,67 @@ class ShapeResolver {
                              [](const Value* other) { return other->facts.type.is_static(); }) ||
         value->shape().elements().value() > kMaxOutputs)
       return false;
-    ASSIGN_OR_RETURN(const std::optional<Tensor> tensor, evaluator_.Get(value));
+    ASSIGN_OR_RETURN(std::optional<Tensor> tensor, evaluator_.Get(value));
+    if (!tensor && request_.price && request_.price->measure && node->verbatim() == nullptr) {
+      tensor = request_.price->measure(value->name());
+      if (tensor && tensor->type() != value->facts.type) return false;
+      // The work that leads to it is still to be priced.
+      if (tensor) RETURN_IF_ERROR(AddOutput(graph_, "^size " + value->name(), value));
+    }
     if (tensor)
       graph_.SetInput(node, operand, graph_.AddConstant(value->node()->name() + "/value", *tensor));
     return tensor.has_value();
   }
 
   Graph& graph_;
+  const Request& request_;
   Evaluator evaluator_;
-  bool trusts_declared_sizes_;
 };
 
+// Whether all its opaque nodes are control flow, or may yet be spelled in our ops.
+bool MayRunWhole(const Graph& graph) {
+  return std::ranges::all_of(graph.NodesOf<op::Opaque>(), [](const Node* node) {
+    const op::Opaque& op = *node->As<op::Opaque>();
+    return Routes(op.role) || op.role == Role::kTrigger || !op.reason.empty() || op.custom;
+  });
+}
+
+absl::Status SpecializeInPlace(Graph& graph, const Request& request) {
+  // A trial can check the parts of a loop that cannot run, but only while they lie in the open.
+  if (request.price || !request.trusts_declared_sizes || MayRunWhole(graph))
+    RETURN_IF_ERROR(RaiseFrames(graph));
+  // A flag may follow from shapes, and shapes from the branch that it picks.
+  for (int64_t revision = -1; revision != graph.revision();) {
+    RETURN_IF_ERROR(InlineCalls(graph));
+    RETURN_IF_ERROR(ShapeResolver(graph, request).Run());
+    revision = graph.revision();
+    Evaluator evaluator(request.values, request.flag_flops);
+    RETURN_IF_ERROR(ResolveBranches(
+        graph, [&](const Value* flag) { return evaluator.Get(flag).value_or(std::nullopt); },
+        request.observe));
+    graph.Prune(/*keep_inputs=*/false);
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Graph> SpecializedCopy(const Graph& graph, const ShapeMap& shapes,
-                                      const TensorMap& values, bool trusts_declared_sizes,
-                                      const BranchObserver& observe) {
+                                      const Request& request) {
   Graph copy = graph.Clone();
   RETURN_IF_ERROR(SetInputShapes(copy, shapes, /*keeps_defaults=*/false));
   for (Node* input : copy.NodesOf<op::Input>()) {
     if (!input->inputs().empty()) copy.SetOp(input, op::Identity{});
   }
-  // A flag may follow from shapes, and shapes from the branch that it picks.
-  constexpr int64_t kFlagFlops = int64_t{1} << 29;
-  for (int64_t revision = -1; revision != copy.revision();) {
-    RETURN_IF_ERROR(InlineCalls(copy));
-    RETURN_IF_ERROR(ShapeResolver(copy, values, trusts_declared_sizes).Run());
-    revision = copy.revision();
-    Evaluator evaluator(values, kFlagFlops);
-    RETURN_IF_ERROR(ResolveBranches(
-        copy, [&](const Value* flag) { return evaluator.Get(flag).value_or(std::nullopt); },
-        observe));
-    copy.Prune(/*keep_inputs=*/false);
-  }
+  RETURN_IF_ERROR(SpecializeInPlace(copy, request));
   return copy;
+}
+
+absl::StatusOr<Graph> TrustingCopy(const Graph& graph, const ShapeMap& shapes, Request request) {
+  request.flag_flops = int64_t{1} << 29;
+  request.trusts_declared_sizes = true;
+  absl::StatusOr<Graph> trusting = SpecializedCopy(graph, shapes, request);
+  if (trusting.ok()) return trusting;
+  request.trusts_declared_sizes = false;
+  return SpecializedCopy(graph, shapes, request);
 }
 
 }  // namespace
@@ -264,16 +283,18 @@ absl::Status PinShapes(Graph& graph, const ShapeMap& shapes) {
 }
 
 absl::StatusOr<Graph> Specialize(const Graph& graph, const ShapeMap& shapes,
-                                 const TensorMap& values) {
-  return SpecializedCopy(graph, shapes, values, /*trusts_declared_sizes=*/false, nullptr);
+                                 const TensorMap& values, int64_t flops) {
+  return SpecializedCopy(graph, shapes, {values, flops, flops});
 }
 
 absl::StatusOr<Graph> SpecializeAsDeclared(const Graph& graph, const ShapeMap& shapes,
                                            const TensorMap& values, const BranchObserver& observe) {
-  absl::StatusOr<Graph> trusting =
-      SpecializedCopy(graph, shapes, values, /*trusts_declared_sizes=*/true, observe);
-  if (trusting.ok() || graph.VerbatimNodes().empty()) return trusting;
-  return SpecializedCopy(graph, shapes, values, /*trusts_declared_sizes=*/false, observe);
+  return TrustingCopy(graph, shapes, {.values = values, .observe = observe});
+}
+
+absl::StatusOr<Graph> SpecializeToPrice(const Graph& graph, const ShapeMap& shapes,
+                                        const TensorMap& values, const Assumptions& assumptions) {
+  return TrustingCopy(graph, shapes, {.values = values, .price = assumptions});
 }
 
 ShapeMap ShapesOf(const TensorMap& values) {

@@ -69,9 +69,9 @@ absl::StatusOr<Ints> KnownPads(Call& call, const Window& window, const Dims& siz
   return *pads;
 }
 
-absl::StatusOr<Dims> FilterSize(Call& call) {
+absl::StatusOr<Dims> FilterSize(Call& call, int operand = 1) {
   const std::optional<Ints> stated = call.List("kernel_shape");
-  const Shape& filter = call.shape(1);
+  const Shape& filter = call.shape(operand);
   if (filter.rank() >= 2) return Dims(filter.dims().begin() + 2, filter.dims().end());
   if (!stated) return Unsupported("the rank of its filter is unknown");
   return Shape(*stated).dims();
@@ -82,17 +82,8 @@ Value* WithBias(Call& call, Value* y) {
 }
 
 Results Conv(Call& call) {
-  ASSIGN_OR_RETURN(const Dims size, FilterSize(call));
-  ASSIGN_OR_RETURN(Window window, ReadWindow(call, size));
-  RETURN_IF_ERROR(ElementsLeftOver(call, window, size).status());
-  if (call.Text("auto_pad", "") == "SAME_LOWER") {
-    ASSIGN_OR_RETURN(const Ints pads, KnownPads(call, window, size));
-    SetPads(window, pads);
-  }
-  const int64_t groups = call.Int("group", 1);
-  if (groups < 1) return Invalid("group cannot be ", groups);
-  return call.Give(WithBias(
-      call, call.Add(op::Conv{window, FilterLayout::kOihw, {}, groups}, {call[0], call[1]})));
+  ASSIGN_OR_RETURN(const op::Conv conv, ReadConv(call, 1));
+  return call.Give(WithBias(call, call.Add(conv, {call[0], call[1]})));
 }
 
 Results ConvTranspose(Call& call) {
@@ -162,13 +153,17 @@ absl::StatusOr<bool> MayDropLastWindow(Call& call, const Window& window, const I
   return false;
 }
 
-Results Pool(Call& call, bool average) {
+enum class Pooling { kMax, kAverage, kNorm };
+
+Results Pool(Call& call, Pooling pooling) {
+  const bool average = pooling != Pooling::kMax, is_norm = pooling == Pooling::kNorm;
+  const bool is_plain = !is_norm && !call.Gives(1) && IsFloat(call.dtype());
   const Ints size = call.List("kernel_shape").value_or(Ints());
   ASSIGN_OR_RETURN(Window window, ReadWindow(call, Shape(size).dims()));
   call.Find("storage_order");
   const bool rounds_up = call.Int("ceil_mode", 0) != 0 && window.padding != Padding::kSame;
   const bool counts_pads =
-      call.Int("count_include_pad", 0) != 0 && window.padding != Padding::kValid;
+      is_norm || (call.Int("count_include_pad", 0) != 0 && window.padding != Padding::kValid);
   if (window.padding == Padding::kSame && std::ranges::max(window.dilations) > 1)
     RETURN_IF_ERROR(call.Dispute("SAME padding of a dilated pool"));
   if (rounds_up && window.auto_pad == "VALID")
@@ -179,12 +174,15 @@ Results Pool(Call& call, bool average) {
   }
   ASSIGN_OR_RETURN(const Ints left_over, ElementsLeftOver(call, window, Shape(size).dims()));
   const bool is_lower = window.auto_pad == "SAME_LOWER", skips = std::ranges::max(left_over) > 1;
-  if (!rounds_up && !counts_pads && !is_lower && !skips)
+  if (skips && call.Gives(1)) return Unsupported("its indices under negative padding");
+  if (is_plain && !rounds_up && !counts_pads && !is_lower && !skips)
     return call.Give(op::Pool{average, size, window, /*must_fit=*/true}, {call[0]});
 
   ASSIGN_OR_RETURN(Ints pads, KnownPads(call, window, Shape(size).dims()));
   Builder& build = call.Enclose();
-  Value* x = call[0];
+  const auto p = static_cast<double>(is_norm ? call.Int("p", 2) : 1);
+  Value* x = IsFloat(call.dtype()) ? call[0] : call.In(0).As(DType::kF32);
+  if (is_norm) x = call.Of(x).Map(UnaryKind::kAbs).Apply(kPow, p);
   if (skips) {
     // Pools follow the formula, and start further in. Halves round as ONNX Runtime's do.
     Ints skipped(2, 0);
@@ -201,7 +199,8 @@ Results Pool(Call& call, bool average) {
             : 0;
     for (size_t side = 2 * axis; counts_pads && side < 2 * axis + 2; ++side)
       counted.push_back(std::exchange(pads[side], 0));
-    pads[2 * axis + 1] += more;
+    // A norm is a sum, so every window must be divided by the same count.
+    (is_norm ? counted.back() : pads[2 * axis + 1]) += more;
   }
   if (counts_pads)
     x = call.Add(
@@ -209,16 +208,40 @@ Results Pool(Call& call, bool average) {
         {x, build.Constant("pads",
                            Tensor::FromInts(DType::kI64, {std::ssize(counted) / 2, 2}, counted))});
   SetPads(window, pads);
-  return call.Give(op::Pool{average, size, window, /*must_fit=*/true}, {x});
+  Expr y = call.Of(x).Then(op::Pool{average, size, window, /*must_fit=*/true});
+  if (is_norm) y = (y * Product(size)).Apply(kPow, 1 / p);
+  if (!call.Gives(1)) return call.Give(y.As(call.dtype()));
+  return call.GiveAll({y.As(call.dtype()), PoolIndices(call, y, size, window)});
 }
 
 }  // namespace
 
+absl::StatusOr<op::Conv> ReadConv(Call& call, int filter_operand) {
+  ASSIGN_OR_RETURN(const Dims size, FilterSize(call, filter_operand));
+  ASSIGN_OR_RETURN(Window window, ReadWindow(call, size));
+  RETURN_IF_ERROR(ElementsLeftOver(call, window, size).status());
+  if (call.Text("auto_pad", "") == "SAME_LOWER") {
+    ASSIGN_OR_RETURN(const Ints pads, KnownPads(call, window, size));
+    SetPads(window, pads);
+  }
+  const int64_t groups = call.Int("group", 1);
+  if (groups < 1) return Invalid("group cannot be ", groups);
+  return op::Conv{window, FilterLayout::kOihw, {}, groups};
+}
+
+absl::StatusOr<Window> ReadPaddedWindow(Call& call, const Ints& size) {
+  ASSIGN_OR_RETURN(Window window, ReadWindow(call, Shape(size).dims()));
+  if (window.padding == Padding::kSame) return Unsupported("auto_pad");
+  window.pads.resize(2 * size.size());
+  return window;
+}
+
 void AddWindowRows(Rows& rows) {
   rows["Conv"] = {2, Conv};
   rows["ConvTranspose"] = {2, ConvTranspose};
-  rows["AveragePool"] = {1, [](Call& call) { return Pool(call, /*average=*/true); }};
-  rows["MaxPool"] = {1, [](Call& call) { return Pool(call, /*average=*/false); }};
+  rows["AveragePool"] = {1, [](Call& call) { return Pool(call, Pooling::kAverage); }};
+  rows["LpPool"] = {1, [](Call& call) { return Pool(call, Pooling::kNorm); }};
+  rows["MaxPool"] = {1, [](Call& call) { return Pool(call, Pooling::kMax); }};
 }
 
 }  // namespace grapnel::onnx

@@ -1,0 +1,85 @@
+// The session for a graph with loops, branches, or sizes that depend on data.
+
+#include "base/status.h"
+#include "base/text.h"
+#include "kernels/packed_weights.h"
+#include "kernels/reference/reference.h"
+#include "plan/schedule.h"
+#include "runtime/dynamic/interpreter.h"
+#include "runtime/session_parts.h"
+
+namespace grapnel {
+namespace {
+
+class DynamicSession : public Session {
+  bool is_static() const override { return false; }
+
+  absl::Status Prepare(const SessionOptions& options) override {
+    context_.options = options;
+    if (!options.packed_weights)
+      context_.options.packed_weights = std::make_shared<PackedWeights>();
+    context_.device = options.device();
+    const bool has_effects = HasCustomEffects(graph());
+    context_.device.uses_winograd &= !has_effects;
+    if (options.backend == BackendKind::kCpu)
+      context_.backend = NewCpuBackend(context_.device.threads, has_effects);
+    context_.is_reference = context_.backend == nullptr;
+    if (context_.is_reference) context_.backend = std::make_unique<reference::ReferenceBackend>();
+    held_bytes_ = WeightBytes(graph());
+    return Restart();
+  }
+
+  absl::Status Restart() {
+    std::vector<Value*> outputs;
+    names_.clear();
+    for (const Node* output : graph().NodesOf<op::Output>()) {
+      if (output->inputs().empty()) continue;
+      outputs.push_back(output->input(0));
+      names_.push_back(output->As<op::Output>()->tensor);
+    }
+    ASSIGN_OR_RETURN(interpreter_, Interpreter::Of(graph(), std::move(outputs)));
+    steps_ = interpreter_->ListSteps();
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Data> RunOnce(const TensorMap& feeds, const RunControl& control) {
+    Data inputs;
+    for (const Node* node : interpreter_->inputs()) {
+      inputs.emplace_back();
+      if (!node->used()) continue;
+      ASSIGN_OR_RETURN(const Tensor* fed, GivenTensor(*node->output(), feeds));
+      inputs.back().tensor = *fed;
+    }
+    context_.backend->BeginRun();
+    Interpreter::Run run{context_, control};
+    return interpreter_->Compute(run, std::move(inputs), &steps_);
+  }
+
+  absl::StatusOr<TensorMap> Compute(const TensorMap& feeds, const RunControl& control) override {
+    ASSIGN_OR_RETURN(Data outputs, RunOnce(feeds, control));
+    if (context_.backend->EndRunAndAskToRepeat()) {
+      context_.device.uses_winograd = false;
+      RETURN_IF_ERROR(Restart());
+      ASSIGN_OR_RETURN(outputs, RunOnce(feeds, control));
+    }
+    TensorMap results;
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (outputs[i].list)
+        return Unsupported("output ", Quoted(names_[i]), " is a list of tensors");
+      if (outputs[i].is_dead())
+        return Invalid("output ", Quoted(names_[i]), " is in a branch that was not taken");
+      results[names_[i]] = *std::move(outputs[i].tensor);
+    }
+    return results;
+  }
+
+  KernelContext context_;
+  std::unique_ptr<Interpreter> interpreter_;
+  std::vector<std::string> names_;  // Of the outputs.
+};
+
+}  // namespace
+
+std::unique_ptr<Session> NewDynamicSession() { return std::make_unique<DynamicSession>(); }
+
+}  // namespace grapnel

@@ -1,0 +1,119 @@
+#include "runtime/dynamic/late_kernel.h"
+
+#include <algorithm>
+
+#include "base/status.h"
+#include "costs/planner.h"
+#include "graph/infer.h"
+#include "graph/op_traits.h"
+#include "kernels/reference/reference.h"
+#include "runtime/session_parts.h"
+
+namespace grapnel {
+
+bool LateKernel::IsBoundTo(const Data& in) const {
+  return bound_ && std::ranges::equal(*bound_, in, [](const Operand& bound, const Datum& given) {
+           return bound.dtype == given.tensor->dtype() && bound.dims == given.tensor->dims() &&
+                  (!bound.value || bound.value->bytes().view == given.tensor->bytes().view);
+         });
+}
+
+// Shape parameters mostly come last, so the values of data are taken only when they are not enough.
+absl::StatusOr<std::vector<Facts>> LateKernel::InferWithValues(const Data& in,
+                                                               std::vector<Facts>& operands) {
+  for (size_t i = in.size();;) {
+    ASSIGN_OR_RETURN(std::vector<Facts> out, Infer(node_->op(), Operands(operands)));
+    if (std::ranges::all_of(out, &Type::is_static, &Facts::type)) return out;
+    while (i > 0 && (operands[i - 1].constant || in[i - 1].tensor->elements() > kMaxOutputs)) --i;
+    if (i-- == 0) return Unsupported("the shape of its result is unknown");
+    // The kernel outlives the feeds' memory.
+    const Tensor& given = *in[i].tensor;
+    ASSIGN_OR_RETURN(Tensor copy, Tensor::Allocate(given.dtype(), given.dims()));
+    std::ranges::copy(given.bytes().view, copy.mutable_data<char>());
+    operands[i] = Facts::Of(copy);
+  }
+}
+
+absl::Status LateKernel::Bind(KernelContext& context, const Data& in) {
+  bound_.reset();
+  std::vector<Facts> operands;
+  for (size_t i = 0; i < in.size(); ++i) {
+    const Facts& known = node_->input(i)->facts;
+    const bool is_weights = IsFloat(known.dtype()) && known.shape().rank() > 1;
+    const bool is_constant = known.constant && (context.options.packs_weights || !is_weights);
+    operands.push_back(is_constant ? known : Facts{in[i].tensor->type()});
+  }
+  ASSIGN_OR_RETURN(const std::vector<Facts> out, InferWithValues(in, operands));
+  std::vector<Operand> bound;
+  for (size_t i = 0; i < in.size(); ++i) {
+    bound.push_back({in[i].tensor->dtype(), in[i].tensor->dims(),
+                     node_->input(i)->facts.constant ? std::nullopt : operands[i].constant});
+  }
+  results_.clear();
+  settled_.clear();
+  for (const Facts& facts : out) {
+    results_.emplace_back(facts.dtype(), facts.shape().sizes());
+    if (const std::optional<Ints> values = facts.KnownInts())
+      settled_.push_back(Tensor::FromInts(facts.dtype(), results_.back().second, *values));
+  }
+  if (std::ssize(out) < node_->output_count()) return Invalid("it has too few results");
+  if (settled_.size() < out.size() || node_->Is<op::Opaque>()) settled_.clear();
+  name_ = IsView(node_->op()) ? "none" : "reference";
+  if (settled_.empty() && !IsView(node_->op()))
+    RETURN_IF_ERROR(Prepare(context, std::move(operands), TypesOf(out)));
+  bound_ = std::move(bound);
+  return absl::OkStatus();
+}
+
+absl::Status LateKernel::Prepare(KernelContext& context, std::vector<Facts> in,
+                                 std::vector<Type> out) {
+  Problem problem{.op = node_->op(),
+                  .in = std::move(in),
+                  .out = std::move(out),
+                  .name = node_->name(),
+                  .packed_weights = context.options.packed_weights.get()};
+  problem.kernel = context.is_reference
+                       ? KernelChoice{KernelId::kReference}
+                       : ChooseKernel({problem.op, problem.in, problem.out}, context.device);
+  Backend* plugin = context.options.host_backend.get();
+  // The old kernel stays until the new one has found the weights that it packed.
+  absl::StatusOr<Kernel> kernel = plugin != nullptr ? plugin->Prepare(problem) : Unsupported();
+  const bool is_plugin = !absl::IsUnimplemented(kernel.status());
+  if (!is_plugin) kernel = PrepareOnBackend(*context.backend, problem);
+  ASSIGN_OR_RETURN(kernel_, std::move(kernel));
+  name_ = is_plugin ? "plugin" : problem.kernel.Name();
+  if (kernel_.scratch_bytes > context.scratch.elements()) {
+    ASSIGN_OR_RETURN(context.scratch, Tensor::Allocate(DType::kU8, {kernel_.scratch_bytes}));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status LateKernel::Run(KernelContext& context, const Data& in, Data& out) {
+  if (std::ranges::any_of(in, [](const Datum& datum) { return !datum.tensor; }))
+    return Invalid("an operand is a list");
+  if (IsSearch(node_->op())) {
+    std::vector<Tensor> operands;
+    for (const Datum& datum : in) operands.push_back(*datum.tensor);
+    ASSIGN_OR_RETURN(const std::vector<Tensor> found, reference::Evaluate(node_->op(), operands));
+    for (const Tensor& tensor : found) out.push_back({tensor});
+    name_ = "reference";
+    return absl::OkStatus();
+  }
+  if (!IsBoundTo(in)) RETURN_IF_ERROR(Bind(context, in));
+  for (const Tensor& tensor : settled_) out.push_back({tensor});
+  if (!settled_.empty()) return absl::OkStatus();
+  if (IsView(node_->op())) {
+    out.push_back({in[0].tensor->Reshaped(results_[0].second)});
+    return absl::OkStatus();
+  }
+  sources_.clear();
+  targets_.clear();
+  for (const Datum& datum : in) sources_.push_back(datum.tensor->data());
+  for (const auto& [dtype, dims] : results_) {
+    ASSIGN_OR_RETURN(out.emplace_back().tensor, context.pool->Allocate(dtype, dims));
+    targets_.push_back(out.back().tensor->mutable_data());
+  }
+  return kernel_.run({sources_, targets_, context.scratch.mutable_data<std::byte>()});
+}
+
+}  // namespace grapnel
