@@ -15,6 +15,7 @@ struct Arguments {
   std::string model, signature, tags;
   std::vector<std::string> feeds, fetches, bindings;
   std::vector<std::string> dims;
+  std::optional<int64_t> trips;
   bool json = false;
   ExecutionOptions execution;
 

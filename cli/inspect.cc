@@ -67,8 +67,10 @@ absl::StatusOr<std::string> Inspect(const Arguments& arguments, Model model, Not
       inputs.push_back({"input", input->tensor, WithSizeNames(*input)});
     }
     if (node->Is<op::Constant>()) weight_bytes += KnownBytes(*node->output());
-    // The released JSON lists branches and loops with the unknown ops, since no kernel runs them.
-    ++(node->Is<op::Opaque, op::If, op::While>() ? unknown_ops : ops)[OpName(node->op())];
+    const auto* opaque = node->As<op::Opaque>();
+    const bool is_unknown = opaque != nullptr && !Routes(opaque->role) &&
+                            opaque->reason != op::Opaque::kSpelledOutLater;
+    ++(is_unknown ? unknown_ops : ops)[OpName(node->op())];
     if (arguments.list_nodes) absl::StrAppend(&listing, ToString(*node), "\n");
   }
   json["weight_bytes"] = weight_bytes;

@@ -98,6 +98,13 @@ class CommandLine {
           ->add_option("--report", arguments_.report, "Write charts and the graph as one web page")
           ->type_name("FILE.html");
     }
+    for (const char* name : {"cost", "place", "optimize"}) {
+      app_.get_subcommand(name)
+          ->add_option("--trips", arguments_.trips,
+                       "Price a loop at this many, unless sizes give them")
+          ->check(CLI::Range(int64_t{0}, kMaxElements).description(""))
+          ->type_name("N");
+    }
     app_.set_version_flag("--version", "grapnel " GRAPNEL_VERSION);
     AddExamples();
   }
@@ -278,7 +285,7 @@ class CommandLine {
     command.parse_complete_callback([this, &command] {
       for (const char* flag :
            {"--feed", "--dim", "--fetch", "--bind", "--batches", "--max-latency-us", "--max-memory",
-            "--trace", "--cost-graph", "--report"}) {
+            "--trips", "--trace", "--cost-graph", "--report"}) {
         if (IsTable(arguments_.model) && command.count(flag) > 0)
           throw CLI::ValidationError(flag, "it needs a model, not a .csv file");
       }

@@ -131,6 +131,7 @@ absl::StatusOr<Model> Load(const Arguments& arguments, ModelRequest::Use use, No
                                            .signature = arguments.signature,
                                            .tags = arguments.tags,
                                            .dims = dims,
+                                           .trips = arguments.trips,
                                            .use = use,
                                            .complete = complete},
                                           notes));

@@ -41,6 +41,10 @@ struct grapnel_session {
   std::unique_ptr<grapnel::ShapedSessions> sessions;
 };
 
+struct grapnel_results {
+  std::vector<grapnel::Tensor> tensors;
+};
+
 struct grapnel_graph {
   std::unique_ptr<grapnel::Model> owned;  // Null while a pass borrows the optimizer's graph.
   grapnel::Graph& graph;

@@ -89,6 +89,17 @@ grapnel_error* grapnel_model_with_dims(const grapnel_model* model, const grapnel
   });
 }
 
+grapnel_error* grapnel_model_with_trips(const grapnel_model* model, int64_t trips,
+                                        grapnel_model** counted) {
+  return Guard({model, counted}, [&] {
+    if (trips < 0 || trips > kMaxElements) return Invalid("trips cannot be ", trips);
+    Model copy = model->model.Clone();
+    copy.trips = trips;
+    *counted = new grapnel_model(std::move(copy), model->notes, model->is_price_only);
+    return absl::OkStatus();
+  });
+}
+
 grapnel_error* grapnel_optimize(const grapnel_model* model, const grapnel_tensor* feeds,
                                 size_t feed_count, const grapnel_options* options,
                                 grapnel_model** optimized, char** report) {

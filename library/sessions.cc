@@ -42,21 +42,68 @@ absl::StatusOr<const Node*> OutputFor(const Session& session, const grapnel_tens
   return output;
 }
 
-absl::Status AddDestination(const Session& session, const grapnel_tensor& tensor,
-                            RunControl& control) {
-  ASSIGN_OR_RETURN(const Node* output, OutputFor(session, tensor));
-  const std::string& name = output->As<op::Output>()->tensor;
-  const Type& wanted = output->input(0)->facts.type;
+absl::Status CheckBuffer(const grapnel_tensor& tensor, const std::string& name,
+                         const Type& wanted) {
   ASSIGN_OR_RETURN(const Type type, Within(TypeOf(tensor), "output ", Quoted(name)));
   if (type != wanted)
     return Invalid("output ", Quoted(name), " is ", wanted.ToString(), ", but its buffer is ",
                    type.ToString());
-  if (wanted.bytes() == 0) return absl::OkStatus();
-  if (tensor.data == nullptr || reinterpret_cast<uintptr_t>(tensor.data) % SizeOf(type.dtype) != 0)
+  if (wanted.bytes() > 0 && (tensor.data == nullptr ||
+                             reinterpret_cast<uintptr_t>(tensor.data) % SizeOf(type.dtype) != 0))
     return Invalid("output ", Quoted(name), " needs memory that is aligned to its elements");
-  if (!control.destinations.emplace(name, tensor.data).second)
-    return Invalid(Quoted(name), " is fetched twice");
   return absl::OkStatus();
+}
+
+absl::Status Allocate(const Type& type, grapnel_tensor& tensor, grapnel_results& results) {
+  ASSIGN_OR_RETURN(results.tensors.emplace_back(),
+                   Tensor::Allocate(type.dtype, type.shape.sizes()));
+  SetType(type, tensor);
+  tensor.data = results.tensors.back().mutable_data();
+  return absl::OkStatus();
+}
+
+// With `results`, outputs that have no memory get it there. Those whose sizes are planned are
+// written in place, and the others are copied once all are known to fit.
+absl::Status RunInto(Session& session, const TensorMap& feeds, RunControl control,
+                     absl::Span<grapnel_tensor> outputs, grapnel_results* results) {
+  const auto provide = [&](grapnel_tensor& tensor, const std::string& name, const Type& type) {
+    return results != nullptr && tensor.data == nullptr ? Allocate(type, tensor, *results)
+                                                        : CheckBuffer(tensor, name, type);
+  };
+  std::map<std::string, grapnel_tensor*> unplanned;
+  for (grapnel_tensor& tensor : outputs) {
+    ASSIGN_OR_RETURN(const Node* output, OutputFor(session, tensor));
+    const std::string& name = output->As<op::Output>()->tensor;
+    if (control.destinations.contains(name) || unplanned.contains(name))
+      return Invalid(Quoted(name), " is fetched twice");
+    if (!session.is_static()) {
+      unplanned[name] = &tensor;
+      continue;
+    }
+    const Type& type = output->input(0)->facts.type;
+    RETURN_IF_ERROR(provide(tensor, name, type));
+    if (type.bytes() > 0) control.destinations[name] = tensor.data;
+  }
+  ASSIGN_OR_RETURN(const TensorMap computed, session.Run(feeds, control));
+  for (const auto& [name, tensor] : unplanned)
+    RETURN_IF_ERROR(provide(*tensor, name, computed.at(name).type()));
+  for (const auto& [name, tensor] : unplanned)
+    std::ranges::copy(computed.at(name).bytes().view, static_cast<char*>(tensor->data));
+  return absl::OkStatus();
+}
+
+absl::Status Run(grapnel_session& session, const grapnel_tensor* inputs, size_t input_count,
+                 absl::Span<grapnel_tensor> outputs, const int32_t* cancel,
+                 grapnel_results* results) {
+  ASSIGN_OR_RETURN(const Fed fed, FedBy(session.sessions->graph(), inputs, input_count));
+  RunControl control;
+  if (cancel != nullptr)
+    control.is_cancelled = [cancel] { return __atomic_load_n(cancel, __ATOMIC_RELAXED) != 0; };
+  const ForkBarrier barrier;
+  RETURN_IF_ERROR(control.CheckCancelled());
+  return session.sessions->With(fed.shapes, fed.values, [&](Session& compiled) {
+    return RunInto(compiled, fed.values, control, outputs, results);
+  });
 }
 
 }  // namespace
@@ -82,10 +129,18 @@ grapnel_error* grapnel_session_prepare(grapnel_session* session, const grapnel_t
     RETURN_IF_ERROR(ListOf(outputs, output_count).status());
     ASSIGN_OR_RETURN(const Fed fed, FedBy(session->sessions->graph(), inputs, input_count));
     const ForkBarrier barrier;
-    return session->sessions->With(fed.shapes, fed.values, [&](const Session& compiled) {
+    return session->sessions->With(fed.shapes, fed.values, [&](Session& compiled) {
+      std::optional<TensorMap> computed;
       for (grapnel_tensor& tensor : absl::MakeSpan(outputs, output_count)) {
         ASSIGN_OR_RETURN(const Node* output, OutputFor(compiled, tensor));
-        SetType(output->input(0)->facts.type, tensor);
+        const Type& planned = output->input(0)->facts.type;
+        const std::string& name = output->As<op::Output>()->tensor;
+        if (!planned.is_static() && fed.values.size() < fed.shapes.size())
+          return Unsupported("the sizes of output ", Quoted(name), " depend on the inputs' data");
+        if (!planned.is_static() && !computed) {
+          ASSIGN_OR_RETURN(computed, compiled.Run(fed.values));
+        }
+        SetType(computed ? computed->at(name).type() : planned, tensor);
       }
       return absl::OkStatus();
     });
@@ -96,20 +151,29 @@ grapnel_error* grapnel_session_run(grapnel_session* session, const grapnel_tenso
                                    size_t input_count, const grapnel_tensor* outputs,
                                    size_t output_count, const int32_t* cancel) {
   return Guard({session}, [&] {
-    ASSIGN_OR_RETURN(const auto buffers, ListOf(outputs, output_count));
-    ASSIGN_OR_RETURN(const Fed fed, FedBy(session->sessions->graph(), inputs, input_count));
-    RunControl control;
-    if (cancel != nullptr)
-      control.is_cancelled = [cancel] { return __atomic_load_n(cancel, __ATOMIC_RELAXED) != 0; };
-    const ForkBarrier barrier;
-    RETURN_IF_ERROR(control.CheckCancelled());
-    return session->sessions->With(fed.shapes, fed.values, [&](Session& compiled) {
-      for (const grapnel_tensor& buffer : buffers)
-        RETURN_IF_ERROR(AddDestination(compiled, buffer, control));
-      return compiled.Run(fed.values, control).status();
-    });
+    ASSIGN_OR_RETURN(const auto listed, ListOf(outputs, output_count));
+    std::vector<grapnel_tensor> buffers(listed.begin(), listed.end());
+    return Run(*session, inputs, input_count, absl::MakeSpan(buffers), cancel, nullptr);
   });
 }
+
+grapnel_error* grapnel_session_compute(grapnel_session* session, const grapnel_tensor* inputs,
+                                       size_t input_count, grapnel_tensor* outputs,
+                                       size_t output_count, const int32_t* cancel,
+                                       grapnel_results** results) {
+  return Guard({session, results}, [&] {
+    ASSIGN_OR_RETURN(const auto listed, ListOf(outputs, output_count));
+    std::vector<grapnel_tensor> buffers(listed.begin(), listed.end());
+    auto owned = std::make_unique<grapnel_results>();
+    RETURN_IF_ERROR(
+        Run(*session, inputs, input_count, absl::MakeSpan(buffers), cancel, owned.get()));
+    std::ranges::copy(buffers, outputs);
+    *results = owned.release();
+    return absl::OkStatus();
+  });
+}
+
+void grapnel_results_free(grapnel_results* results) { delete results; }
 
 void grapnel_session_free(grapnel_session* session) { delete session; }
 

@@ -7,7 +7,7 @@
 
 namespace grapnel::library {
 
-static_assert(GRAPNEL_MAX_RANK == kMaxRank && GRAPNEL_QI8 == static_cast<int>(DType::kQI8));
+static_assert(GRAPNEL_MAX_RANK == kMaxRank && GRAPNEL_BF16 == static_cast<int>(DType::kBf16));
 
 absl::StatusOr<std::string> NameOfTensor(const grapnel_tensor& tensor) {
   if (TextOr(tensor.name).empty()) return Invalid("a tensor has no name");
@@ -15,7 +15,7 @@ absl::StatusOr<std::string> NameOfTensor(const grapnel_tensor& tensor) {
 }
 
 absl::StatusOr<Type> TypeOf(const grapnel_tensor& tensor) {
-  if (tensor.dtype < GRAPNEL_UNKNOWN || tensor.dtype > GRAPNEL_QI8)
+  if (tensor.dtype < GRAPNEL_UNKNOWN || tensor.dtype > GRAPNEL_BF16)
     return Invalid("its dtype is not one of Grapnel's");
   if (tensor.rank < -1 || tensor.rank > kMaxRank)
     return Invalid("its rank is ", tensor.rank, ", and the limit is ", kMaxRank);
@@ -61,7 +61,7 @@ absl::StatusOr<OpText> OpTextOf(const grapnel_node& node) {
     text.attributes.emplace_back(TextOr(name), TextOr(value));
   for (const std::string_view reserved :
        {op::Input::kName, op::Output::kName, op::Constant::kName, op::Opaque::kName,
-        op::Composite::kName, op::Call::kName, op::If::kName, op::While::kName}) {
+        op::Composite::kName, op::Call::kName, op::If::kName, op::While::kName, op::List::kName}) {
     if (text.name == reserved)
       return Invalid(Quoted(reserved), " is not an op that can be asked for");
   }

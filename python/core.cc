@@ -59,6 +59,13 @@ void Raise(const std::exception_ptr& thrown, void*) {
 
 std::string Copied(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
+// A type's name ends in its bits, unless it is bool.
+size_t BytesOf(const Buffer& buffer) {
+  const std::string name(kDTypeNames[buffer.dtype]);
+  const size_t digits = name.find_first_of("1368");
+  return buffer.elements() * (digits == name.npos ? 1 : std::stoi(name.substr(digits)) / 8);
+}
+
 void BindValues(nb::module_& module) {
   nb::class_<Tensor>(module, "Tensor")
       .def(
@@ -123,6 +130,10 @@ void BindModel(nb::module_& module) {
           })
       .def("inputs", &Model::inputs)
       .def("outputs", &Model::outputs)
+      .def(
+          "with_trips",
+          [](const Model& model, int64_t trips) { return Must(model.WithTrips(trips)); },
+          Unlocked())
       .def(
           "with_dims",
           [](const Model& model, const std::map<std::string, int64_t>& dims) {
@@ -205,28 +216,28 @@ void BindSession(nb::module_& module) {
             return Must(Session::Create(model, options));
           },
           Unlocked())
-      .def(
-          "prepare",
-          [](const Session& session, const std::vector<Tensor>& inputs) {
-            std::vector<Tensor> outputs;
-            for (const Buffer& output : Must(session.Prepare(inputs)))
-              outputs.push_back({output.name, output.dtype, output.shape});
-            return outputs;
-          },
-          Unlocked())
-      // The caller has checked that the outputs' arrays are writable.
-      .def(
-          "run",
-          [](const Session& session, const std::vector<Tensor>& inputs,
-             const std::vector<Tensor>& outputs, const Cancellation& cancellation) {
-            std::vector<Buffer> buffers;
-            buffers.reserve(outputs.size());
-            for (const Tensor& output : outputs)
-              buffers.push_back(
-                  {output.name, output.dtype, output.shape, const_cast<void*>(output.data)});
-            Check(session.Run(inputs, buffers, &cancellation));
-          },
-          Unlocked());
+      // The caller has checked that the outputs' arrays are writable. Each result has its bytes.
+      .def("run", [](const Session& session, const std::vector<Tensor>& inputs,
+                     const std::vector<Tensor>& outputs, const Cancellation& cancellation) {
+        std::vector<Buffer> buffers;
+        buffers.reserve(outputs.size());
+        for (const Tensor& output : outputs)
+          buffers.push_back(
+              {output.name, output.dtype, output.shape, const_cast<void*>(output.data)});
+        const Results results = [&] {
+          const nb::gil_scoped_release unlocked;
+          return Must(session.Compute(inputs, buffers, &cancellation));
+        }();
+        const nb::capsule owner(new Results(results),
+                                [](void* held) noexcept { delete static_cast<Results*>(held); });
+        std::vector<std::pair<Tensor, nb::ndarray<nb::numpy, uint8_t>>> made;
+        for (size_t i = outputs.size(); i < results.outputs.size(); ++i) {
+          const Buffer& output = results.outputs[i];
+          made.push_back(
+              {{output.name, output.dtype, output.shape}, {output.data, {BytesOf(output)}, owner}});
+        }
+        return made;
+      });
 }
 
 }  // namespace

@@ -176,6 +176,8 @@ class Server {
                         .tags = query.Get<std::string>("tags")};
     const auto shapes = query.Get<Json::object_t>("feeds");
     const auto dims = query.Get<Json::object_t>("dims");
+    const bool has_trips = query.Has("trips");
+    const auto trips = query.Get<int64_t>("trips");
     std::vector<Tensor> feeds;
     Json load_key = {options.signature, options.tags, options.fetches};
     for (const auto& [name, shape] : shapes) {
@@ -201,7 +203,8 @@ class Server {
     const auto sized = [&] {
       std::map<std::string, int64_t> sizes;
       for (const auto& [name, size] : dims) sizes[name] = Fields::As<int64_t>(size);
-      return sizes.empty() ? loaded.model : Must(loaded.model.WithDims(sizes));
+      const Model model = has_trips ? Must(loaded.model.WithTrips(trips)) : loaded.model;
+      return sizes.empty() ? model : Must(model.WithDims(sizes));
     };
     if (!has_budget && !query.Has("batch")) {
       std::string report;
@@ -213,8 +216,9 @@ class Server {
       return reply;
     }
     if (lists_nodes) throw std::runtime_error("nodes are listed for feeds, and not for a batch");
-    const Batches batches = Kept(loaded.batches, Json::array({device_key, shapes, dims}),
-                                 [&] { return Must(estimator.BatchesOf(sized(), feeds)); });
+    const Batches batches =
+        Kept(loaded.batches, Json::array({device_key, shapes, dims, has_trips, trips}),
+             [&] { return Must(estimator.BatchesOf(sized(), feeds)); });
     if (has_budget) batch = Must(batches.Largest(max_us, max_bytes));
     const Cost cost = has_budget && batch == 0 ? Cost{} : Must(batches.Price(batch));
     Json reply = CostJson(cost);

@@ -57,6 +57,9 @@ typedef enum grapnel_dtype {
   GRAPNEL_F32,
   GRAPNEL_F64,
   GRAPNEL_QI8,
+  GRAPNEL_U32,
+  GRAPNEL_U64,
+  GRAPNEL_BF16,
 } grapnel_dtype;
 
 typedef struct grapnel_tensor {
@@ -158,6 +161,10 @@ typedef struct grapnel_dim {
 grapnel_error* grapnel_model_with_dims(const grapnel_model* model, const grapnel_dim* dims,
                                        size_t dim_count, grapnel_model** sized);
 
+// The same for a model whose loops are priced at this many trips, where sizes do not give them.
+grapnel_error* grapnel_model_with_trips(const grapnel_model* model, int64_t trips,
+                                        grapnel_model** counted);
+
 // `feeds` give inputs their shapes or values, here and below.
 grapnel_error* grapnel_optimize(const grapnel_model* model, const grapnel_tensor* feeds,
                                 size_t feed_count, const grapnel_options* options,
@@ -202,7 +209,7 @@ typedef struct grapnel_session grapnel_session;
 grapnel_error* grapnel_session_new(const grapnel_model* model, const grapnel_options* options,
                                    grapnel_session** session);
 // Compiles, and fills in the type and sizes of the named outputs. Inputs need data only where it
-// decides a shape or a branch.
+// decides a shape or a branch. If only a run can tell an output's sizes, this makes one.
 grapnel_error* grapnel_session_prepare(grapnel_session* session, const grapnel_tensor* inputs,
                                        size_t input_count, grapnel_tensor* outputs,
                                        size_t output_count);
@@ -211,6 +218,14 @@ grapnel_error* grapnel_session_prepare(grapnel_session* session, const grapnel_t
 grapnel_error* grapnel_session_run(grapnel_session* session, const grapnel_tensor* inputs,
                                    size_t input_count, const grapnel_tensor* outputs,
                                    size_t output_count, const int32_t* cancel);
+// The same for outputs whose sizes need not be known. Each that has no data gets its type, its
+// sizes, and memory that lives until `results` is freed.
+typedef struct grapnel_results grapnel_results;
+grapnel_error* grapnel_session_compute(grapnel_session* session, const grapnel_tensor* inputs,
+                                       size_t input_count, grapnel_tensor* outputs,
+                                       size_t output_count, const int32_t* cancel,
+                                       grapnel_results** results);
+void grapnel_results_free(grapnel_results* results);
 void grapnel_session_free(grapnel_session* session);
 
 // Graphs are models that one thread may read and edit. The outputs of node "n" are "n", "n:1", ...

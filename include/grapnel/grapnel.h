@@ -4,6 +4,7 @@
 #ifndef GRAPNEL_GRAPNEL_H_
 #define GRAPNEL_GRAPNEL_H_
 
+#include <algorithm>
 #include <functional>
 #include <limits>
 #include <map>
@@ -129,6 +130,11 @@ class Model : public Shared<grapnel_model> {
   std::vector<Tensor> inputs() const { return List(grapnel_model_inputs); }
   std::vector<Tensor> outputs() const { return List(grapnel_model_outputs); }
 
+  Result<Model> WithTrips(int64_t trips) const {
+    return internal::Make<Model>(grapnel_model_free, [&](grapnel_model** made) {
+      return grapnel_model_with_trips(get(), trips, made);
+    });
+  }
   Result<Model> WithDims(const std::map<std::string, int64_t>& dims) const {
     std::vector<grapnel_dim> c;
     c.reserve(dims.size());
@@ -329,6 +335,13 @@ class Cancellation {
   int32_t flag_ = 0;
 };
 
+// The outputs of a run, whose memory lives as long as this or a copy of it.
+class Results : public Shared<grapnel_results> {
+ public:
+  using Shared::Shared;
+  std::vector<Buffer> outputs;
+};
+
 class Session : public Shared<grapnel_session> {
  public:
   using Shared::Shared;
@@ -357,6 +370,23 @@ class Session : public Shared<grapnel_session> {
     return internal::Take(grapnel_session_run(
         get(), internal::ToC(inputs).data(), inputs.size(), internal::ToC(outputs).data(),
         outputs.size(), cancellation != nullptr ? &cancellation->flag_ : nullptr));
+  }
+  // Gives every output, whatever its sizes turn out to be. Those in `given` are written there.
+  Result<Results> Compute(const std::vector<Tensor>& inputs, std::vector<Buffer> given = {},
+                          const Cancellation* cancellation = nullptr) const {
+    for (const Tensor& output : outputs_) {
+      const auto is_it = [&](const Buffer& buffer) { return buffer.name == output.name; };
+      if (std::none_of(given.begin(), given.end(), is_it)) given.push_back({output.name});
+    }
+    std::vector<grapnel_tensor> outputs = internal::ToC(given);
+    Result<Results> results =
+        internal::Make<Results>(grapnel_results_free, [&](grapnel_results** made) {
+          return grapnel_session_compute(
+              get(), internal::ToC(inputs).data(), inputs.size(), outputs.data(), outputs.size(),
+              cancellation != nullptr ? &cancellation->flag_ : nullptr, made);
+        });
+    if (results.ok()) results->outputs = internal::FromC<Buffer>(outputs.data(), outputs.size());
+    return results;
   }
 
  private:

@@ -72,11 +72,12 @@ using Tensor = BasicTensor<const void*>;
 using Buffer = BasicTensor<void*>;
 
 // As JSON has them, in the order of grapnel_dtype.
-inline constexpr std::string_view kDTypeNames[] = {"unknown", "bool", "i8",  "i16", "i32", "i64",
-                                                   "u8",      "u16",  "f16", "f32", "f64", "qi8"};
+inline constexpr std::string_view kDTypeNames[] = {"unknown", "bool", "i8",  "i16", "i32",
+                                                   "i64",     "u8",   "u16", "f16", "f32",
+                                                   "f64",     "qi8",  "u32", "u64", "bf16"};
 
 inline grapnel_dtype DTypeNamed(std::string_view name) {
-  for (int dtype = GRAPNEL_BOOL; dtype <= GRAPNEL_QI8; ++dtype) {
+  for (int dtype = GRAPNEL_BOOL; dtype <= GRAPNEL_BF16; ++dtype) {
     if (kDTypeNames[dtype] == name) return static_cast<grapnel_dtype>(dtype);
   }
   return GRAPNEL_UNKNOWN;

@@ -58,6 +58,8 @@ def _load(source: Source, interface: Mapping[str, Any], price_only: bool) -> _co
 
 def _with_dims(native: _core.Model, interface: Mapping[str, Any]) -> _core.Model:
     dims = {name: operator.index(size) for name, size in interface.get("dims", {}).items()}
+    if "trips" in interface:
+        native = native.with_trips(operator.index(interface["trips"]))
     return native.with_dims(dims) if dims else native
 
 
@@ -96,7 +98,7 @@ def opened(
     """The model, and the feeds that it has yet to be given."""
     if not isinstance(model, Model):
         return _with_dims(_load(model, interface, price_only), interface), []
-    if late := interface.keys() - {"feeds", "dims"}:
+    if late := interface.keys() - {"feeds", "dims", "trips"}:
         raise TypeError(f"pass {', '.join(sorted(late))} to Model(), since the model is loaded")
     return _with_dims(model._native, interface), all_fed(interface.get("feeds"))
 

@@ -13,6 +13,7 @@ from grapnel._tensors import Feeds
 class Interface(TypedDict, total=False):
     feeds: Feeds | None
     dims: Mapping[str, int]
+    trips: int
     fetches: Sequence[str]
     bind: Mapping[str, ArrayLike]
     signature: str

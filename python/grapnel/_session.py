@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from grapnel import _core
 from grapnel._model import Model, Source, opened
 from grapnel._options import Running, split
-from grapnel._tensors import NUMPY_TYPES, Array, spec_of, valued
+from grapnel._tensors import Array, array_of, spec_of, valued
 
 
 class Session:
@@ -20,6 +20,7 @@ class Session:
         native, _ = opened(model, interface)
         self.inputs = [spec_of(tensor) for tensor in native.inputs()]
         self.outputs = [spec_of(tensor) for tensor in native.outputs()]
+        self._quantized = {tensor.name for tensor in native.outputs() if tensor.dtype == "qi8"}
         self._native = _core.Session.create(native, settings)
         self._cancellation = _core.Cancellation()
 
@@ -30,24 +31,22 @@ class Session:
         cancellation = self._cancellation
         arrays = {name: self._as_array(name, value) for name, value in feeds.items()}
         inputs = [valued(name, array) for name, array in arrays.items()]
-        specs = {spec.name: spec for spec in self._native.prepare(inputs)}
+
         results = dict(out or {})
         for name, array in results.items():
             others = [*arrays.values(), *(x for key, x in results.items() if key != name)]
             if not array.flags.carray or any(np.may_share_memory(array, x) for x in others):
                 raise ValueError(f"out[{name!r}] must be dense, writable, and overlap nothing")
         outputs = []
-        for name, spec in specs.items():
-            if name not in results:
-                results[name] = np.empty(spec.shape or (), NUMPY_TYPES[spec.dtype])
         for name, array in results.items():
-            is_quantized = name in specs and specs[name].dtype == "qi8" and array.dtype == np.int8
+            is_quantized = name in self._quantized and array.dtype == np.int8
             outputs.append(
                 _core.Tensor(name, "qi8", array.shape, array)
                 if is_quantized
                 else valued(name, array)
             )
-        self._native.run(inputs, outputs, cancellation)
+        for spec, data in self._native.run(inputs, outputs, cancellation):
+            results[spec.name] = array_of(spec, data)
         return results
 
     def cancel(self) -> None:

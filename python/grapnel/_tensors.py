@@ -18,7 +18,7 @@ NUMPY_TYPES: dict[str, np.dtype[Any]] = {
     "bool": np.dtype(bool),
     **{
         name: np.dtype(f"{name[0]}{int(name[1:]) // 8}")
-        for name in ("i8", "i16", "i32", "i64", "u8", "u16", "f16", "f32", "f64")
+        for name in ("i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f16", "f32", "f64")
     },
 }
 _NAMES = {dtype: name for name, dtype in NUMPY_TYPES.items()}
@@ -36,6 +36,15 @@ def spec_of(tensor: _core.Tensor) -> TensorSpec:
     sizes = tensor.shape
     shape = None if sizes is None else tuple(size if size >= 0 else None for size in sizes)
     return TensorSpec(tensor.name, NUMPY_TYPES.get(tensor.dtype), shape)
+
+
+def array_of(tensor: _core.Tensor, data: Array) -> Array:
+    """A view of a result's bytes. NumPy has no bf16, so that is widened to f32."""
+    if tensor.dtype == "bf16":
+        values = (data.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+    else:
+        values = data.view(NUMPY_TYPES[tensor.dtype])
+    return values.reshape(tensor.shape or ())
 
 
 def dtype_name(name: str, dtype: np.dtype[Any]) -> str:
