@@ -7,13 +7,15 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from command import ROOT, attempt, feed_flags, fetch_flags, fetched, grapnel
+from command import ROOT, assert_close, attempt, feed_flags, fetch_flags, fetched, grapnel
 from onnx import numpy_helper
 
 CASES = sorted((Path(onnx.__file__).parent / "backend/test/data/node").iterdir())
 RANDOM = re.compile("bernoulli|training_dropout(?!_zero)")
 # ONNX Runtime fails these, and `run` follows it; see "Where runtimes disagree" in docs/onnx.md.
 DISPUTED = re.compile("test_resize_downsample_scales_(cubic|linear)_align_corners")
+# Their expected zeros are 2e-7, from rounding in complex64. test_layers.py checks these in doubles.
+NOISY = re.compile("test_dft_inverse(_opset19)?")
 onnxruntime.set_default_logger_severity(4)
 
 
@@ -107,11 +109,16 @@ def check_run(path, model, feeds, expected, folder):
         "run", path, *feed_flags(feeds, folder), *fetch_flags(names, folder), "--threads=1"
     )
     assert done.returncode in (0, 1), done.stderr
+    if NOISY.fullmatch(model.graph.name):
+        assert_close(fetched(names, folder), expected, 1e-7)
+        return False
     if DISPUTED.fullmatch(model.graph.name):
         assert_same(fetched(names, folder), run_onnx_runtime(path, feeds))
         return False
     if done.returncode == 0:
-        assert_same(fetched(names, folder), expected)
+        # A .npy file holds bf16 as f32.
+        widened = [y.astype(np.float32) if y.dtype.name == "bfloat16" else y for y in expected]
+        assert_same(fetched(names, folder), widened)
     return done.returncode == 0
 
 
