@@ -14,8 +14,9 @@ absl::Status Rewriter::RefreshWalk() {
   if (walk_.revision == graph_.revision() && walk_.id_limit == graph_.id_limit())
     return absl::OkStatus();
   ASSIGN_OR_RETURN(walk_.order, TopologicalOrder(graph_));
-  walk_.follows_opaque =
-      Downstream(graph_, walk_.order, [](const Node& node) { return MayHaveEffects(node.op()); });
+  walk_.follows_opaque = Downstream(graph_, walk_.order, [](const Node& node) {
+    return node.verbatim() != nullptr && !node.verbatim()->pure;
+  });
   walk_.revision = graph_.revision();
   walk_.id_limit = graph_.id_limit();
   return absl::OkStatus();

@@ -196,6 +196,10 @@ class Verification {
 
   absl::Status CheckRuns(const Graph& graph) const {
     RETURN_IF_ERROR(CheckHasKernels(graph));
+    for (const Node* input : graph.NodesOf<op::Input>()) {
+      if (input->used() && !input->output()->shape().ranked())
+        return Unsupported(input->Label(), " has an unknown shape; give one with --feed");
+    }
     const std::vector<Node*> nodes = graph.nodes();
     const auto custom = std::ranges::find_if(nodes, CustomOpOf, &Node::op);
     if (custom == nodes.end() || options_.host_backend) return absl::OkStatus();

@@ -27,7 +27,10 @@ bool ChangesNothing(const Node& node) {
 }
 
 // An opaque node's output may be a reference to a variable, of which an identity takes a snapshot.
-Value* Forwardable(Value* value) { return MayHaveEffects(value->node()->op()) ? nullptr : value; }
+Value* Forwardable(Value* value) {
+  const op::Verbatim* op = value->node()->verbatim();
+  return op != nullptr && !op->pure ? nullptr : value;
+}
 
 }  // namespace
 
