@@ -42,7 +42,12 @@ class FlowSpecializer {
     if (count > types_.size() || count < node_->output_count() || ResultsOf(*bodies[0]).empty())
       return Invalid("its bodies do not suit it");
     for (const Node* input : bodies[1]->NodesOf<op::Input>()) {
-      if (!input->As<op::Input>()->varies) invariant_.push_back(input->As<op::Input>()->operand);
+      const int64_t operand = input->As<op::Input>()->operand;
+      const Value* next =
+          operand >= 0 && operand < count ? ResultsOf(*bodies[1])[operand] : nullptr;
+      while (next != nullptr && next->node()->Is<op::Identity>())
+        next = next->node()->input(next->index());
+      if (!input->As<op::Input>()->varies || next == input->output()) invariant_.push_back(operand);
     }
     carried_ = count;
     for (int round = 0;; ++round) {

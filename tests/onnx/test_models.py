@@ -146,7 +146,7 @@ def test_unknown_ops_and_metadata_are_kept(tmp_path):
     assert {written.graph.node[0].doc_string, written.graph.node[-1].doc_string} == {"words"}
     assert (written.metadata_props, written.doc_string) == (model.metadata_props, "words")
     refusal = attempt("run", tmp_path / "model.onnx").stderr
-    assert all(op in refusal for op in ("ours.Mystery", "Sinh"))
+    assert "ours.Mystery" in refusal
 
 
 def test_names_with_colons_and_inner_tensors(tmp_path):

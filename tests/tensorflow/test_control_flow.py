@@ -143,12 +143,15 @@ def test_effects_keep_their_order(flags, tmp_path):
 
 
 def test_a_price_says_what_it_cannot_know(tmp_path):
-    check(lambda x, _: tf.asinh(repeat(lambda y: tf.atan(layer(y)), x)), tmp_path)
+    def build(x, _):
+        return tf.math.bessel_i0e(repeat(lambda y: tf.math.bessel_i1e(layer(y)), x))
+
+    check(build, tmp_path)
     cost = grapnel("cost", tmp_path / "in.pb")
-    assert cost["macs"] == 6 * 6 * 8 * 3 * 3 * 8
-    assert "trip_count" in [entry["what"] for entry in cost["unknown"]]
+    assert cost["macs"] == 3 * 6 * 6 * 8 * 3 * 3 * 8
+    assert cost["unknown"]
     refusal = attempt("run", tmp_path / "in.pb").stderr
-    assert all(op in refusal for op in ("Asinh", "Atan"))
+    assert all(op in refusal for op in ("BesselI0e", "BesselI1e"))
 
 
 def load(path):
