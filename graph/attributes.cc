@@ -80,7 +80,7 @@ struct Field {
   std::variant<bool*, int64_t*, float*, Ints*, std::string*, Type*, DType*, Layout*, FilterLayout*,
                Padding*, PadMode*, UnaryKind*, BinaryKind*, ReduceKind*, CompositeKind*,
                CompositeSteps*, Role*, Sampling*, Alignment*, Rounding*, Border*, Combiner*, Cell*,
-               ListKind*>
+               ListKind*, Part*, UpdateRule*>
       place;
 
   std::string Get() const {
@@ -103,7 +103,9 @@ struct FieldCollector {
     };
     (Add(next_name(), members), ...);
   }
-  void Add(std::string_view, OneOf<Window, Epilogue> auto& nested) { nested.Fields(*this); }
+  void Add(std::string_view, OneOf<Window, Epilogue, Granularity> auto& nested) {
+    nested.Fields(*this);
+  }
   void Add(std::string_view name, auto& member) { fields.push_back({name, &member}); }
 };
 

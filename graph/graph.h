@@ -60,6 +60,8 @@ struct NodeNotes {
   std::string device;
   std::string annotations;            // In the source format's encoding.
   std::vector<std::string> replaced;  // The nodes that this one stands for, its core first.
+  // In a graph that was fitted to a memory budget: its place in the order of running, from 1.
+  int64_t turn = 0;
 };
 
 class Node {

@@ -23,32 +23,38 @@ auto LayoutField(SomeOp& op) {
       op);
 }
 
+bool IsConvolution(const op::Composite& composite) {
+  return composite.steps &&
+         std::ranges::any_of(*composite.steps, Holds<op::Conv>, &CompositeStep::op);
+}
+
 std::string CoreName(const Op& op) {
   if (const op::Verbatim* verbatim = VerbatimOf(op)) return verbatim->name;
-  return std::visit(Overloaded{[](const op::Composite& composite) -> std::string {
-                                 if (composite.kind == CompositeKind::kChain) return "elementwise";
-                                 if (composite.kind == CompositeKind::kBlock) return "conv_block";
-                                 return composite.kind == CompositeKind::kPrologue
-                                            ? "conv"
-                                            : std::string(NameOf(composite.kind));
-                               },
-                               [](const op::Pool& pool) {
-                                 return absl::StrCat(pool.average ? "avg" : "max", "_pool");
-                               },
-                               [](const op::PoolGrad& pool) {
-                                 return absl::StrCat(pool.average ? "avg" : "max", "_pool_grad");
-                               },
-                               [](const auto& typed) {
-                                 if constexpr (requires { typed.kind; })
-                                   return std::string(NameOf(typed.kind));
-                                 if constexpr (requires { typed.filter; }) {
-                                   if (typed.filter == FilterLayout::kDepthwise) {
-                                     return absl::StrCat("depthwise_", typed.kName);
-                                   }
-                                 }
-                                 return std::string(typed.kName);
-                               }},
-                    op);
+  return std::visit(
+      Overloaded{
+          [](const op::Composite& composite) -> std::string {
+            if (composite.kind == CompositeKind::kChain) return "elementwise";
+            if (composite.kind == CompositeKind::kBlock) return "conv_block";
+            if (composite.kind == CompositeKind::kNarrowProduct) return "narrow_matmul";
+            if (composite.kind == CompositeKind::kIntegerProduct)
+              return IsConvolution(composite) ? "integer_conv" : "integer_matmul";
+            return composite.kind == CompositeKind::kPrologue ? "conv"
+                                                              : std::string(NameOf(composite.kind));
+          },
+          [](const op::Pool& pool) { return absl::StrCat(pool.average ? "avg" : "max", "_pool"); },
+          [](const op::PoolGrad& pool) {
+            return absl::StrCat(pool.average ? "avg" : "max", "_pool_grad");
+          },
+          [](const auto& typed) {
+            if constexpr (requires { typed.kind; }) return std::string(NameOf(typed.kind));
+            if constexpr (requires { typed.filter; }) {
+              if (typed.filter == FilterLayout::kDepthwise) {
+                return absl::StrCat("depthwise_", typed.kName);
+              }
+            }
+            return std::string(typed.kName);
+          }},
+      op);
 }
 
 }  // namespace

@@ -69,11 +69,17 @@ struct Epilogue {
 };
 
 // kPrologue is a per-channel step and the convolution that reads it. kBlock is a depthwise
-// convolution with a pointwise one before it, after it, or both. kChain is elementwise ops. The
-// others have the bodies of standard_bodies.h.
-enum class CompositeKind { kPrologue, kBlock, kChain, kLayerNorm, kRmsNorm, kAttention };
+// convolution with a pointwise one before it, after it, or both. kChain is elementwise ops.
+// kIntegerProduct is a convolution or a matmul of dequantized operands, which may quantize its
+// result. kNarrowProduct is a matmul that only widens its weights. The others have the bodies of
+// standard_bodies.h.
+// clang-format off
+enum class CompositeKind {
+  kPrologue, kBlock, kChain, kLayerNorm, kRmsNorm, kAttention, kIntegerProduct, kNarrowProduct,
+};
+// clang-format on
 constexpr std::string_view EnumNames(CompositeKind) {
-  return "prologue block chain layer_norm rms_norm attention";
+  return "prologue block chain layer_norm rms_norm attention integer_product narrow_product";
 }
 
 // What is known of an op that is not understood: a rule for its shape, or its part in control flow
@@ -137,6 +143,22 @@ constexpr std::string_view EnumNames(ListKind) {
          "list_length list_stack list_concat";
 }
 
+// What an input or an output is to a training step. A weight or a state goes in under its own
+// name, and comes out updated under that name and ".next".
+enum class Part { kData, kWeight, kGradient, kState };
+constexpr std::string_view EnumNames(Part) { return "data weight gradient state"; }
+
+enum class UpdateRule { kSgd, kMomentum, kAdam };
+constexpr std::string_view EnumNames(UpdateRule) { return "sgd momentum adam"; }
+
+// How scales and zero points are shared: each is one number, or a vector along `axis`. With a
+// `block`, each has the tensor's shape, but one place on that axis for each block of so many.
+struct Granularity {
+  int64_t axis = 1;
+  int64_t block = 0;
+  GRAPNEL_FIELDS(axis, block)
+};
+
 class Graph;
 struct CustomOp;
 using Bodies = std::vector<std::shared_ptr<const Graph>>;
@@ -156,14 +178,17 @@ struct Input {         // ([default])
   bool varies = false;
   // As in "batch,,sequence". Inputs that share a name on one axis must be fed one size there.
   std::string size_names;
-  GRAPNEL_OP("input", tensor, type, operand, varies, size_names)
+  Part part = Part::kData;  // A weight stays an input even if it is not fed.
+  GRAPNEL_OP("input", tensor, type, operand, varies, size_names, part)
 };
 struct Output {        // ([x]); without x, it only keeps the nodes it waits on.
   std::string tensor;  // The name it is fetched by.
-  GRAPNEL_OP("output", tensor)
+  Part part = Part::kData;
+  GRAPNEL_OP("output", tensor, part)
 };
 struct Constant {
   Tensor value;
+  bool is_literal = false;  // Its file lists it apart from the weights. Not stored.
   GRAPNEL_OP("constant")
 };
 // What an op keeps so that it is written back in its file's own spelling. Its node has the outputs
@@ -250,6 +275,15 @@ struct Cast {  // (x)
 struct BitCast {  // (x), to a type of the same width
   DType to = DType::kF32;
   GRAPNEL_OP("bit_cast", to)
+};
+// (x, scale, zero) -> round(x / scale) + zero, cut to the range of zero's type. Ties go to even.
+struct Quantize {
+  Granularity granularity;
+  GRAPNEL_OP("quantize", granularity)
+};
+struct Dequantize {  // (q, scale, zero) -> (q - zero) * scale
+  Granularity granularity;
+  GRAPNEL_OP("dequantize", granularity)
 };
 // (shape): uniform in [0, 1), or standard normal. Each run draws anew, in a series that follows
 // from the seed.
@@ -483,7 +517,6 @@ struct RoiAlign {  // (x, boxes [n, 4], the image of each), with channels first
 
 // (x): the last axis is the real and the imaginary part, and the one before it is time.
 struct Fourier {
-  // time.
   bool inverse = false;
   GRAPNEL_OP("fourier", inverse)
 };
@@ -599,6 +632,30 @@ struct BatchNormGrad {
   static constexpr int kMaskedOutput = 5;
 };
 
+// (dy, x, scale) -> dx, dscale, dbias, of a layer norm over the last axis, or else an RMS norm
+struct NormGrad {
+  bool centers = true;
+  float epsilon = 1e-5F;
+  GRAPNEL_OP("norm_grad", centers, epsilon)
+};
+// (the operands of a fused attention, dy) -> dq, dk, dv. It works out the weights again.
+struct AttentionGrad {
+  CompositeSteps steps;
+  GRAPNEL_OP("attention_grad", steps)
+};
+// (w, dw, rate, [velocity], [mean square, step]) -> w, [velocity], [mean square], by PyTorch's
+// rules. Adam's step counts from 1. Each result may take the place of its operand.
+struct Update {
+  UpdateRule rule = UpdateRule::kSgd;
+  float momentum = 0.9F;
+  float square_decay = 0.999F;
+  float epsilon = 1e-8F;
+  GRAPNEL_OP("update", rule, momentum, square_decay, epsilon)
+
+  enum Operand { kWeight, kGradient, kRate, kVelocity, kMeanSquare, kStep };
+  int states() const { return rule == UpdateRule::kAdam ? 2 : rule == UpdateRule::kMomentum; }
+};
+
 // A known op with a body of plain ones. It stays whole where a backend has a kernel for it, so that
 // what passes between the steps stays in cache. Its body is its reference result and its standard
 // spelling. Files store it under its older name.
@@ -624,7 +681,8 @@ using Op = std::variant<
     op::TopK, op::CumulativeSum, op::GatherElements, op::Interpolate, op::Call, op::If, op::While,
     op::BitCast, op::Random, op::NonZero, op::UniqueRows, op::NonMaxSuppression, op::List,
     op::GatherNd, op::ScatterElements, op::ScatterNd, op::GridSample, op::RoiAlign, op::Fourier,
-    op::Determinant, op::Recurrent>;
+    op::Determinant, op::Recurrent, op::NormGrad, op::AttentionGrad, op::Update, op::Quantize,
+    op::Dequantize>;
 
 struct CompositeStep {
   Op op;

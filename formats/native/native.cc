@@ -13,6 +13,7 @@
 #include "graph/attributes.h"
 #include "graph/editing/nesting.h"
 #include "graph/traversal.h"
+#include "graph/types/nibbles.h"
 #include "proto/model.pb.h"
 
 namespace grapnel::native {
@@ -36,8 +37,8 @@ absl::StatusOr<Tensor> ReadWeights(const proto::Node& stored, const SharedBytes&
   ASSIGN_OR_RETURN(const Type type, Type::Parse(stored.types().empty() ? "" : stored.types(0)));
   if (!type.is_static() || stored.weight_offset() > weights.view.size())
     return Invalid("its weights are misplaced");
-  return Tensor::Share(type.dtype, type.shape.sizes(),
-                       {weights.view.substr(stored.weight_offset(), type.bytes()), weights.owner});
+  return FromStored(
+      type, {weights.view.substr(stored.weight_offset(), StoredBytes(type)), weights.owner});
 }
 
 absl::StatusOr<Node*> NodeAt(const Graph& graph, uint32_t position) {
@@ -94,8 +95,10 @@ absl::Status ReadNode(Graph& graph, const proto::Node& stored, const SharedBytes
   }
   ASSIGN_OR_RETURN(Node * node, graph.Add(stored.name(), std::move(op), operands));
   graph.SetWaitsOn(node, std::move(waits_on));
-  node->notes = {
-      stored.device(), stored.annotations(), {stored.replaced().begin(), stored.replaced().end()}};
+  node->notes = {stored.device(),
+                 stored.annotations(),
+                 {stored.replaced().begin(), stored.replaced().end()},
+                 std::max<int64_t>(stored.turn(), 0)};
   for (int i = 0; is_verbatim && i < stored.types_size(); ++i) {
     ASSIGN_OR_RETURN(Value * value, graph.OutputOf(node, i));
     ASSIGN_OR_RETURN(value->facts.type, Type::Parse(stored.types(i)));
@@ -149,7 +152,7 @@ absl::Status WriteNodes(const Graph& graph, StoredNodes& nodes, absl::Cord& weig
     if (const auto* constant = node->As<op::Constant>()) {
       Align(weights);
       stored.set_weight_offset(weights.size());
-      weights.Append(constant->value.bytes().ToCord());
+      weights.Append(ToStored(constant->value));
     }
     for (const auto& body : BodiesOf(*node)) {
       proto::Body& inner = *stored.add_bodies();
@@ -157,6 +160,7 @@ absl::Status WriteNodes(const Graph& graph, StoredNodes& nodes, absl::Cord& weig
       RETURN_IF_ERROR(WriteNodes(*body, *inner.mutable_nodes(), weights));
     }
     stored.set_device(node->notes.device);
+    stored.set_turn(node->notes.turn);
     stored.set_annotations(node->notes.annotations);
     stored.mutable_replaced()->Assign(node->notes.replaced.begin(), node->notes.replaced.end());
   }

@@ -257,11 +257,12 @@ class Scope {
     });
   }
 
-  absl::Status AddTensor(const std::string& name, ox::TensorProto proto) {
+  absl::Status AddTensor(const std::string& name, ox::TensorProto proto, bool is_literal = false) {
     absl::StatusOr<Tensor> tensor = ReadTensor(proto);
     if (!absl::IsUnimplemented(tensor.status())) {
       RETURN_IF_ERROR(tensor.status());
-      Value* constant = graph_.AddConstant(NodeName(name), *std::move(tensor));
+      Value* constant =
+          (*graph_.Add(NodeName(name), op::Constant{*std::move(tensor), is_literal}))->output();
       ox::NodeProto notes;
       CopyDocumentation(proto, notes);
       constant->node()->notes.annotations = notes.SerializeAsString();
@@ -293,7 +294,7 @@ class Scope {
     if (IsStandard(node) && node.op_type() == "Constant") {
       ASSIGN_OR_RETURN(std::optional<ox::TensorProto> value, ValueOfConstant(node));
       if (value) CopyDocumentation(node, *value);
-      if (value) return AddTensor(node.output(0), *std::move(value));
+      if (value) return AddTensor(node.output(0), *std::move(value), /*is_literal=*/true);
     }
     Values operands;
     for (const std::string& name : node.input()) {

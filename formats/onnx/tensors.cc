@@ -6,14 +6,15 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "base/status.h"
+#include "graph/types/nibbles.h"
 
 namespace grapnel::onnx {
 namespace {
 
 constexpr std::pair<DType, int32_t> kTypes[] = {
-    {DType::kF32, 1},  {DType::kU8, 2},   {DType::kI8, 3},   {DType::kU16, 4},  {DType::kI16, 5},
-    {DType::kI32, 6},  {DType::kI64, 7},  {DType::kBool, 9}, {DType::kF16, 10}, {DType::kF64, 11},
-    {DType::kU32, 12}, {DType::kU64, 13}, {DType::kBf16, 16}};
+    {DType::kF32, 1},  {DType::kU8, 2},   {DType::kI8, 3},    {DType::kU16, 4},  {DType::kI16, 5},
+    {DType::kI32, 6},  {DType::kI64, 7},  {DType::kBool, 9},  {DType::kF16, 10}, {DType::kF64, 11},
+    {DType::kU32, 12}, {DType::kU64, 13}, {DType::kBf16, 16}, {DType::kU4, 21},  {DType::kI4, 22}};
 
 // The specification asks for an identifier. Exporters also write "*", "0" or "unk" on every size
 // that they do not know, and mean no equality by it.
@@ -54,8 +55,12 @@ absl::StatusOr<Tensor> ReadTensor(const ox::TensorProto& proto) {
   const Type type{ReadDType(proto.data_type()), Ints(proto.dims().begin(), proto.dims().end())};
   RETURN_IF_ERROR(type.shape.Validate());
   if (type.dtype == DType::kUnknown) return Unsupported("this element type");
-  if (proto.has_raw_data())
-    return Tensor::Share(type.dtype, type.shape.sizes(), SharedBytes::FromCord(proto.raw_data()));
+  if (proto.has_raw_data()) return FromStored(type, SharedBytes::FromCord(proto.raw_data()));
+  if (IsNibble(type.dtype)) {
+    ASSIGN_OR_RETURN(const Tensor pairs,
+                     FromList<uint8_t>({DType::kU8, Ints{StoredBytes(type)}}, proto.int32_data()));
+    return FromStored(type, pairs.bytes());
+  }
   switch (type.dtype) {
     case DType::kF32:
       return FromList<float>(type, proto.float_data());
@@ -107,7 +112,7 @@ absl::StatusOr<Tensor> ReadSparseTensor(const ox::SparseTensorProto& proto) {
 void WriteTensor(const Tensor& tensor, ox::TensorProto& proto) {
   proto.set_data_type(WriteDType(tensor.dtype()));
   proto.mutable_dims()->Assign(tensor.dims().begin(), tensor.dims().end());
-  proto.set_raw_data(tensor.bytes().ToCord());
+  proto.set_raw_data(ToStored(tensor));
 }
 
 absl::StatusOr<Type> ReadType(const ox::TypeProto& proto) {

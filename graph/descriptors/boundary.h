@@ -5,6 +5,7 @@
 #include "graph/custom_op.h"
 #include "graph/descriptors/descriptor.h"
 #include "graph/op_traits.h"
+#include "graph/standard_bodies.h"
 
 // The graph's boundary, and ops that hold other ops.
 
@@ -53,6 +54,11 @@ struct Descriptor<op::Identity> : View<op::Identity> {
     for (int i = 0; i < in.size(); ++i) out.push_back(in[i]);
     return out;
   }
+  void Gradient(Backward& b) const {
+    for (int i = 0; i < in.size(); ++i) {
+      if (b.HasDy(i)) b.Set(i, b.Dy(i));
+    }
+  }
 };
 
 template <>
@@ -85,6 +91,13 @@ struct Descriptor<SomeOp> : Computation<SomeOp> {
   Operations Count(const Types&) const { return {}; }
 };
 
+// Whether a norm's operands are those that NormGrad stands for.
+inline bool IsOverRows(const Operands& in) {
+  using enum NormBody::Operand;
+  return in[kAxes].KnownInts() == Ints{-1} && in[kEpsilon].KnownScalar() &&
+         in[kScale].shape().rank() == 1 && in[kScale].shape() == in[kBias].shape();
+}
+
 template <>
 struct Descriptor<op::Composite> : Computation<op::Composite> {
   Letters Signature() const { return Many('a'); }
@@ -104,6 +117,19 @@ struct Descriptor<op::Composite> : Computation<op::Composite> {
       total = {SaturatingAdd(total.macs, more.macs), SaturatingAdd(total.steps, more.steps)};
     }
     return total;
+  }
+  void Gradient(Backward& b) const {
+    if (const std::optional<NormBody> norm = NormBody::Of(op); norm && IsOverRows(in)) {
+      using enum NormBody::Operand;
+      const op::NormGrad grad{norm->centers, static_cast<float>(*in[kEpsilon].KnownScalar())};
+      return b.SetEach({kX, kScale, kBias}, grad, {b.Dy(), b.In(kX), b.In(kScale)});
+    }
+    const std::optional<AttentionBody> attention = AttentionBody::Of(op);
+    if (!attention || b.WantsAnyFrom(AttentionBody::kScale)) return b.ThroughSteps(op);
+    Values operands = b.operands();
+    operands.push_back(b.Dy());
+    b.SetEach({AttentionBody::kQ, AttentionBody::kK, AttentionBody::kV},
+              op::AttentionGrad{op.steps}, operands);
   }
 };
 

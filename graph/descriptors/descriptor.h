@@ -10,6 +10,7 @@
 #include "base/arithmetic.h"
 #include "base/overloaded.h"
 #include "base/status.h"
+#include "graph/editing/backward.h"
 #include "graph/infer.h"
 #include "graph/op_traits.h"
 
@@ -21,6 +22,9 @@
 //   Count(out)   Its arithmetic, for static types.
 //
 // They leave any epilogue to dispatch.cc. That file does not compile if an op lacks one of them.
+//
+// An op that can be trained through also has Gradient(b), which adds the nodes that give each real
+// operand's gradient from those of the outputs.
 
 namespace grapnel::descriptors {
 

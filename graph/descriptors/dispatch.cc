@@ -9,11 +9,13 @@
 #include "graph/descriptors/lists.h"
 #include "graph/descriptors/movement.h"
 #include "graph/descriptors/network.h"
+#include "graph/descriptors/quantization.h"
 #include "graph/descriptors/reductions.h"
 #include "graph/descriptors/reshaping.h"
 #include "graph/descriptors/searches.h"
 #include "graph/descriptors/shape_arithmetic.h"
 #include "graph/descriptors/signals.h"
+#include "graph/descriptors/training.h"
 
 namespace grapnel {
 namespace {
@@ -172,6 +174,20 @@ Operations CountOperations(const Op& op, const Operands& in, const std::vector<T
   Operations count = Ask(op, in, [&](const auto& descriptor) { return descriptor.Count(out); });
   if (!out.empty()) count.steps = SaturatingAdd(count.steps, EpilogueSteps(op, in, out[0]));
   return count;
+}
+
+absl::Status Backward::Differentiate(const Op& op) {
+  Operands operands;
+  for (const Value* value : in_) operands.push_back(value->facts);
+  const bool has_gradient = Ask(op, operands, [&](const auto& descriptor) {
+    if constexpr (requires { descriptor.Gradient(*this); }) {
+      if (IsFused(op) && !Holds<op::Composite>(op)) return false;
+      descriptor.Gradient(*this);
+      return true;
+    }
+    return false;
+  });
+  return has_gradient ? build_.status() : Unsupported("it has no gradient");
 }
 
 Access AccessOf(const Op& op) {

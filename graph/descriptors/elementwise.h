@@ -2,6 +2,7 @@
 #define GRAPNEL_GRAPH_DESCRIPTORS_ELEMENTWISE_H_
 
 #include <algorithm>
+#include <numbers>
 
 #include "graph/descriptors/descriptor.h"
 
@@ -73,11 +74,143 @@ inline char LetterOf(ElementTypes types) {
   return 'T';
 }
 
+// Null where the function is flat wherever it has a slope.
+inline Value* UnaryGradient(const op::Unary& op, Expr x, Expr y, Expr dy) {
+  using enum UnaryKind;
+  using enum BinaryKind;
+  const auto normal_density = [&](double spread) {
+    return (x.Map(kSquare) * (-0.5 / spread / spread)).Map(kExp) *
+           (std::numbers::inv_sqrtpi / std::numbers::sqrt2 / spread);
+  };
+  switch (op.kind) {
+    case kIdentity:
+      return dy;
+    // These read the result, which the next layer keeps anyway.
+    case kRelu:
+      return dy.Apply(kReluGrad, y);
+    case kRelu6:
+      return dy.Apply(kRelu6Grad, y);
+    case kElu:
+      return dy.Apply(kEluGrad, y);
+    case kSigmoid:
+      return y.Apply(kSigmoidGrad, dy);
+    case kTanh:
+      return y.Apply(kTanhGrad, dy);
+    case kLeakyRelu:
+      return dy.Then(op::Binary{kLeakyReluGrad, op.alpha}, {x});
+    case kSwish: {
+      const Expr gate = x.Map(kSigmoid);
+      return dy * gate * ((-gate + 1) * x + 1);
+    }
+    case kHardSwish:  // x relu6(x + 3) / 6
+      return ((dy * x).Apply(kRelu6Grad, x + 3) + dy * (x + 3).Map(kRelu6)) / 6;
+    case kGelu:  // x times the normal distribution's share below x
+      return dy * ((x * (1 / std::numbers::sqrt2)).Map(kErf) * 0.5 + 0.5 + x * normal_density(1));
+    case kGeluTanh: {  // x sigmoid(a x + b x^3)
+      constexpr double kA = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi, kB = 0.044715 * kA;
+      const Expr square = x.Map(kSquare), gate = ((square * kB + kA) * x).Map(kSigmoid);
+      return dy * (gate + gate.Apply(kSigmoidGrad, (square * (3 * kB) + kA) * x));
+    }
+    case kSelu:
+      return dy * (x > 0).Choose(1.0507009873554805, y + 1.7580993408473768);
+    case kSoftplus:
+      return dy * x.Map(kSigmoid);
+    case kSqrt:
+      return dy / (y * 2);
+    case kRsqrt:
+      return dy * y.Map(kSquare) * y * -0.5;
+    case kReciprocal:
+      return -dy * y.Map(kSquare);
+    case kExp:
+      return dy * y;
+    case kExpm1:
+      return dy * (y + 1);
+    case kLog:
+      return dy / x;
+    case kLog1p:
+      return dy / (x + 1);
+    case kErf:
+      return dy * normal_density(1 / std::numbers::sqrt2) * 2;
+    case kSin:
+      return dy * x.Map(kCos);
+    case kCos:
+      return -dy * x.Map(kSin);
+    case kTan:
+      return dy * (y.Map(kSquare) + 1);
+    case kAsin:
+      return dy * (-x.Map(kSquare) + 1).Map(kRsqrt);
+    case kAcos:
+      return -dy * (-x.Map(kSquare) + 1).Map(kRsqrt);
+    case kAtan:
+      return dy / (x.Map(kSquare) + 1);
+    case kSinh:
+      return dy * x.Map(kCosh);
+    case kCosh:
+      return dy * x.Map(kSinh);
+    case kAsinh:
+      return dy * (x.Map(kSquare) + 1).Map(kRsqrt);
+    case kAcosh:
+      return dy * (x.Map(kSquare) - 1).Map(kRsqrt);
+    case kAtanh:
+      return dy / (-x.Map(kSquare) + 1);
+    case kAbs:
+      return dy * x.Map(kSign);
+    case kNeg:
+      return -dy;
+    case kSquare:
+      return dy * x * 2;
+    case kFloor:
+    case kCeil:
+    case kRound:
+    case kSign:
+    case kNot:
+      break;
+  }
+  return nullptr;
+}
+
+// For the first operand and for the second, before they are summed over what was broadcast.
+inline std::pair<Value*, Value*> BinaryGradients(BinaryKind kind, Expr a, Expr b, Expr y, Expr dy) {
+  using enum BinaryKind;
+  switch (kind) {
+    case kAdd:
+      return {dy, dy};
+    case kSub:
+      return {dy, -dy};
+    case kMul:
+      return {dy * b, dy * a};
+    case kMulNoNan:
+      return {dy.Apply(kMulNoNan, b), dy * a};
+    case kDiv:
+      return {dy / b, -(dy / b * y)};
+    case kDivNoNan:
+      return {dy.Apply(kDivNoNan, b), -(dy * y).Apply(kDivNoNan, b)};
+    case kSquaredDifference:
+      return {dy * (a - b) * 2, dy * (a - b) * -2};
+    case kPow:
+      return {dy * a.Apply(kPow, b - 1).Apply(kMulNoNan, b),
+              dy * y * (a > 0).Choose(a, 1).Map(UnaryKind::kLog)};
+    case kFloorMod:
+      return {dy, -dy * a.Apply(kFloorDiv, b)};
+    case kFloorDiv:
+      return {};
+    case kMax:
+    case kMin: {
+      // A tie goes to the first, which is the tensor where a clip bounds one.
+      const Expr is_first = kind == kMax ? a >= b : a <= b;
+      return {is_first.Choose(dy, 0), is_first.Choose(0, dy)};
+    }
+    default:
+      return {a.build().Fail(Unsupported("it has no gradient")), nullptr};
+  }
+}
+
 template <>
 struct Descriptor<op::Unary> : Computation<op::Unary> {
   Letters Signature() const { return Letters(1, LetterOf(Properties(op.kind).takes)); }
   Inferred Infer() const { return LikeFirst(in); }
   Operations Count(const Types& out) const { return {.steps = Per(out[0], 1)}; }
+  void Gradient(Backward& b) const { b.Set(0, UnaryGradient(op, b.In(0), b.Out(), b.Dy())); }
 };
 
 template <>
@@ -89,6 +222,11 @@ struct Descriptor<op::Binary> : Computation<op::Binary> {
                CombineTracked(op.kind, in[0], in[1]));
   }
   Operations Count(const Types& out) const { return {.steps = Per(out[0], 1)}; }
+  void Gradient(Backward& b) const {
+    const auto [first, second] = BinaryGradients(op.kind, b.In(0), b.In(1), b.Out(), b.Dy());
+    b.SetSummed(0, first);
+    b.SetSummed(1, second);
+  }
 };
 
 template <>
@@ -102,6 +240,9 @@ struct Descriptor<op::AddN> : Computation<op::AddN> {
     return One(in[0].dtype(), shape);
   }
   Operations Count(const Types& out) const { return {.steps = Per(out[0], in.size() - 1)}; }
+  void Gradient(Backward& b) const {
+    for (int i = 0; i < in.size(); ++i) b.Set(i, b.Dy());
+  }
 };
 
 template <>
@@ -113,6 +254,10 @@ struct Descriptor<op::BiasAdd> : Computation<op::BiasAdd> {
     return LikeFirst(in);
   }
   Operations Count(const Types& out) const { return {.steps = Per(out[0], 1)}; }
+  void Gradient(Backward& b) const {
+    b.Set(0, b.Dy());
+    b.Set(1, b.Dy().Then(op::BiasGrad{op.layout}));
+  }
 };
 
 template <>
@@ -143,16 +288,24 @@ struct Descriptor<op::Select> : Computation<op::Select> {
     return One(in[1].dtype(), shape);
   }
   Operations Count(const Types& out) const { return {.steps = Per(out[0], 1)}; }
+  void Gradient(Backward& b) const {
+    Expr condition = b.In(0);
+    if (!op.broadcasts && in[0].shape().rank() == 1) condition = condition.Along(0, b.Out().Rank());
+    b.SetSummed(1, condition.Choose(b.Dy(), 0));
+    b.SetSummed(2, condition.Choose(0, b.Dy()));
+  }
 };
 
 template <>
 struct Descriptor<op::Cast> : Computation<op::Cast> {
   Letters Signature() const { return "T"; }
   Inferred Infer() const {
-    if (op.to == DType::kUnknown || op.to == DType::kQI8) return Unsupported("this cast");
+    if (op.to == DType::kUnknown || op.to == DType::kQI8 || IsNibble(op.to))
+      return Unsupported("this cast");
     return One(op.to, in[0].shape(), in[0].tracked);
   }
   Operations Count(const Types& out) const { return {.steps = Per(out[0], 1)}; }
+  void Gradient(Backward& b) const { b.Set(0, b.Dy().As(in[0].dtype())); }
 };
 
 template <>

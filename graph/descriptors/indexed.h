@@ -32,6 +32,10 @@ struct Descriptor<op::GatherNd> : Selection<op::GatherNd> {
                      AddressedShape(in[0].shape(), in[1].shape(), op.batch_dims));
     return One(in[0].dtype(), shape);
   }
+  void Gradient(Backward& b) const {
+    if (op.batch_dims != 0) return b.ThroughMovement(op);
+    b.Set(0, b.ZerosLike(0).Then(op::ScatterNd{Combiner::kAdd}, {b.In(1), b.Dy()}));
+  }
 };
 
 template <OneOf<op::ScatterNd, op::ScatterElements> SomeOp>
@@ -52,6 +56,16 @@ struct Descriptor<SomeOp> : Computation<SomeOp> {
   }
   Operations Count(const Types&) const {
     return {.steps = Per(in[2].type, op.combiner != Combiner::kReplace)};
+  }
+  void Gradient(Backward& b) const {
+    if (op.combiner != Combiner::kReplace && op.combiner != Combiner::kAdd)
+      return b.Refuse("it has no gradient");
+    b.Set(0, op.combiner == Combiner::kAdd ? b.Dy() : b.Dy().Then(op, {b.In(1), b.ZerosLike(2)}));
+    if constexpr (std::is_same_v<SomeOp, op::ScatterNd>) {
+      b.Set(2, b.Dy().Then(op::GatherNd{}, {b.In(1)}));
+    } else {
+      b.Set(2, b.Dy().Then(op::GatherElements{op.axis}, {b.In(1)}));
+    }
   }
 };
 

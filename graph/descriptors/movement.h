@@ -82,6 +82,14 @@ struct Descriptor<op::Concat> : Copy<op::Concat> {
     shape.at(axis) = total;
     return One(in[0].dtype(), shape, axis == 0 ? JoinTracked(in, parts) : std::nullopt);
   }
+  void Gradient(Backward& b) const {
+    const int parts = in.size() - 1;
+    const std::optional<Ints> axis = in.back().KnownInts();
+    if (!axis) return b.Refuse("its axis is computed");
+    std::vector<Expr::Operand> sizes;
+    for (int i = 0; i < parts; ++i) sizes.emplace_back(b.In(i).Size(axis->front()));
+    b.SetEach(Iota(0, parts), op::Split{parts, true}, {b.Dy(), b.build().Join(sizes), b.In(parts)});
+  }
 };
 
 template <>
@@ -104,6 +112,9 @@ struct Descriptor<op::Pack> : Copy<op::Pack> {
     for (int i = 0; i < in.size(); ++i)
       elements.push_back(in[i].tracked ? in[i].tracked->front() : Dim());
     return One(in[0].dtype(), dims, elements);
+  }
+  void Gradient(Backward& b) const {
+    b.SetEach(Iota(0, in.size()), op::Unpack{op.axis, in.size()}, {b.Dy()});
   }
 };
 
@@ -134,6 +145,21 @@ struct Descriptor<op::Gather> : Selection<op::Gather> {
     }
     return One(in[0].dtype(), dims, elements);
   }
+  void Gradient(Backward& b) const {
+    const std::optional<Ints> listed = in[2].KnownInts();
+    if (!listed || op.batch_dims != 0) return b.ThroughMovement(op);
+    // With the gathered axis first, each index adds one row.
+    const Expr x = b.In(0), indices = b.In(1);
+    const int axis = ResolveAxis(listed->front(), x.Rank()).value_or(0);
+    Ints order = Iota(0, b.Dy().Rank());
+    if (!b.build().status().ok()) return;
+    std::rotate(order.begin(), order.begin() + axis, order.begin() + axis + indices.Rank());
+    const Expr zeros = b.build().Fill(x.MoveAxis(axis, 0).Sizes(), x.dtype(), 0);
+    b.Set(
+        0,
+        zeros.Then(op::ScatterNd{Combiner::kAdd}, {indices.ExpandDims(-1), b.Dy().Transpose(order)})
+            .MoveAxis(0, axis));
+  }
 };
 
 template <>
@@ -152,6 +178,9 @@ struct Descriptor<op::GatherElements> : Selection<op::GatherElements> {
         return Invalid("indices of ", indices.ToString(), " do not fit ", source.ToString());
     }
     return One(in[0].dtype(), indices);
+  }
+  void Gradient(Backward& b) const {
+    b.Set(0, b.ZerosLike(0).Then(op::ScatterElements{op.axis, Combiner::kAdd}, {b.In(1), b.Dy()}));
   }
 };
 
@@ -221,18 +250,25 @@ struct Descriptor<op::Pad> : Copy<op::Pad> {
     }
     return One(in[0].dtype(), shape);
   }
+  void Gradient(Backward& b) const {
+    if (b.WantsAnyFrom(2)) return b.Refuse("its padding value has no gradient");
+    if (op.mode != PadMode::kConstant) return b.ThroughMovement(op);
+    b.Set(0, b.Dy().Then(op::Slice{}, {b.In(1).Gather(0, 1).As(DType::kI64), b.In(0).Sizes()}));
+  }
 };
 
 template <>
 struct Descriptor<op::SpaceToBatch> : Copy<op::SpaceToBatch> {
   Letters Signature() const { return "Tii"; }
   Inferred Infer() const { return ShuffleWithBatch(in, /*to_batch=*/true); }
+  void Gradient(Backward& b) const { b.ThroughMovement(op); }
 };
 
 template <>
 struct Descriptor<op::BatchToSpace> : Copy<op::BatchToSpace> {
   Letters Signature() const { return "Tii"; }
   Inferred Infer() const { return ShuffleWithBatch(in, /*to_batch=*/false); }
+  void Gradient(Backward& b) const { b.ThroughMovement(op); }
 };
 
 template <>
@@ -250,6 +286,18 @@ struct Descriptor<op::Resize> : Computation<op::Resize> {
   }
   // Three interpolations of three steps.
   Operations Count(const Types& out) const { return {.steps = Per(out[0], op.bilinear ? 9 : 0)}; }
+  // It is linear along each axis, and resizing an identity matrix gives that map.
+  void Gradient(Backward& b) const {
+    Expr dx = b.Dy();
+    for (const int axis : {1, 2}) {
+      const Expr size = b.In(0).Size(axis),
+                 column = b.IdentityMatrix(size).Reshape({1, size, 1, size});
+      const Expr map =
+          column.Then(op, {b.build().Join({b.Out().Size(axis), 1})}).Reshape({-1, size});
+      dx = dx.MoveAxis(axis, -1).MatMul(map).MoveAxis(-1, axis);
+    }
+    b.Set(0, dx);
+  }
 };
 
 template <>
@@ -285,6 +333,26 @@ struct Descriptor<op::Interpolate> : Computation<op::Interpolate> {
   Operations Count(const Types& out) const {
     const int taps = op.sampling == Sampling::kCubic ? 4 : 2;
     return {.steps = Per(out[0], op.sampling == Sampling::kNearest ? 0 : 2 * 2 * taps)};
+  }
+  // It is linear along each axis, and resampling an identity matrix gives that map.
+  void Gradient(Backward& b) const {
+    const Expr x = b.In(0), listed = b.In(1);
+    const bool lists_scales = IsFloat(listed.dtype());
+    if (lists_scales && !in[1].constant) return b.Refuse("its scales are computed");
+    Expr dx = b.Dy();
+    for (int axis = 0; axis < x.Rank(); ++axis) {
+      const double scale = lists_scales ? in[1].constant->ToReals()[axis] : 0;
+      if (lists_scales ? scale == 1 : x.shape()[axis] == b.Out().shape()[axis]) continue;
+      const Expr size = x.Size(axis);
+      Value* target =
+          lists_scales
+              ? b.build().Constant("scales", Tensor::FromReals(listed.dtype(), {2}, {scale, 1}))
+              : b.build().Join({listed.Gather(axis), size});
+      dx = dx.MoveAxis(axis, -1)
+               .MatMul(b.IdentityMatrix(size).Then(op, {target}))
+               .MoveAxis(-1, axis);
+    }
+    b.Set(0, dx);
   }
 };
 

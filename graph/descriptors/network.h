@@ -98,6 +98,22 @@ struct Descriptor<op::MatMul> : Computation<op::MatMul> {
     const Shape& a = in[0].shape();
     return {.macs = Per(out[0], a[a.rank() - 1 - op.transpose_a].value())};
   }
+  void Gradient(Backward& b) const {
+    const auto product = [](Expr left, bool flips_left, Expr right, bool flips_right) {
+      return left.Then(op::MatMul{false, flips_left, flips_right}, {right});
+    };
+    Expr x = b.In(0), dy = b.Dy();
+    const Expr w = b.In(1);
+    b.SetSummed(0, op.transpose_a ? product(w, op.transpose_b, dy, true)
+                                  : product(dy, false, w, !op.transpose_b));
+    // One matrix serves the whole batch, so its gradient is one product over all the rows.
+    if (w.shape().rank() == 2 && x.shape().rank() != 2 && !op.transpose_a) {
+      x = x.Reshape({-1, w.Size(op.transpose_b)});
+      dy = dy.Reshape({-1, w.Size(!op.transpose_b)});
+    }
+    b.SetSummed(1, op.transpose_b ? product(dy, true, x, op.transpose_a)
+                                  : product(x, !op.transpose_a, dy, false));
+  }
 };
 
 template <>
@@ -117,6 +133,16 @@ struct Descriptor<op::Conv> : Computation<op::Conv> {
     return One(in[0].dtype(), shape);
   }
   Operations Count(const Types& out) const { return {.macs = ConvMacs(op, in[1].type, out[0])}; }
+  void Gradient(Backward& b) const {
+    // The backprops take no filter with its outputs first.
+    const bool moves = op.filter == FilterLayout::kOihw;
+    const FilterLayout filter = moves ? FilterLayout::kHwio : op.filter;
+    const Ints order = moves ? HwioPermutation(op.window.rank() + 2, op.filter) : Ints();
+    const Expr x = b.In(0), w = b.In(1).Transpose(order);
+    if (b.Wants(0)) b.Set(0, x.Sizes().Then(op::ConvBackpropInput{op.window, filter}, {w, b.Dy()}));
+    b.Set(1, x.Then(op::ConvBackpropFilter{op.window, filter}, {w.Sizes(), b.Dy()})
+                 .Transpose(InversePermutation(order)));
+  }
 };
 
 template <>
@@ -139,6 +165,10 @@ struct Descriptor<op::ConvBackpropInput> : Computation<op::ConvBackpropInput> {
     return One(in[1].dtype(), input);
   }
   Operations Count(const Types&) const { return {.macs = ConvMacs(op, in[1].type, in[2].type)}; }
+  void Gradient(Backward& b) const {
+    b.Set(1, b.Dy().Then(op::ConvBackpropFilter{op.window, op.filter}, {b.In(1).Sizes(), b.In(2)}));
+    b.Set(2, b.Dy().Then(op::Conv{op.window, op.filter}, {b.In(1)}));
+  }
 };
 
 template <>
@@ -167,8 +197,9 @@ template <>
 struct Descriptor<op::Pool> : Computation<op::Pool> {
   // A window of one tap only picks pixels.
   Access Reads() const { return Product(op.size) == 1 ? Access::kPartOfFirst : Access::kAll; }
-  Letters Signature() const { return "F"; }
+  Letters Signature() const { return op.average ? "F" : "N"; }
   Inferred Infer() const {
+    if (!IsFloat(in[0].dtype()) && !IsByte(in[0].dtype())) return Unsupported("this element type");
     if (op.must_fit && Overhangs(op.window, in[0].shape(), op.size))
       return Unsupported("its window is larger than its input, on which runtimes disagree");
     ASSIGN_OR_RETURN(const Shape shape, PoolShape(op, in[0].shape()));
@@ -177,6 +208,11 @@ struct Descriptor<op::Pool> : Computation<op::Pool> {
   Operations Count(const Types& out) const {
     const int64_t taps = Product(op.size);
     return {.steps = Per(out[0], op.average ? taps : std::max<int64_t>(taps - 1, 1))};
+  }
+  void Gradient(Backward& b) const {
+    const op::PoolGrad grad{op.average, op.size, op.window};
+    b.Set(0, op.average ? b.In(0).Sizes().Then(grad, {b.Dy()})
+                        : b.In(0).Then(grad, {b.Out(), b.Dy()}));
   }
 };
 
@@ -205,6 +241,10 @@ struct Descriptor<op::Dilation> : Computation<op::Dilation> {
   Operations Count(const Types& out) const {
     return {.steps = Per(out[0], 2 * TapsOf(in[1].shape()))};
   }
+  void Gradient(Backward& b) const {
+    for (const int i : {0, 1})
+      b.Set(i, b.In(0).Then(op::DilationGrad{op.window, i == 1}, {b.In(1), b.Dy()}));
+  }
 };
 
 template <>
@@ -229,6 +269,7 @@ struct Descriptor<op::Patches> : Copy<op::Patches> {
     output.channels = output.channels * Product(op.size);
     return One(in[0].dtype(), output.In(Layout::kChannelsLast));
   }
+  void Gradient(Backward& b) const { b.ThroughMovement(op); }
 };
 
 template <>
@@ -242,6 +283,16 @@ struct Descriptor<op::Lrn> : Computation<op::Lrn> {
   }
   Operations Count(const Types& out) const {
     return {.steps = Per(out[0], 2 * std::min(2 * op.radius + 1, out[0].shape[3].value()) + 4)};
+  }
+  // y = x s^-beta, where s is the bias plus alpha times the squares nearby. A product with a band
+  // matrix sums what is nearby.
+  void Gradient(Backward& b) const {
+    const Expr x = b.In(0), channels = x.Positions(3);
+    const Expr band =
+        ((channels.ExpandDims(1) - channels).Map(UnaryKind::kAbs) <= op.radius).As(x.dtype());
+    const Expr s = x.Map(UnaryKind::kSquare).MatMul(band) * op.alpha + op.bias;
+    b.Set(0, b.Dy() * s.Apply(BinaryKind::kPow, -op.beta) -
+                 x * (b.Dy() * b.Out() / s).MatMul(band) * (2.0 * op.alpha * op.beta));
   }
 };
 
@@ -258,6 +309,12 @@ struct Descriptor<op::BatchNorm> : Computation<op::BatchNorm> {
   }
   Operations Count(const Types& out) const {
     return {.steps = op.training ? Per(out[0], 4) + Per(out[1], 7) : Per(out[0], 2)};
+  }
+  // Nothing flows back from the statistics that it gives.
+  void Gradient(Backward& b) const {
+    const auto statistic = [&](int i) { return op.training ? b.Out(i) : b.In(i); };
+    b.SetEach({0, 1, 2}, op::BatchNormGrad{op.epsilon, op.training, op.layout},
+              {b.Dy(), b.In(0), b.In(1), statistic(3), statistic(4)});
   }
 };
 

@@ -29,6 +29,33 @@ struct Descriptor<op::Reduce> : Computation<op::Reduce> {
                counts ? std::optional(Dims{Shape(*in[0].tracked).elements()}) : std::nullopt);
   }
   Operations Count(const Types&) const { return {.steps = Per(in[0].type, 1)}; }
+  void Gradient(Backward& b) const {
+    const Expr x = b.In(0);
+    const std::optional<Ints> axes = in[1].KnownInts();
+    if (!axes) return b.Refuse("its axes are computed");
+    const std::vector<bool> reduced = ResolveAxes(*axes, x.Rank()).value_or(std::vector<bool>());
+    const auto kept = [&](Expr result) {
+      for (int axis = 0; axis < std::ssize(reduced) && !op.keep_dims; ++axis)
+        result = reduced[axis] ? result.ExpandDims(axis) : result;
+      return result;
+    };
+    Expr dy = kept(b.Dy());
+    if (op.kind == ReduceKind::kProd) {
+      // An element's slope is the product of the others, which division gives unless it is zero.
+      const Expr is_zero = x.Equals(0), nonzero = is_zero.Choose(1, x),
+                 flags = is_zero.As(x.dtype());
+      const Expr other_zeros = flags.Reduce(ReduceKind::kSum, *axes, true) - flags;
+      return b.Set(
+          0, (other_zeros > 0).Choose(0, dy * nonzero.Reduce(op.kind, *axes, true) / nonzero));
+    }
+    if (op.kind == ReduceKind::kMax || op.kind == ReduceKind::kMin) {
+      const Expr winners = x.Equals(kept(b.Out())).As(x.dtype());
+      return b.Set(0, winners * (dy / winners.Reduce(ReduceKind::kSum, *axes, true)));
+    }
+    for (int axis = 0; axis < std::ssize(reduced) && op.kind == ReduceKind::kMean; ++axis)
+      dy = reduced[axis] ? dy / x.Size(axis).As(x.dtype()) : dy;
+    b.Set(0, dy.BroadcastTo(x.Sizes()));
+  }
 };
 
 template <>
@@ -73,6 +100,9 @@ struct Descriptor<op::TopK> : Computation<op::TopK> {
     return std::vector<Facts>{{{in[0].dtype(), shape}}, {{DType::kI64, shape}}};
   }
   Operations Count(const Types&) const { return {.steps = Per(in[0].type, 1)}; }
+  void Gradient(Backward& b) const {
+    b.Set(0, b.ZerosLike(0).Then(op::ScatterElements{op.axis, Combiner::kAdd}, {b.Out(1), b.Dy()}));
+  }
 };
 
 template <>
@@ -85,6 +115,10 @@ struct Descriptor<op::CumulativeSum> : Computation<op::CumulativeSum> {
     return LikeFirst(in);
   }
   Operations Count(const Types&) const { return {.steps = Per(in[0].type, 1)}; }
+  void Gradient(Backward& b) const {
+    if (op.multiplies) return b.Refuse("it has no gradient");
+    b.Set(0, b.Dy().Then(op::CumulativeSum{op.exclusive, !op.reverse}, {b.In(1)}));
+  }
 };
 
 template <>
@@ -96,6 +130,13 @@ struct Descriptor<op::Softmax> : Computation<op::Softmax> {
   }
   // Maximum, subtraction, exponential, sum and division.
   Operations Count(const Types& out) const { return {.steps = Per(out[0], 5)}; }
+  void Gradient(Backward& b) const {
+    const Expr y = b.Out(), dy = b.Dy();
+    const auto row_sums = [](Expr x) { return x.Reduce(ReduceKind::kSum, {-1}, true); };
+    if (op.log) return b.Set(0, dy - y.Map(UnaryKind::kExp) * row_sums(dy));
+    // A row that a mask has made NaN gives zeros, if nothing flows back to it.
+    b.Set(0, y.Apply(BinaryKind::kMulNoNan, dy - row_sums(y.Apply(BinaryKind::kMulNoNan, dy))));
+  }
 };
 
 template <>
@@ -113,6 +154,12 @@ struct Descriptor<op::CrossEntropy> : Computation<op::CrossEntropy> {
   }
   // A softmax, a logarithm, a product and the gradient.
   Operations Count(const Types& out) const { return {.steps = Per(out[1], 8)}; }
+  void Gradient(Backward& b) const {
+    if (b.HasDy(1)) return b.Refuse("its second output has no gradient");
+    const Expr dy = b.Dy().ExpandDims(1);
+    b.SetSummed(0, b.Out(1) * dy);
+    if (!op.sparse) b.SetSummed(1, -b.In(0).Then(op::Softmax{.log = true}) * dy);
+  }
 };
 
 }  // namespace grapnel::descriptors

@@ -82,6 +82,7 @@ struct Descriptor<op::Reshape> : View<op::Reshape> {
     }
     return Viewed(in, shape);
   }
+  void Gradient(Backward& b) const { b.Set(0, b.Dy().Reshape({b.In(0).Sizes()})); }
 };
 
 template <>
@@ -100,6 +101,7 @@ struct Descriptor<op::Squeeze> : View<op::Squeeze> {
     }
     return Viewed(in, dims);
   }
+  void Gradient(Backward& b) const { b.Set(0, b.Dy().Reshape({b.In(0).Sizes()})); }
 };
 
 template <>
@@ -113,6 +115,7 @@ struct Descriptor<op::ExpandDims> : View<op::ExpandDims> {
     dims.insert(dims.begin() + axis, 1);
     return Viewed(in, dims);
   }
+  void Gradient(Backward& b) const { b.Set(0, b.Dy().Reshape({b.In(0).Sizes()})); }
 };
 
 template <>
@@ -131,6 +134,12 @@ struct Descriptor<op::Transpose> : Copy<op::Transpose> {
     Dims dims;
     for (int64_t axis : *permutation) dims.push_back(shape[*ResolveAxis(axis, rank)]);
     return One(in[0].dtype(), dims);
+  }
+  void Gradient(Backward& b) const {
+    std::optional<Ints> order = in[1].KnownInts();
+    if (!order) return b.ThroughMovement(op);
+    for (int64_t& axis : *order) axis = *ResolveAxis(axis, std::ssize(*order));
+    b.Set(0, b.Dy().Transpose(InversePermutation(*order)));
   }
 };
 
@@ -151,6 +160,7 @@ struct Descriptor<op::Unpack> : Copy<op::Unpack> {
     }
     return std::vector(op.count, part);
   }
+  void Gradient(Backward& b) const { b.Set(0, b.build().Add(op::Pack{op.axis}, b.AllDy())); }
 };
 
 template <>
@@ -170,6 +180,11 @@ struct Descriptor<op::Split> : Copy<op::Split> {
     for (int64_t i = 0; i < op.count; ++i) out[i].type.shape.at(axis) = sizes[i];
     return out;
   }
+  void Gradient(Backward& b) const {
+    Values parts = b.AllDy();
+    parts.push_back(b.In(op.sized ? 2 : 0));
+    b.Set(op.sized ? 0 : 1, b.build().Add(op::Concat{}, parts));
+  }
 };
 
 template <>
@@ -179,6 +194,7 @@ struct Descriptor<op::Slice> : Selection<op::Slice> {
     ASSIGN_OR_RETURN(const SliceRanges ranges, ResolveSlice(op, in));
     return One(in[0].dtype(), ranges.output);
   }
+  void Gradient(Backward& b) const { b.ThroughSlice(op); }
 };
 
 template <>
@@ -188,6 +204,7 @@ struct Descriptor<op::StridedSlice> : Selection<op::StridedSlice> {
     ASSIGN_OR_RETURN(const SliceRanges ranges, ResolveSlice(op, in));
     return One(in[0].dtype(), ranges.output);
   }
+  void Gradient(Backward& b) const { b.ThroughSlice(op); }
 };
 
 template <>
@@ -204,6 +221,7 @@ struct Descriptor<op::Tile> : Copy<op::Tile> {
       shape.at(axis) = shape[axis] * in[0].shape()[axis];
     return One(in[0].dtype(), shape);
   }
+  void Gradient(Backward& b) const { b.ThroughMovement(op); }
 };
 
 template <>
@@ -218,6 +236,7 @@ struct Descriptor<op::BroadcastTo> : Copy<op::BroadcastTo> {
     }
     return One(in[0].dtype(), shape);
   }
+  void Gradient(Backward& b) const { b.SetSummed(0, b.Dy()); }
 };
 
 template <>
@@ -227,6 +246,7 @@ struct Descriptor<op::Fill> : Copy<op::Fill> {
     RETURN_IF_ERROR(OneIndex("the value", in[1]).status());
     return One(in[1].dtype(), ListedShape(in[0]));
   }
+  void Gradient(Backward& b) const { b.SetSummed(1, b.Dy()); }
 };
 
 template <>
@@ -246,6 +266,9 @@ struct Descriptor<op::DepthToSpace> : Copy<op::DepthToSpace> {
       shape.at(axis) = grows ? shape[axis] * factor : ExactQuotient(shape[axis], factor);
     }
     return One(in[0].dtype(), shape);
+  }
+  void Gradient(Backward& b) const {
+    b.Set(0, b.Dy().Then(op::DepthToSpace{op.block, !op.inverse}));
   }
 };
 

@@ -13,10 +13,11 @@ namespace grapnel {
 // clang-format off
 enum class DType {
   kUnknown, kBool, kI8, kI16, kI32, kI64, kU8, kU16, kF16, kF32, kF64, kQI8, kU32, kU64, kBf16,
+  kI4, kU4,
 };
 // clang-format on
 constexpr std::string_view EnumNames(DType) {
-  return "unknown bool i8 i16 i32 i64 u8 u16 f16 f32 f64 qi8 u32 u64 bf16";
+  return "unknown bool i8 i16 i32 i64 u8 u16 f16 f32 f64 qi8 u32 u64 bf16 i4 u4";
 }
 
 // The reals of 16 bits, which are computed in f32.
@@ -24,8 +25,12 @@ constexpr bool IsHalf(DType type) { return type == DType::kF16 || type == DType:
 constexpr bool IsFloat(DType type) {
   return IsHalf(type) || type == DType::kF32 || type == DType::kF64;
 }
+// Files hold two of these in a byte, and a Tensor one. They are only moved, cast and dequantized.
+constexpr bool IsNibble(DType type) { return type == DType::kI4 || type == DType::kU4; }
+constexpr bool IsByte(DType type) { return type == DType::kI8 || type == DType::kU8; }
 constexpr bool IsInteger(DType type) {
-  return !IsFloat(type) && type != DType::kUnknown && type != DType::kBool && type != DType::kQI8;
+  return !IsFloat(type) && !IsNibble(type) && type != DType::kUnknown && type != DType::kBool &&
+         type != DType::kQI8;
 }
 constexpr bool IsIndex(DType type) { return type == DType::kI32 || type == DType::kI64; }
 
@@ -35,6 +40,7 @@ decltype(auto) VisitStorage(DType type, Visitor&& visit) {
   switch (type) {
     case DType::kI8:
     case DType::kQI8:
+    case DType::kI4:
       return visit(int8_t{});
     case DType::kI16:
       return visit(int16_t{});

@@ -80,6 +80,12 @@ absl::StatusOr<Tensor> Tensor::Allocate(DType dtype, Ints dims) {
   return Tensor(dtype, std::move(dims), {{reinterpret_cast<char*>(memory.get()), size}, memory});
 }
 
+absl::StatusOr<Tensor> Tensor::Zeros(DType dtype, Ints dims) {
+  ASSIGN_OR_RETURN(Tensor tensor, Allocate(dtype, std::move(dims)));
+  std::fill_n(tensor.mutable_data<char>(), tensor.type().bytes(), 0);
+  return tensor;
+}
+
 absl::StatusOr<Tensor> Tensor::Share(DType dtype, Ints dims, SharedBytes bytes) {
   const Type type{dtype, dims};
   RETURN_IF_ERROR(type.shape.Validate());

@@ -17,6 +17,7 @@ class Tensor {
   Tensor();
 
   static absl::StatusOr<Tensor> Allocate(DType dtype, Ints dims);  // Uninitialized.
+  static absl::StatusOr<Tensor> Zeros(DType dtype, Ints dims);
   static absl::StatusOr<Tensor> Share(DType dtype, Ints dims, SharedBytes bytes);
 
   // Stands in for weights whose values do not matter, as to a price. It takes no memory.

@@ -4,6 +4,7 @@
 #include <random>
 
 #include "graph/op_traits.h"
+#include "kernels/draws.h"
 #include "kernels/reference/families.h"
 
 namespace grapnel::reference {
@@ -249,14 +250,11 @@ struct ElementwiseKernels : Call {
     std::ranges::copy(in[0].bytes().view, copy.mutable_data<char>());
     return Tensors{copy};
   }
-  // The standard fixes this engine's numbers, but not those of its distributions. So uniform ones
-  // are 24 of its bits, and two normal ones come from two of those by Box and Muller's formula.
+  // Two normal numbers come from two uniform ones by Box and Muller's formula.
   Evaluated operator()(const op::Random& random) const {
-    std::mt19937_64 engine(random.seed);
-    const auto uniform = [&] { return static_cast<float>(engine() >> 40) * 0x1p-24F; };
     Reals y(RoundUp(OutElements(), 2));
     for (size_t i = 0; i < y.size(); i += 2) {
-      const float first = uniform(), second = uniform(),
+      const float first = UniformDraw(random.seed, i), second = UniformDraw(random.seed, i + 1),
                   angle = 2 * std::numbers::pi_v<float> * second;
       const float radius = random.normal ? std::sqrt(-2 * std::log(1 - first)) : 0;
       y[i] = random.normal ? radius * std::cos(angle) : first;

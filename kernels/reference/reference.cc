@@ -6,6 +6,7 @@
 #include "graph/composite.h"
 #include "graph/infer.h"
 #include "graph/op_traits.h"
+#include "kernels/draws.h"
 #include "kernels/reference/families.h"
 
 namespace grapnel::reference {
@@ -49,12 +50,6 @@ Evaluated EvaluateChannelsLast(const ChannelsLastForm& form, Layout layout, Tens
     ASSIGN_OR_RETURN(results[output], Rearrange(results[output], back, dims));
   }
   return results;
-}
-
-// Knuth's 64-bit congruential step, so that nodes whose seeds are neighbours share no draws.
-int64_t NextSeed(int64_t seed) {
-  return static_cast<int64_t>(static_cast<uint64_t>(seed) * 6364136223846793005U +
-                              1442695040888963407U);
 }
 
 Evaluated EvaluateSteps(const op::Composite& composite, Tensors values) {
@@ -106,7 +101,7 @@ absl::StatusOr<std::vector<Tensor>> Evaluate(const Op& op, const std::vector<Ten
     return EvaluateChannelsLast(*form, LayoutOf(op), in, out);
   }
   for (auto* family : {Elementwise, Reductions, Movement, Indexed, Sampled, Signals, Products,
-                       Windows, Normalization}) {
+                       Windows, Normalization, Training, Quantization}) {
     if (std::optional<Evaluated> results = family({op, in, out})) return *std::move(results);
   }
   return Unsupported("there is no kernel for ", OpName(op), " at this size");
