@@ -32,6 +32,12 @@ struct AttentionPlan {
   // For static types. Empty if the kernel does not take the op.
   static std::optional<AttentionPlan> Of(const op::Composite& composite,
                                          const std::vector<Facts>& in);
+  // For attention, or for its gradient.
+  static std::optional<AttentionPlan> Of(const Op& op, const std::vector<Facts>& in) {
+    const auto* grad = std::get_if<op::AttentionGrad>(&op);
+    if (grad == nullptr) return Of(std::get<op::Composite>(op), in);
+    return Of(op::Composite{CompositeKind::kAttention, grad->steps}, {in.begin(), in.end() - 1});
+  }
 };
 
 }  // namespace grapnel

@@ -6,6 +6,7 @@
 #include "plan/attention.h"
 #include "plan/chain.h"
 #include "plan/kernel_tables.h"
+#include "plan/quantized_products.h"
 
 namespace grapnel {
 namespace {
@@ -33,6 +34,14 @@ struct CpuRows {
               sums ? kVectorSum : kVectorLoop);
   }
   KernelId operator()(const op::BiasGrad&) const { return kVectorSum; }
+  KernelId operator()(const OneOf<op::NormGrad, op::Update> auto&) const { return kVectorLoop; }
+  KernelId operator()(const op::Random& random) const { return If(!random.normal, kVectorLoop); }
+  KernelId operator()(const op::ScatterNd& scatter) const {
+    return If(scatter.combiner == Combiner::kAdd && in[1].shape().dims().back() == 1, kVectorLoop);
+  }
+  KernelId operator()(const op::AttentionGrad& grad) const {
+    return If(in[0].dtype() == DType::kF32 && AttentionPlan::Of(grad, in), kAttentionGradient);
+  }
   KernelId operator()(
       const OneOf<op::Pool, op::PoolGrad, op::Dilation, op::DilationGrad> auto&) const {
     return kVectorWindow;
@@ -68,6 +77,12 @@ struct CpuRows {
            in[kScale].shape() == row && in[kBias].shape() == row;
   }
 };
+
+bool IsByteLoop(const Op& op, const std::vector<Facts>& in) {
+  if (Holds<op::Pool>(op)) return IsByte(in[0].dtype()) && LayoutOf(op) == Layout::kChannelsLast;
+  if (!Holds<op::Quantize, op::Dequantize>(op) || in[1].dtype() != DType::kF32) return false;
+  return IsByte(in[2].dtype()) || (IsNibble(in[2].dtype()) && Holds<op::Dequantize>(op));
+}
 
 // The ops that masks are made of, in the types that they come in.
 bool IsTypedLoop(const Op& op, const std::vector<Facts>& in) {
@@ -134,6 +149,14 @@ KernelId GeneralCpuKernel(const Op& op, const std::vector<Facts>& in,
       gather && gather->batch_dims == 0 && in[2].KnownInts())
     return KernelId::kRowGather;
   if (IsTypedLoop(op, in)) return KernelId::kTypedLoop;
+  if (IntegerPlan::Of(op, in)) return KernelId::kInteger;
+  if (NarrowPlan::Of(op, in)) return KernelId::kNarrowWeights;
+  if (IsByteLoop(op, in)) return KernelId::kByteLoop;
+  if (const auto* chain = std::get_if<op::Composite>(&op);
+      chain && chain->kind == CompositeKind::kChain && out[0].shape.elements() != 0 &&
+      RunsAsChain(*chain, in))
+    return KernelId::kVectorChain;
+  if (Holds<op::Quantize, op::Dequantize>(op)) return KernelId::kReference;
   const DType dtype = out[0].dtype;
   if ((dtype != DType::kF32 && !IsHalf(dtype) && dtype != DType::kQI8) ||
       std::ranges::count(in, DType::kF64, &Facts::dtype) > 0 || ComputesOnEmpty(op, in, out))

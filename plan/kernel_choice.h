@@ -36,6 +36,12 @@ namespace grapnel {
   ROW(kWinograd, "winograd")                                                \
   ROW(kDepthwise, "depthwise")                                              \
   ROW(kDepthFirst, "depth first")                                           \
+  ROW(kAttentionGradient, "attention gradient")                             \
+  ROW(kDirectGradient, "direct gradient")                                   \
+  ROW(kWinogradGradient, "winograd gradient")                               \
+  ROW(kInteger, "integer")                                                  \
+  ROW(kNarrowWeights, "narrow weights")                                     \
+  ROW(kByteLoop, "byte loop")                                               \
   ROW(kGpuLoop, "own kernel")                                               \
   ROW(kCudnn, "cudnn")                                                      \
   ROW(kCublas, "cublas")

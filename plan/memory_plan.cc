@@ -8,6 +8,8 @@
 #include "base/memory.h"
 #include "base/status.h"
 #include "graph/op_traits.h"
+#include "graph/step.h"
+#include "plan/arena_packing.h"
 #include "plan/schedule.h"
 
 namespace grapnel {
@@ -133,13 +135,18 @@ class Planner {
     if (value.node()->Is<op::Constant, op::Input>() ||
         RoleOf(value.node()->op()) == Role::kVariable) {
       int64_t& total = value.node()->Is<op::Input>() ? plan_.input_bytes : plan_.weight_bytes;
-      total = SaturatingAdd(total, KnownBytes(value));
+      // A weight that is not fed is its default, which is counted already.
+      if (PartOf(*value.node()) != Part::kWeight) total = SaturatingAdd(total, KnownBytes(value));
       return &storages_.emplace_back(
           Storage{{.external = &value, .block = NewBlock(value, KnownBytes(value))}});
     }
     const int64_t bytes = RoundUp(rules_.bytes_of(value), kAlignment);
+    // PlanMemory() places the results of updates.
+    const int64_t taken = value.node()->Is<op::Update>() ? 0 : bytes;
+    const size_t block = NewBlock(value, bytes);
+    plan_.blocks[block].offset = arena_.Take(taken);
     return &storages_.emplace_back(
-        Storage{{.offset = arena_.Take(bytes), .block = NewBlock(value, bytes)}, bytes});
+        Storage{{.offset = plan_.blocks[block].offset, .block = block}, taken});
   }
 
   size_t NewBlock(const Value& value, int64_t bytes) {
@@ -181,7 +188,7 @@ std::vector<int> OverwritableOperands(const Op& op, size_t operand_count) {
   std::vector<int> operands;
   if (const int side = LocateEpilogue(op, operand_count).side; side >= 0) operands.push_back(side);
   if (Holds<op::Unary, op::Binary, op::AddN, op::BiasAdd, op::Affine, op::BatchNorm,
-            op::BatchNormGrad>(op)) {
+            op::BatchNormGrad, op::ScatterNd>(op)) {
     operands.push_back(0);
   }
   if (Holds<op::Binary, op::AddN>(op) && operand_count > 1) operands.push_back(1);
@@ -194,6 +201,13 @@ absl::StatusOr<MemoryPlan> PlanMemory(const Graph& graph, const MemoryRules& rul
   Planner planner(plan, rules);
   plan.places.reserve(plan.order.size());
   for (size_t step = 0; step < plan.order.size(); ++step) planner.Place(step);
+  if (HasFixedOrder(graph)) RepackArena(plan);
+  for (MemoryPlan::Block& block : plan.blocks) {
+    if (!block.value->node()->Is<op::Update>()) continue;
+    plan.places[block.value].offset = block.offset = plan.arena_bytes;
+    plan.arena_bytes = SaturatingAdd(plan.arena_bytes, block.bytes);
+    plan.updated_bytes = SaturatingAdd(plan.updated_bytes, block.bytes);
+  }
   return plan;
 }
 

@@ -28,12 +28,16 @@ struct MemoryPlan {
     const Value* value;
     int64_t bytes;
     size_t first_step, last_step;  // Positions in `order`.
+    int64_t offset = 0;
   };
 
   std::vector<Node*> order;
   absl::flat_hash_map<const Value*, Place> places;
   std::vector<Block> blocks;
   int64_t arena_bytes = 0;
+  // The end of the arena, for the results of updates. A caller who has them written over their
+  // operands never touches it, so a price leaves it out.
+  int64_t updated_bytes = 0;
   int64_t input_bytes = 0;
   int64_t weight_bytes = 0;
 

@@ -6,7 +6,9 @@
 #include "absl/container/flat_hash_map.h"
 #include "base/status.h"
 #include "graph/editing/nesting.h"
+#include "graph/step.h"
 #include "graph/traversal.h"
+#include "graph/types/nibbles.h"
 
 namespace grapnel {
 
@@ -17,7 +19,7 @@ int64_t KnownBytes(const Value& value) {
 int64_t WeightBytes(const Graph& graph) {
   int64_t bytes = 0;
   for (const Node* node : NodesAtAnyDepth(graph)) {
-    if (node->Is<op::Constant>()) bytes += KnownBytes(*node->output());
+    if (node->Is<op::Constant>()) bytes += StoredBytes(node->output()->facts.type);
   }
   return bytes;
 }
@@ -42,6 +44,7 @@ absl::StatusOr<std::vector<Node*>> Schedule(const Graph& graph) {
   // Ties go to the node that became ready last, whose operands are still in cache.
   std::priority_queue<std::tuple<int64_t, int64_t, Node*>> ready;
   int64_t clock = 0;
+  const bool has_fixed_order = HasFixedOrder(graph);
   const auto enqueue = [&](Node* node) {
     int64_t freed = 0, added = 0;
     for (const Value* value : node->inputs()) {
@@ -51,7 +54,11 @@ absl::StatusOr<std::vector<Node*>> Schedule(const Graph& graph) {
     }
     for (int i = 0; i < node->output_count(); ++i)
       added = SaturatingAdd(added, KnownBytes(*node->output(i)));
-    ready.emplace(node->Is<op::Constant, op::Input>() ? kSaturated : freed - added, clock++, node);
+    int64_t priority = has_fixed_order ? -node->notes.turn : freed - added;
+    if (node->Is<op::Constant, op::Input>()) priority = kSaturated;
+    // An update may overwrite a weight, so it waits for all that could read one.
+    if (node->Is<op::Update>()) priority = -kSaturated;
+    ready.emplace(priority, clock++, node);
   };
   for (Node* node : topological) {
     if (waiting[node->id()] == 0) enqueue(node);

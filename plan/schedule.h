@@ -10,6 +10,7 @@ namespace grapnel {
 
 // The order in which nodes run. Of those that are ready, it takes the one that adds least to live
 // memory, so a training step finishes each weight's gradient before it moves to the next layer.
+// A graph that was fitted to a memory budget keeps the order that it was given.
 absl::StatusOr<std::vector<Node*>> Schedule(const Graph& graph);
 
 // Zero where the size is not known.

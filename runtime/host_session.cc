@@ -14,12 +14,14 @@ namespace {
 class HostSession : public Session {
  public:
   absl::StatusOr<TensorMap> Compute(const TensorMap& feeds, const RunControl& control) override {
-    RETURN_IF_ERROR(RunSteps(feeds, control));
+    RETURN_IF_ERROR(RunSteps(feeds, control, /*updates=*/false));
     if (backend_->EndRunAndAskToRepeat()) {
       ReplaceWinograd(plan_, device_);
       RETURN_IF_ERROR(PrepareKernels());
-      RETURN_IF_ERROR(RunSteps(feeds, control));
+      RETURN_IF_ERROR(RunSteps(feeds, control, /*updates=*/false));
     }
+    // They may overwrite the feeds, so they run once, and are not cancelled half way.
+    if (plan_.updated_bytes > 0) RETURN_IF_ERROR(RunSteps(feeds, control, /*updates=*/true));
     TensorMap results;
     for (const Node* output : outputs_) {
       if (output->inputs().empty()) continue;
@@ -114,7 +116,7 @@ class HostSession : public Session {
     steps_.clear();
     calls_.clear();
     int64_t scratch_bytes = 0;
-    held_bytes_ = plan_.weight_bytes + plan_.input_bytes + plan_.arena_bytes;
+    held_bytes_ = plan_.weight_bytes + plan_.input_bytes + plan_.arena_bytes - plan_.updated_bytes;
     for (const Node* node : plan_.order) {
       if (plan_.KernelOf(*node).id == KernelId::kNone) continue;
       Call& call = calls_.emplace_back();
@@ -122,7 +124,8 @@ class HostSession : public Session {
       for (const Value* value : node->inputs())
         problem.in_pitches.push_back(plan_.places[value].pitch);
       for (Facts& operand : problem.in) {
-        if (!packs_weights_ && IsFloat(operand.dtype()) && operand.shape().rank() > 1)
+        if (!packs_weights_ && problem.kernel.id != KernelId::kNarrowWeights &&
+            IsFloat(operand.dtype()) && operand.shape().rank() > 1)
           operand.constant.reset();
       }
       problem.packed_weights = packed_weights_.get();
@@ -144,12 +147,13 @@ class HostSession : public Session {
     return absl::OkStatus();
   }
 
-  absl::Status RunSteps(const TensorMap& feeds, const RunControl& control) {
-    Redirect(control);
+  absl::Status RunSteps(const TensorMap& feeds, const RunControl& control, bool updates) {
+    if (!updates) Redirect(control);
     backend_->BeginRun();
     auto start = std::chrono::steady_clock::now();
     for (size_t i = 0; i < calls_.size(); ++i) {
-      RETURN_IF_ERROR(control.CheckCancelled());
+      if (steps_[i].node->Is<op::Update>() != updates) continue;
+      if (!updates) RETURN_IF_ERROR(control.CheckCancelled());
       Call& call = calls_[i];
       for (const auto& [operand, input] : call.fed) {
         ASSIGN_OR_RETURN(const Tensor* tensor, GivenTensor(*input, feeds));

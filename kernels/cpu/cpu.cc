@@ -31,7 +31,18 @@ Prepared PrepareTask(const Task& task) {
       return from_families(TypedLoops);
     case kVectorLoop:
     case kVectorSum:
-      return from_families(Elementwise, Reductions, Normalization);
+      return from_families(Elementwise, Reductions, Normalization, TrainingPasses);
+    case kByteLoop:
+      return from_families(ByteLoops);
+    case kInteger:
+      return IntegerKernel(task);
+    case kNarrowWeights:
+      return NarrowKernel(task);
+    case kAttentionGradient:
+      return AttentionGradientKernel(task);
+    case kDirectGradient:
+    case kWinogradGradient:
+      return FilterGradientKernel(task);
     case kVectorWindow:
     case kSeparableTaps:
       return from_families(Windows);

@@ -9,6 +9,7 @@
 #include "base/status.h"
 #include "kernels/backend.h"
 #include "kernels/packed_weights.h"
+#include "plan/quantized_products.h"
 
 namespace grapnel::cpu {
 
@@ -57,6 +58,8 @@ std::optional<Prepared> Convolutions(const Task& task);
 std::optional<Prepared> MatMuls(const Task& task);
 std::optional<Prepared> Windows(const Task& task);
 std::optional<Prepared> Normalization(const Task& task);
+std::optional<Prepared> TrainingPasses(const Task& task);
+std::optional<Prepared> ByteLoops(const Task& task);
 
 // Our own convolutions, as the cost model planned them.
 Prepared WinogradKernel(const Task& task, const WinogradPlan& plan);
@@ -68,6 +71,12 @@ Prepared RowNormKernel(const Task& task);
 Prepared AttentionKernel(const Task& task);
 Prepared StepByStep(const Task& task);
 Prepared RecurrentKernel(const Task& task);
+
+Prepared AttentionGradientKernel(const Task& task);
+Prepared FilterGradientKernel(const Task& task);
+Prepared IntegerKernel(const Task& task);
+Prepared IntegerDepthwiseKernel(const Task& task, const IntegerPlan& plan);
+Prepared NarrowKernel(const Task& task);
 
 // Runs the task's kernel between the copies of its Conversion.
 Prepared Adapt(const Task& task);

@@ -8,17 +8,7 @@ namespace {
 // What a thread may keep between steps and still find in its second cache.
 constexpr int64_t kCachedFloats = 48 << 10;
 
-bool IsDepthwise(const ConvStep& conv) {
-  const Geometry& geometry = conv.geometry;
-  const Geometry::Axis &height = geometry.axes[1], &width = geometry.axes[2];
-  return geometry.groups == geometry.in_channels && geometry.groups == geometry.out_channels &&
-         geometry.groups > 1 && conv.side < 0 &&
-         (width.size == 3 || width.size == 5 || width.size == 7) &&
-         height.size <= kMaxDepthwiseRows && height.stride <= 2 && width.stride <= 2 &&
-         height.dilation == 1 && width.dilation == 1 &&
-         std::max(width.before, width.after) < width.size &&
-         std::max(height.before, height.after) < height.size;
-}
+bool IsDepthwise(const ConvStep& conv) { return conv.side < 0 && HasDepthwiseLoop(conv.geometry); }
 
 bool IsDensePointwise(const ConvStep& conv) {
   return conv.geometry.groups == 1 && conv.is_pointwise();
@@ -40,6 +30,16 @@ int64_t BandRows(const BlockPlan& plan) {
 }
 
 }  // namespace
+
+bool HasDepthwiseLoop(const Geometry& geometry) {
+  const Geometry::Axis &height = geometry.axes[1], &width = geometry.axes[2];
+  return geometry.groups == geometry.in_channels && geometry.groups == geometry.out_channels &&
+         geometry.groups > 1 && (width.size == 3 || width.size == 5 || width.size == 7) &&
+         height.size <= kMaxDepthwiseRows && height.stride <= 2 && width.stride <= 2 &&
+         height.dilation == 1 && width.dilation == 1 &&
+         std::max(width.before, width.after) < width.size &&
+         std::max(height.before, height.after) < height.size;
+}
 
 int64_t BlockPlan::ring_rows() const {
   const Geometry::Axis& height = depthwise.geometry.axes[1];

@@ -11,6 +11,7 @@
 namespace grapnel {
 
 inline constexpr int kMaxDepthwiseRows = 7;
+bool HasDepthwiseLoop(const Geometry& geometry);
 
 // A dense convolution as a product of pixels by weights. Threads share out runs of pixels times
 // slices of output channels, and go through their pixels in blocks.

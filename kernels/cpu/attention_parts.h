@@ -1,0 +1,174 @@
+#ifndef GRAPNEL_KERNELS_CPU_ATTENTION_PARTS_H_
+#define GRAPNEL_KERNELS_CPU_ATTENTION_PARTS_H_
+
+#include <algorithm>
+#include <bit>
+
+#include "kernels/cpu/convolution/direct_loops.h"
+#include "kernels/cpu/families.h"
+#include "kernels/cpu/parallel.h"
+#include "kernels/cpu/rows.h"
+#include "plan/attention.h"
+
+// What attention and its gradient share.
+
+namespace grapnel::cpu {
+
+// One head's part of a view.
+template <typename T>
+struct HeadMatrix {
+  HeadMatrix(const void* memory, const StridedView& view, int64_t head)
+      : data(static_cast<const T*>(memory) +
+             view.At(head * view.dims.end()[-2] * view.dims.back())),
+        row_step(view.strides.end()[-2]),
+        column_step(view.strides.back()) {}
+
+  const T* Row(int64_t row) const { return data + row * row_step; }
+
+  HeadMatrix Transposed() const {
+    HeadMatrix other = *this;
+    std::swap(other.row_step, other.column_step);
+    return other;
+  }
+
+  const T* data;
+  int64_t row_step, column_step;
+};
+
+// y[column][row] = x[row][column]
+inline void CopyTransposed(InRows x, OutRows y, int64_t rows, int64_t columns) {
+  using Four = float __attribute__((vector_size(16), aligned(4), may_alias));
+  const int64_t tiled_rows = rows / 4 * 4, tiled_columns = columns / 4 * 4;
+  for (int64_t row = 0; row < tiled_rows; row += 4) {
+    for (int64_t column = 0; column < tiled_columns; column += 4) {
+      const auto from = [&](int i) {
+        return reinterpret_cast<const Four*>(x.From(row + i, column).data);
+      };
+      const auto to = [&](int i) { return reinterpret_cast<Four*>(y.From(column + i, row).data); };
+      const Four low01 = __builtin_shufflevector(*from(0), *from(1), 0, 4, 1, 5),
+                 high01 = __builtin_shufflevector(*from(0), *from(1), 2, 6, 3, 7),
+                 low23 = __builtin_shufflevector(*from(2), *from(3), 0, 4, 1, 5),
+                 high23 = __builtin_shufflevector(*from(2), *from(3), 2, 6, 3, 7);
+      *to(0) = __builtin_shufflevector(low01, low23, 0, 1, 4, 5);
+      *to(1) = __builtin_shufflevector(low01, low23, 2, 3, 6, 7);
+      *to(2) = __builtin_shufflevector(high01, high23, 0, 1, 4, 5);
+      *to(3) = __builtin_shufflevector(high01, high23, 2, 3, 6, 7);
+    }
+  }
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t column = row < tiled_rows ? tiled_columns : 0; column < columns; ++column)
+      y.data[column * y.stride + row] = x.data[row * x.stride + column];
+  }
+}
+
+// A [depth, width] matrix in the panels that PanelProduct reads, with a bias of zero.
+class PackedMatrix {
+ public:
+  static int64_t Floats(int64_t depth, int64_t width) {
+    return RoundUp((1 + depth) * RoundUp(width, Direct().lanes), kAlignment / sizeof(float));
+  }
+
+  PackedMatrix(int64_t depth, int64_t width, float* memory)
+      : loops_(Direct()), depth_(depth), width_(width), memory_(memory) {}
+
+  void Pack(const HeadMatrix<float>& from, float scale) const {
+    for (int64_t first = 0; first < width_; first += loops_.panel) {
+      const int64_t columns = std::min(loops_.panel, width_ - first),
+                    stride = RoundUp(columns, loops_.lanes), floats = (1 + depth_) * stride;
+      float* panel = PanelAt(first);
+      std::fill_n(panel, columns < stride ? floats : stride, 0);
+      const float* source = from.data + first * from.column_step;
+      if (from.column_step == 1) {
+        loops_.copy({source, from.row_step}, {panel + stride, stride}, depth_, columns);
+      } else if (from.row_step == 1) {
+        CopyTransposed({source, from.column_step}, {panel + stride, stride}, columns, depth_);
+      } else {
+        for (int64_t column = 0; column < columns; ++column, source += from.column_step) {
+          for (int64_t row = 0; row < depth_; ++row)
+            panel[(1 + row) * stride + column] = source[row * from.row_step];
+        }
+      }
+      if (scale != 1) Rows().binary(BinaryKind::kMul, 0, panel, true, &scale, false, panel, floats);
+    }
+  }
+
+  // y = x * this, with only the first `depth` rows, and the panels of the first `width` columns.
+  void Multiply(InRows x, int64_t rows, int64_t depth, int64_t width, OutRows y) const {
+    for (int64_t first = 0; first < width; first += loops_.panel) {
+      const int64_t columns = std::min(loops_.panel, width_ - first);
+      loops_.multiply({.x = x,
+                       .y = y.From(0, first),
+                       .rows = rows,
+                       .depth = depth,
+                       .width = columns,
+                       .bias = PanelAt(first),
+                       .weights = PanelAt(first) + RoundUp(columns, loops_.lanes),
+                       .next_weights = PanelAt(first) + (1 + depth_) * loops_.panel});
+    }
+  }
+
+  bool IsFinite() const {
+    // Adding one to an exponent of all ones carries into the sign bit. This form vectorizes.
+    constexpr uint32_t kExponent = 0x7F800000, kExponentOne = 0x00800000;
+    const int64_t floats = (1 + depth_) * RoundUp(width_, loops_.lanes);
+    uint32_t carries = 0;
+#pragma omp simd reduction(| : carries)
+    for (int64_t i = 0; i < floats; ++i)
+      carries |= (std::bit_cast<uint32_t>(memory_[i]) & kExponent) + kExponentOne;
+    return carries >> 31 == 0;
+  }
+
+ private:
+  float* PanelAt(int64_t column) const { return memory_ + (1 + depth_) * column; }
+
+  const DirectLoops& loops_;
+  int64_t depth_, width_;
+  float* memory_;
+};
+
+// Where the body's condition says so.
+inline void FillMaskedScores(const AttentionPlan& plan, const Buffers& buffers, int64_t head,
+                             Span queries, int64_t n, OutRows scores, float fill) {
+  const AttentionBody& body = plan.body;
+  if (body.fills == body.kNowhere) return;
+  const HeadMatrix<uint8_t> condition(buffers.in[body.condition_operand()], plan.condition, head);
+  const bool filled = body.fills == body.kWhereTrue;
+  for (int64_t i = 0; i < queries.size(); ++i) {
+    const uint8_t* flags = condition.Row(queries.begin + i);
+    float* row = scores.From(i).data;
+    for (int64_t key = 0; key < n; ++key)
+      row[key] = (flags[key * condition.column_step] != 0) == filled ? fill : row[key];
+  }
+}
+
+// Turns the first n scores of each query in a block into its weights. The result has a bit for each
+// row whose NaN was replaced.
+inline uint64_t WeighScores(const AttentionPlan& plan, const Buffers& buffers, int64_t head,
+                            Span queries, int64_t n, OutRows scores) {
+  static_assert(AttentionPlan::kQueriesAtOnce <= 64);
+  const AttentionBody& body = plan.body;
+  const RowKernels& rows = Rows();
+  if (body.fills != body.kNowhere)
+    FillMaskedScores(plan, buffers, head, queries, n, scores,
+                     *buffers.In(body.condition_operand() + 1));
+  if (body.adds_bias) {
+    const HeadMatrix<float> bias(buffers.in[body.bias_operand()], plan.bias, head);
+    for (int64_t i = 0; i < queries.size(); ++i) {
+      float* row = scores.From(i).data;
+      rows.binary(BinaryKind::kAdd, 0, row, true, bias.Row(queries.begin + i),
+                  bias.column_step != 0, row, n);
+    }
+  }
+  uint64_t replaced = 0;
+  for (int64_t i = 0; i < queries.size(); ++i) {
+    float* row = scores.From(i).data;
+    if (rows.softmax(row, row, n) || !body.replaces_nan) continue;
+    std::fill_n(row, n, *buffers.In(body.replacement_operand()));
+    replaced |= uint64_t{1} << i;
+  }
+  return replaced;
+}
+
+}  // namespace grapnel::cpu
+
+#endif  // GRAPNEL_KERNELS_CPU_ATTENTION_PARTS_H_

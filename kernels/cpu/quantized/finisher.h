@@ -1,0 +1,116 @@
+#ifndef GRAPNEL_KERNELS_CPU_QUANTIZED_FINISHER_H_
+#define GRAPNEL_KERNELS_CPU_QUANTIZED_FINISHER_H_
+
+#include "kernels/cpu/families.h"
+#include "kernels/cpu/parallel.h"
+#include "kernels/cpu/quantized/loops.h"
+#include "kernels/cpu/rows.h"
+#include "plan/quantized_products.h"
+
+namespace grapnel::cpu {
+
+// Reads a tensor's scale and zero point, which may change from run to run.
+inline ByteCode CodeOf(const Buffers& buffers, int scale, int zero, DType dtype) {
+  ByteCode code{scale < 0 ? 1 : *buffers.In(scale), 0, dtype != DType::kU8};
+  if (zero >= 0) code.zero = *static_cast<const uint8_t*>(buffers.in[zero]);
+  if (code.is_signed && code.zero > INT8_MAX) code.zero -= 256;
+  return code;
+}
+
+// Turns a quantized product's sums into its result.
+class Finisher {
+ public:
+  // Without `scales_sums`, the scales of x and w are in the sums already.
+  Finisher(const Task& task, const QuantizedProduct& product, bool scales_sums,
+           ScratchLayout& scratch)
+      : epilogue_(product.epilogue),
+        columns_(product.columns()),
+        x_scale_(scales_sums ? product.x.scale : -1),
+        factors_at_(scratch.ReserveFloats(columns_)),
+        zeros_(epilogue_.bias < 0 ? columns_ : 0),
+        y_type_(task.out[0].dtype),
+        side_type_(epilogue_.side.values < 0 ? DType::kF32
+                                             : task.in[epilogue_.side.values].dtype()) {
+    for (const int scale : {scales_sums ? product.w.scale : -1, epilogue_.scale}) {
+      if (scale >= 0) scales_.emplace_back(scale, task.in[scale].shape().elements() != 1);
+    }
+  }
+
+  // Once a run. The result lacks the fields that Apply() sets.
+  Finishing Begin(const Buffers& buffers) const {
+    float* factors = buffers.Scratch(factors_at_);
+    std::fill_n(factors, columns_, x_scale_ < 0 ? 1 : *buffers.In(x_scale_));
+    for (const auto& [scale, steps] : scales_)
+      Rows().binary(BinaryKind::kMul, 0, factors, true, buffers.In(scale), steps, factors,
+                    columns_);
+    ByteCode side = CodeOf(buffers, epilogue_.side.scale, epilogue_.side.zero, side_type_);
+    if (epilogue_.side_scale >= 0) side.scale *= *buffers.In(epilogue_.side_scale);
+    return {.factors = factors,
+            .bias = epilogue_.bias < 0 ? zeros_.data() : buffers.In(epilogue_.bias),
+            .bias_last = epilogue_.bias_last,
+            .side = buffers.In(epilogue_.side.values),
+            .side_is_bytes = side_type_ != DType::kF32,
+            .side_code = side,
+            .activation = epilogue_.activation,
+            .alpha = epilogue_.alpha,
+            .y = buffers.out[0],
+            .y_is_bytes = y_type_ != DType::kF32,
+            .y_code = CodeOf(buffers, epilogue_.result.scale, epilogue_.result.zero, y_type_),
+            .stride = columns_};
+  }
+
+  static void Apply(const QuantizedLoops& loops, Finishing f, OutRows sums, Span rows,
+                    Span columns) {
+    const int64_t first = rows.begin * f.stride + columns.begin;
+    f.sums = sums, f.rows = rows.size(), f.width = columns.size();
+    f.factors += columns.begin, f.bias += columns.begin;
+    if (f.side != nullptr)
+      f.side = static_cast<const char*>(f.side) + first * (f.side_is_bytes ? 1 : sizeof(float));
+    f.y = static_cast<char*>(f.y) + first * (f.y_is_bytes ? 1 : sizeof(float));
+    loops.finish(f);
+  }
+
+ private:
+  QuantizedEpilogue epilogue_;
+  int64_t columns_;
+  int x_scale_;
+  int64_t factors_at_;
+  std::vector<float> zeros_;
+  DType y_type_, side_type_;
+  std::vector<std::pair<int, bool>> scales_;  // Each with whether it has a number for each column.
+};
+
+// A constant filter of small integers, by depth and column.
+class StoredFilter {
+ public:
+  StoredFilter(const Task& task, const QuantizedProduct& product)
+      : bytes_(task.in[product.w.values].constant->data<uint8_t>()),
+        is_signed_(task.in[product.w.values].dtype() != DType::kU8 &&
+                   task.in[product.w.values].dtype() != DType::kU4),
+        depth_step_(product.filter_is_transposed ? 1 : product.columns()),
+        column_step_(product.filter_is_transposed ? product.depth() : 1),
+        zeros_(product.w.zero < 0 ? nullptr : task.in[product.w.zero].constant->data<uint8_t>()),
+        has_one_zero_(product.w.zero < 0 || task.in[product.w.zero].shape().elements() == 1) {}
+
+  bool is_signed() const { return is_signed_; }
+  int64_t Position(int64_t k, int64_t column) const {
+    return k * depth_step_ + column * column_step_;
+  }
+  int At(int64_t k, int64_t column) const { return Decode(bytes_[Position(k, column)]); }
+  int Zero(int64_t granule) const {
+    return zeros_ == nullptr ? 0 : Decode(zeros_[has_one_zero_ ? 0 : granule]);
+  }
+
+ private:
+  int Decode(uint8_t byte) const { return is_signed_ ? (byte ^ 0x80) - 0x80 : byte; }
+
+  const uint8_t* bytes_;
+  bool is_signed_;
+  int64_t depth_step_, column_step_;
+  const uint8_t* zeros_;
+  bool has_one_zero_;
+};
+
+}  // namespace grapnel::cpu
+
+#endif  // GRAPNEL_KERNELS_CPU_QUANTIZED_FINISHER_H_

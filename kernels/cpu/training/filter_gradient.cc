@@ -1,0 +1,140 @@
+#include "plan/convolution/filter_gradient.h"
+
+#include <array>
+
+#include "kernels/cpu/convolution/winograd_tiles.h"
+#include "kernels/cpu/families.h"
+#include "kernels/cpu/parallel.h"
+#include "kernels/cpu/training/loops.h"
+
+// Takes the pixels or tiles a chunk at a time. The threads first copy or transform a chunk into one
+// matrix for each point, and then share out blocks of the filter and add the chunk's products to
+// them. Each sum has one owner, so the result does not depend on the number of threads.
+
+namespace grapnel::cpu {
+namespace {
+
+class FilterGradient {
+ public:
+  FilterGradient(const Task& task, const FilterGradientPlan& plan, ScratchLayout& scratch)
+      : plan_(plan),
+        height_(plan.geometry.axes[1]),
+        width_(plan.geometry.axes[2]),
+        inputs_(plan.geometry.in_channels),
+        outputs_(plan.geometry.out_channels),
+        x_plane_(Staggered(plan.chunk() * Staggered(inputs_))),
+        dy_plane_(Staggered(plan.chunk() * Staggered(outputs_))),
+        x_at_(scratch.ReserveFloats(plan.points() * x_plane_)),
+        dy_at_(scratch.ReserveFloats((plan.is_winograd ? plan.points() : 1) * dy_plane_)),
+        sums_at_(scratch.ReserveFloats(plan.is_winograd ? task.threads * plan.points() * kSumsPlane
+                                                        : 0)),
+        input_blocks_(CeilDiv(inputs_, FilterGradientPlan::kInputsAtOnce)),
+        output_blocks_(CeilDiv(outputs_, FilterGradientPlan::kOutputsAtOnce)),
+        zeros_(std::max(inputs_, outputs_)) {
+    while (input_blocks_ * output_blocks_ % task.threads != 0 &&
+           inputs_ >= (input_blocks_ + 1) * 2 * kRowsAtOnce)
+      ++input_blocks_;
+  }
+
+  void operator()(const Buffers& buffers) const {
+    for (int64_t first = 0; first < plan_.items(); first += plan_.chunk()) {
+      const int64_t count = std::min(plan_.chunk(), plan_.items() - first);
+      ParallelFor(count, plan_.points() * (inputs_ + outputs_),
+                  [&](int64_t begin, int64_t end, int) {
+                    for (int64_t i = begin; i < end; ++i) Prepare(buffers, first + i, i);
+                  });
+      ParallelFor(input_blocks_ * output_blocks_,
+                  count * plan_.points() * FilterGradientPlan::kOutputsAtOnce,
+                  [&](int64_t begin, int64_t end, int thread) {
+                    for (int64_t i = begin; i < end; ++i) {
+                      const int64_t output = i / input_blocks_ * FilterGradientPlan::kOutputsAtOnce;
+                      AddBlock(
+                          buffers,
+                          Span{0, inputs_}.Share(i % input_blocks_, input_blocks_, kRowsAtOnce),
+                          {output, std::min(output + FilterGradientPlan::kOutputsAtOnce, outputs_)},
+                          count, first > 0, thread);
+                    }
+                  });
+    }
+  }
+
+ private:
+  static constexpr int64_t kRowsAtOnce = 6;
+  static constexpr int64_t kSumsPlane =
+      FilterGradientPlan::kInputsAtOnce * FilterGradientPlan::kOutputsAtOnce + 16;
+
+  void Prepare(const Buffers& buffers, int64_t item, int64_t slot) const {
+    constexpr int kSide = FilterGradientPlan::kTileSide;
+    const int64_t step = plan_.is_winograd ? kSide : 1, line = item / plan_.items_along(2);
+    const int64_t image = line / plan_.items_along(1), top = line % plan_.items_along(1) * step,
+                  left = item % plan_.items_along(2) * step;
+    const auto input = [&](int64_t i, int64_t j) {
+      const int64_t y = height_.Source(top, i), x = width_.Source(left, j);
+      const bool is_inside = y >= 0 && y < height_.input && x >= 0 && x < width_.input;
+      return is_inside ? buffers.In(0) + ((image * height_.input + y) * width_.input + x) * inputs_
+                       : zeros_.data();
+    };
+    const auto gradient = [&](int64_t i, int64_t j) {
+      const bool is_inside = top + i < height_.output && left + j < width_.output;
+      return is_inside
+                 ? buffers.In(2) +
+                       ((image * height_.output + top + i) * width_.output + left + j) * outputs_
+                 : zeros_.data();
+    };
+    float *x = buffers.Scratch(x_at_) + slot * Staggered(inputs_),
+          *dy = buffers.Scratch(dy_at_) + slot * Staggered(outputs_);
+    if (!plan_.is_winograd) {
+      for (int64_t tap = 0; tap < plan_.points(); ++tap)
+        std::copy_n(input(tap / width_.size, tap % width_.size), inputs_, x + tap * x_plane_);
+      std::copy_n(gradient(0, 0), outputs_, dy);
+      return;
+    }
+    std::array<const float*, FilterGradientPlan::kTilePoints> pixels{};
+    for (int i = 0; i < std::ssize(pixels); ++i)
+      pixels[i] = input(i / (kSide + 2), i % (kSide + 2));
+    WinogradLoopsFor(0).transform_input(pixels.data(), inputs_, x, x_plane_);
+    for (int i = 0; i < kSide * kSide; ++i) pixels[i] = gradient(i / kSide, i % kSide);
+    Training().transform_gradient(pixels.data(), outputs_, dy, dy_plane_);
+  }
+
+  void AddBlock(const Buffers& buffers, Span inputs, Span outputs, int64_t count, bool adds,
+                int thread) const {
+    const TrainingLoops& loops = Training();
+    const OutRows filter = OutRows{buffers.Out(), outputs_}.From(inputs.begin, outputs.begin);
+    const OutRows sums{buffers.Scratch(sums_at_) + thread * plan_.points() * kSumsPlane,
+                       FilterGradientPlan::kOutputsAtOnce};
+    for (int64_t point = 0; point < plan_.points(); ++point) {
+      loops.multiply_outer(
+          {{buffers.Scratch(x_at_) + point * x_plane_ + inputs.begin, Staggered(inputs_)},
+           {buffers.Scratch(dy_at_) + (plan_.is_winograd ? point * dy_plane_ : 0) + outputs.begin,
+            Staggered(outputs_)},
+           plan_.is_winograd ? sums.From(0, point * kSumsPlane) : filter.From(point * inputs_),
+           count,
+           inputs.size(),
+           outputs.size(),
+           adds && !plan_.is_winograd});
+    }
+    for (int64_t i = 0; i < inputs.size() && plan_.is_winograd; ++i)
+      loops.collect_taps({sums.From(i).data, kSumsPlane}, {filter.From(i).data, inputs_ * outputs_},
+                         outputs.size(), adds);
+  }
+
+  FilterGradientPlan plan_;
+  Geometry::Axis height_, width_;
+  int64_t inputs_, outputs_, x_plane_, dy_plane_, x_at_, dy_at_, sums_at_, input_blocks_,
+      output_blocks_;
+  std::vector<float> zeros_;
+};
+
+}  // namespace
+
+Prepared FilterGradientKernel(const Task& task) {
+  ScratchLayout scratch;
+  FilterGradient gradient(task,
+                          *FilterGradientPlan::Of(task.op, task.in, task.out,
+                                                  task.kernel.id == KernelId::kWinogradGradient),
+                          scratch);
+  return Infallible(std::move(gradient), scratch.bytes());
+}
+
+}  // namespace grapnel::cpu

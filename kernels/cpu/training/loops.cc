@@ -1,0 +1,216 @@
+#include "kernels/cpu/training/loops.h"
+
+#include <array>
+#include <cmath>
+
+#include "kernels/cpu/convolution/winograd_points.h"
+#include "kernels/cpu/instruction_sets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/training/loops.cc"
+#include "hwy/foreach_target.h"
+#include "hwy/highway.h"
+#include "kernels/cpu/vector_math.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace grapnel::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr int kOuterRows = 6, kOuterVectors = HWY_TARGET == HWY_AVX3 ? 4 : 2;
+
+// Keeps kRows by kVectors sums in registers, and stores those from row `first_new` on.
+template <int kRows, int kVectors>
+HWY_INLINE void OuterTile(const OuterProducts& p, int64_t row, int64_t first_new, int64_t column,
+                          auto last) {
+  Vec sums[kRows][kVectors];
+  Unroll<kRows>([&](auto i) { Unroll<kVectors>([&](auto v) { sums[i][v] = Splat(0); }); });
+  const auto each_vector = [&](auto body) {
+    Unroll<kVectors - 1>([&](auto v) { body(v, WholeVector{v * kLanes}); });
+    body(std::integral_constant<int, kVectors - 1>(), last);
+  };
+  const float *x = p.x.data + row, *y = p.y.data + column;
+  const int64_t x_stride = p.x.stride, y_stride = p.y.stride;
+#pragma GCC unroll 2
+  for (int64_t k = p.depth; k > 0; --k, x += x_stride, y += y_stride) {
+    Vec across[kVectors];
+    each_vector([&](auto v, auto lanes) { across[v] = lanes.Load(y, 0); });
+    Unroll<kRows>([&](auto i) {
+      const Vec down = Splat(x[i]);
+      Unroll<kVectors>([&](auto v) { sums[i][v] = hn::MulAdd(down, across[v], sums[i][v]); });
+    });
+  }
+  Unroll<kRows>([&](auto i) {
+    if (row + i < first_new) return;
+    float* to = p.sums.data + (row + i) * p.sums.stride + column;
+    each_vector([&](auto v, auto lanes) {
+      lanes.Store(p.adds ? hn::Add(sums[i][v], lanes.Load(to)) : sums[i][v], to);
+    });
+  });
+}
+
+// A last tile that would be short overlaps the one before it.
+template <int kVectors>
+HWY_NOINLINE HWY_FLATTEN void OuterPanel(const OuterProducts& p, int64_t column, auto last) {
+  if (p.rows < kOuterRows) {
+    for (int64_t row = 0; row < p.rows; ++row) OuterTile<1, kVectors>(p, row, row, column, last);
+    return;
+  }
+  for (int64_t row = 0; row < p.rows; row += kOuterRows)
+    OuterTile<kOuterRows, kVectors>(p, std::min(row, p.rows - kOuterRows), row, column, last);
+}
+
+void MultiplyOuter(const OuterProducts& p) {
+  int64_t column = 0;
+  for (; column + kOuterVectors * kLanes <= p.columns; column += kOuterVectors * kLanes)
+    OuterPanel<kOuterVectors>(p, column, WholeVector{(kOuterVectors - 1) * kLanes});
+  for (; column < p.columns; column += 2 * kLanes) {
+    const auto rest = static_cast<size_t>(std::min(p.columns - column, 2 * kLanes));
+    rest > kLanes ? OuterPanel<2>(p, column, PartialVector{kLanes, rest - kLanes})
+                  : OuterPanel<1>(p, column, PartialVector{0, rest});
+  }
+}
+
+// Winograd's outputs are A' [(G g G') * (B' d B)] A, for a filter g and inputs d. That is linear
+// in g, whose gradient is therefore G' [(A dy A') * (B' d B)] G. These two apply A and G'.
+using SixPoints = WinogradPoints<6>;
+constexpr double OutputWeight(int point, int output) {
+  return point == 5 ? (output == 3 ? 1 : 0) : SixPoints::Power(SixPoints::Point(point), output);
+}
+constexpr double TapWeight(int tap, int point) { return SixPoints::FilterWeight(point, tap, 3); }
+
+// Multiplies a square of kFrom x kFrom vectors by a constant matrix, from the left and the right.
+template <int kFrom, int kTo, double (*kWeight)(int, int)>
+HWY_INLINE void TransformSquare(auto load, auto store) {
+  const auto combine = [](auto to, auto term) {
+    Vec sum = Splat(0);
+    Unroll<kFrom>([&](auto from) {
+      constexpr auto kFactor =
+          static_cast<float>(kWeight(decltype(to)::value, decltype(from)::value));
+      if constexpr (kFactor != 0) sum = hn::MulAdd(term(from), Splat(kFactor), sum);
+    });
+    return sum;
+  };
+  Vec half[kTo][kFrom];
+  Unroll<kFrom>([&](auto column) {
+    Vec given[kFrom];
+    Unroll<kFrom>([&](auto row) { given[row] = load(row * kFrom + column); });
+    Unroll<kTo>(
+        [&](auto row) { half[row][column] = combine(row, [&](int i) { return given[i]; }); });
+  });
+  Unroll<kTo>([&](auto row) {
+    Unroll<kTo>([&](auto column) {
+      store(row * kTo + column, combine(column, [&](int i) { return half[row][i]; }));
+    });
+  });
+}
+
+HWY_FLATTEN void TransformGradient(const float* const* pixels, int64_t channels, float* points,
+                                   int64_t plane) {
+  ForLanes(channels, [&](auto lanes) {
+    TransformSquare<4, 6, OutputWeight>(
+        [&](int i) { return lanes.Load(pixels[i]); },
+        [&](int i, Vec value) { lanes.Store(value, points + i * plane); });
+  });
+}
+
+HWY_FLATTEN void CollectTaps(InRows points, OutRows taps, int64_t channels, bool adds) {
+  ForLanes(channels, [&](auto lanes) {
+    TransformSquare<6, 3, TapWeight>(
+        [&](int i) { return lanes.Load(points.data + i * points.stride); },
+        [&](int i, Vec value) {
+          float* to = taps.data + i * taps.stride;
+          lanes.Store(adds ? hn::Add(value, lanes.Load(to)) : value, to);
+        });
+  });
+}
+
+HWY_INLINE float SumOver(int64_t n, auto term) {
+  Vec sum = Splat(0);
+  ForLanes(n, [&](auto lanes) { sum = hn::Add(sum, term(lanes)); });
+  return hn::ReduceSum(kFloats, sum);
+}
+
+void SoftmaxGradient(const float* y, float* dy, int64_t n) {
+  const Vec mean =
+      Splat(SumOver(n, [&](auto lanes) { return hn::Mul(lanes.Load(y, 0), lanes.Load(dy)); }));
+  ForLanes(n, [&](auto lanes) {
+    lanes.Store(hn::Mul(lanes.Load(y), hn::Sub(lanes.Load(dy), mean)), dy);
+  });
+}
+
+// With u the normalized row and g = dy * scale, dx is g less its parts along u and, if the norm
+// centers, along a constant row, over the deviation.
+void NormGradient(const NormGradientRow& given, int64_t n) {
+  const NormGradientRow row = given;
+  const auto mean_of = [&](auto term) { return SumOver(n, term) / static_cast<float>(n); };
+  const float mean =
+      row.grad.centers ? mean_of([&](auto lanes) { return lanes.Load(row.x, 0); }) : 0;
+  const auto centered = [&](auto lanes) { return hn::Sub(lanes.Load(row.x, mean), Splat(mean)); };
+  const auto scaled = [&](auto lanes) {
+    return hn::Mul(lanes.Load(row.dy, 0), lanes.Load(row.scale));
+  };
+  const float inverse =
+      1 / std::sqrt(mean_of([&](auto lanes) { return hn::Mul(centered(lanes), centered(lanes)); }) +
+                    row.grad.epsilon);
+  const Vec level = Splat(row.grad.centers ? mean_of(scaled) : 0),
+            slope = Splat(inverse * mean_of([&](auto lanes) {
+                            return hn::Mul(scaled(lanes), centered(lanes));
+                          }));
+  ForLanes(n, [&](auto lanes) {
+    const Vec unit = hn::Mul(centered(lanes), Splat(inverse)), dy = lanes.Load(row.dy);
+    lanes.Store(hn::MulAdd(dy, unit, lanes.Load(row.dscale)), row.dscale);
+    lanes.Store(hn::Add(dy, lanes.Load(row.dbias)), row.dbias);
+    lanes.Store(hn::Mul(hn::NegMulAdd(unit, slope, hn::Sub(scaled(lanes), level)), Splat(inverse)),
+                row.dx);
+  });
+}
+
+void Update(const UpdateRow& given, int64_t n) {
+  const UpdateRow row = given;
+  const bool is_adam = row.update.rule == UpdateRule::kAdam;
+  const auto share_seen = [&](double keep) {
+    return is_adam ? static_cast<float>(1 - std::pow(keep, row.step)) : 1;
+  };
+  const Vec keep = Splat(row.update.momentum), keep_square = Splat(row.update.square_decay),
+            take = Splat(is_adam ? 1 - row.update.momentum : 1),
+            take_square = Splat(1 - row.update.square_decay),
+            rate = Splat(row.rate / share_seen(row.update.momentum)),
+            unbias = Splat(1 / std::sqrt(share_seen(row.update.square_decay))),
+            epsilon = Splat(row.update.epsilon);
+  ForLanes(n, [&](auto lanes) {
+    const Vec dw = lanes.Load(row.dw);
+    Vec direction = dw;
+    if (row.velocity != nullptr) {
+      direction = hn::MulAdd(lanes.Load(row.velocity), keep, hn::Mul(dw, take));
+      lanes.Store(direction, row.next_velocity);
+    }
+    if (is_adam) {
+      const Vec square = hn::MulAdd(lanes.Load(row.mean_square), keep_square,
+                                    hn::Mul(hn::Mul(dw, take_square), dw));
+      lanes.Store(square, row.next_mean_square);
+      direction = hn::Div(direction, hn::MulAdd(hn::Sqrt(square), unbias, epsilon));
+    }
+    lanes.Store(hn::NegMulAdd(direction, rate, lanes.Load(row.w)), row.next_w);
+  });
+}
+
+}  // namespace
+
+const TrainingLoops* TrainingTable() {
+  static constexpr TrainingLoops kTable = {MultiplyOuter,   TransformGradient, CollectTaps,
+                                           SoftmaxGradient, NormGradient,      Update};
+  return &kTable;
+}
+
+}  // namespace grapnel::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace grapnel::cpu {
+
+HWY_EXPORT(TrainingTable);
+
+const TrainingLoops& Training() { return *HWY_DYNAMIC_DISPATCH(TrainingTable)(); }
+
+}  // namespace grapnel::cpu
+#endif

@@ -1,0 +1,78 @@
+#ifndef GRAPNEL_PLAN_QUANTIZED_PRODUCTS_H_
+#define GRAPNEL_PLAN_QUANTIZED_PRODUCTS_H_
+
+#include <optional>
+#include <vector>
+
+#include "graph/addressing/geometry.h"
+#include "graph/types/facts.h"
+
+// Products of quantized tensors, as the CPU's kernels take them. Operands are positions among the
+// node's, or -1. Each Of() is for a valid op with static types, and is empty if its kernel does not
+// take the op.
+
+namespace grapnel {
+
+// Without a scale it is 1, and without a zero point 0.
+struct QuantizedOperand {
+  int values = -1, scale = -1, zero = -1;
+  Granularity granularity;
+};
+
+// What follows the sums: activation(sums * scale + bias + side), which may then be quantized.
+struct QuantizedEpilogue {
+  int scale = -1, bias = -1, side_scale = -1;
+  QuantizedOperand side, result;
+  UnaryKind activation = UnaryKind::kIdentity;
+  float alpha = 0;
+  bool bias_last = false;
+};
+
+struct QuantizedProduct {
+  Geometry geometry;  // A matmul is a pointwise convolution of one row of pixels.
+  QuantizedOperand x, w;
+  bool filter_is_transposed = false;  // A matmul's may be [outputs, depth].
+  QuantizedEpilogue epilogue;
+
+  int64_t rows() const { return geometry.batch * geometry.output_pixels(); }
+  int64_t columns() const { return geometry.out_channels; }
+  int64_t depth() const { return geometry.taps() * geometry.in_channels / geometry.groups; }
+};
+
+// Bytes by constant bytes, summed exactly in 32 bits.
+struct IntegerPlan : QuantizedProduct {
+  static constexpr int64_t kRowsAtOnce = 6;
+
+  bool is_depthwise() const { return geometry.groups > 1; }
+  bool is_pointwise() const;
+  // Threads share out the columns where that reads less twice than sharing out the rows.
+  int64_t Slices(int threads) const {
+    return columns() > 2 * rows() || rows() < kRowsAtOnce * threads ? threads : 1;
+  }
+  int64_t block_rows() const;
+
+  static std::optional<IntegerPlan> Of(const Op& op, const std::vector<Facts>& in);
+};
+
+// Floats by constant integers of 8 or 4 bits, which are widened as they are read.
+struct NarrowPlan : QuantizedProduct {
+  // Up to so many rows, each widens the weights in registers. More share a widened copy.
+  static constexpr int64_t kRowsInRegisters = 2;
+  static constexpr int64_t kDeepestPart = 512;
+
+  int bits = 8;
+  int64_t block = 0;       // The stretch of the depth that shares a scale.
+  bool has_zeros = false;  // Otherwise all blocks have one zero point.
+
+  int64_t block_rows() const;
+  // For one column, in 32-bit words: each block's scale, its zero point, and its weights.
+  int64_t packed_words() const {
+    return CeilDiv(depth(), block) * (1 + has_zeros) + depth() * bits / 32;
+  }
+
+  static std::optional<NarrowPlan> Of(const Op& op, const std::vector<Facts>& in);
+};
+
+}  // namespace grapnel
+
+#endif  // GRAPNEL_PLAN_QUANTIZED_PRODUCTS_H_

@@ -1,0 +1,160 @@
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "tests/support/harness.h"
+#include "tests/support/text_graph.h"
+
+// Scales are powers of two, so that float arithmetic is exact and every kernel must give the
+// reference's very bytes.
+
+namespace grapnel::testing {
+namespace {
+
+class QuantizedKernels : public PerInstructionSet {};
+INSTANTIATE_TEST_SUITE_P(Each, QuantizedKernels, ::testing::ValuesIn(PerInstructionSet::All()));
+
+std::string DrawnIntegers(Draw& draw, std::string_view type, const Ints& dims) {
+  const int64_t count = type.ends_with('4') ? 16 : 256,
+                least = type.starts_with('i') ? -count / 2 : 0;
+  Ints values(Product(dims));
+  for (int64_t& value : values) value = least + draw.Between(0, count - 1);
+  return absl::StrCat(type, "[", absl::StrJoin(dims, ","), "]{", absl::StrJoin(values, ","), "}");
+}
+
+std::string DrawnScales(Draw& draw, const Ints& dims) {
+  std::vector<std::string> values(Product(dims));
+  for (std::string& value : values) value = draw.Pick({"0.0078125", "0.015625", "0.03125"});
+  return absl::StrCat("f32[", absl::StrJoin(dims, ","), "]{", absl::StrJoin(values, ","), "}");
+}
+
+std::string DrawnActivation(Draw& draw, const std::string& dims) {
+  const char* type = draw.Pick({"u8", "u8", "i8"});
+  return absl::StrCat("dequantize(", type, "[", dims, "], 0.0625, ", DrawnIntegers(draw, type, {}),
+                      ")");
+}
+
+std::string DrawnFilter(Draw& draw, const Ints& dims, int axis) {
+  const char* type = draw.Pick({"i8", "i8", "u8"});
+  const Ints each = draw.Chance(70) ? Ints{dims[axis]} : Ints();
+  return absl::StrCat(
+      "dequantize{axis=", axis, "}(", DrawnIntegers(draw, type, dims), ", ",
+      DrawnScales(draw, each), ", ",
+      draw.Chance(50) ? DrawnIntegers(draw, type, each) : absl::StrCat(type, "[]{0}"), ")");
+}
+
+void ExpectOneKernel(Draw& draw, std::string text, const std::string& dims, int64_t channels,
+                     std::string_view kernel) {
+  if (draw.Chance(60)) text = absl::StrCat("add(", text, ", ", DrawnScales(draw, {channels}), ")");
+  if (draw.Chance(30) && kernel == "integer")
+    text = absl::StrCat("add(", text, ", ", DrawnActivation(draw, dims), ")");
+  if (draw.Chance(50))
+    text = absl::StrCat(draw.Pick({"relu", "relu6", "leaky_relu{alpha=0.5}"}), "(", text, ")");
+  if (draw.Chance(60) && kernel == "integer")
+    text = absl::StrCat("quantize(", text, ", ", draw.Pick({"0.125", "2"}), ", ",
+                        DrawnIntegers(draw, draw.Pick({"u8", "i8"}), {}), ")");
+  const Optimized result = Optimize(text, Target::kCpu, VectorDevice());
+  EXPECT_THAT(KernelsOf(result.graph, {}), ElementsAre(kernel)) << result.expression;
+}
+
+TEST_P(QuantizedKernels, ConvolutionsAreExact) {
+  Draw draw(1);
+  for (int i = 0; i < 50; ++i) {
+    const bool is_depthwise = i % 4 == 0;
+    const int64_t inputs = draw.Pick({3, 4, 9, 20}),
+                  outputs = is_depthwise ? inputs : draw.Pick({2, 17, 70}),
+                  batch = draw.Between(1, 2),
+                  size = is_depthwise ? draw.Pick({3, 5}) : draw.Between(1, 3),
+                  stride = draw.Between(1, 2), height = draw.Between(3, 12),
+                  width = draw.Between(3, 12);
+    const int64_t dilation = is_depthwise || stride > 1 ? 1 : draw.Between(1, 2);
+    ExpectOneKernel(
+        draw,
+        absl::StrFormat("conv{padding=same strides=%1$d,%1$d dilations=%2$d,%2$d}(%3$s, %4$s)",
+                        stride, dilation,
+                        DrawnActivation(draw, absl::StrJoin({batch, height, width, inputs}, ",")),
+                        DrawnFilter(draw, {size, size, is_depthwise ? 1 : inputs, outputs}, 3)),
+        absl::StrJoin({batch, CeilDiv(height, stride), CeilDiv(width, stride), outputs}, ","),
+        outputs, "integer");
+  }
+}
+
+TEST_P(QuantizedKernels, MatMulsAreExact) {
+  Draw draw(2);
+  for (int i = 0; i < 25; ++i) {
+    const int64_t rows = draw.Pick({2, 5, 7, 130}), depth = draw.Pick({1, 6, 64}),
+                  columns = draw.Pick({3, 33, 140});
+    const bool flips = draw.Chance(50);
+    ExpectOneKernel(
+        draw,
+        absl::StrCat("matmul{transpose_b=", flips, "}(",
+                     DrawnActivation(draw, absl::StrCat(rows, ",", depth)), ", ",
+                     DrawnFilter(draw, flips ? Ints{columns, depth} : Ints{depth, columns}, !flips),
+                     ")"),
+        absl::StrCat(rows, ",", columns), columns, "integer");
+  }
+}
+
+// Two such products overflow 16 bits, where AVX2's byte instruction would stop.
+TEST_P(QuantizedKernels, TheLargestProductsDoNotSaturate) {
+  const Optimized result = Optimize(
+      "matmul(dequantize(max(u8[2,64], u8[]{255}), 1, u8[]{0}), dequantize(i8[64,3]{-128}, 1, "
+      "i8[]{0}))",
+      Target::kCpu, VectorDevice());
+  EXPECT_THAT(result.expression, HasSubstr("dequantize>matmul"));
+  EXPECT_EQ(TryRun(result.graph, RandomFeeds(result.graph), {})->begin()->second.FirstReal(),
+            255 * -128 * 64);
+}
+
+TEST_P(QuantizedKernels, NarrowWeightsMatchTheReference) {
+  Draw draw(3);
+  for (int i = 0; i < 30; ++i) {
+    const int64_t rows = draw.Pick({1, 2, 3, 60}), depth = draw.Pick({8, 40, 560}),
+                  columns = draw.Pick({2, 19, depth > 100 ? 5 : 150}),
+                  block = draw.Pick({0, 8, 32});
+    const char* type = draw.Pick({"i8", "u8", "i4", "u4"});
+    const bool flips = draw.Chance(50);
+    const auto in_order = [&](int64_t along_depth) {
+      return flips ? Ints{columns, along_depth} : Ints{along_depth, columns};
+    };
+    const Ints each = block > 0 ? in_order(CeilDiv(depth, block)) : Ints{columns};
+    ExpectOneKernel(
+        draw,
+        absl::StrFormat(
+            "matmul{transpose_b=%d}(f32[%d,%d], dequantize{axis=%d block=%d}(%s, %s, %s))", flips,
+            rows, depth, (block > 0) == flips, block, DrawnIntegers(draw, type, in_order(depth)),
+            DrawnScales(draw, each), DrawnIntegers(draw, type, draw.Chance(50) ? each : Ints())),
+        "", columns, "narrow weights");
+  }
+}
+
+TEST_P(QuantizedKernels, ConversionsRoundToEvenAndSaturate) {
+  for (const BackendKind backend : {BackendKind::kCpu, BackendKind::kReference}) {
+    EXPECT_THAT(ValuesOf("quantize(f32[8]{1,3,5,-3,1e9,-1e9,nan,inf}, 2, i8[]{3})", backend),
+                ElementsAre(3, 5, 5, 1, 127, -128, -128, 127));
+    EXPECT_THAT(
+        ValuesOf("dequantize{axis=0}(u8[2,2]{0,255,7,9}, f32[2]{2,0.5}, u8[2]{1,9})", backend),
+        ElementsAre(-2, 508, -1, 0));
+    EXPECT_THAT(ValuesOf("dequantize{block=2}(i4[1,3]{-8,7,1}, f32[1,2]{2,3}, i4[]{-1})", backend),
+                ElementsAre(-14, 16, 6));
+  }
+}
+
+TEST_P(QuantizedKernels, OpsBetweenProductsStayInBytes) {
+  const auto kernels = [](std::string_view text) {
+    return KernelsOf(Optimize(text, Target::kCpu, VectorDevice()).graph, {});
+  };
+  EXPECT_THAT(kernels("quantize(pool{size=3,3 padding=same}(dequantize(i8[1,5,5,37], 0.5, "
+                      "i8[]{3})), 0.5, i8[]{3})"),
+              ElementsAre("byte loop"));
+  EXPECT_THAT(kernels("quantize(concat(dequantize(u8[2,3], 2, u8[]{1}), dequantize(u8[2,4], 2, "
+                      "u8[]{1}), i32[]{1}), 2, u8[]{1})"),
+              ElementsAre("strided copy"));
+  EXPECT_THAT(kernels("quantize(relu(add(dequantize(u8[90,51], 2, u8[]{9}), dequantize(i8[90,51], "
+                      "0.5, i8[]{-4}))), 4, u8[]{7})"),
+              ElementsAre("vector chain"));
+  // Another zero point is another tensor.
+  EXPECT_THAT(kernels("quantize(dequantize(u8[90,51], 2, u8[]{9}), 2, u8[]{8})"),
+              ElementsAre("vector chain"));
+}
+
+}  // namespace
+}  // namespace grapnel::testing

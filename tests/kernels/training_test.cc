@@ -1,0 +1,62 @@
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
+#include "runtime/verification/compare.h"
+#include "tests/support/harness.h"
+#include "tests/support/text_graph.h"
+
+namespace grapnel::testing {
+namespace {
+
+class TrainingKernels : public PerInstructionSet {};
+INSTANTIATE_TEST_SUITE_P(Each, TrainingKernels, ::testing::ValuesIn(PerInstructionSet::All()));
+
+TEST_P(TrainingKernels, FilterGradientsMatchTheReference) {
+  Draw draw(3);
+  for (int i = 0; i < 40; ++i) {
+    const bool is_winograd = i % 2 == 0;
+    const int64_t size = is_winograd ? 3 : draw.Pick({1, 1, 2, 3}),
+                  stride = is_winograd ? 1 : draw.Between(1, 2), batch = draw.Between(1, 3),
+                  height = draw.Between(3, i % 8 < 2 ? 40 : 9),
+                  width = draw.Between(3, i % 8 < 2 ? 40 : 9),
+                  inputs = draw.Pick({1, 5, 7, 16, i % 8 < 2 ? 13 : 53}),
+                  outputs = draw.Pick({1, 9, 17, i % 8 < 2 ? 16 : 70});
+    const std::string text = absl::StrFormat(
+        "conv_backprop_filter{padding=same strides=%1$d,%1$d}(f32[%2$d,%3$d,%4$d,%5$d], "
+        "<%6$d,%6$d,%5$d,%7$d>, f32[%2$d,%8$d,%9$d,%7$d])",
+        stride, batch, height, width, inputs, size, outputs, CeilDiv(height, stride),
+        CeilDiv(width, stride));
+    SessionOptions options{.threads = static_cast<int>(draw.Between(1, 3))};
+    options.priced_as = options.device();
+    options.priced_as->preferred_kernel =
+        is_winograd ? KernelId::kWinogradGradient : KernelId::kDirectGradient;
+    const Graph graph = Parse(text);
+    ASSERT_THAT(KernelsOf(graph, options),
+                ElementsAre(is_winograd ? "winograd gradient" : "direct gradient"));
+    const TensorMap feeds = RandomFeeds(graph);
+    EXPECT_LT(Compare(TryRun(graph, feeds, options)->begin()->second,
+                      TryRun(graph, feeds, {BackendKind::kReference})->begin()->second)
+                  .error,
+              2e-5)
+        << text;
+  }
+}
+
+TEST_P(TrainingKernels, SinglePassesMatchTheReference) {
+  for (const int n : {1, 7, 16, 333}) {
+    for (const char* form :
+         {"g = norm_grad(f32[70,N], add(f32[70,N], 3), f32[N]); g; g:2",
+          "g = norm_grad{centers=false}(f32[3,5,N], f32[3,5,N], f32[N]); g:1",
+          "update(f32[60,N], f32[60,N], 0.1)",
+          "u = update{rule=momentum}(f32[N], f32[N], 0.1, f32[N]); u; u:1",
+          "u = update{rule=adam}(f32[N], f32[N], 0.1, f32[N], square(f32[N]), 3); u; u:1; u:2",
+          "scatter_nd{combiner=add}(neg(f32[4,N]), i64[3,1]{3,-1,0}, f32[3,N])",
+          "random{seed=5}(<90,N>)"}) {
+      const Graph graph = Parse(absl::StrReplaceAll(form, {{"N", absl::StrCat(n)}}));
+      EXPECT_THAT(KernelsOf(graph, {}), Not(::testing::Contains("reference")));
+      EXPECT_TRUE(SameResults(graph, graph)) << form << " at " << n;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace grapnel::testing
