@@ -30,6 +30,10 @@ absl::Status HoistStrides(Rewriter& rewriter);
 absl::Status FuseNorms(Rewriter& rewriter);
 absl::Status FuseAttention(Rewriter& rewriter);
 absl::Status FuseRegions(Rewriter& rewriter);
+absl::Status NarrowIntegerSums(Rewriter& rewriter);
+absl::Status MoveConversions(Rewriter& rewriter);
+absl::Status FuseQuantizedProducts(Rewriter& rewriter);
+absl::Status DequantizeConstants(Rewriter& rewriter);
 absl::Status LowerToStandard(Rewriter& rewriter);
 absl::Status AnchorConstants(Rewriter& rewriter);
 

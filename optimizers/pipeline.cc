@@ -1,6 +1,7 @@
 #include "optimizers/pipeline.h"
 
 #include "base/text.h"
+#include "graph/step.h"
 #include "optimizers/passes.h"
 
 namespace grapnel {
@@ -58,6 +59,14 @@ constexpr Pass kFuseRegions{
 // These parts of it come first, since an epilogue would take their scales and masks.
 constexpr Pass kFuseNorms{kFuseRegions.name, "", passes::FuseNorms};
 constexpr Pass kFuseAttention{kFuseRegions.name, "", passes::FuseAttention};
+constexpr Pass kQuantized{
+    "quantized",
+    "runs products of quantized tensors in integers, and keeps quantized weights narrow",
+    passes::FuseQuantizedProducts};
+// These parts of it prepare the graph, and clear up after it.
+constexpr Pass kMoveConversions{kQuantized.name, "", passes::MoveConversions};
+constexpr Pass kIntegerSums{kQuantized.name, "", passes::NarrowIntegerSums};
+constexpr Pass kWidenConstants{kQuantized.name, "", passes::DequantizeConstants};
 constexpr Pass kLower{"lower", "spells everything in standard ops", passes::LowerToStandard};
 
 constexpr Pass kAnchor{"anchor", "puts constants into the loops that read them",
@@ -107,6 +116,11 @@ class Pipeline {
     RETURN_IF_ERROR(RunHostPasses());
     if (options_.host.takes_regions) RETURN_IF_ERROR(Run({kFuseNorms, kFuseAttention}));
     RETURN_IF_ERROR(Run({kFuseEpilogues}));
+    if (IsQuantized()) {
+      RETURN_IF_ERROR(CleanUp());
+      if (options_.host.takes_regions) RETURN_IF_ERROR(Run({kQuantized}));
+      RETURN_IF_ERROR(Run({kWidenConstants}));
+    }
     if (awaits_sizes) return CleanUp();
     RETURN_IF_ERROR(Run({kFuseGradients}));
     RETURN_IF_ERROR(CleanUp());
@@ -114,6 +128,8 @@ class Pipeline {
     RETURN_IF_ERROR(Run({kSwapPools, kStrides}));
     return options_.host.takes_regions ? Run({kFuseRegions}) : absl::OkStatus();
   }
+
+  bool IsQuantized() const { return !graph_.NodesOf<op::Dequantize>().empty(); }
 
   absl::Status CleanUp() {
     for (int round = 0; round < kMaxCleanupRounds && graph_.revision() != clean_revision_;
@@ -132,6 +148,7 @@ class Pipeline {
     const int64_t revision = graph_.revision();
     Rewriter rewriter(graph_, options_.target, options_.host, estimator_, name, decisions, walk_);
     rewriter.awaits_sizes = options_.stage == Stage::kBeforeSizes;
+    rewriter.awaits_gradients = options_.stage == Stage::kBeforeGradients;
     rewriter.optimize_body = [&](Graph& body, bool is_written_back) -> absl::Status {
       PipelineOptions inner{Target::kStandard, options_.device, options_.disabled};
       if (!is_written_back) inner.target = options_.target, inner.host = options_.host;
@@ -162,7 +179,7 @@ const std::vector<Pass>& OptionalPasses() {
       new std::vector{kPrune,      kUnfuse,     kBranches,      kIdentities,    kFoldConstants,
                       kArithmetic, kDuplicates, kFlowConstants, kBodies,        kChannelsLast,
                       kDilation,   kPad,        kFoldBatchNorm, kFuseEpilogues, kFuseGradients,
-                      kSwapPools,  kStrides,    kFuseRegions,   kRecurrence};
+                      kSwapPools,  kStrides,    kFuseRegions,   kRecurrence,    kQuantized};
   return *passes;
 }
 
@@ -170,14 +187,27 @@ absl::StatusOr<std::vector<Decision>> RunPipeline(Graph& graph, const PipelineOp
   const bool resumes = options.stage == Stage::kAfterSizes;
   // A copy numbers its nodes afresh, and symbols made from the old numbers could meet new ones.
   if (!resumes) RETURN_IF_ERROR(graph.Reinfer());
+  if (HasFixedOrder(graph)) return std::vector<Decision>();
   Pipeline pipeline(graph, options);
   if (!resumes) RETURN_IF_ERROR(pipeline.Run({kPrune, kUnfuse}));
   RETURN_IF_ERROR(pipeline.CleanUp());
   RETURN_IF_ERROR(pipeline.Run({kFlowConstants}));
   RETURN_IF_ERROR(pipeline.CleanUp());
+  if (options.stage == Stage::kBeforeGradients) {
+    RETURN_IF_ERROR(pipeline.Run({kDilation, kPad, kFuseNorms}));
+    if (options.fuses_attention) RETURN_IF_ERROR(pipeline.Run({kFuseAttention}));
+    return std::move(pipeline.decisions);
+  }
+  if (pipeline.IsQuantized()) RETURN_IF_ERROR(pipeline.Run({kIntegerSums}));
   RETURN_IF_ERROR(pipeline.Run({kRecurrence, kBodies, kChannelsLast}));
   RETURN_IF_ERROR(pipeline.CleanUp());
-  RETURN_IF_ERROR(pipeline.Run({kNearMisses, kDilation, kPad, kFoldBatchNorm}));
+  RETURN_IF_ERROR(pipeline.Run({kNearMisses, kDilation, kPad}));
+  // A conversion that has moved may meet another.
+  for (int round = 0; round < 2 && pipeline.IsQuantized(); ++round) {
+    RETURN_IF_ERROR(pipeline.Run({kMoveConversions}));
+    RETURN_IF_ERROR(pipeline.CleanUp());
+  }
+  RETURN_IF_ERROR(pipeline.Run({kFoldBatchNorm}));
   RETURN_IF_ERROR(pipeline.Fuse());
   RETURN_IF_ERROR(pipeline.Run(options.extra_passes));
   if (options.target == Target::kStandard) RETURN_IF_ERROR(pipeline.Run({kLower, kFoldConstants}));

@@ -22,7 +22,8 @@ struct Pass {
 const std::vector<Pass>& OptionalPasses();
 
 // A session does once all that holds at any size, and only the rest for each set of sizes.
-enum class Stage { kWhole, kBeforeSizes, kAfterSizes };
+// kBeforeGradients only cleans up, and forms the composites that have gradients of their own.
+enum class Stage { kWhole, kBeforeSizes, kAfterSizes, kBeforeGradients };
 
 struct PipelineOptions {
   Target target = Target::kStandard;
@@ -35,8 +36,9 @@ struct PipelineOptions {
   std::vector<Pass> extra_passes;
   // Called after each pass that changed the graph. A failure ends the pipeline, and names the pass.
   std::function<absl::Status(const Graph&)> after_change;
-  // The last is for a graph that went through kBeforeSizes, and was then specialized.
+  // kAfterSizes is for a graph that went through kBeforeSizes, and was then specialized.
   Stage stage = Stage::kWhole;
+  bool fuses_attention = true;
 };
 
 absl::StatusOr<std::vector<Decision>> RunPipeline(Graph& graph, const PipelineOptions& options);

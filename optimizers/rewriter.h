@@ -61,6 +61,7 @@ class Rewriter {
   // Set if the pipeline runs again once sizes are known. A fusion that they might extend then
   // waits.
   bool awaits_sizes = false;
+  bool awaits_gradients = false;  // The graph is about to be differentiated.
 
   // Infers again what edits may have changed.
   absl::Status RefreshFacts();

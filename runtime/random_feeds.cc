@@ -74,6 +74,7 @@ std::pair<int64_t, int64_t> IntegerRange(DType dtype, const Domain& domain, bool
   // Integers of unknown purpose may be sizes or divisors, so they are small and not zero.
   std::pair<int64_t, int64_t> range = {1, gentle ? 1 : 2};
   if (dtype == DType::kBool) range = {gentle, 1};
+  if (IsNibble(dtype)) range = {0, 7};
   if (dtype == DType::kU8) range = {0, UINT8_MAX};
   if (dtype == DType::kI8 || dtype == DType::kQI8) range = {INT8_MIN, INT8_MAX};
   if (domain.index_limit != kSaturated && IsIndex(dtype))
@@ -120,6 +121,11 @@ absl::Status FillRandomFeeds(const Graph& graph, const ShapeMap& shapes, TensorM
     const op::Input& input = *node->As<op::Input>();
     const auto shape = shapes.find(input.tensor);
     if (shape == shapes.end() || feeds.contains(input.tensor)) continue;
+    if (input.part == Part::kState) {
+      // An optimizer starts from zeros.
+      ASSIGN_OR_RETURN(feeds[input.tensor], Tensor::Zeros(input.type.dtype, shape->second.sizes()));
+      continue;
+    }
     Domain domain;
     Narrow(node->output(), domain);
     // A real that is taken from 1 is more often a probability, and 0 and 1 would say little of it.

@@ -169,6 +169,9 @@ absl::StatusOr<const Tensor*> GivenTensor(const Value& value, const TensorMap& f
   if (value.facts.constant) return &*value.facts.constant;
   const op::Input& input = *value.node()->As<op::Input>();
   const auto fed = feeds.find(input.tensor);
+  if (fed == feeds.end() && !value.node()->inputs().empty() &&
+      value.node()->input(0)->facts.constant)
+    return &*value.node()->input(0)->facts.constant;
   if (fed == feeds.end()) return Invalid("input ", Quoted(input.tensor), " is not fed");
   if (fed->second.dtype() != input.type.dtype || input.type.shape.Contradicts(fed->second.dims())) {
     return Invalid("input ", Quoted(input.tensor), " is ", input.type.ToString(), ", but is fed ",

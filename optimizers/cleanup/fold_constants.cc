@@ -119,6 +119,9 @@ class ConstantFolder {
   bool IsWorthEvaluating(const Node& node) {
     if (!std::ranges::all_of(node.inputs(), ConstantOf)) return false;
     if (IsView(node.op())) return true;
+    // A product may read these weights as they are.
+    if (node.Is<op::Dequantize>())
+      return node.output()->shape().rank() <= 1 && !rewriter_.writes_standard();
     // What batch norm saves for its gradient differs between runtimes.
     for (int i = 3; node.Is<op::BatchNorm>() && i < node.output_count(); ++i) {
       if (!node.output(i)->uses().empty()) return false;

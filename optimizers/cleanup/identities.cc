@@ -26,6 +26,13 @@ bool ChangesNothing(const Node& node) {
       .Is<op::Reshape, op::Squeeze, op::BroadcastTo, op::Tile, op::Slice, op::Pad, op::Reduce>();
 }
 
+// As a gradient's sum over a batch of one does.
+bool SumsSingleElements(const Node& node) {
+  return node.Is<op::Reduce>() && !node.pinned() && !node.conditional() &&
+         node.output()->shape().is_static() &&
+         node.input(0)->shape().elements() == node.output()->shape().elements();
+}
+
 // An opaque node's output may be a reference to a variable, of which an identity takes a snapshot.
 Value* Forwardable(Value* value) {
   const op::Verbatim* op = value->node()->verbatim();
@@ -36,10 +43,16 @@ Value* Forwardable(Value* value) {
 
 absl::Status RemoveIdentities(Rewriter& rewriter) {
   return rewriter.ForEachNode([&](Node* node) {
+    if (!rewriter.writes_standard() && SumsSingleElements(*node)) {
+      Builder build(rewriter.graph(), *node);
+      return rewriter.Replace(node, build,
+                              build.Reshape(node->input(0), node->output()->shape().sizes()));
+    }
     const auto* identity = node->As<op::Identity>();
     if (node->pinned() || (identity == nullptr && !ChangesNothing(*node))) return absl::OkStatus();
     // Whoever loads a standard graph may still differentiate it.
-    if (identity != nullptr && identity->stops_gradient && rewriter.writes_standard())
+    if (identity != nullptr && identity->stops_gradient &&
+        (rewriter.writes_standard() || rewriter.awaits_gradients))
       return absl::OkStatus();
     // Each output waits on every operand, which matters only if one of the others has effects.
     const auto effects = std::ranges::count_if(

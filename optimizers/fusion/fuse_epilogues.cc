@@ -140,7 +140,8 @@ Value* AffineStart(const Node& node) {
     return nullptr;
   const auto start = std::ranges::find(node.inputs(), node.output()->shape(), &Value::shape);
   if (start == node.inputs().end() || std::ranges::count(node.inputs(), *start) > 1) return nullptr;
-  return (*start)->shape().rank() > 0 ? *start : nullptr;
+  // A chain takes the conversions around such ops too.
+  return (*start)->shape().rank() > 0 && !(*start)->node()->Is<op::Dequantize>() ? *start : nullptr;
 }
 
 }  // namespace

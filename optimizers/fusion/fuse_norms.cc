@@ -38,22 +38,30 @@ auto UnitRows(Value** x, double* epsilon) {
   return AnyOf(Div(Any(x), root), Mul(Any(x), inverse));
 }
 
-// If the only reader of `last` combines it with one constant for each column, moves `last` on to
-// the result and gives that constant. Otherwise gives one that is all `neutral`.
-absl::StatusOr<Tensor> TakeColumnStep(BinaryKind kind, double neutral, Value*& last) {
-  const int64_t columns = last->shape().dims().back().value();
+// If the only reader of `last` combines it with one constant or weight for each column, moves
+// `last` on to the result and gives that operand. Otherwise gives null.
+Value* TakeColumnStep(BinaryKind kind, Value*& last) {
+  const Dim columns = last->shape().dims().back();
   const Node* reader = SoleReader(last);
-  const Tensor* constant = nullptr;
-  if (reader != nullptr && reader->Is<op::Binary>() &&
-      match::Binary(kind, match::Same(&last), match::AnyConstant(&constant))(reader->output()) &&
-      constant->elements() == columns && (columns == 1 || constant->dims().back() == columns) &&
-      reader->output()->shape() == last->shape()) {
-    last = reader->output();
-    return constant->Reshaped({columns});
-  }
-  ASSIGN_OR_RETURN(Tensor filled, Tensor::Allocate(DType::kF32, {columns}));
-  std::fill_n(filled.mutable_data<float>(), columns, static_cast<float>(neutral));
-  return filled;
+  Value* vector = nullptr;
+  if (reader == nullptr || !reader->Is<op::Binary>() ||
+      !match::Binary(kind, match::Same(&last), match::Any(&vector))(reader->output()) ||
+      (ConstantOf(vector) == nullptr && !vector->node()->Is<op::Input>()) ||
+      !vector->shape().is_static() || vector->shape().elements() != columns ||
+      (columns != 1 && vector->shape().dims().back() != columns) ||
+      reader->output()->shape() != last->shape())
+    return nullptr;
+  last = reader->output();
+  return vector;
+}
+
+Value* AsRow(Builder& build, Value* vector, int64_t columns, double neutral) {
+  if (vector == nullptr)
+    return build.Constant("neutral",
+                          Tensor::FromReals(DType::kF32, {columns}, std::vector(columns, neutral)));
+  const Tensor* constant = ConstantOf(vector);
+  return constant != nullptr ? build.Constant("row", constant->Reshaped({columns}))
+                             : build.Reshape(vector, {columns});
 }
 
 // The nodes that compute `last` from `x` and constants, with its own last.
@@ -65,7 +73,7 @@ std::vector<Node*> NodesBetween(const Value* x, const Value* last) {
         nodes[i]->Is<op::Reduce>() ? 1 : static_cast<int>(nodes[i]->inputs().size());
     for (int operand = 0; operand < operands; ++operand) {
       const Value* value = nodes[i]->input(operand);
-      if (value != x && !value->node()->Is<op::Constant>() &&
+      if (value != x && !value->node()->Is<op::Constant, op::Input>() &&
           std::ranges::count(nodes, value->node()) == 0)
         nodes.push_back(value->node());
     }
@@ -91,15 +99,15 @@ absl::Status FuseNorm(Rewriter& rewriter, Value* unit, Value* deviation, double 
       IsReadOnlyBy(deviation, NodesBetween(deviation, unit));
   if (!centers) x = deviation;
   Value* last = unit;
-  ASSIGN_OR_RETURN(Tensor scale, TakeColumnStep(BinaryKind::kMul, 1, last));
-  ASSIGN_OR_RETURN(Tensor bias, TakeColumnStep(BinaryKind::kAdd, 0, last));
+  Value* scale = TakeColumnStep(BinaryKind::kMul, last);
+  Value* bias = TakeColumnStep(BinaryKind::kAdd, last);
+  const int64_t columns = unit->shape().dims().back().value();
 
   Builder build(rewriter.graph(), *last->node());
-  Node* norm = build.AddNode(
-      "norm", NormBody{centers}.ToOp(),
-      {x, build.Constant("axes", Tensor::Indices({-1})),
-       build.Constant("epsilon", Tensor::Scalar(DType::kF32, epsilon)),
-       build.Constant("scale", std::move(scale)), build.Constant("bias", std::move(bias))});
+  Node* norm = build.AddNode("norm", NormBody{centers}.ToOp(),
+                             {x, build.Constant("axes", Tensor::Indices({-1})),
+                              build.Constant("epsilon", Tensor::Scalar(DType::kF32, epsilon)),
+                              AsRow(build, scale, columns, 1), AsRow(build, bias, columns, 0)});
   return rewriter.ReplaceIfOneKernelPays(NodesBetween(x, last), build, norm);
 }
 

@@ -75,6 +75,7 @@ absl::Status FuseChain(Rewriter& rewriter, Node* root) {
   const auto fits = [&](const Node* node) {
     return node->output_count() == 1 && !node->pinned() &&
            node->notes.device == root->notes.device &&
+           (node == root || !node->Is<op::Quantize>()) &&
            IsChainStep(node->op(), node->operands(), node->output()->facts.type,
                        root->output()->shape());
   };

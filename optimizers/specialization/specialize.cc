@@ -75,7 +75,8 @@ absl::Status SetInputShapes(Graph& graph, const ShapeMap& shapes, bool keeps_def
     RETURN_IF_ERROR(named.Add(input, given->second));
     input.type.shape = given->second;
     std::vector<Value*> defaults = node->inputs();
-    if (!keeps_defaults || (!defaults.empty() && defaults[0]->shape() != given->second))
+    if ((!keeps_defaults && input.part != Part::kWeight) ||
+        (!defaults.empty() && defaults[0]->shape() != given->second))
       defaults.clear();
     const std::string name = node->name();
     ASSIGN_OR_RETURN(Node * pinned, graph.Add(name, input, defaults));
@@ -157,6 +158,16 @@ class ShapeResolver {
         node->Is<op::If>() && !node->inputs().empty() && !node->input(0)->facts.constant;
     if (request_.depth < kDeepest && (is_undecided || (node->Is<op::While>() && bodies == 2))) {
       const TensorMap none;
+      // A limit of the trips may be computed from sizes, as Keras's is.
+      Evaluator from_sizes(none, kCheapFlops);
+      for (int i = 0; node->Is<op::While>() && i < std::ssize(node->inputs()); ++i) {
+        const Value* value = node->input(i);
+        if (!IsIndex(value->dtype()) || value->facts.type.is_list() || value->shape().rank() != 0 ||
+            value->facts.constant || value->node()->conditional())
+          continue;
+        if (const std::optional<Tensor> limit = from_sizes.Get(value).value_or(std::nullopt))
+          graph_.SetInput(node, i, graph_.AddConstant(value->node()->name() + "/value", *limit));
+      }
       Request inner{none, request_.size_flops, request_.flag_flops, request_.trusts_declared_sizes};
       inner.depth = request_.depth + 1;
       if (request_.price) inner.price = {request_.price->trips};
@@ -260,7 +271,8 @@ absl::StatusOr<Graph> SpecializedCopy(const Graph& graph, const ShapeMap& shapes
   Graph copy = graph.Clone();
   RETURN_IF_ERROR(SetInputShapes(copy, shapes, /*keeps_defaults=*/false));
   for (Node* input : copy.NodesOf<op::Input>()) {
-    if (!input->inputs().empty()) copy.SetOp(input, op::Identity{});
+    if (!input->inputs().empty() && input->As<op::Input>()->part != Part::kWeight)
+      copy.SetOp(input, op::Identity{});
   }
   RETURN_IF_ERROR(SpecializeInPlace(copy, request));
   return copy;
