@@ -196,6 +196,24 @@ bool IsPartOfSavedModel(const std::string& name) {
   return IsInSavedModel(name) || name == "variables" || name == "assets" || name == "assets.extra";
 }
 
+absl::Status RaiseOpset(Graph& graph, int64_t opset) {
+  if (graph.source.format != SourceFormat::kOnnx) return Invalid("only an ONNX model has an opset");
+  return onnx::RaiseOpset(graph, opset);
+}
+
+absl::Status AllowQuantizedOps(Graph& graph, DType weights) {
+  constexpr int64_t kFirstWithAxes = 13, kFirstWithBlocks = 21;
+  if (graph.source.format != SourceFormat::kOnnx)
+    return Unsupported(
+        "TensorFlow's formats have no standard quantized form; write Grapnel's with --target cpu");
+  return onnx::RaiseOpset(graph, IsNibble(weights) ? kFirstWithBlocks : kFirstWithAxes);
+}
+
+absl::StatusOr<std::map<std::string, Tensor>> ReadArraysFile(const std::string& path) {
+  ASSIGN_OR_RETURN(const SharedBytes bytes, MapFile(path));
+  return Within(npy::ReadArchive(bytes), Printable(path));
+}
+
 absl::StatusOr<Tensor> ReadTensorFile(const std::string& path) {
   ASSIGN_OR_RETURN(const SharedBytes bytes, MapFile(path));
   return Within(npy::Read(bytes), Printable(path));

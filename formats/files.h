@@ -34,7 +34,13 @@ absl::StatusOr<WrittenModel> WriteModel(const Graph& graph, ModelFormat format,
 // Whether an entry of this name in a SavedModel's folder belongs to the model.
 bool IsPartOfSavedModel(const std::string& name);
 
+// For ONNX. It does nothing to a model that is at this opset or a later one.
+absl::Status RaiseOpset(Graph& graph, int64_t opset);
+// Makes the graph's own format able to hold weights that are quantized to this type.
+absl::Status AllowQuantizedOps(Graph& graph, DType weights);
+
 absl::StatusOr<Tensor> ReadTensorFile(const std::string& path);
+absl::StatusOr<std::map<std::string, Tensor>> ReadArraysFile(const std::string& path);
 absl::Status WriteTensorFiles(const std::map<std::string, Tensor>& by_path);
 
 }  // namespace grapnel

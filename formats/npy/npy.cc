@@ -138,6 +138,9 @@ absl::Cord Write(const Tensor& tensor) {
   // NumPy has no bf16, and f32 holds each exactly.
   if (tensor.dtype() == DType::kBf16)
     return Write(Tensor::FromReals(DType::kF32, tensor.dims(), tensor.ToReals()));
+  if (IsNibble(tensor.dtype()))
+    return Write(*Tensor::Share(tensor.dtype() == DType::kI4 ? DType::kI8 : DType::kU8,
+                                tensor.dims(), tensor.bytes()));
   const auto* known =
       std::ranges::find(kCodes, tensor.dtype(), [](const auto& entry) { return entry.first; });
   std::string header = absl::StrCat(

@@ -17,6 +17,9 @@ absl::StatusOr<ModelFile> Read(const SharedBytes& bytes, const std::string& path
 // Restores what Read() gives a source and Grapnel's format cannot store.
 absl::Status RestoreSource(Source& source);
 
+// Does nothing to a model that is at this opset or a later one.
+absl::Status RaiseOpset(Graph& graph, int64_t opset);
+
 // Those that are numbers, text or lists of them.
 Attributes AttributesOf(const op::Verbatim& op);
 // The payload of a node whose attributes are all text. A name's domain ends at its last dot.

@@ -186,6 +186,16 @@ struct Ops {
     SetInt(Emit("Cast", Ins(1)), "to", WriteDType(cast.to));
     return absl::OkStatus();
   }
+  template <OneOf<op::Quantize, op::Dequantize> Conversion>
+  absl::Status operator()(const Conversion& conversion) const {
+    ox::NodeProto& written =
+        Emit(node.Is<op::Quantize>() ? "QuantizeLinear" : "DequantizeLinear", Ins(3));
+    if (node.input(1)->shape().rank() > 0) SetInt(written, "axis", conversion.granularity.axis);
+    if (conversion.granularity.block > 0)
+      SetInt(written, "block_size", conversion.granularity.block);
+    return absl::OkStatus();
+  }
+
   absl::Status operator()(const op::Reduce& reduce) const {
     const std::string_view op = NameIn(kReduceOps, reduce.kind);
     if (op.empty()) return Lacking();

@@ -4,6 +4,7 @@
 #include "graph/editing/pattern.h"
 #include "graph/op_traits.h"
 #include "optimizers/passes.h"
+#include "optimizers/quantization/conversions.h"
 
 // Each converted node ends in a transpose back. Its readers look through that transpose, so only
 // those at the edges of a converted stretch survive.
@@ -210,13 +211,17 @@ absl::Status UseChannelsLast(Rewriter& rewriter) {
         (node->conditional() && !node->output()->shape().ranked()))
       return absl::OkStatus();
     if (ToChannelsLast(node->op(), node->inputs().size())) {
-      return node->output()->dtype() == DType::kF32 ? ConvertToChannelsLast(rewriter, node)
-                                                    : absl::OkStatus();
+      const DType dtype = node->output()->dtype();
+      return dtype == DType::kF32 || IsByte(dtype) ||
+                     (dtype == DType::kQI8 && rewriter.target() == Target::kCpu)
+                 ? ConvertToChannelsLast(rewriter, node)
+                 : absl::OkStatus();
     }
     if (node->Is<op::Split, op::StridedSlice, op::Interpolate>())
       return SinkPastAxes(rewriter, node);
     const bool has_no_layout =
-        node->Is<op::Unary, op::Binary, op::AddN, op::Concat, op::Pad, op::Reduce>();
+        node->Is<op::Unary, op::Binary, op::AddN, op::Concat, op::Pad, op::Reduce>() ||
+        IsPerTensorConversion(*node);
     return has_no_layout ? SinkTranspose(rewriter, node) : absl::OkStatus();
   });
 }

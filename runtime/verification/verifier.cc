@@ -7,6 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "graph/editing/builder.h"
 #include "kernels/backend.h"
 #include "plan/schedule.h"
 #include "runtime/verification/compare.h"
@@ -166,7 +167,8 @@ absl::StatusOr<Verdict> Verifier::Judge(const Graph& rewritten,
   verdict.message =
       absl::StrFormat("outputs differ by at most %.1e of their magnitude", verdict.error);
   if (differs) {
-    ASSIGN_OR_RETURN(verdict, JudgeRegions(rewritten, actual));
+    ASSIGN_OR_RETURN(const std::optional<Verdict> by_rounding, JudgeRounding(actual));
+    ASSIGN_OR_RETURN(verdict, by_rounding ? *by_rounding : JudgeRegions(rewritten, actual));
   }
   if (verdict.outcome == Verdict::kFailed) return verdict;
   if (!overflow.empty()) {
@@ -176,6 +178,45 @@ absl::StatusOr<Verdict> Verifier::Judge(const Graph& rewritten,
   if (is_mostly_finite_) return verdict;
   return Verdict{Verdict::kSkipped,
                  "most outputs are NaN or infinite on these inputs; pass real ones with --feed"};
+}
+
+// A value that lies between two quantized numbers goes to either by its last bit, and each such
+// step moves the next layer's values across more of those borders. Moving the borders of the
+// original a little, each way, shows how far that alone carries its outputs.
+absl::StatusOr<std::optional<Verdict>> Verifier::JudgeRounding(const TensorMap& outputs) const {
+  constexpr double kShift = 0x1p-14, kMargin = 3;
+  if (original_->NodesOf<op::Quantize>().empty()) return std::nullopt;
+  const auto distance = [&](const TensorMap& results, const std::string& name) {
+    const auto as_reals = [](const Tensor& tensor) {
+      return IsByte(tensor.dtype())
+                 ? Tensor::FromReals(DType::kF32, tensor.dims(), tensor.ToReals())
+                 : tensor;
+    };
+    return Compare(as_reals(results.at(name)), as_reals(expected_.at(name))).error;
+  };
+  std::map<std::string, double> spreads;
+  for (const double factor : {1 - kShift, 1 + kShift}) {
+    Graph shifted = original_->Clone();
+    for (Node* node : shifted.NodesOf<op::Quantize>()) {
+      if (node->input(0)->facts.constant) continue;
+      shifted.SetInput(node, 0,
+                       Builder(shifted, *node).Binary(BinaryKind::kMul, node->input(0), factor));
+    }
+    ASSIGN_OR_RETURN(const TensorMap results, Run(shifted, feeds_, BackendKind::kCpu));
+    for (const auto& [name, expected] : expected_)
+      spreads[name] = std::max(spreads[name], distance(results, name));
+  }
+  double worst = 0, widest = 0;
+  for (const auto& [name, spread] : spreads) {
+    const double error = distance(outputs, name);
+    if (error > std::max(options_.tolerance, kMargin * spread)) return std::nullopt;
+    if (std::isfinite(error) && error > worst) worst = error, widest = spread;
+  }
+  return Verdict{Verdict::kPassed,
+                 absl::StrFormat("outputs differ by at most %.1e of their magnitude, and the "
+                                 "original's own rounding moves them by %.1e",
+                                 worst, widest),
+                 worst};
 }
 
 // A sum that cancels or a mask that flips may part two right kernels. Such a graph moves as far

@@ -48,6 +48,8 @@ class Verifier {
  private:
   Verifier() = default;
   absl::StatusOr<Verdict> JudgeRegions(const Graph& rewritten, const TensorMap& outputs) const;
+  // Empty unless the original quantizes, and the outputs differ no more than its rounding explains.
+  absl::StatusOr<std::optional<Verdict>> JudgeRounding(const TensorMap& outputs) const;
   // Whether what the CPU's kernels gave for a graph's only output is what the reference gives.
   absl::StatusOr<Verdict> JudgeKernels(const Graph& graph, const TensorMap& feeds,
                                        const Tensor& from_cpu) const;

@@ -1,0 +1,81 @@
+#include <algorithm>
+
+#include "base/status.h"
+#include "graph/composite.h"
+#include "graph/editing/pattern.h"
+#include "graph/op_traits.h"
+#include "optimizers/passes.h"
+#include "optimizers/quantization/conversions.h"
+
+// A product of dequantized tensors is one of integers, times their scales. With its epilogue and
+// the quantize that follows, it reads and writes bytes. If only its weights are quantized, they are
+// widened as they are read.
+//
+//   quantize(conv+bias+relu(dequantize(x), dequantize(w), b))  ->  integer_conv(x, w, b, ...)
+//   matmul(x, dequantize(w))                                   ->  narrow_matmul(x, w, ...)
+
+namespace grapnel::passes {
+namespace {
+
+Node* DequantizeBehind(const Value* value) {
+  Node* node = value->node();
+  return node->Is<op::Dequantize>() && !node->pinned() ? node : nullptr;
+}
+
+// False if no kernel takes this form.
+absl::StatusOr<bool> TryQuantizedForm(Rewriter& rewriter, Node* product, CompositeKind kind) {
+  std::vector<Node*> nodes = {DequantizeBehind(product->input(1))};
+  const auto take_bytes = [&](int operand) {
+    Node* node = operand < 0 ? nullptr : DequantizeBehind(product->input(operand));
+    const bool suits =
+        node != nullptr && IsPerTensorConversion(*node) && IsByte(node->input(0)->dtype());
+    if (suits && std::ranges::count(nodes, node) == 0) nodes.push_back(node);
+    return suits;
+  };
+  if (kind == CompositeKind::kIntegerProduct) {
+    if (!take_bytes(0)) return false;
+    take_bytes(LocateEpilogue(product->op(), product->inputs().size()).side);
+  }
+  nodes.push_back(product);
+  Node* reader = SoleReader(product->output());
+  if (reader != nullptr && reader->Is<op::Quantize>() && IsPerTensorConversion(*reader) &&
+      IsByte(reader->output()->dtype()) && reader->input(0) == product->output())
+    nodes.push_back(reader);
+
+  const CompositeCall call = MakeComposite(kind, nodes);
+  Builder build(rewriter.graph(), *nodes.back());
+  Node* fused = build.AddNode("quantized", call.composite, call.operands);
+  RETURN_IF_ERROR(build.status());
+  if (!rewriter.Price(*fused).kernel.IsOnePass() || !rewriter.HostTakes(fused->op())) {
+    rewriter.Discard(build);
+    return false;
+  }
+  // The model's author chose the arithmetic, and it is no slower than widening each operand first.
+  rewriter.RecordApplied(nodes.back(), OpName(fused->op()), nodes);
+  fused->notes.replaced = NamesBehind({product, nodes.back()});
+  rewriter.Replace(nodes.back(), fused->output());
+  return true;
+}
+
+}  // namespace
+
+absl::Status FuseQuantizedProducts(Rewriter& rewriter) {
+  if (rewriter.target() != Target::kCpu || rewriter.awaits_sizes) return absl::OkStatus();
+  return rewriter.ForEachNode([&](Node* node) -> absl::Status {
+    if (!node->Is<op::Conv, op::MatMul>() || node->pinned() ||
+        node->output()->dtype() != DType::kF32)
+      return absl::OkStatus();
+    const Node* weights = DequantizeBehind(node->input(1));
+    if (weights == nullptr || ConstantOf(weights->input(0)) == nullptr) return absl::OkStatus();
+    for (const CompositeKind kind :
+         {CompositeKind::kIntegerProduct, CompositeKind::kNarrowProduct}) {
+      ASSIGN_OR_RETURN(const bool is_fused, TryQuantizedForm(rewriter, node, kind));
+      if (is_fused) return absl::OkStatus();
+    }
+    rewriter.RecordRefusal(node, "quantized product",
+                           "no kernel takes its form, so it runs in floats");
+    return absl::OkStatus();
+  });
+}
+
+}  // namespace grapnel::passes
