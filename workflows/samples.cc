@@ -1,0 +1,76 @@
+#include "workflows/samples.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/status.h"
+#include "base/text.h"
+
+namespace grapnel {
+namespace {
+
+// NumPy makes doubles and 64-bit integers unless it is told otherwise.
+absl::StatusOr<Tensor> InInputType(const Node& input, const Tensor& array) {
+  const DType dtype = input.output()->dtype();
+  if (array.dtype() != dtype &&
+      ((IsFloat(dtype) && IsFloat(array.dtype())) || (IsIndex(dtype) && IsIndex(array.dtype()))))
+    return Tensor::FromReals(dtype, array.dims(), array.ToReals());
+  return AsInputType(input, array);
+}
+
+bool IsFinite(const Tensor& tensor) {
+  return !IsFloat(tensor.dtype()) ||
+         std::ranges::all_of(tensor.ToReals(), [](double x) { return std::isfinite(x); });
+}
+
+absl::StatusOr<std::vector<Tensor>> SplitArray(const Node& input, const Tensor& array) {
+  const Shape& wanted = input.output()->shape();
+  Ints dims = array.dims();
+  if (dims.empty()) return Invalid("it is one number, and has no axis of samples");
+  const bool has_own_axis = std::ssize(dims) == wanted.rank() + 1;
+  const int64_t samples = dims[0], each = !has_own_axis && wanted.rank() > 0 && wanted[0].known()
+                                              ? std::max<int64_t>(wanted[0].value(), 1)
+                                              : 1;
+  dims[0] = each;
+  if (has_own_axis) dims.erase(dims.begin());
+  if (wanted.Contradicts(dims))
+    return Invalid("it is ", Shape(array.dims()).ToString(), ", but must hold samples of ",
+                   wanted.ToString(), " along its first axis");
+  const size_t bytes = Product(dims) * SizeOf(array.dtype());
+  std::vector<Tensor> runs;
+  for (int64_t i = 0; i < samples / each && bytes > 0; ++i) {
+    ASSIGN_OR_RETURN(const Tensor given, Tensor::Share(array.dtype(), dims,
+                                                       {array.bytes().view.substr(i * bytes, bytes),
+                                                        array.bytes().owner}));
+    ASSIGN_OR_RETURN(runs.emplace_back(), InInputType(input, given));
+    if (!IsFinite(runs.back())) return Invalid("sample ", i * each, " has a NaN or an infinity");
+  }
+  return runs;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<TensorMap>> SplitIntoRuns(const Model& model, const TensorMap& arrays) {
+  std::vector<TensorMap> runs;
+  std::set<const Node*> fed;
+  for (const auto& [name, array] : arrays) {
+    ASSIGN_OR_RETURN(const Node* input, Within(InputNamed(model.graph, name), "the data"));
+    ASSIGN_OR_RETURN(const std::vector<Tensor> parts,
+                     Within(SplitArray(*input, array), "array ", Quoted(name)));
+    if (fed.empty()) runs.resize(parts.size(), model.values);
+    if (parts.size() != runs.size())
+      return Invalid("array ", Quoted(name), " has samples for ", parts.size(), " runs, and ",
+                     Quoted(arrays.begin()->first), " for ", runs.size());
+    for (size_t i = 0; i < parts.size(); ++i) runs[i][input->As<op::Input>()->tensor] = parts[i];
+    fed.insert(input);
+  }
+  for (const Node* input : model.graph.NodesOf<op::Input>()) {
+    const std::string& name = input->As<op::Input>()->tensor;
+    if (input->used() && input->inputs().empty() && !fed.contains(input) &&
+        !model.values.contains(name))
+      return Invalid("the data has no array for input ", Quoted(name));
+  }
+  return runs;
+}
+
+}  // namespace grapnel
