@@ -1,10 +1,13 @@
 #include "optimizers/specialization/specialize.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "absl/strings/str_cat.h"
+#include "base/arithmetic.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "graph/addressing/indexing.h"
 #include "graph/editing/branches.h"
 #include "graph/editing/frames.h"
 #include "graph/editing/nesting.h"
@@ -121,13 +124,44 @@ class ShapeResolver {
     if (IsSearch(node->op())) return ResolveSearch(node);
     RETURN_IF_ERROR(graph_.Reinfer(node));
     if (node->verbatim() != nullptr) return ResolveVerbatim(node);
-    if (node->Is<op::List>()) return absl::OkStatus();
+    if (node->Is<op::List>()) return ResolvePartOfSplit(node);
     // Shape parameters mostly come last, so data is evaluated only when they are not enough.
     for (int operand = std::ssize(node->inputs()) - 1; operand >= 0 && !HasStaticOutputs(*node);
          --operand) {
       ASSIGN_OR_RETURN(const bool changed, MakeConstant(node, operand));
       if (changed) RETURN_IF_ERROR(graph_.Reinfer(node));
     }
+    return absl::OkStatus();
+  }
+
+  // PyTorch exports `split` as a list that is only indexed. As a slice, each part has its own
+  // sizes.
+  absl::Status ResolvePartOfSplit(Node* node) {
+    if (node->As<op::List>()->kind != ListKind::kGet || node->pinned()) return absl::OkStatus();
+    Node* split = node->input(0)->node();
+    const auto* list = split->As<op::List>();
+    if (list == nullptr || list->kind != ListKind::kSplit) return absl::OkStatus();
+    Value* whole = split->input(0);
+    const int rank = whole->shape().rank();
+    const auto axis = ResolveAxis(list->axis, rank);
+    RETURN_IF_ERROR(MakeConstant(split, 1).status());
+    const std::optional<Ints> sizes = split->input(1)->facts.KnownInts(),
+                              at = node->input(1)->facts.KnownInts();
+    // What does not add up is left to the list, which says so when it runs.
+    if (rank < 1 || !axis.ok() || !sizes || !at || at->size() != 1 || at->front() < 0 ||
+        at->front() >= std::ssize(*sizes) || std::ranges::min(*sizes) < 0 ||
+        whole->shape()[*axis] !=
+            std::accumulate(sizes->begin(), sizes->end(), int64_t{0}, SaturatingAdd))
+      return absl::OkStatus();
+    Ints begin(rank, 0), size(rank, -1);
+    begin[*axis] = std::accumulate(sizes->begin(), sizes->begin() + at->front(), int64_t{0});
+    size[*axis] = (*sizes)[at->front()];
+    ASSIGN_OR_RETURN(
+        Node * part,
+        graph_.Add(node->name(), op::Slice{},
+                   {whole, graph_.AddConstant(node->name() + "/begin", Tensor::Indices(begin)),
+                    graph_.AddConstant(node->name() + "/size", Tensor::Indices(size))}));
+    graph_.ReplaceAllUses(node->output(), part->output());
     return absl::OkStatus();
   }
 
