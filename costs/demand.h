@@ -19,29 +19,38 @@
 
 namespace grapnel {
 
-// The first four are those of Precision. kFp16Pseudo stores halves and computes in fp32.
-enum class Arithmetic { kFp32, kTf32, kFp16, kBf16, kFp16Pseudo, kInt8 };
+// All but the last are those of Precision. kFp16Pseudo stores halves and computes in fp32.
+enum class Arithmetic { kFp32, kTf32, kFp16, kBf16, kInt8, kFp8, kFp16Pseudo };
 constexpr std::string_view EnumNames(Arithmetic) {
-  return "fp32 tf32 fp16_tensorcore bf16 fp16_pseudo int8";
+  return "fp32 tf32 fp16_tensorcore bf16 int8 fp8 fp16_pseudo";
 }
 
-// Ops that share a fit. A GPU has only the first three.
+// Ops that share a fit. kDecode is attention from a few queries to a cache.
 // clang-format off
 enum class KernelClass {
   kConv, kMatMul, kElementwise, kConvBackpropInput, kConvBackpropFilter, kGroupedConv, kDirect,
   kWinograd, kDepthwise, kBlock, kReduction, kWindow, kBatchNorm, kMovement, kReference, kRowNorm,
-  kAttention,
+  kAttention, kDecode,
 };
 // clang-format on
 constexpr std::string_view EnumNames(KernelClass) {
   return "conv matmul elementwise conv_backprop_input conv_backprop_filter grouped_conv direct "
          "winograd depthwise "
-         "block reduction window batch_norm movement reference row_norm attention";
+         "block reduction window batch_norm movement reference row_norm attention decode";
 }
 
 // What a reference kernel spends on an element or a multiply-add, on one thread and in doubles. It
 // is an order of magnitude, which a calibration corrects.
 inline constexpr double kReferenceInstructions = 20;
+
+// What a plan or a table of timings knows about a kernel on a card, and its op does not say.
+struct CardSetting {
+  // What it reads and writes, if that is not each operand and result once.
+  std::optional<double> bytes;
+  double uncached_bytes = 0;  // Of those, the ones that no cache holds, however few they are.
+  bool is_causal = false;     // Attention that may skip the keys after each query.
+  bool fills_cache = false;   // Attention that first rotates the new keys, and stores them.
+};
 
 // A valid op with static types. Of a constant operand, only that it is one matters.
 struct Query {
@@ -53,6 +62,7 @@ struct Query {
   // For each operand, the bytes that other work has touched since its last use. Without them, the
   // op is taken to run alone and repeatedly.
   absl::Span<const double> reuse_distances;
+  CardSetting setting;
 };
 
 struct Demand {

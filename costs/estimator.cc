@@ -5,6 +5,8 @@
 
 #include "base/status.h"
 #include "costs/attention_cost.h"
+#include "costs/gpu/card_fits.h"
+#include "costs/gpu/run_cost.h"
 #include "costs/planner.h"
 #include "costs/products.h"
 #include "costs/profiles/profile.h"
@@ -22,19 +24,16 @@ namespace {
 // The interval of a time that nothing backs. It is a convention, not a measurement.
 constexpr double kUnbackedFactor = 2;
 
-// Failing an exact match, the nearest arithmetic that runs on the same units.
-std::pair<const Fit*, bool> FitFor(const Profile& profile, const Demand& demand) {
+// A CPU is measured only in fp32, which stands in for its bf16.
+ChosenFit FitFor(const Profile& profile, const Demand& demand) {
+  if (std::holds_alternative<Card>(profile.hardware)) return ChooseCardFit(profile, demand);
   static const Fit* const unfitted = new Fit;
-  if (const auto exact = profile.fits.find({demand.kind, demand.arithmetic});
-      exact != profile.fits.end())
-    return {&exact->second, true};
-  const bool on_cpu = std::holds_alternative<Cpu>(profile.hardware);
-  const Arithmetic sibling = on_cpu || demand.kind == KernelClass::kElementwise ? Arithmetic::kFp32
-                             : demand.arithmetic == Arithmetic::kFp16           ? Arithmetic::kBf16
-                             : demand.arithmetic == Arithmetic::kBf16           ? Arithmetic::kFp16
-                                                                                : demand.arithmetic;
-  const auto near = profile.fits.find({demand.kind, sibling});
-  return {near != profile.fits.end() ? &near->second : unfitted, false};
+  for (const Arithmetic arithmetic : {demand.arithmetic, Arithmetic::kFp32}) {
+    if (const auto found = profile.fits.find({demand.kind, arithmetic});
+        found != profile.fits.end())
+      return {&found->second, 1, arithmetic == demand.arithmetic};
+  }
+  return {unfitted};
 }
 
 void AddTime(Cost& total, const Cost& more) {
@@ -137,13 +136,14 @@ Cost Estimator::Roofline(const Work& work) const {
 }
 
 void Estimator::ApplyProfile(const Demand& demand, Cost& cost) const {
-  const auto [fit, is_exact] = FitFor(*device_.profile, demand);
+  const auto [fit, level, is_exact] = FitFor(*device_.profile, demand);
   const AlgorithmTime fastest = FastestAlgorithm(*fit, demand);
-  const double correction = Correction(*fit, FeaturesOf(demand, fastest));
+  const double correction = level * Correction(*fit, FeaturesOf(demand, fastest));
   cost.compute_us = fastest.us[Demand::kCompute] * correction;
   cost.memory_us = fastest.us[Demand::kMemory] * correction;
   SetTime(cost, fastest.overlapped_us() * correction, fastest.us[Demand::kSerial] * correction);
   cost.winograd |= (demand.winograd_algorithms >> fastest.algorithm & 1) != 0;
+  cost.harness_us = fit->harness_us;
   const bool is_backed = is_exact && device_.profile_fits && fit->Covers(demand);
   cost.basis = is_backed ? Basis::kCalibrated : Basis::kExtrapolated;
   cost.low_us = cost.time_us * std::min(fit->low, is_backed ? 1 : 1 / kUnbackedFactor);
@@ -349,6 +349,7 @@ Cost Estimator::PriceRestOfConcat(const Node& node, int64_t bytes_in_place, Dema
 }
 
 absl::StatusOr<GraphCost> Estimator::Price(const Graph& graph, std::vector<Demand>* demands) const {
+  if (device_.runtime) return PriceRun(graph, *this);
   GraphCost total;
   ASSIGN_OR_RETURN(total.plan, MakePlan(graph, device_));
   total.weight_bytes = total.plan.weight_bytes;

@@ -1,6 +1,8 @@
 #ifndef GRAPNEL_COSTS_ESTIMATOR_H_
 #define GRAPNEL_COSTS_ESTIMATOR_H_
 
+#include <array>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -40,11 +42,21 @@ struct Cost {
   bool winograd = false;  // On a GPU, it is a guess at what the library will do.
   KernelChoice kernel;
   KernelMemory memory;
+  double harness_us = 0;  // What the benchmark behind its fit would add to the time.
 };
 
 struct NodeCost {
   const Node* node;
   Cost cost;
+};
+
+// Where the time goes under a card's runtime.
+struct RunParts {
+  std::array<double, kCardKernelCount> kernel_us{};
+  int64_t launches = 0;
+  double card_us = 0;  // The kernels, and the gaps between them.
+  int64_t dispatches = 0;
+  double host_us = 0;  // Dispatching, which runs ahead of the card.
 };
 
 struct GraphCost {
@@ -55,6 +67,7 @@ struct GraphCost {
   int64_t weight_bytes = 0;
   int64_t activation_bytes = 0;  // The arena and the inputs.
   int64_t workspace_bytes = 0;   // Packed filters, and the largest scratch memory.
+  std::optional<RunParts> parts;
 
   // Adds a node to the list and to the work and the time.
   void Append(const Node* node, const Cost& cost);

@@ -8,6 +8,7 @@
 #include "graph/composite.h"
 #include "graph/custom_op.h"
 #include "graph/op_traits.h"
+#include "plan/attention.h"
 #include "plan/conversion.h"
 #include "plan/kernel_tables.h"
 #include "plan/recurrence.h"
@@ -167,6 +168,10 @@ KernelChoice ChooseKernel(const Query& query, const Device& device) {
   if (std::ranges::all_of(query.out, [](const Type& type) { return type.bytes() == 0; }))
     return {KernelId::kNone};
   if (!device.card) return ChooseOnCpu(query, device);
+  if (const auto* composite = std::get_if<op::Composite>(&query.op); composite && device.runtime) {
+    if (AttentionPlan::Of(*composite, query.in)) return {KernelId::kAttention};
+    if (NormBody::Of(*composite)) return {KernelId::kRowNorm};
+  }
   if (!GpuRefusal(query.op, query.in, query.out))
     return {.id = GpuKernel(query.op),
             .converts = ToChannelsLast(query.op, query.in.size()).has_value()};

@@ -9,6 +9,8 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "calibration/calibration.h"
+#include "costs/devices/cards.h"
+#include "costs/fitting/card_fitting.h"
 
 namespace grapnel {
 namespace {
@@ -42,27 +44,19 @@ absl::Status KeepChosenCards(const std::vector<std::string>& choices,
   return absl::OkStatus();
 }
 
-std::vector<Sample> SamplesOn(const Card& card, const std::vector<TimingRow>& rows) {
-  const Device device = DeviceOf(card, Precision::kFp32);
-  std::vector<Sample> samples;
-  samples.reserve(rows.size());
-  for (const TimingRow& row : rows)
-    samples.push_back({GpuDemand(row.query(), CountWork(row.op, Operands(row.in), row.out), device),
-                       row.time_us, row.shape_group});
-  return samples;
-}
-
 // The known card whose data sheet explains the rows best.
 const Card& NearestCard(const std::vector<TimingRow>& rows) {
-  const Fit unfitted;
-  std::vector<double> errors;
-  for (const Card& card : KnownCards()) {
-    double& error = errors.emplace_back();
-    for (const Sample& sample : SamplesOn(card, rows))
+  const auto error_of = [&](const auto& known) {
+    const Fit unfitted;
+    double error = 0;
+    for (const Sample& sample : SamplesOn(known.second, rows))
       error += std::abs(
           std::log(FastestAlgorithm(unfitted, sample.demand).total_us() / sample.measured_us));
-  }
-  return KnownCards()[std::ranges::min_element(errors) - errors.begin()];
+    return error;
+  };
+  std::vector<double> errors;
+  std::ranges::transform(KnownCards(), std::back_inserter(errors), error_of);
+  return std::next(KnownCards().begin(), std::ranges::min_element(errors) - errors.begin())->second;
 }
 
 }  // namespace
@@ -103,7 +97,7 @@ absl::StatusOr<Profile> CalibrateCard(const std::vector<std::string>& paths,
                                  "'s, and keeps its memory size"));
     card.model = name.empty() ? "unnamed card" : Printable(name);
   }
-  return Profile{.hardware = card, .fits = FitSamples(SamplesOn(card, rows))};
+  return Profile{.hardware = card, .fits = FitCard(SamplesOn(card, rows), SharedFits())};
 }
 
 }  // namespace grapnel

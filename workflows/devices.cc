@@ -2,10 +2,11 @@
 
 #include <filesystem>
 
+#include "absl/strings/ascii.h"
 #include "base/enum_names.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "costs/profiles/built_in_profiles.h"
+#include "costs/devices/cards.h"
 #include "costs/profiles/profile.h"
 
 namespace grapnel {
@@ -60,11 +61,13 @@ absl::StatusOr<Device> CpuDevice(const Profile& profile, bool runs_here, int thr
   return device;
 }
 
-absl::StatusOr<Device> CardDevice(const Card& card, const SessionOptions& session) {
+absl::StatusOr<Device> CardDevice(const Card& card, Runtime runtime,
+                                  const SessionOptions& session) {
   if (RateOf(card, session.precision) == 0)
     return Invalid("the ", card.model, " has no tensor cores for ", NameOf(session.precision));
   Device device = DeviceOf(card, session.precision);
   device.uses_winograd = session.winograd;
+  device.runtime = runtime;
   return device;
 }
 
@@ -78,19 +81,21 @@ std::string CacheFolder() {
 
 std::string DeviceNames() {
   std::string names = "cpu";
-  for (const auto& [name, text] : BuiltInProfiles()) absl::StrAppend(&names, ", ", name);
+  for (const auto& [name, card] : KnownCards()) absl::StrAppend(&names, ", ", name);
   return names + ", or a profile's path";
 }
 
 absl::Status CheckDeviceName(const std::string& name) {
   std::error_code ignored;
-  if (name == "cpu" || BuiltInProfiles().contains(name) ||
+  if (name == "cpu" || KnownCards().contains(absl::AsciiStrToLower(name)) ||
       name.find_first_of("./") != std::string::npos || std::filesystem::exists(name, ignored))
     return absl::OkStatus();
   return Invalid(Quoted(name), " is not ", DeviceNames());
 }
 
 absl::Status CheckPrecision(const SessionOptions& session) {
+  if (session.precision > Precision::kBf16)
+    return Invalid(NameOf(session.precision), " can only be priced, on a card that --device names");
   const bool is_bf16 = session.precision == Precision::kBf16;
   if (session.precision == Precision::kFp32 || session.backend == BackendKind::kCuda ||
       (is_bf16 && session.backend == BackendKind::kCpu && session.own_convolutions &&
@@ -108,14 +113,20 @@ absl::StatusOr<Device> OpenDevice(const DeviceRequest& request, const SessionOpt
                                   Notes& notes) {
   RETURN_IF_ERROR(Within(CheckDeviceName(request.name), "device"));
   const bool runs_here = request.name == "cpu";
+  const absl::Status on_cpu =
+      request.runtime == Runtime::kFused
+          ? absl::OkStatus()
+          : Invalid("the ", NameOf(request.runtime),
+                    " runtime needs a card; a CPU is priced on Grapnel's own kernels");
+  if (runs_here) RETURN_IF_ERROR(on_cpu);
   const std::string path =
       runs_here ? FindHostProfile(request.cache_folder, session.threads) : request.name;
   if (runs_here && (path.empty() || session.backend != BackendKind::kCpu)) return session.device();
-  const auto built_in = BuiltInProfiles().find(path);
-  ASSIGN_OR_RETURN(Profile profile, built_in != BuiltInProfiles().end()
-                                        ? ParseProfile(built_in->second)
-                                        : ReadProfile(path));
+  const std::string card_name = absl::AsciiStrToLower(path);
+  ASSIGN_OR_RETURN(Profile profile, KnownCards().contains(card_name) ? BuiltInProfile(card_name)
+                                                                     : ReadProfile(path));
   const Cpu* cpu = std::get_if<Cpu>(&profile.hardware);
+  if (cpu != nullptr) RETURN_IF_ERROR(on_cpu);
   if (cpu == nullptr && runs_here) return Invalid(Printable(path), ": field cpu is missing");
   ASSIGN_OR_RETURN(
       Device device,
@@ -123,7 +134,7 @@ absl::StatusOr<Device> OpenDevice(const DeviceRequest& request, const SessionOpt
                  ? CpuDevice(profile, runs_here,
                              runs_here || request.threads_given ? session.threads : cpu->threads,
                              session, notes)
-                 : CardDevice(std::get<Card>(profile.hardware), session),
+                 : CardDevice(std::get<Card>(profile.hardware), request.runtime, session),
              Printable(path)));
   device.profile = std::make_shared<Profile>(std::move(profile));
   return device;

@@ -10,10 +10,11 @@
 namespace grapnel {
 
 struct DeviceRequest {
-  std::string name = "cpu";  // Or a built-in profile's, or a profile's path.
+  std::string name = "cpu";  // Or a built-in card's in any case, or a profile's path.
   // Otherwise another CPU's profile keeps the thread count that it was measured with.
   bool threads_given = false;
   std::string cache_folder;  // Where this host's profiles are. Empty for nowhere.
+  Runtime runtime = Runtime::kFused;
 };
 
 inline constexpr int kMaxThreads = 1024;

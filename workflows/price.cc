@@ -12,6 +12,7 @@
 #include "graph/traversal.h"
 #include "workflows/input_shapes.h"
 #include "workflows/measured_sizes.h"
+#include "workflows/runtimes.h"
 #include "workflows/weights.h"
 
 namespace grapnel {
@@ -55,8 +56,7 @@ void NoteDoubts(const GraphCost& cost, Notes& notes) {
                      first->node->Label(), "; --feed NAME=SHAPE starts the graph after one"));
   }
   if (const double share = cost.ShareOf(Basis::kExtrapolated); share >= 0.01)
-    notes.push_back(absl::StrFormat(
-        "%.0f%% of the time is extrapolated: the profile has no measurement like it", 100 * share));
+    notes.push_back(absl::StrFormat("%.0f%% %s", 100 * share, kExtrapolationNote));
 }
 
 // Training graphs take their data from a queue or an iterator.
@@ -96,12 +96,24 @@ absl::Status KeepOneStep(Model& model) {
   return SelectInterface(model.graph, feeds, ends);
 }
 
-// `expected` are the shapes that its rewrites are priced at.
+// `expected` are the shapes that its rewrites are priced at. The model's types may set the
+// device's.
+absl::StatusOr<std::vector<Decision>> OptimizeToPrice(Graph& graph, Device& device,
+                                                      const ExecutionOptions& options,
+                                                      const HostRules& host,
+                                                      const ShapeMap& expected = {}) {
+  device = AsPriced(std::move(device), options);
+  if (!device.runtime) return OptimizeToRun(graph, device, options, host, expected);
+  RETURN_IF_ERROR(WidenHalves(graph, device));
+  return RewriteAsRuntime(graph, device, options, host, expected);
+}
+
 absl::StatusOr<PriceAtBatch> OptimizeOnce(const Model& model, const ShapeMap& expected,
-                                          const Device& device, const ExecutionOptions& options) {
+                                          Device device, const ExecutionOptions& options) {
   ASSIGN_OR_RETURN(Graph graph,
                    SpecializeToPrice(model.graph, model.shapes, model.values, {model.trips}));
-  RETURN_IF_ERROR(OptimizeToRun(graph, device, options, model.extensions.rules, expected).status());
+  RETURN_IF_ERROR(
+      OptimizeToPrice(graph, device, options, model.extensions.rules, expected).status());
   return WithoutRewriting(graph, device);
 }
 
@@ -130,10 +142,16 @@ absl::StatusOr<PricedModel> PriceModel(Model model, const Device& device,
                                                    std::exchange(assumptions, {})));
   model.graph = Graph();  // Folding may then free each weight that it replaces.
   ASSIGN_OR_RETURN(priced.decisions,
-                   OptimizeToRun(priced.graph, device, options, model.extensions.rules));
-  ASSIGN_OR_RETURN(priced.cost, Estimator(device, Estimator::kLeaveUnpriced).Price(priced.graph));
+                   OptimizeToPrice(priced.graph, priced.device, options, model.extensions.rules));
+  ASSIGN_OR_RETURN(priced.cost,
+                   Estimator(priced.device, Estimator::kLeaveUnpriced).Price(priced.graph));
   RETURN_IF_ERROR(CheckCountable(priced.cost.work));
   NoteDoubts(priced.cost, notes);
+  if (constexpr double kGiB = 1 << 30; !device.Holds(priced.cost.peak_bytes()))
+    notes.push_back(
+        absl::StrFormat("it does not fit: the peak is %.1f GiB, and the device has %.1f",
+                        static_cast<double>(priced.cost.peak_bytes()) / kGiB,
+                        static_cast<double>(device.memory_bytes) / kGiB));
   return priced;
 }
 
@@ -165,8 +183,7 @@ std::string AsCostGraphDef(const PricedModel& priced) {
                                     priced.device.card ? "/device:GPU:0" : "/device:CPU:0");
 }
 
-absl::StatusOr<BatchPricer> PriceBatches(const Model& model, const Device& device,
-                                         const ExecutionOptions& options) {
+absl::StatusOr<ModelAtBatch> WithOpenBatch(const Model& model) {
   const auto kept = std::make_shared<Model>(model.Clone());
   RETURN_IF_ERROR(KeepOneStep(*kept));
   if (!MayNeedMeasuring(kept->graph)) RETURN_IF_ERROR(StripWeightsIfLarge(kept->graph));
@@ -184,11 +201,16 @@ absl::StatusOr<BatchPricer> PriceBatches(const Model& model, const Device& devic
   }
   if (batched.empty())
     return Invalid("no input has an unknown leading size, so its batch cannot change");
-  const auto with_batch = [kept, batched](Dim batch) {
+  return [kept, batched](Dim batch) {
     Model sized = kept->Clone();
     for (const std::string& tensor : batched) sized.shapes[tensor].at(0) = batch;
     return sized;
   };
+}
+
+absl::StatusOr<BatchPricer> PriceBatches(const Model& model, const Device& device,
+                                         const ExecutionOptions& options) {
+  ASSIGN_OR_RETURN(const ModelAtBatch with_batch, WithOpenBatch(model));
   const auto exact = [=](int64_t batch) -> absl::StatusOr<BatchCost> {
     Notes unread;
     ASSIGN_OR_RETURN(const PricedModel priced,
@@ -225,11 +247,14 @@ absl::StatusOr<PlacedModel> PlaceModel(Model model, const std::vector<Device>& d
   // Every device takes what a GPU takes.
   const auto card =
       std::ranges::find_if(devices, [](const Device& device) { return device.card.has_value(); });
-  ASSIGN_OR_RETURN(
-      PricedModel priced,
-      PriceModel(std::move(model), card != devices.end() ? *card : devices[0], options, notes));
+  // A placement shares out the nodes of our own backends, and may fit where no one device does.
+  std::vector<Device> own = devices;
+  for (Device& device : own) device.runtime.reset();
+  Device first = own[card != devices.end() ? card - devices.begin() : 0];
+  first.memory_bytes = 0;
+  ASSIGN_OR_RETURN(PricedModel priced, PriceModel(std::move(model), first, options, notes));
   PlacedModel placed{std::move(priced.graph), priced.cost.FirstUnknown() != nullptr};
-  ASSIGN_OR_RETURN(const Placer placer, Placer::Create(placed.graph, devices, link));
+  ASSIGN_OR_RETURN(const Placer placer, Placer::Create(placed.graph, own, link));
   placed.placement = placer.Propose();
   if (placed.placement.excess_bytes > 0)
     notes.push_back("no placement was found that fits the devices' memory");

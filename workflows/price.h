@@ -16,6 +16,9 @@ namespace grapnel {
 // A loop whose trips are unknown, or the condition of one that is made of switches.
 bool IsLoop(const Node& node);
 
+inline constexpr std::string_view kExtrapolationNote =
+    "of the time is extrapolated: the profile has no measurement like it";
+
 struct PricedModel {
   Graph graph;  // Owns the nodes that `cost` points to.
   Device device;
@@ -32,6 +35,8 @@ absl::StatusOr<Cost> PriceOp(const Op& op, std::vector<Facts> in, const Device& 
 std::string AsCostGraphDef(const PricedModel& priced);
 
 // The batch is the leading size of each input where that is unknown.
+using ModelAtBatch = std::function<Model(Dim batch)>;
+absl::StatusOr<ModelAtBatch> WithOpenBatch(const Model& model);
 absl::StatusOr<BatchPricer> PriceBatches(const Model& model, const Device& device,
                                          const ExecutionOptions& options);
 

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "absl/strings/str_format.h"
+#include "costs/devices/cards.h"
 
 namespace grapnel {
 
@@ -25,8 +26,9 @@ Device DeviceOf(const Cpu& cpu, bool uses_winograd) {
 }
 
 double RateOf(const Card& card, Precision precision) {
-  return std::array{card.fp32_gflops, card.tf32_gflops, card.fp16_gflops,
-                    card.bf16_gflops}[static_cast<size_t>(precision)];
+  return std::array{
+      card.fp32_gflops, card.tf32_gflops, card.fp16_gflops,
+      card.bf16_gflops, card.int8_gflops, card.fp8_gflops}[static_cast<size_t>(precision)];
 }
 
 Device DeviceOf(const Card& card, Precision precision) {
@@ -40,5 +42,7 @@ Device DeviceOf(const Card& card, Precision precision) {
           .memory_bytes = card.memory_bytes,
           .card = card};
 }
+
+Device DataSheetGpu(Precision precision) { return DeviceOf(KnownCards().at("h100"), precision); }
 
 }  // namespace grapnel

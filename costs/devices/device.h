@@ -7,6 +7,7 @@
 
 #include "costs/devices/hardware.h"
 #include "plan/kernel_choice.h"
+#include "plan/runtimes/runtime.h"
 #include "plan/target.h"
 
 namespace grapnel {
@@ -38,6 +39,13 @@ struct Device {
   // For a card that Grapnel itself runs on: what prices the nodes that leave it. Without one, they
   // are priced as if the card's runtime had a kernel for them.
   std::shared_ptr<const Device> host;
+  // For a card that is only priced: what would run the graph. Without one, it is our own backend.
+  std::optional<Runtime> runtime;
+  // The model's weights and activations are 16-bit floats already, so nothing casts them.
+  bool stores_halves = false;
+
+  // One whose memory is not known holds anything.
+  bool Holds(int64_t bytes) const { return memory_bytes == 0 || bytes <= memory_bytes; }
 };
 
 struct Link {
@@ -54,7 +62,7 @@ inline Device HostDevice(int threads, bool uses_winograd = true) {
   return DeviceOf(HostCpu(threads), uses_winograd);
 }
 // An H100 SXM, which stands for any GPU when none is named.
-inline Device DataSheetGpu(Precision precision) { return DeviceOf(KnownCards()[0], precision); }
+Device DataSheetGpu(Precision precision);
 
 }  // namespace grapnel
 

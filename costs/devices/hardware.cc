@@ -25,7 +25,7 @@ extern "C" __attribute__((weak)) int omp_get_num_procs();
 namespace grapnel {
 namespace {
 
-constexpr int64_t kMiB = 1 << 20, kGiB = 1 << 30;
+constexpr int64_t kMiB = 1 << 20;
 
 std::string CpuInfo(std::string_view key) {
   std::ifstream cpuinfo("/proc/cpuinfo");
@@ -117,12 +117,6 @@ std::optional<int> CountInEnvironment(const char* variable) {
   return is_set ? std::optional(count) : std::nullopt;
 }
 
-std::string Plain(std::string_view name) {
-  std::string plain = absl::AsciiStrToLower(name);
-  std::erase_if(plain, [](char c) { return !absl::ascii_isalnum(c); });
-  return plain;
-}
-
 }  // namespace
 
 int AvailableThreads() {
@@ -140,40 +134,6 @@ Cpu HostCpu(int threads) {
   cpu.threads = threads;
   if (SomeThreadIsSlow(threads)) cpu.gigahertz /= 2;
   return cpu;
-}
-
-const std::vector<Card>& KnownCards() {
-  // Dense rates at the boost clock. Without tensor cores, fp16 is computed in fp32.
-  static const auto* const cards = new std::vector<Card>{
-      {"H100", 132, 67e3, 495e3, 989e3, 989e3, 1979e3, 3350, 50 * kMiB, 80 * kGiB},
-      {"H200", 132, 67e3, 495e3, 989e3, 989e3, 1979e3, 4800, 50 * kMiB, 140 * kGiB},
-      {"A100", 108, 19.5e3, 156e3, 312e3, 312e3, 624e3, 1935, 40 * kMiB, 80 * kGiB},
-      {"L40S", 142, 91.6e3, 183e3, 362e3, 362e3, 733e3, 864, 96 * kMiB, 45 * kGiB},
-      {"L4", 58, 30.3e3, 60e3, 121e3, 121e3, 242e3, 300, 48 * kMiB, 22 * kGiB},
-      {"T4", 40, 8.1e3, 0, 65e3, 0, 130e3, 320, 4 * kMiB, 15 * kGiB},
-      {"V100", 80, 15.7e3, 0, 125e3, 0, 62e3, 900, 6 * kMiB, 16 * kGiB},
-      {"P100", 56, 9.3e3, 0, 0, 0, 0, 732, 4 * kMiB, 16 * kGiB},
-      {"P4", 20, 5.5e3, 0, 0, 0, 22e3, 192, 2 * kMiB, 8 * kGiB},
-      {"1080 Ti", 28, 11.3e3, 0, 0, 0, 45e3, 484, 11 * kMiB / 4, 11 * kGiB},
-      {"Titan Xp", 30, 12.1e3, 0, 0, 0, 48e3, 548, 3 * kMiB, 12 * kGiB},
-      {"Titan X Pascal", 28, 11e3, 0, 0, 0, 44e3, 480, 3 * kMiB, 12 * kGiB},
-      {"Titan X", 24, 6.7e3, 0, 0, 0, 0, 336, 3 * kMiB, 12 * kGiB},
-      {"M40", 24, 6.8e3, 0, 0, 0, 0, 288, 3 * kMiB, 12 * kGiB}};
-  return *cards;
-}
-
-const Card* FindCard(std::string_view name) {
-  const std::string plain = Plain(name);
-  const Card* best = nullptr;
-  for (const Card& card : KnownCards()) {
-    const size_t at = plain.find(Plain(card.model)), end = at + Plain(card.model).size();
-    // An L40 is no L4, though an A100 80GB is an A100.
-    const bool goes_on = at != std::string::npos && end < plain.size() && plain[end] == '0';
-    if (at != std::string::npos && !goes_on &&
-        (best == nullptr || card.model.size() > best->model.size()))
-      best = &card;
-  }
-  return best;
 }
 
 }  // namespace grapnel

@@ -26,19 +26,20 @@ struct Cpu {
 int AvailableThreads();
 Cpu HostCpu(int threads);
 
-// A rate of zero means that the card lacks that arithmetic.
+// docs/calibration.md says where each number comes from. A rate of zero means that the card lacks
+// that arithmetic.
 struct Card {
   std::string model;
   int multiprocessors = 1;
   double fp32_gflops = 0, tf32_gflops = 0, fp16_gflops = 0, bf16_gflops = 0, int8_gflops = 0;
   double gigabytes_per_second = 0;
   int64_t cache_bytes = 0, memory_bytes = 0;
+  // Profiles of version 1 have none of these.
+  double fp8_gflops = 0;
+  double compute_capability = 0;
+  double watts = 0;
+  bool inline_ecc = false;  // Its checksums share the memory's bandwidth, as on GDDR.
 };
-
-// The first is an H100 SXM.
-const std::vector<Card>& KnownCards();
-// By the longest model name that `name` contains, ignoring case and punctuation. Null if none.
-const Card* FindCard(std::string_view name);
 
 }  // namespace grapnel
 

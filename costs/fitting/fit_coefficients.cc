@@ -4,7 +4,8 @@
 #include "costs/fitting/fitting.h"
 
 // Gradient descent on the coefficients' logarithms, so that they stay positive. The loss is about
-// the absolute error of the time's logarithm. A prior holds what the samples do not decide near 1.
+// the absolute error of the time's logarithm. A prior holds what the samples do not decide in
+// place.
 
 namespace grapnel {
 namespace {
@@ -51,7 +52,8 @@ void AddGradient(const Fit& fit, const Sample& sample, int squarings, double wei
   }
 }
 
-// The weighted median factor by which the physics is off, which every coefficient starts from.
+}  // namespace
+
 double CommonLogarithm(const Samples& samples, const Fit& fit) {
   std::vector<std::pair<double, double>> errors;
   double rest = 0;
@@ -67,12 +69,11 @@ double CommonLogarithm(const Samples& samples, const Fit& fit) {
       ->first;
 }
 
-}  // namespace
-
 void FitCoefficients(const Samples& samples, Fit& fit) {
   if (samples.empty()) return;
   const double common = CommonLogarithm(samples, fit);
-  fit.coefficients.fill(std::exp(common));
+  for (double& coefficient : fit.coefficients) coefficient *= std::exp(common);
+  const Vector start = fit.coefficients;
   Vector logarithms{}, momentum{}, energy{};
   const size_t stride = (samples.size() + kSamplesPerStep - 1) / kSamplesPerStep;
   for (int step = 0; step < kDescentSteps; ++step) {
@@ -87,7 +88,7 @@ void FitCoefficients(const Samples& samples, Fit& fit) {
       momentum[i] += (gradient[i] - momentum[i]) * 0.2;
       energy[i] += (gradient[i] * gradient[i] - energy[i]) * std::max(0.02, 1.0 / (step + 1));
       logarithms[i] -= 0.12 * (1 - progress) * momentum[i] / (std::sqrt(energy[i]) + 1e-9);
-      fit.coefficients[i] = std::exp(common + logarithms[i]);
+      fit.coefficients[i] = start[i] * std::exp(logarithms[i]);
     }
   }
 }

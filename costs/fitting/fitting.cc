@@ -10,17 +10,17 @@
 namespace grapnel {
 namespace {
 
-Fit FitOf(const Samples& samples) {
+Fit FitOf(const Samples& samples, const FitOptions& options) {
   Fit fit;
+  fit.coefficients = options.prior.coefficients;
   FitCoefficients(samples, fit);
-  GrowTrees(samples, fit);
+  if (options.grows_trees) GrowTrees(samples, fit);
   return fit;
 }
 
 // Measured over estimated, for samples whose group took no part in the estimate.
-std::vector<double> HeldOutRatios(const Samples& samples) {
+std::vector<double> HeldOutRatios(const Samples& samples, const FitOptions& options) {
   constexpr int kFolds = 5;
-  constexpr size_t kEnough = 400;
   std::map<uint64_t, int> fold_of;
   for (const Sample* sample : samples) fold_of[sample->group] = 0;
   std::vector<int> folds(fold_of.size());
@@ -30,11 +30,13 @@ std::vector<double> HeldOutRatios(const Samples& samples) {
   for (size_t i = 0; auto& [group, fold] : fold_of) fold = folds[i++];
 
   std::vector<double> ratios;
-  for (int fold = 0; fold < kFolds && ratios.size() < kEnough; ++fold) {
+  for (int fold = 0; fold < kFolds && ratios.size() < options.enough_held_out; ++fold) {
     Samples kept, held;
     for (const Sample* sample : samples)
       (fold_of[sample->group] == fold ? held : kept).push_back(sample);
-    const Fit fit = FitOf(kept);
+    std::erase_if(held, [](const Sample* sample) { return !sample->is_resolved; });
+    if (held.empty()) continue;
+    const Fit fit = FitOf(kept, options);
     for (const Sample* sample : held) {
       const AlgorithmTime fastest = FastestAlgorithm(fit, sample->demand);
       ratios.push_back(sample->measured_us / fastest.total_us() /
@@ -44,18 +46,22 @@ std::vector<double> HeldOutRatios(const Samples& samples) {
   return ratios;
 }
 
-Fit FitAndJudge(const Samples& samples) {
-  Fit fit = FitOf(samples);
+}  // namespace
+
+Fit FitAndJudge(const Samples& samples, const FitOptions& options) {
+  Fit fit = FitOf(samples, options);
   fit.samples = std::ssize(samples);
-  const Demand& first = samples[0]->demand;
+  Samples resolved = samples;
+  std::erase_if(resolved, [](const Sample* sample) { return !sample->is_resolved; });
+  const Demand& first = (resolved.empty() ? samples : resolved)[0]->demand;
   fit.least = fit.most = {first.features.begin(), first.features.begin() + first.scope};
-  for (const Sample* sample : samples) {
+  for (const Sample* sample : resolved) {
     for (size_t i = 0; i < std::min(first.scope, sample->demand.scope); ++i) {
       fit.least[i] = std::min(fit.least[i], sample->demand.features[i]);
       fit.most[i] = std::max(fit.most[i], sample->demand.features[i]);
     }
   }
-  const std::vector<double> ratios = HeldOutRatios(samples);
+  const std::vector<double> ratios = HeldOutRatios(samples, options);
   for (const double ratio : ratios)
     fit.mean_error += std::abs(1 / ratio - 1) / static_cast<double>(ratios.size());
   // Fewer say nothing about the tails.
@@ -67,14 +73,16 @@ Fit FitAndJudge(const Samples& samples) {
   return fit;
 }
 
-}  // namespace
-
-Profile::Fits FitSamples(const std::vector<Sample>& samples) {
+std::map<Profile::Key, Samples> ByClass(const std::vector<Sample>& samples) {
   std::map<Profile::Key, Samples> classes;
   for (const Sample& sample : samples)
     classes[{sample.demand.kind, sample.demand.arithmetic}].push_back(&sample);
+  return classes;
+}
+
+Profile::Fits FitSamples(const std::vector<Sample>& samples) {
   Profile::Fits fits;
-  for (const auto& [key, members] : classes) fits[key] = FitAndJudge(members);
+  for (const auto& [key, members] : ByClass(samples)) fits[key] = FitAndJudge(members);
   return fits;
 }
 

@@ -13,15 +13,30 @@ struct Sample {
   double measured_us;
   uint64_t group;  // Samples of one group are held out together.
   double weight = 1;
+  double harness_us = 0;  // What was taken off the measurement.
+  // False if the harness's noise hides its time, so that it backs no price and judges no fit.
+  bool is_resolved = true;
+};
+using Samples = std::vector<const Sample*>;
+
+struct FitOptions {
+  Fit prior;  // Coefficients that the samples do not decide stay in proportion to its.
+  bool grows_trees = true;
+  size_t enough_held_out = 400;  // Folds are left out until so many samples have judged the fit.
 };
 
-// A fit for each class and arithmetic among the samples. The same samples give the same fits.
+// The same samples give the same fit. They are of one class and arithmetic.
+Fit FitAndJudge(const Samples& samples, const FitOptions& options = {});
+std::map<Profile::Key, Samples> ByClass(const std::vector<Sample>& samples);
+// A fit for each class and arithmetic among the samples.
 Profile::Fits FitSamples(const std::vector<Sample>& samples);
 
-// The steps of that. The first sets the coefficients, and the second the trees.
-using Samples = std::vector<const Sample*>;
+// The steps of a fit. The first moves the coefficients from where they are, and the second sets the
+// trees.
 void FitCoefficients(const Samples& samples, Fit& fit);
 void GrowTrees(const Samples& samples, Fit& fit);
+// The weighted median of the logarithm of each measurement over the fit's physics.
+double CommonLogarithm(const Samples& samples, const Fit& fit);
 
 }  // namespace grapnel
 

@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "graph/addressing/geometry.h"
 #include "graph/infer.h"
+#include "graph/standard_bodies.h"
 
 namespace grapnel {
 namespace {
@@ -110,28 +111,53 @@ void ReadProduct(Cells& cells, TimingRow& row) {
   row.out = {Fed({b, m, n}).type};
 }
 
+// Heads that share their keys lie along an axis of their own, as the optimizer leaves them.
+absl::Status ReadAttention(Cells& cells, TimingRow& row) {
+  const int64_t batch = cells.Size("batch"), queries = cells.Size("q_len"),
+                keys = queries + cells.SizeOr("past_len", 0), heads = cells.Size("heads"),
+                kv_heads = cells.Text("kv_heads").empty() ? heads : cells.Size("kv_heads"),
+                depth = cells.Size("head_dim");
+  RETURN_IF_ERROR(cells.status);
+  if (heads % kv_heads != 0) return Invalid("column kv_heads must divide column heads");
+  const Facts q = Fed({batch, kv_heads, heads / kv_heads, queries, depth}),
+              cache = Fed({batch, kv_heads, 1, keys, depth}),
+              as_is = Facts::Of(Tensor::Indices({0, 1, 2, 3, 4})),
+              transposed = Facts::Of(Tensor::Indices({0, 1, 2, 4, 3}));
+  row.op = AttentionBody().ToOp();
+  row.in = {q, cache, cache, as_is, transposed, as_is, as_is, Weights({})};
+  row.out = {q.type};
+  row.setting.is_causal = row.setting.fills_cache = row.op_name == "causal_attention";
+  return absl::OkStatus();
+}
+
+void ReadNorm(Cells& cells, TimingRow& row) {
+  const Facts x = Fed({cells.Size("rows"), cells.Size("cols")}),
+              columns = Weights({x.shape()[1].value()});
+  row.op = NormBody{.centers = row.op_name == "ln"}.ToOp();
+  row.in = {x, Facts::Of(Tensor::Indices({-1})), Weights({}), columns, columns};
+  row.out = {x.type};
+}
+
 // A name that ends in u has a single number for its second operand.
 bool ReadElementwise(Cells& cells, TimingRow& row) {
   const std::string_view name = row.op_name;
   const bool has_scalar = name.ends_with('u') && !name.ends_with("elu");
   const std::optional binary = EnumNamed<BinaryKind>(name.substr(0, name.size() - has_scalar));
-  // GELU is priced as its error function, and layer norm as a batch norm with the same two passes.
+  // GELU is priced as its error function.
   const std::optional unary = EnumNamed<UnaryKind>(name == "gelu" ? "erf" : name);
-  if (!binary && !unary && name != "softmax" && name != "ln") return false;
-  const Facts x = Fed({cells.Size("rows"), cells.Size("cols")}),
-              channels = Weights({x.shape()[1].value()});
+  if (!binary && !unary && name != "softmax") return false;
+  const Facts x = Fed({cells.Size("rows"), cells.Size("cols")});
   row.in = {x}, row.out = {x.type};
   if (binary) row.op = op::Binary{*binary}, row.in.push_back(has_scalar ? Weights({}) : x);
   if (unary) row.op = op::Unary{*unary};
   if (name == "softmax") row.op = op::Softmax{};
-  if (name == "ln")
-    row.op = op::BatchNorm{.training = true}, row.in.resize(5, channels),
-    row.out.resize(5, channels.type);
   return true;
 }
 
 absl::StatusOr<TimingRow> ReadRow(Cells cells, bool measured) {
-  TimingRow row{.device = cells.Text("device"), .op_name = absl::AsciiStrToLower(cells.Text("op"))};
+  TimingRow row{.device = cells.Text("device"),
+                .op_name = absl::AsciiStrToLower(cells.Text("op")),
+                .source = cells.Text("source")};
   if (const std::string precision = absl::AsciiStrToLower(cells.Text("precision"));
       !precision.empty()) {
     row.arithmetic = precision == "fp16" ? Arithmetic::kFp16 : EnumNamed<Arithmetic>(precision);
@@ -150,10 +176,14 @@ absl::StatusOr<TimingRow> ReadRow(Cells cells, bool measured) {
     RETURN_IF_ERROR(ReadConvolution(cells, row));
   } else if (name == "matmul" || name == "bmm" || name == "linear") {
     ReadProduct(cells, row);
+  } else if (name == "attention" || name == "causal_attention") {
+    RETURN_IF_ERROR(ReadAttention(cells, row));
+  } else if (name == "ln" || name == "rms_norm") {
+    ReadNorm(cells, row);
   } else if (!ReadElementwise(cells, row)) {
     return Invalid("column op is ", name.empty() ? "empty" : Quoted(name),
                    ", but must be conv_fwd, conv_bwd_data, conv_bwd_filter, matmul, bmm, linear, "
-                   "softmax, ln or an elementwise function");
+                   "attention, causal_attention, softmax, ln, rms_norm or an elementwise function");
   }
   if (measured) row.time_us = cells.Number("time_us", 1e-3, 1e12, false);
   RETURN_IF_ERROR(cells.status);

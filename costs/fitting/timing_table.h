@@ -15,14 +15,16 @@ namespace grapnel {
 struct TimingRow {
   int64_t line = 0;
   std::string device, op_name;
+  std::string source;  // The benchmark that timed it, if the table names one.
   std::optional<Arithmetic> arithmetic;
   Op op;
   std::vector<Facts> in;
   std::vector<Type> out;
   uint64_t shape_group = 0;  // Equal for convolutions that differ only in batch and direction.
   double time_us = 0;
+  CardSetting setting;
 
-  Query query() const { return {op, in, out, arithmetic}; }
+  Query query() const { return {op, in, out, arithmetic, {}, setting}; }
 };
 
 // Without `measured`, the column time_us is not read. An error names the row and the column.

@@ -2,6 +2,13 @@
 
 namespace grapnel {
 
+const std::map<std::string_view, std::string_view>& BuiltInCards() {
+  static const auto* const cards = new std::map<std::string_view, std::string_view>{
+#include "costs/built_in_cards.inc"
+  };
+  return *cards;
+}
+
 const std::map<std::string_view, std::string_view>& BuiltInProfiles() {
   static const auto* const profiles = new std::map<std::string_view, std::string_view>{
 #include "costs/built_in_profiles.inc"

@@ -6,7 +6,8 @@
 
 namespace grapnel {
 
-// The text of each file in costs/profiles, by its name.
+// The text of each JSON file in costs/cards, and in costs/profiles, by its name.
+const std::map<std::string_view, std::string_view>& BuiltInCards();
 const std::map<std::string_view, std::string_view>& BuiltInProfiles();
 
 }  // namespace grapnel

@@ -43,6 +43,13 @@ struct Fit {
   double mean_error = 0;  // On the same.
   int64_t samples = 0;
 
+  // The rest is for cards. Work that the fit does not cover takes `level` times what the cards'
+  // shared fit says. Without a level, the fit extrapolates by itself.
+  double level = 0;
+  double shortest_us = 0;  // Hardly any of its samples was quicker, so it covers nothing that is.
+  double harness_us = 0;   // What the benchmark added to each time. No price includes it.
+  bool borrowed = false;   // It was measured on another card with the same chip.
+
   bool Covers(const Demand& demand) const;
 };
 

@@ -11,7 +11,7 @@
 namespace grapnel {
 namespace {
 
-constexpr int kVersion = 1;
+constexpr int kVersion = 2;
 
 // Keeps the first field that is out of range.
 class Checker {
@@ -53,7 +53,11 @@ Card Read(const stored::Card& card, Checker& check) {
           rate("card.int8_gflops", card.int8_gflops()),
           check("card.gigabytes_per_second", card.gigabytes_per_second(), 0.1, 1e9),
           check("card.cache_bytes", card.cache_bytes(), 1, 1e12),
-          check("card.memory_bytes", card.memory_bytes(), 1, 1e18)};
+          check("card.memory_bytes", card.memory_bytes(), 1, 1e18),
+          rate("card.fp8_gflops", card.fp8_gflops()),
+          check("card.compute_capability", card.compute_capability(), 0, 100),
+          rate("card.watts", card.watts()),
+          card.inline_ecc()};
 }
 
 absl::StatusOr<Fit> Read(const stored::Fit& given) {
@@ -63,6 +67,10 @@ absl::StatusOr<Fit> Read(const stored::Fit& given) {
   fit.mean_error = check("mean_error", given.mean_error(), 0, 1e30);
   fit.low = check("low", given.low(), 0, 1);
   fit.high = check("high", given.high(), 1, 1e30);
+  fit.level = given.level() == 0 ? 0 : check("level", given.level(), 1e-30, 1e30);
+  fit.harness_us = check("harness_us", given.harness_us(), 0, 1e12);
+  fit.shortest_us = check("shortest_us", given.shortest_us(), 0, 1e30);
+  fit.borrowed = given.borrowed();
   const size_t trees = given.scales_size(),
                depth = check("depth", given.depth(), 0, Tree::kMaxDepth);
   RETURN_IF_ERROR(check.status);
@@ -124,6 +132,10 @@ void Write(const Card& card, stored::Profile& profile) {
   to.set_gigabytes_per_second(card.gigabytes_per_second);
   to.set_cache_bytes(card.cache_bytes);
   to.set_memory_bytes(card.memory_bytes);
+  to.set_fp8_gflops(card.fp8_gflops);
+  to.set_compute_capability(card.compute_capability);
+  to.set_watts(card.watts);
+  to.set_inline_ecc(card.inline_ecc);
 }
 
 void Write(const Fit& fit, stored::Fit& to) {
@@ -131,6 +143,10 @@ void Write(const Fit& fit, stored::Fit& to) {
   to.set_mean_error(static_cast<float>(fit.mean_error));
   to.set_low(static_cast<float>(fit.low));
   to.set_high(static_cast<float>(fit.high));
+  to.set_level(static_cast<float>(fit.level));
+  to.set_harness_us(static_cast<float>(fit.harness_us));
+  to.set_shortest_us(static_cast<float>(fit.shortest_us));
+  to.set_borrowed(fit.borrowed);
   to.mutable_least()->Assign(fit.least.begin(), fit.least.end());
   to.mutable_most()->Assign(fit.most.begin(), fit.most.end());
   for (const double coefficient : fit.coefficients)
@@ -142,6 +158,17 @@ void Write(const Fit& fit, stored::Fit& to) {
     to.mutable_thresholds()->Add(tree.thresholds.begin(), tree.thresholds.begin() + tree.depth);
     to.mutable_leaves()->append(tree.leaves.begin(), tree.leaves.begin() + (1 << tree.depth));
   }
+}
+
+// The oldest that can hold it, so that earlier releases open what they can.
+int VersionOf(const Profile& profile) {
+  const Card* card = std::get_if<Card>(&profile.hardware);
+  const bool is_newer =
+      card != nullptr &&
+      (card->fp8_gflops > 0 || card->compute_capability > 0 || card->watts > 0 ||
+       card->inline_ecc ||
+       std::ranges::any_of(profile.fits, [](const auto& fit) { return fit.second.level > 0; }));
+  return is_newer ? 2 : 1;
 }
 
 }  // namespace
@@ -181,7 +208,7 @@ absl::StatusOr<Profile> ParseProfile(std::string_view text) {
 
 absl::StatusOr<std::string> PrintProfile(const Profile& profile) {
   stored::Profile to;
-  to.set_version(kVersion);
+  to.set_version(VersionOf(profile));
   std::visit([&](const auto& hardware) { Write(hardware, to); }, profile.hardware);
   to.set_credit(profile.credit);
   to.set_kernel_version(profile.kernel_version);

@@ -58,10 +58,11 @@ BatchCost BatchCost::Of(int64_t batch, const GraphCost& cost) {
 
 absl::StatusOr<PriceAtBatch> WithoutRewriting(const Graph& graph, Device device) {
   const auto symbolic = std::make_shared<const Graph>(graph.Clone());
-  // These would take most of a copy's time.
+  // These would take most of a copy's time. Eager PyTorch's plan asks which values have aliases.
   for (Node* node : symbolic->nodes()) {
     node->notes = {};
-    for (int i = 0; i < node->output_count(); ++i) node->output(i)->aliases.clear();
+    for (int i = 0; i < node->output_count() && device.runtime != Runtime::kEager; ++i)
+      node->output(i)->aliases.clear();
   }
   ASSIGN_OR_RETURN(std::vector<Node*> order, TopologicalOrder(*symbolic));
   return [symbolic, order = std::move(order),

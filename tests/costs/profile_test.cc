@@ -5,7 +5,8 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "base/file.h"
-#include "costs/fitting/fitting.h"
+#include "costs/devices/cards.h"
+#include "costs/fitting/card_fitting.h"
 #include "costs/fitting/timing_table.h"
 #include "costs/profiles/built_in_profiles.h"
 #include "tests/support/harness.h"
@@ -64,20 +65,48 @@ TEST(Fitting, LearnsRatesAndQuirksAndExtrapolates) {
   }
 }
 
+// A made-up benchmark that adds 50 us to every row of a card that is as the shared fit has it.
+TEST(Fitting, LeavesOutTheOverheadOfASourceThatIsNamed) {
+  Device sheet = DeviceOf(*FindCard("A30"), Precision::kFp32);
+  sheet.profile = std::make_shared<Profile>(*sheet.card);
+  Draw draw(1);
+  std::vector<TimingRow> rows(200);
+  for (size_t i = 0; i < rows.size(); ++i) {
+    const std::string text =
+        MatMulRow(1 << draw.Between(4, 12), 1 << draw.Between(4, 12), draw.Between(16, 999));
+    rows[i] = ParseTimings(text, false).value()[0];
+    rows[i].time_us = PriceRow(sheet, text).time_us + 50;
+  }
+  const auto small_price = [&] {
+    Device fitted = sheet;
+    fitted.profile = std::make_shared<Profile>(Profile{
+        .hardware = *sheet.card, .fits = FitCard(SamplesOn(*sheet.card, rows), SharedFits())});
+    return PriceRow(fitted, MatMulRow(128, 128, 256));
+  };
+  const double kernel_us = PriceRow(sheet, MatMulRow(128, 128, 256)).time_us;
+  EXPECT_NEAR(small_price().time_us, kernel_us + 50, 10);
+  for (TimingRow& row : rows) row.source = "slow harness";
+  const Cost separated = small_price();
+  EXPECT_LT(separated.time_us, 15);
+  EXPECT_NEAR(separated.time_us + separated.harness_us, kernel_us + 50, 5);
+}
+
 TEST(Cards, AreFoundByTheNamesThatDriversGive) {
   for (const auto& [name, model] : {std::pair("NVIDIA A100 80GB PCIe", "A100"),
                                     {"NVIDIA L40S", "L40S"},
                                     {"NVIDIA L4", "L4"},
                                     {"TitanX_Pascal", "Titan X Pascal"},
-                                    {"Tesla V100-PCIE-32GB", "V100"}})
+                                    {"NVIDIA A100-SXM4-80GB", "A100 SXM"},
+                                    {"A10 24GB", "A10"},
+                                    {"NVIDIA GeForce RTX 4090", "RTX 4090"},
+                                    {"Tesla V100-PCIE-32GB", "V100 PCIe"}})
     EXPECT_EQ(FindCard(name)->model, model);
   EXPECT_EQ(FindCard("NVIDIA L40"), nullptr);
 }
 
 TEST(BuiltInProfiles, AreCreditedAndSayWhatTheyExtrapolate) {
-  EXPECT_EQ(BuiltInProfiles().size(), 7);
-  for (const auto& [name, text] : BuiltInProfiles())
-    EXPECT_THAT(ParseProfile(text).value().credit, Not(::testing::IsEmpty())) << name;
+  for (const auto& [name, card] : KnownCards())
+    EXPECT_THAT(Open(name).profile->credit, Not(::testing::IsEmpty())) << name;
   EXPECT_EQ(PriceRow(Open("h100"), MatMulRow(512, 4096, 4096, "bf16")).basis, Basis::kCalibrated);
   EXPECT_EQ(PriceRow(Open("h100"), MatMulRow(512, 4096, 4096, "fp16")).basis, Basis::kExtrapolated);
   EXPECT_EQ(PriceRow(Open("h100"), ConvRow("conv_fwd", 8, 3)).basis, Basis::kExtrapolated);
@@ -133,8 +162,8 @@ TEST(Profile, DamageIsNamed) {
   const auto complaint = [&](std::string_view from, std::string_view to) {
     return std::string(ParseProfile(absl::StrReplaceAll(whole, {{from, to}})).status().message());
   };
-  EXPECT_THAT(complaint(R"("version":1)", R"("version":2,"later":0)"), HasSubstr("version is 2"));
-  EXPECT_THAT(complaint(R"("version":1,)", ""), HasSubstr("field version"));
+  EXPECT_THAT(complaint(R"("version":2)", R"("version":3,"later":0)"), HasSubstr("version is 3"));
+  EXPECT_THAT(complaint(R"("version":2,)", ""), HasSubstr("field version"));
   EXPECT_THAT(complaint(R"("multiprocessors":)", R"("multiprocessors":-)"),
               HasSubstr("card.multiprocessors"));
   EXPECT_THAT(complaint(R"("multiprocessors":132)", R"("multiprocessors":"many")"),
@@ -179,6 +208,7 @@ TEST(Timings, DamageNamesTheRowAndTheCause) {
            {header + "matmul,1,1,1,5,5", "row 3 has 6 cells"},
            {header + "\"matmul,1,1,1,5", "row 3: a quote"},
            {header + "fft,1,1,1,1", "row 3: column op is 'fft'"},
+           {"op,batch,q_len,heads,kv_heads,head_dim,time_us\nattention,1,1,6,4,8,1", "must divide"},
            {header + "conv_fwd,1,1,1,1", "no column named h"},
            {header + "matmul,1e9,1e9,1e9,1", "row 3: "},
            {"op,m,n,k,m,time_us\nmatmul,1,1,1,1,1", "two columns named m"},

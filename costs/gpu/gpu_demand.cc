@@ -3,6 +3,8 @@
 #include <cmath>
 
 #include "costs/demand.h"
+#include "costs/gpu/card_rates.h"
+#include "costs/gpu/gpu_terms.h"
 #include "costs/products.h"
 #include "graph/op_traits.h"
 
@@ -25,23 +27,6 @@ constexpr std::array<Tile, 6> kTiles = {{{128, 256, 0.88},
                                          {128, 32, 0.55},
                                          {32, 32, 0.35}}};
 
-// clang-format off
-enum GpuCoefficient {
-  kKernelLaunch, kDram, kCache, kVector, kPartialWave, kTileStore, kSplitLaunch, kSplitTraffic, kTileLatency,
-  kTile,  // One for each of kTiles.
-  kDirectionRate = kTile + 6,  // One for each backprop, as are the next two.
-  kDirectionLaunch = kDirectionRate + 2, kDirectionTraffic = kDirectionLaunch + 2,
-  kIdleTaps = kDirectionTraffic + 2, kUnaligned, kSerialTraffic,
-  kFusedLaunch, kFusedProducts, kFusedTransforms, kFusedFilter,
-  kStagedLaunch, kStagedProducts, kStagedImages, kStagedFilter, kStagedDepth,
-  kFourierLaunch, kFourierProducts, kFourierImages, kFourierFilter,
-  kGroupedProducts, kRowLatency, kSecondPass, kScatter,
-};
-// clang-format on
-
-double Ceil(double size, double unit) { return std::ceil(size / unit); }
-double Padded(double size, double unit) { return Ceil(size, unit) * unit; }
-
 Arithmetic ArithmeticOf(const Query& query, const Device& device) {
   if (query.arithmetic) return *query.arithmetic;
   if (query.out[0].dtype == DType::kQI8) return Arithmetic::kInt8;
@@ -49,27 +34,45 @@ Arithmetic ArithmeticOf(const Query& query, const Device& device) {
                                            : static_cast<Arithmetic>(device.precision);
 }
 
+// Of the kernels that only stream through memory.
+KernelClass StreamClassOf(const Op& op, const Work& work) {
+  if (const auto* composite = std::get_if<op::Composite>(&op))
+    return NormBody::Of(*composite) ? KernelClass::kRowNorm : KernelClass::kElementwise;
+  if (Holds<op::Softmax>(op)) return KernelClass::kRowNorm;
+  if (Holds<op::BatchNorm, op::BatchNormGrad>(op)) return KernelClass::kBatchNorm;
+  if (Holds<op::Unary, op::Binary, op::AddN, op::BiasAdd, op::Affine>(op))
+    return KernelClass::kElementwise;
+  if (WindowOf(op) != nullptr) return KernelClass::kWindow;
+  return work.flops == 0 ? KernelClass::kMovement : KernelClass::kReduction;
+}
+
 class Algorithms {
  public:
-  Algorithms(const Query& query, const Work& work, const Device& device)
-      : card_(*device.card), units_(card_.multiprocessors), uses_winograd_(device.uses_winograd) {
-    const Arithmetic arithmetic = demand.arithmetic = ArithmeticOf(query, device);
-    element_bytes_ = arithmetic == Arithmetic::kInt8 ? 1 : arithmetic >= Arithmetic::kFp16 ? 2 : 4;
-    const double rate = arithmetic == Arithmetic::kInt8 ? card_.int8_gflops
-                        : arithmetic == Arithmetic::kFp16Pseudo
-                            ? 0
-                            : RateOf(card_, static_cast<Precision>(arithmetic));
-    on_tensor_cores_ = rate > 4 * card_.fp32_gflops || arithmetic == Arithmetic::kTf32 ||
-                       arithmetic == Arithmetic::kBf16;
-    macs_per_us_ = std::max(rate, card_.fp32_gflops) * 1e3 / 2;
-    bytes_ = Real(work.bytes) * (query.out[0].dtype == DType::kF32 ? element_bytes_ / 4 : 1);
-    other_flops_ = Real(work.flops) - 2 * Real(work.macs);
+  Algorithms(const CardRates& rates, const GpuTraffic& traffic, double other_flops)
+      : rates_(rates),
+        card_(rates.card),
+        traffic_(traffic),
+        units_(card_.multiprocessors),
+        on_tensor_cores_(rates.on_tensor_cores),
+        element_bytes_(rates.element_bytes),
+        macs_per_us_(rates.sustained_macs_per_us),
+        bytes_(traffic.bytes),
+        other_flops_(other_flops) {
+    demand.arithmetic = rates.arithmetic;
   }
 
   void Product(const MatrixProduct& product, const op::MatMul& op) {
     demand.kind = KernelClass::kMatMul;
-    Tiled(product, Direction::kForward, 1, false);
     const auto [count, m, n, k] = product;
+    Tiled(product, Direction::kForward, 1, false);
+    if (constexpr double kMostVectors = 8;
+        std::min(m, n) <= kMostVectors && rates_.is_described()) {
+      // A matrix times a few vectors needs no tiles, and streams the matrix once.
+      demand.NextAlgorithm();
+      Stream(Direction::kForward);
+      demand.Add(kCompute, kThinProducts, count * m * n * k / (card_.fp32_gflops * 1e3 / 8));
+      demand.Add(kSerial, kThinTraffic, Traffic(bytes_) / 10);
+    }
     demand.Describe(count, m, n, k);
     demand.EndScope();
     demand.Describe(op.transpose_a, op.transpose_b, AlignmentOf(std::llround(m)),
@@ -78,25 +81,28 @@ class Algorithms {
     DescribeWaves(product);
   }
 
-  void Convolution(const ConvProblem& conv) {
-    demand.kind = KernelClass::kConv;
+  void Convolution(const ConvProblem& conv, bool may_transform) {
     const Geometry& geometry = conv.geometry;
     const Geometry::Axis &height = geometry.axes[1], &width = geometry.axes[2];
     const MatrixProduct product = MatrixProduct::Of(conv);
-    if (geometry.groups > 1 &&
-        std::min(geometry.in_channels, geometry.out_channels) < 8 * geometry.groups) {
+    const double group_width =
+        Real(std::min(geometry.in_channels, geometry.out_channels)) / Real(geometry.groups);
+    const bool is_depthwise = geometry.groups > 1 && group_width == 1;
+    demand.kind = is_depthwise ? KernelClass::kDepthwise : KernelClass::kConv;
+    const double strides = conv.direction == Direction::kBackpropInput ? conv.strides() : 1;
+    if (geometry.groups > 1 && !is_depthwise && on_tensor_cores_) {
+      Tiled(WithGroupsMerged(product, conv.direction, group_width), conv.direction, strides, false);
+    } else if (geometry.groups > 1 && group_width < 8) {
       // Too narrow for tiles, so it is a plain loop.
       Stream(Direction::kForward);
       demand.Add(kCompute, kGroupedProducts,
                  product.count * product.m * product.n * product.k / (card_.fp32_gflops * 1e3 / 8));
     } else {
-      Tiled(product, conv.direction,
-            conv.direction == Direction::kBackpropInput ? conv.strides() : 1,
+      Tiled(product, conv.direction, strides,
             on_tensor_cores_ && (geometry.in_channels | geometry.out_channels) % 8 != 0);
     }
-    if (uses_winograd_ && conv.strides() == 1 && geometry.groups == 1 && geometry.rank == 2 &&
-        height.size == width.size && height.dilation * width.dilation == 1 &&
-        demand.arithmetic != Arithmetic::kInt8)
+    if (may_transform && rates_.has_transforms() && conv.strides() == 1 && geometry.groups == 1 &&
+        geometry.rank == 2 && height.size == width.size && height.dilation * width.dilation == 1)
       Transformed(conv);
     // The direction's values lie more than a factor of two apart, so that each is a scope of its
     // own.
@@ -119,35 +125,39 @@ class Algorithms {
                     filled(geometry.out_channels, 32));
   }
 
-  void Elementwise(const Query& query) {
-    demand.kind = KernelClass::kElementwise;
+  // `row` is the length of the last axis.
+  void Streaming(KernelClass kind, double elements, double row, bool is_softmax) {
+    demand.kind = kind;
     Stream(Direction::kForward);
-    const Shape& shape = query.in.empty() ? query.out[0].shape : query.in[0].shape();
-    const double row = shape.rank() > 0 ? Real(shape.dims().back().value()) : 1;
-    const bool reduces =
-        Holds<op::Softmax, op::BatchNorm, op::BatchNormGrad, op::CrossEntropy>(query.op);
+    const bool reduces = kind == KernelClass::kRowNorm || kind == KernelClass::kBatchNorm;
     if (reduces) {
       demand.Add(kMemory, kSecondPass, Traffic(bytes_ / 4));
-      demand.Add(kSerial, kRowLatency,
-                 Real(shape.elements().value()) / std::max(row, 1.0) / units_ / 20);
+      // Shorter rows share a block of threads.
+      constexpr double kElementsOfBlock = 512;
+      demand.Add(kSerial, kRowLatency, elements / std::max(row, kElementsOfBlock) / units_ / 20);
     }
     demand.Describe(bytes_);
     demand.EndScope();
-    demand.Describe(row, reduces, Holds<op::Softmax>(query.op),
-                    bytes_ / std::max(Real(query.out[0].shape.elements().value()), 1.0));
+    demand.Describe(row, reduces, is_softmax, bytes_ / std::max(elements, 1.0));
   }
 
   Demand demand;
 
  private:
-  double Traffic(double bytes) const { return bytes / (card_.gigabytes_per_second * 1e3 * 0.85); }
+  double Traffic(double bytes) const { return bytes / rates_.bytes_per_us; }
 
-  // What every algorithm pays: a launch, and reading and writing each tensor once.
+  // Tensor cores take neighbouring groups as one block-diagonal matrix, and multiply its zeros too.
+  static MatrixProduct WithGroupsMerged(const MatrixProduct& product, Direction direction,
+                                        double group_width) {
+    constexpr double kTileWidth = 32;
+    const double merged = std::clamp(std::floor(kTileWidth / group_width), 1.0, product.count);
+    const bool sums_pixels = direction == Direction::kBackpropFilter;
+    return {Ceil(product.count, merged), product.m * (sums_pixels ? merged : 1), product.n * merged,
+            product.k * (sums_pixels ? 1 : merged)};
+  }
+
   void Stream(Direction direction) {
-    const double cached = std::clamp(1.5 - bytes_ / Real(card_.cache_bytes), 0.0, 1.0);
-    demand.Add(kSerial, kKernelLaunch, 3);
-    demand.Add(kMemory, kDram, Traffic(bytes_) * (1 - cached));
-    demand.Add(kMemory, kCache, Traffic(bytes_) * cached / 2);
+    AddLaunchAndTraffic(rates_, traffic_, demand);
     demand.Add(kCompute, kVector, other_flops_ / (card_.fp32_gflops * 1e3 / 2));
     if (direction == Direction::kForward) return;
     const int backprop = static_cast<int>(direction) - 1;
@@ -168,10 +178,17 @@ class Algorithms {
           std::max(std::floor(std::min(units_ / tiles, product.k / (16 * step))), 1.0);
       const double depth = Padded(product.k / splits, step), waves = Ceil(tiles * splits, units_),
                    filled = std::max(tiles * splits / units_, 1.0);
-      const double wave_us = rows * columns * depth / (macs_per_us_ / units_) / efficiency;
+      const double wave_macs = rows * columns * depth * units_,
+                   wave_us = wave_macs / rates_.unit_macs_per_us / efficiency;
       if (i > 0) demand.NextAlgorithm();
       Stream(direction);
       demand.Add(kCompute, kTile + static_cast<int>(i), filled * wave_us / strides);
+      // The power limit slows only what would otherwise exceed it, so small tiles lose less.
+      demand.Add(kCompute, kSustained,
+                 (std::max(tiles * splits / units_ * wave_macs / macs_per_us_,
+                           filled * wave_macs / rates_.peak_macs_per_us) -
+                  filled * wave_us) /
+                     strides);
       demand.Add(kCompute, kPartialWave, (waves - filled) * wave_us / strides * 0.7);
       demand.Add(kCompute, kIdleTaps, filled * wave_us * (1 - 1 / strides) / 2);
       if (direction != Direction::kForward)
@@ -201,7 +218,7 @@ class Algorithms {
                  height = Real(geometry.axes[1].output), width = Real(geometry.axes[2].output),
                  inputs = Real(forward ? geometry.in_channels : geometry.out_channels),
                  outputs = Real(forward ? geometry.out_channels : geometry.in_channels);
-    const double fp32_macs_per_us = card_.fp32_gflops * 1e3 / 2;
+    const double fp32_macs_per_us = CardRates::Of(card_, Arithmetic::kFp32).sustained_macs_per_us;
     if (taps == 3 && conv.direction != Direction::kBackpropFilter) {
       // A block is 8 x 16 pixels of one image in tiles of F(2x2, 3x3), for 32 output channels.
       const double blocks = batch * Ceil(height, 8) * Ceil(width, 16) * Ceil(outputs, 32);
@@ -249,23 +266,53 @@ class Algorithms {
                     product.n / Padded(product.n, 128), product.m / Padded(product.m, 128));
   }
 
+  const CardRates& rates_;
   const Card& card_;
+  GpuTraffic traffic_;
   double units_;
-  bool uses_winograd_, on_tensor_cores_;
+  bool on_tensor_cores_;
   double element_bytes_, macs_per_us_, bytes_, other_flops_;
 };
 
 }  // namespace
 
+void AddLaunchAndTraffic(const CardRates& rates, const GpuTraffic& traffic, Demand& demand) {
+  const double reusable = traffic.bytes - traffic.uncached_bytes;
+  const double cached =
+      reusable * std::clamp(1.5 - reusable / Real(rates.card.cache_bytes), 0.0, 1.0);
+  demand.Add(kSerial, kKernelLaunch, 3);
+  demand.Add(kMemory, kDram, (traffic.bytes - cached) / rates.bytes_per_us);
+  demand.Add(kMemory, kCache, cached / rates.bytes_per_us / 2);
+}
+
+Demand CopyDemand(const Card& card, Arithmetic arithmetic, const GpuTraffic& traffic) {
+  const CardRates rates = CardRates::Of(card, arithmetic);
+  Algorithms algorithms(rates, traffic, 0);
+  algorithms.Streaming(KernelClass::kMovement, traffic.bytes / 2 / rates.element_bytes, 1, false);
+  return std::move(algorithms.demand);
+}
+
 Demand GpuDemand(const Query& query, const Work& work, const Device& device) {
-  Algorithms algorithms(query, work, device);
+  const CardRates rates = CardRates::Of(*device.card, ArithmeticOf(query, device));
+  const double narrowing = query.out[0].dtype == DType::kF32 ? rates.element_bytes / 4 : 1;
+  const GpuTraffic traffic{query.setting.bytes.value_or(Real(work.bytes) * narrowing),
+                           query.setting.uncached_bytes};
+  const auto* composite = std::get_if<op::Composite>(&query.op);
+  if (const auto attention = composite ? AttentionPlan::Of(*composite, query.in) : std::nullopt)
+    return AttentionDemand(*attention, query.setting, rates, traffic);
+
+  Algorithms algorithms(rates, traffic, Real(work.flops) - 2 * Real(work.macs));
   const auto* product = std::get_if<op::MatMul>(&query.op);
-  if (work.macs == 0 || Holds<op::Composite>(query.op)) {
-    algorithms.Elementwise(query);
+  const std::optional<ConvProblem> conv = ConvProblem::Of(query.op, query.in, query.out);
+  if (work.macs == 0 || (product == nullptr && !conv)) {
+    const Shape& shape = query.in.empty() ? query.out[0].shape : query.in[0].shape();
+    algorithms.Streaming(StreamClassOf(query.op, work), Real(query.out[0].shape.elements().value()),
+                         shape.rank() > 0 ? Real(shape.dims().back().value()) : 1,
+                         Holds<op::Softmax>(query.op));
   } else if (product != nullptr) {
     algorithms.Product(MatrixProduct::Of(*product, query.in, query.out[0]), *product);
   } else {
-    algorithms.Convolution(*ConvProblem::Of(query.op, query.in, query.out));
+    algorithms.Convolution(*conv, device.uses_winograd);
   }
   return std::move(algorithms.demand);
 }

@@ -1,0 +1,48 @@
+#ifndef GRAPNEL_COSTS_GPU_GPU_TERMS_H_
+#define GRAPNEL_COSTS_GPU_GPU_TERMS_H_
+
+#include <cmath>
+
+#include "costs/gpu/card_rates.h"
+#include "plan/attention.h"
+
+// What the physics of a card's kernels have in common.
+
+namespace grapnel {
+
+// clang-format off
+enum GpuCoefficient {
+  kKernelLaunch, kDram, kCache, kVector, kPartialWave, kTileStore, kSplitLaunch, kSplitTraffic, kTileLatency,
+  kTile,  // One for each of six sizes.
+  kDirectionRate = kTile + 6,  // One for each backprop, as are the next two.
+  kDirectionLaunch = kDirectionRate + 2, kDirectionTraffic = kDirectionLaunch + 2,
+  kIdleTaps = kDirectionTraffic + 2, kUnaligned, kSerialTraffic,
+  kFusedLaunch, kFusedProducts, kFusedTransforms, kFusedFilter,
+  kStagedLaunch, kStagedProducts, kStagedImages, kStagedFilter, kStagedDepth,
+  kFourierLaunch, kFourierProducts, kFourierImages, kFourierFilter,
+  kGroupedProducts, kRowLatency, kSecondPass, kScatter,
+  kSustained, kThinProducts, kThinTraffic,
+  kScores, kBlockLatency, kCacheLaunch, kCacheTraffic,
+};
+// clang-format on
+
+inline double Ceil(double size, double unit) { return std::ceil(size / unit); }
+inline double Padded(double size, double unit) { return Ceil(size, unit) * unit; }
+
+struct GpuTraffic {
+  double bytes = 0;
+  double uncached_bytes = 0;  // As in CardSetting.
+};
+
+// What every algorithm pays: a launch, and reading and writing each tensor once.
+void AddLaunchAndTraffic(const CardRates& rates, const GpuTraffic& traffic, Demand& demand);
+
+// Of a kernel that belongs to no op, such as a cast that autocast adds.
+Demand CopyDemand(const Card& card, Arithmetic arithmetic, const GpuTraffic& traffic);
+
+Demand AttentionDemand(const AttentionPlan& attention, const CardSetting& setting,
+                       const CardRates& rates, const GpuTraffic& traffic);
+
+}  // namespace grapnel
+
+#endif  // GRAPNEL_COSTS_GPU_GPU_TERMS_H_

@@ -1,0 +1,41 @@
+#include "costs/gpu/runtime_fit.h"
+
+#include <map>
+
+#include "absl/status/statusor.h"
+#include "base/enum_names.h"
+#include "costs/profiles/built_in_profiles.h"
+#include "google/protobuf/json/json.h"
+#include "proto/profile.pb.h"
+
+namespace grapnel {
+namespace {
+
+using RuntimeFits = std::map<std::pair<Runtime, bool>, RuntimeFit>;
+
+// The text is built in, and a test prices with each fit.
+absl::StatusOr<RuntimeFits> ParseRuntimeFits(std::string_view text) {
+  stored::RuntimeFits given;
+  if (absl::Status status = google::protobuf::json::JsonStringToMessage(text, &given); !status.ok())
+    return status;
+  RuntimeFits fits;
+  for (const stored::RuntimeFit& entry : given.fits()) {
+    RuntimeFit& fit = fits[{EnumNamed<Runtime>(entry.runtime()).value(), entry.tensor_cores()}];
+    for (const auto& [kernel, factor] : entry.factors())
+      fit.factors[static_cast<size_t>(EnumNamed<CardKernel>(kernel).value())] = factor;
+    for (const auto& [model, factor] : entry.cards()) fit.cards[model] = factor;
+    fit.gap_us = entry.gap_us(), fit.dispatch_us = entry.dispatch_us();
+    fit.low = entry.low(), fit.high = entry.high();
+  }
+  return fits;
+}
+
+}  // namespace
+
+const RuntimeFit& RuntimeFit::Of(Runtime runtime, bool tensor_cores) {
+  static const auto* const fits =
+      new RuntimeFits(ParseRuntimeFits(BuiltInProfiles().at("runtimes")).value());
+  return fits->at({runtime, tensor_cores});
+}
+
+}  // namespace grapnel

@@ -1,0 +1,114 @@
+"""Fits the cards' profiles in this folder to the public tables of single ops."""
+
+import argparse
+import csv
+import random
+import subprocess
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+Row = dict[str, str]
+CREDIT = (
+    "Baidu Research's DeepBench (Apache-2.0), the NeuSight authors (MIT), "
+    "NVIDIA's AIConfigurator (Apache-2.0) and Microsoft's Vidur (MIT)"
+)
+# Each table's name for a card. DeepBench's older cards ran cuDNN 5 or 6, and are left out.
+CARDS = {
+    "T4": "t4",
+    "V100": "v100",
+    "Tesla P4": "p4",
+    "Tesla P100-PCIE-16GB": "p100",
+    "Tesla T4": "t4",
+    "Tesla V100-PCIE-32GB": "v100-pcie",
+    "NVIDIA A100 80GB PCIe": "a100",
+    "NVIDIA A100-PCIE-40GB": "a100-pcie-40gb",
+    "NVIDIA A100-SXM4-80GB": "a100-sxm",
+    "NVIDIA H100 80GB HBM3": "h100",
+    "NVIDIA H200": "h200",
+    "NVIDIA L4": "l4",
+    "NVIDIA L40S": "l40s",
+    "a100": "a100-sxm",
+    "a100_sxm": "a100-sxm",
+    "a40": "a40",
+    "b200_sxm": "b200",
+    "h100": "h100",
+    "h100_sxm": "h100",
+    "h200_sxm": "h200",
+    "l40s": "l40s",
+}
+# More rows of one table and card make a larger profile, and hardly a better one.
+MOST_ROWS = 5000
+
+
+def read(path: Path) -> list[Row]:
+    with path.open(newline="") as file:
+        return [row for row in csv.DictReader(file) if row["device"] in CARDS]
+
+
+def plain_rows(folder: Path) -> Iterator[Row]:
+    for table in ("deepbench_conv", "deepbench_gemm", "neusight_conv", "neusight_gemm"):
+        # DeepBench's int8 did not use the T4's tensor cores, as a library does today.
+        rows = [row for row in read(folder / f"{table}.csv") if row["precision"] != "int8"]
+        yield from (row | {"source": table} for row in rows)
+    for table in ("neusight_elementwise", "aiconfigurator_gemm"):
+        yield from (row | {"source": table} for row in read(folder / f"{table}.csv"))
+
+
+def attention_rows(folder: Path) -> Iterator[Row]:
+    for phase in ("encoder", "prefill", "decode"):
+        table = f"aiconfigurator_attention_{phase}"
+        op = "attention" if phase == "encoder" else "causal_attention"
+        for row in read(folder / f"{table}.csv"):
+            yield row | {"op": op, "precision": "bf16", "source": "aiconfigurator_attention"}
+
+
+def block_rows(folder: Path) -> Iterator[Row]:
+    """A profiler timed these, so they have no harness. Its resolution is a microsecond."""
+    for row in read(folder / "vidur_block_ops.csv"):
+        common = {"device": row["device"], "precision": "fp16", "source": ""}
+        sizes = {"rows": row["tokens"], "cols": row["hidden"]}
+        norm = "rms_norm" if row["gated"] == "True" else "ln"
+        yield common | sizes | {"op": norm, "time_us": row["input_layernorm_us"]}
+        yield common | sizes | {"op": "add", "time_us": row["add_us"]}
+        hidden, shards = int(row["hidden"]), int(row["tp"])
+        ffn, kv = int(row["ffn"]) // shards, hidden * int(row["kv_heads"]) // int(row["heads"])
+        for name, n, k in (
+            ("attn_pre_proj", (hidden + 2 * kv) // shards, hidden),
+            ("attn_post_proj", hidden, hidden // shards),
+            ("mlp_up_proj", ffn * (2 if row["gated"] == "True" else 1), hidden),
+            ("mlp_down_proj", hidden, ffn),
+        ):
+            product = {"op": "matmul", "m": row["tokens"], "n": str(n), "k": str(k), "trans_b": "1"}
+            yield common | product | {"time_us": row[f"{name}_us"]}
+
+
+def rows_to_fit(folder: Path) -> list[Row]:
+    groups = defaultdict(list)
+    for row in (*plain_rows(folder), *attention_rows(folder), *block_rows(folder)):
+        card, is_decode = CARDS[row["device"]], row.get("past_len", "0") != "0"
+        # Where both timed a card's matmuls, AIConfigurator's have far more shapes.
+        is_covered = row["op"] == "matmul" and not row["source"] and card != "a40"
+        if float(row["time_us"]) > 0 and not is_covered:
+            groups[card, row["source"], row["op"], is_decode].append(row | {"device": card})
+    draw = random.Random(0)
+    return [row for rows in groups.values() for row in draw.sample(rows, min(len(rows), MOST_ROWS))]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("fitter", type=Path, help="the program that //costs:fit_cards builds")
+    parser.add_argument("timings", type=Path, help="the folder of public GPU timings")
+    args = parser.parse_args()
+    rows = rows_to_fit(args.timings)
+    with tempfile.NamedTemporaryFile("w", newline="", suffix=".csv") as file:
+        writer = csv.DictWriter(file, sorted({column for row in rows for column in row}))
+        writer.writeheader()
+        writer.writerows(rows)
+        file.flush()
+        subprocess.run([args.fitter, file.name, CREDIT, Path(__file__).parent], check=True)
+
+
+if __name__ == "__main__":
+    main()

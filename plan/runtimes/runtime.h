@@ -1,0 +1,28 @@
+#ifndef GRAPNEL_PLAN_RUNTIMES_RUNTIME_H_
+#define GRAPNEL_PLAN_RUNTIMES_RUNTIME_H_
+
+#include <string_view>
+
+namespace grapnel {
+
+// What runs a model on a card that is priced: a graph runtime such as TensorRT, PyTorch op by op,
+// or torch.compile. runtime_table.h has what each of them launches.
+enum class Runtime { kFused, kEager, kCompiled };
+constexpr std::string_view EnumNames(Runtime) { return "fused eager compiled"; }
+
+// The kinds of kernels whose speed differs from one runtime to the next.
+// clang-format off
+enum class CardKernel {
+  kConv, kPointwiseConv, kGroupedConv, kDepthwise, kMatMul, kBatchedMatMul, kAttention, kNorm,
+  kSoftmax, kElementwise, kBroadcast, kReduction, kWindow, kCopy, kCast, kLayout,
+};
+// clang-format on
+constexpr std::string_view EnumNames(CardKernel) {
+  return "conv pointwise_conv grouped_conv depthwise matmul batched_matmul attention norm softmax "
+         "elementwise broadcast reduction window copy cast layout";
+}
+inline constexpr size_t kCardKernelCount = static_cast<size_t>(CardKernel::kLayout) + 1;
+
+}  // namespace grapnel
+
+#endif  // GRAPNEL_PLAN_RUNTIMES_RUNTIME_H_

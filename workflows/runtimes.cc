@@ -1,0 +1,172 @@
+#include "workflows/runtimes.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/status.h"
+#include "optimizers/passes.h"
+#include "plan/runtimes/node_kinds.h"
+
+namespace grapnel {
+namespace {
+
+bool IsBinary(const Node& node, BinaryKind kind) {
+  return node.Is<op::Binary>() && node.As<op::Binary>()->kind == kind;
+}
+
+// The nearest node above a value that passes a test, through at most so many elementwise ops and
+// reshapes.
+const Node* FindAbove(const Value* value, int depth, const auto& is_wanted) {
+  const Node* node = value->node();
+  if (is_wanted(*node)) return node;
+  if (depth == 0 || !node->Is<op::Binary, op::Select, op::Cast, op::Identity, op::Reshape>())
+    return nullptr;
+  for (const Value* operand : node->inputs()) {
+    if (const Node* found = FindAbove(operand, depth - 1, is_wanted)) return found;
+  }
+  return nullptr;
+}
+
+// Before opset 23, exporters spell scaled_dot_product_attention with the root of its scale on both
+// the queries and the keys. Nobody writes that by hand.
+bool IsExportedAttention(const Node& softmax) {
+  const Node* scores =
+      FindAbove(softmax.input(0), 4, [](const Node& node) { return node.Is<op::MatMul>(); });
+  return scores != nullptr && std::ranges::all_of(scores->inputs(), [](const Value* factor) {
+           return IsBinary(*factor->node(), BinaryKind::kMul) &&
+                  factor->node()->input(1)->shape().elements() == 1;
+         });
+}
+
+// Whether a node shows that the model's author wrote out attention, GELU or RMSNorm, op by op.
+bool IsWrittenByHand(const Node& node) {
+  if (node.output_count() != 1 || IsInnerPart(*node.output())) return false;
+  if (node.Is<op::Softmax>()) return !IsExportedAttention(node);
+  const auto is_power = [](const Node& other) { return IsBinary(other, BinaryKind::kPow); };
+  if (const auto* unary = node.As<op::Unary>())
+    return unary->kind == UnaryKind::kTanh && FindAbove(node.input(0), 4, is_power) != nullptr;
+  // A mean of squares that are not centered. Old opsets spell LayerNorm with centered ones.
+  const Node* squares = node.Is<op::Reduce>() ? node.input(0)->node() : nullptr;
+  return squares != nullptr && is_power(*squares) &&
+         !IsBinary(*squares->input(0)->node(), BinaryKind::kSub);
+}
+
+// PyTorch keeps the ops that it is given. These two are single ops there, which files spell in
+// parts.
+void KeepPyTorchOps(PipelineOptions& pipeline) {
+  constexpr std::string_view kRegions = "fuse_regions";
+  if (!pipeline.disabled.contains(kRegions))
+    pipeline.extra_passes = {{"norms", "", passes::FuseNorms},
+                             {"attention", "", passes::FuseAttention}};
+  pipeline.disabled.insert({std::string(kRegions), "fold_batch_norm", "fuse_epilogues",
+                            "fuse_gradients", "swap_pools", "strides", "pad"});
+}
+
+// Folding and transposing real weights would take most of a price's time, and change nothing of it.
+absl::Status StripWeightsOfProducts(Graph& graph) {
+  constexpr int64_t kLeastBytes = 16 << 10;
+  const auto multiplies = [](const Use& use) {
+    return use.node->Is<op::Conv, op::MatMul>() && use.operand == 1;
+  };
+  for (Node* node : graph.NodesOf<op::Constant>()) {
+    const Tensor weights = node->As<op::Constant>()->value;
+    if (weights.stripped() || weights.type().bytes() < kLeastBytes ||
+        !std::ranges::all_of(ReadersThroughViews(*node->output()), multiplies))
+      continue;
+    ASSIGN_OR_RETURN(Tensor stripped, Tensor::Stripped(weights.dtype(), weights.dims()));
+    graph.SetOp(node, op::Constant{std::move(stripped)});
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Tensor> Widened(const Tensor& halves) {
+  constexpr int64_t kMostElementsToRead = 1 << 15;
+  // A mask is told by its values, and is as large as weights.
+  constexpr int64_t kMostMaskElements = 1 << 22;
+  const bool may_be_mask = halves.dims().size() > 2 && halves.dims()[0] == 1;
+  if (halves.stripped() ||
+      halves.elements() > (may_be_mask ? kMostMaskElements : kMostElementsToRead))
+    return Tensor::Stripped(DType::kF32, halves.dims());
+  return Tensor::FromReals(DType::kF32, halves.dims(), halves.ToReals());
+}
+
+}  // namespace
+
+Device AsPriced(Device device, const ExecutionOptions& options) {
+  if (!options.optimize && device.runtime == Runtime::kFused) device.runtime.reset();
+  return device;
+}
+
+void StoreHalves(Precision stored, Device& device) {
+  device.stores_halves = true;
+  for (const Precision half : {stored, Precision::kFp16}) {
+    if (device.precision < Precision::kFp16 && RateOf(*device.card, half) > 0)
+      device.precision = half;
+  }
+}
+
+absl::Status WidenHalves(Graph& graph, Device& device) {
+  std::map<DType, double> elements;
+  for (const Node* node : graph.NodesOf<op::Constant>()) {
+    const Tensor& value = node->As<op::Constant>()->value;
+    elements[value.dtype()] += static_cast<double>(value.elements());
+  }
+  const double f16 = elements[DType::kF16], bf16 = elements[DType::kBf16];
+  if (f16 + bf16 <= elements[DType::kF32]) return absl::OkStatus();
+  StoreHalves(bf16 > f16 ? Precision::kBf16 : Precision::kFp16, device);
+  // What is not understood may need its types as they are.
+  if (!graph.VerbatimNodes().empty() || !graph.NodesOf<op::BitCast>().empty())
+    return absl::OkStatus();
+  for (Node* node : graph.nodes()) {
+    if (node->output_count() == 0 || !IsHalf(node->output()->dtype())) continue;
+    if (const auto* constant = node->As<op::Constant>()) {
+      ASSIGN_OR_RETURN(Tensor wide, Widened(constant->value));
+      graph.SetOp(node, op::Constant{std::move(wide)});
+    } else if (node->Is<op::Input>()) {
+      op::Input input = *node->As<op::Input>();
+      input.type.dtype = DType::kF32;
+      graph.SetOp(node, std::move(input));
+    } else if (node->Is<op::Cast>()) {
+      graph.SetOp(node, op::Cast{DType::kF32});
+    }
+  }
+  return graph.Reinfer();
+}
+
+absl::StatusOr<std::vector<Decision>> RewriteAsRuntime(Graph& graph, const Device& device,
+                                                       const ExecutionOptions& options,
+                                                       const HostRules& host,
+                                                       const ShapeMap& expected_shapes) {
+  if (!options.optimize) return std::vector<Decision>();
+  RETURN_IF_ERROR(StripWeightsOfProducts(graph));
+  // These runtimes fuse whatever they can, so a plain roofline decides, and no fit's error does.
+  // The CPU's target is the one that forms norms and attention. Without lanes, it forms none of the
+  // convolution blocks that only our CPU kernels run.
+  Device roofline = DataSheetGpu(Precision::kFp32);
+  roofline.card.reset();
+  roofline.uses_winograd = false;
+  roofline.vector_gflops = roofline.fma_gflops = 1e12;
+  PipelineOptions pipeline{.target = Target::kCpu,
+                           .device = roofline,
+                           .disabled = options.disabled_passes,
+                           .host = host,
+                           .expected_shapes = expected_shapes,
+                           .stage = options.stage};
+  if (device.runtime != Runtime::kFused) KeepPyTorchOps(pipeline);
+  if (device.runtime == Runtime::kEager) pipeline.disabled.insert("channels_last");
+  // No pass absorbs a tensor that is fetched.
+  std::vector<Node*> fetches;
+  for (const Node* node : graph.nodes()) {
+    // torch.compile fuses the other two again, and in fp32 leaves attention as it is written.
+    const bool stays = device.runtime == Runtime::kEager ||
+                       (device.runtime == Runtime::kCompiled && node->Is<op::Softmax>());
+    if (stays && IsWrittenByHand(*node)) {
+      ASSIGN_OR_RETURN(fetches.emplace_back(), graph.Add("kept", op::Output{}, {node->output()}));
+    }
+  }
+  ASSIGN_OR_RETURN(std::vector<Decision> decisions, RunPipeline(graph, pipeline));
+  for (Node* fetch : fetches) graph.RemoveIfUnused(fetch);
+  return decisions;
+}
+
+}  // namespace grapnel

@@ -1,0 +1,30 @@
+#ifndef GRAPNEL_WORKFLOWS_RUNTIMES_H_
+#define GRAPNEL_WORKFLOWS_RUNTIMES_H_
+
+#include <vector>
+
+#include "workflows/execute.h"
+
+// A card is priced as some runtime would run the model, so the graph is first made the one that
+// this runtime would see.
+
+namespace grapnel {
+
+// A graph runtime that is not allowed to optimize runs node by node, as our own backend does.
+Device AsPriced(Device device, const ExecutionOptions& options);
+
+// Has a card count a model in 16 bits, and multiply in them unless it was asked for fewer.
+void StoreHalves(Precision stored, Device& device);
+// Our passes know norms and attention only in f32. If most of a graph's weights have 16 bits, this
+// makes it all f32 and calls StoreHalves(). The graph is then only good for a price.
+absl::Status WidenHalves(Graph& graph, Device& device);
+
+// For a device with a runtime, and a graph that is specialized. The result is the same on any card.
+absl::StatusOr<std::vector<Decision>> RewriteAsRuntime(Graph& graph, const Device& device,
+                                                       const ExecutionOptions& options,
+                                                       const HostRules& host,
+                                                       const ShapeMap& expected_shapes = {});
+
+}  // namespace grapnel
+
+#endif  // GRAPNEL_WORKFLOWS_RUNTIMES_H_
