@@ -24,12 +24,15 @@ struct Arguments {
 
   // cost and bench
   int rows = 30;
-  // cost and place
+  // cost, compare and place
   Ints batches;
   std::optional<Budget> budget;
   std::string trace, cost_graph;
   std::vector<std::string> devices;
   Link link;
+  // compare
+  std::vector<Precision> precisions;
+  std::string prices;
   // calibrate
   std::vector<std::string> timings, cards;
   std::string credit;
@@ -58,6 +61,7 @@ std::map<std::string, std::string> FetchFiles(const Arguments& arguments, Graph&
 // Each returns what to print on standard output.
 absl::StatusOr<std::string> Inspect(const Arguments& arguments, Model model, Notes& notes);
 absl::StatusOr<std::string> Cost(const Arguments& arguments, Model model, Notes& notes);
+absl::StatusOr<std::string> Compare(const Arguments& arguments, Model model, Notes& notes);
 absl::StatusOr<std::string> Place(const Arguments& arguments, Model model, Notes& notes);
 absl::StatusOr<std::string> Optimize(const Arguments& arguments, Model model, Notes& notes);
 absl::StatusOr<std::string> Run(const Arguments& arguments, Model model, Notes& notes);

@@ -12,20 +12,22 @@
 namespace grapnel::cli {
 namespace {
 
-absl::Status AddBatches(const Arguments& arguments, const BatchPricer& pricer, Report& report) {
+absl::Status AddBatches(const Arguments& arguments, const BatchPricer& pricer, const Device& device,
+                        Report& report) {
   std::vector<std::vector<std::string>> rows = {
       {"batch", "time", "interval", "each", "peak memory", ""}};
   const auto describe = [&](const BatchCost& cost, const char* remark) -> Json {
     rows.push_back(
         {absl::StrCat(cost.batch), Microseconds(cost.time_us), Interval(cost.low_us, cost.high_us),
          Microseconds(cost.time_us / static_cast<double>(std::max<int64_t>(cost.batch, 1))),
-         Bytes(cost.peak_bytes), remark});
+         Bytes(cost.peak_bytes), device.Holds(cost.peak_bytes) ? remark : "does not fit"});
     return {{"batch", cost.batch},
             {"time_us", cost.time_us},
             {"low_us", cost.low_us},
             {"high_us", cost.high_us},
             {"lower_bound", !cost.unknown.empty()},
-            {"peak_bytes", cost.peak_bytes}};
+            {"peak_bytes", cost.peak_bytes},
+            {"fits", device.Holds(cost.peak_bytes)}};
   };
   for (const int64_t batch : arguments.batches) {
     ASSIGN_OR_RETURN(const BatchCost cost, pricer.At(batch));
@@ -53,7 +55,7 @@ absl::StatusOr<std::string> Cost(const Arguments& arguments, Model model, Notes&
   ASSIGN_OR_RETURN(const PricedModel priced,
                    PriceModel(std::move(model), device, arguments.execution, notes));
   Report report = CostReport(priced, arguments.json, arguments.rows);
-  if (pricer) RETURN_IF_ERROR(AddBatches(arguments, *pricer, report));
+  if (pricer) RETURN_IF_ERROR(AddBatches(arguments, *pricer, device, report));
 
   std::vector<FileContents> files;
   if (!arguments.trace.empty())

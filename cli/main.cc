@@ -25,6 +25,8 @@ constexpr std::pair<const char*, const char*> kExamples[] = {
     {"cost",
      "grapnel cost model.onnx --report cost.html\n"
      "grapnel cost model.pb --device h100 --precision fp16 --batches 1,8,64"},
+    {"compare",
+     "grapnel compare model.onnx --batches 1,32 --max-latency-us 20000 --prices cards.csv"},
     {"place", "grapnel place model.pb --device cpu --device a100 --max-memory 8GiB"},
     {"calibrate", "grapnel calibrate"},
     {"optimize",
@@ -71,6 +73,8 @@ class CommandLine {
                OnModel<Inspect, ModelRequest::kShapes>)
         .add_flag("--nodes", arguments_.list_nodes, "List every node");
     AddCost(AddCommand("cost", "Predict time and memory, op by op", CostOfModelOrRows));
+    AddCompare(AddCommand("compare", "Price a model on many cards, precisions and batches",
+                          OnModel<Compare, ModelRequest::kStep>));
     AddPlace(
         AddCommand("place", "Share a model between devices", OnModel<Place, ModelRequest::kStep>));
     AddCalibrate(
@@ -255,14 +259,60 @@ class CommandLine {
 
   Budget& budget() { return arguments_.budget ? *arguments_.budget : arguments_.budget.emplace(); }
 
-  void AddMemoryAndTrace(CLI::App& command, const std::string& memory_help) {
+  void AddMemory(CLI::App& command, const std::string& memory_help) {
     command
         .add_option_function<int64_t>(
             "--max-memory", [this](int64_t bytes) { budget().bytes = bytes; }, memory_help)
         ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
         ->type_name("BYTES|2GiB");
+  }
+
+  void AddMemoryAndTrace(CLI::App& command, const std::string& memory_help) {
+    AddMemory(command, memory_help);
     command.add_option("--trace", arguments_.trace, "Write the schedule as a Chrome trace")
         ->type_name("FILE");
+  }
+
+  void AddRuntimeAndBatches(CLI::App& command, const std::string& batches_help,
+                            const std::string& latency_help) {
+    AddChoice(command, "--runtime", arguments_.device.runtime,
+              "On a card: a graph runtime such as TensorRT, PyTorch op by op, or torch.compile");
+    command.add_option("--batches", arguments_.batches, batches_help)
+        ->allow_extra_args(false)
+        ->delimiter(',')
+        ->check(CLI::Range(int64_t{1}, BatchPricer::kMaxBatch));
+    command
+        .add_option_function<double>(
+            "--max-latency-us", [this](double us) { budget().time_us = us; }, latency_help)
+        ->check(CLI::Range(0.0, 1e15).description(""));
+  }
+
+  void AddCompare(CLI::App& command) {
+    command
+        .add_option("--device", arguments_.devices,
+                    "Once for each; by default those in --prices, or else every built-in card")
+        ->allow_extra_args(false)
+        ->delimiter(',')
+        ->check(CheckDevice);
+    const auto& names = AllNames<Precision>();
+    command
+        .add_option_function<std::vector<std::string>>(
+            "--precision",
+            [this](const auto& chosen) {
+              for (const std::string& name : chosen)
+                arguments_.precisions.push_back(*EnumNamed<Precision>(name));
+            },
+            "Once for each; by default fp32 and fp16")
+        ->allow_extra_args(false)
+        ->delimiter(',')
+        ->check(CLI::IsMember(std::vector<std::string>(names.begin(), names.end())));
+    AddThreadsAndPasses(command);
+    AddRuntimeAndBatches(command, "The batch sizes to price", "The most that a run may take");
+    AddMemory(command, "The most memory that a run may use");
+    command
+        .add_option("--prices", arguments_.prices,
+                    "Each device's cost for an hour, to name the cheapest run")
+        ->type_name("FILE.csv");
   }
 
   void AddCost(CLI::App& command) {
@@ -270,15 +320,8 @@ class CommandLine {
                                              ", or single ops as the rows of a .csv file");
     AddPricedDevice(command);
     AddRows(AddExecution(command));
-    command.add_option("--batches", arguments_.batches, "Price these batch sizes too")
-        ->allow_extra_args(false)
-        ->delimiter(',')
-        ->check(CLI::Range(int64_t{1}, BatchPricer::kMaxBatch));
-    command
-        .add_option_function<double>(
-            "--max-latency-us", [this](double us) { budget().time_us = us; },
-            "Find the largest batch within this")
-        ->check(CLI::Range(0.0, 1e15).description(""));
+    AddRuntimeAndBatches(command, "Price these batch sizes too",
+                         "Find the largest batch within this");
     AddMemoryAndTrace(command, "Find the largest batch within this");
     command.add_option("--cost-graph", arguments_.cost_graph, "Write TensorFlow's CostGraphDef")
         ->type_name("FILE");

@@ -3,6 +3,7 @@
 #include "library/handles.h"
 #include "library/options.h"
 #include "library/stored_estimator.h"
+#include "reports/comparison.h"
 #include "reports/cost.h"
 
 namespace grapnel::library {
@@ -86,6 +87,22 @@ grapnel_error* grapnel_price_model(const grapnel_estimator* estimator, const gra
                      PriceModel(std::move(fed), estimator->device, estimator->execution, notes));
     *cost = Summary(priced.cost, priced.cost.peak_bytes());
     GiveReport(report, notes, [&] { return CostReport(priced, /*as_json=*/true, 0).json; });
+    return absl::OkStatus();
+  });
+}
+
+grapnel_error* grapnel_compare(const grapnel_model* model, const grapnel_tensor* feeds,
+                               size_t feed_count, const grapnel_compare_options* compared,
+                               const grapnel_options* options, char** report) {
+  return Guard({model, report}, [&] {
+    ASSIGN_OR_RETURN(const Settings settings, SettingsOf(options));
+    ASSIGN_OR_RETURN(CompareRequest request, CompareRequestOf(compared));
+    request.common = settings.device;
+    ASSIGN_OR_RETURN(const Model fed, model->Fed(feeds, feed_count));
+    Notes notes = model->notes;
+    ASSIGN_OR_RETURN(const Comparison comparison,
+                     CompareDevices(fed, std::move(request), settings.execution, notes));
+    GiveReport(report, notes, [&] { return ComparisonJson(comparison); });
     return absl::OkStatus();
   });
 }

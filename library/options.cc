@@ -15,10 +15,11 @@ namespace {
 
 // Fields are only ever appended, and those that an older program lacks keep their defaults.
 template <typename Options>
-absl::StatusOr<Options> Checked(const Options* options, size_t first_released_size) {
+absl::StatusOr<Options> Checked(const Options* options,
+                                std::initializer_list<size_t> earlier_sizes) {
   Options whole{};
   if (options == nullptr) return whole;
-  if (options->size != sizeof(Options) && options->size != first_released_size)
+  if (options->size != sizeof(Options) && std::ranges::count(earlier_sizes, options->size) == 0)
     return Invalid("the options' size is ", options->size,
                    ", and Grapnel " GRAPNEL_VERSION " takes ", sizeof(Options));
   std::memcpy(&whole, options, options->size);
@@ -39,7 +40,8 @@ absl::Status Choose(std::string_view field, const std::string& name, Enum& value
 
 absl::StatusOr<Settings> SettingsOf(const grapnel_options* options) {
   ASSIGN_OR_RETURN(const grapnel_options given,
-                   Checked(options, offsetof(grapnel_options, require_verify)));
+                   Checked(options, {offsetof(grapnel_options, require_verify),
+                                     offsetof(grapnel_options, runtime)}));
   if (given.threads < 0 || given.threads > kMaxThreads)
     return Invalid("threads must be from 0 to ", kMaxThreads);
   if (!(given.tolerance >= 0)) return Invalid("the tolerance must not be negative");
@@ -49,6 +51,7 @@ absl::StatusOr<Settings> SettingsOf(const grapnel_options* options) {
   session.winograd = !given.no_winograd;
   if (!CacheFolder().empty()) session.autotune_cache = CacheFolder() + "/autotune.pb";
   RETURN_IF_ERROR(Choose("precision", TextOr(given.precision), session.precision));
+  RETURN_IF_ERROR(Choose("runtime", TextOr(given.runtime), settings.device.runtime));
   settings.execution.optimize = !given.no_optimize;
   ASSIGN_OR_RETURN(const auto passes, ListOf(given.disabled_passes, given.disabled_pass_count));
   for (const char* pass : passes) {
@@ -68,14 +71,37 @@ absl::StatusOr<ExecutionOptions> ExecutionOf(const grapnel_options* options) {
   ASSIGN_OR_RETURN(Settings settings, SettingsOf(options));
   RETURN_IF_ERROR(Choose("device", settings.device.name, settings.execution.session.backend));
   RETURN_IF_ERROR(CheckPrecision(settings.execution.session));
+  if (settings.device.runtime != Runtime::kFused)
+    return Invalid("the ", NameOf(settings.device.runtime), " runtime can only be priced");
   Notes unread;
   RETURN_IF_ERROR(UseCalibration(settings.device, settings.execution.session, unread));
   return std::move(settings.execution);
 }
 
+absl::StatusOr<CompareRequest> CompareRequestOf(const grapnel_compare_options* options) {
+  ASSIGN_OR_RETURN(const grapnel_compare_options given, Checked(options, {}));
+  if (!(given.max_time_us >= 0) || given.max_bytes < 0)
+    return Invalid("a limit must not be negative");
+  CompareRequest request{.prices_path = TextOr(given.prices)};
+  if (given.max_time_us > 0) request.budget.time_us = given.max_time_us;
+  if (given.max_bytes > 0) request.budget.bytes = given.max_bytes;
+  ASSIGN_OR_RETURN(const auto devices, ListOf(given.devices, given.device_count));
+  for (const char* device : devices) request.devices.push_back(TextOr(device));
+  ASSIGN_OR_RETURN(const auto precisions, ListOf(given.precisions, given.precision_count));
+  for (const char* name : precisions)
+    RETURN_IF_ERROR(Choose("precision", TextOr(name), request.precisions.emplace_back()));
+  ASSIGN_OR_RETURN(const auto batches, ListOf(given.batches, given.batch_count));
+  for (const int64_t batch : batches) {
+    if (batch < 1 || batch > BatchPricer::kMaxBatch)
+      return Invalid("a batch must be from 1 to ", BatchPricer::kMaxBatch);
+    request.batches.push_back(batch);
+  }
+  return request;
+}
+
 absl::StatusOr<ModelRequest> RequestOf(const grapnel_load_options* options) {
   ASSIGN_OR_RETURN(const grapnel_load_options given,
-                   Checked(options, offsetof(grapnel_load_options, tags)));
+                   Checked(options, {offsetof(grapnel_load_options, tags)}));
   ModelRequest request{.signature = TextOr(given.signature),
                        .tags = TextOr(given.tags),
                        .use = given.price_only ? ModelRequest::kStep : ModelRequest::kValues};

@@ -2,6 +2,7 @@
 #define GRAPNEL_LIBRARY_OPTIONS_H_
 
 #include "grapnel/c_api.h"
+#include "workflows/compare.h"
 #include "workflows/optimize.h"
 
 namespace grapnel::library {
@@ -14,6 +15,7 @@ struct Settings {
 
 // Both take null for the defaults.
 absl::StatusOr<Settings> SettingsOf(const grapnel_options* options);
+absl::StatusOr<CompareRequest> CompareRequestOf(const grapnel_compare_options* options);
 absl::StatusOr<ModelRequest> RequestOf(const grapnel_load_options* options);
 
 // The same with the device as a backend.

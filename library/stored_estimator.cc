@@ -8,7 +8,8 @@
 namespace grapnel::library {
 namespace {
 
-constexpr int kEstimatorVersion = 1;
+// Version 2 added the runtime.
+constexpr int kEstimatorVersion = 2;
 
 void ForEachField(auto& estimator, const auto& visit) {
   auto& device = estimator.device;
@@ -43,6 +44,7 @@ absl::Status CheckRanges(const Device& device) {
 absl::StatusOr<std::string> PrintEstimator(const grapnel_estimator& estimator) {
   Json json = {{"version", kEstimatorVersion},
                {"precision", NameOf(estimator.device.precision)},
+               {"runtime", NameOf(estimator.device.runtime.value_or(Runtime::kFused))},
                {"profile", ""}};
   if (estimator.device.profile) {
     ASSIGN_OR_RETURN(json["profile"], PrintProfile(*estimator.device.profile));
@@ -53,17 +55,21 @@ absl::StatusOr<std::string> PrintEstimator(const grapnel_estimator& estimator) {
 
 absl::StatusOr<grapnel_estimator> ParseEstimator(std::string_view text) try {
   const Json json = Json::parse(text);
-  if (json.at("version") != kEstimatorVersion) return Unsupported("it is from a later release");
+  if (json.at("version") != 1 && json.at("version") != kEstimatorVersion)
+    return Unsupported("it is from a later release");
   grapnel_estimator estimator;
   ForEachField(estimator, [&](const char* name, auto& value) { json.at(name).get_to(value); });
   Device& device = estimator.device;
   const auto precision = EnumNamed<Precision>(json.at("precision").get<std::string>());
   if (!precision) return Invalid("its precision is unknown");
   device.precision = *precision;
+  const auto runtime = EnumNamed<Runtime>(json.value("runtime", "fused"));
+  if (!runtime) return Invalid("its runtime is unknown");
   RETURN_IF_ERROR(CheckRanges(device));
   if (const auto& stored = json.at("profile").get_ref<const std::string&>(); !stored.empty()) {
     ASSIGN_OR_RETURN(Profile profile, ParseProfile(stored));
-    if (const Card* card = std::get_if<Card>(&profile.hardware)) device.card = *card;
+    if (const Card* card = std::get_if<Card>(&profile.hardware))
+      device.card = *card, device.runtime = runtime;
     device.profile = std::make_shared<Profile>(std::move(profile));
   }
   return estimator;

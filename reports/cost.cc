@@ -14,6 +14,21 @@
 namespace grapnel {
 namespace {
 
+// Our own backends are graph runtimes.
+std::string_view RuntimeOf(const Device& device) {
+  return NameOf(device.runtime.value_or(Runtime::kFused));
+}
+
+void AddRunParts(const RunParts& parts, Report& report) {
+  report.json["run"] = RunPartsJson(parts);
+  absl::StrAppend(&report.text, "the card takes ", Microseconds(parts.card_us), " for ",
+                  parts.launches, " kernels");
+  if (parts.host_us > 0)
+    absl::StrAppend(&report.text, ", and the host ", Microseconds(parts.host_us),
+                    " to launch them");
+  report.text += "\n";
+}
+
 std::string Provenance(const GraphCost& total, const Device& device) {
   if (!device.profile) {
     return absl::StrFormat(
@@ -75,6 +90,17 @@ void AddUnknown(const GraphCost& cost, Report& report) {
 
 }  // namespace
 
+Json RunPartsJson(const RunParts& parts) {
+  Json kernels = Json::object();
+  for (size_t i = 0; i < kCardKernelCount; ++i)
+    kernels[NameOf(static_cast<CardKernel>(i))] = parts.kernel_us[i];
+  return {{"card_us", parts.card_us},
+          {"launches", parts.launches},
+          {"host_us", parts.host_us},
+          {"dispatches", parts.dispatches},
+          {"kernel_us", std::move(kernels)}};
+}
+
 Json CostJson(const GraphCost& total, const std::vector<NodeLabel>& labels, const Device& device) {
   Json nodes = Json::array();
   for (size_t i = 0; i < labels.size(); ++i) {
@@ -89,6 +115,7 @@ Json CostJson(const GraphCost& total, const std::vector<NodeLabel>& labels, cons
          {"time_us", cost.time_us},
          {"low_us", cost.low_us},
          {"high_us", cost.high_us},
+         {"harness_us", cost.harness_us},
          {"basis", NameOf(cost.basis)},
          {"bound", NameOf(cost.bound)},
          {"kernel", cost.kernel.Name()},
@@ -96,6 +123,8 @@ Json CostJson(const GraphCost& total, const std::vector<NodeLabel>& labels, cons
          {"replaced", node != nullptr ? node->notes.replaced : std::vector<std::string>()}});
   }
   return {{"device", device.description},
+          {"runtime", RuntimeOf(device)},
+          {"precision", NameOf(device.precision)},
           {"calibrated", device.profile != nullptr && device.profile_fits},
           {"calibrated_share", total.ShareOf(Basis::kCalibrated)},
           {"credit", device.profile ? device.profile->credit : ""},
@@ -107,6 +136,8 @@ Json CostJson(const GraphCost& total, const std::vector<NodeLabel>& labels, cons
           {"flops", total.work.flops},
           {"bytes", total.work.bytes},
           {"peak_bytes", total.peak_bytes()},
+          {"memory_bytes", device.memory_bytes},
+          {"fits", device.Holds(total.peak_bytes())},
           {"weight_bytes", total.weight_bytes},
           {"activation_bytes", total.activation_bytes},
           {"workspace_bytes", total.workspace_bytes},
@@ -145,7 +176,8 @@ std::string CostText(const GraphCost& total, const std::vector<NodeLabel>& label
             "(--rows 0 lists all)");
   add_row(total.time_us, total.work, "", "total",
           absl::StrCat("(", Interval(total.low_us, total.high_us), ")"));
-  return absl::StrCat(Table("rrrrrlll", rows), "\n", Provenance(total, device));
+  return absl::StrCat(Table("rrrrrlll", rows), "\n", RuntimeOf(device), " runtime, ",
+                      NameOf(device.precision), ", on ", Provenance(total, device));
 }
 
 Report CostReport(const PricedModel& priced, bool as_json, size_t limit) {
@@ -156,6 +188,7 @@ Report CostReport(const PricedModel& priced, bool as_json, size_t limit) {
   Report report;
   if (as_json) report.json = CostJson(priced.cost, labels, priced.device);
   if (!as_json) report.text = CostText(priced.cost, labels, priced.device, limit);
+  if (priced.cost.parts) AddRunParts(*priced.cost.parts, report);
   AddSchedule(priced.cost, report);
   AddUnknown(priced.cost, report);
   return report;

@@ -16,6 +16,7 @@ struct NodeLabel {
 };
 
 // Both take a label for each of the cost's nodes.
+Json RunPartsJson(const RunParts& parts);
 Json CostJson(const GraphCost& cost, const std::vector<NodeLabel>& labels, const Device& device);
 // The slowest `limit` nodes, or all for 0, and what backs their times.
 std::string CostText(const GraphCost& cost, const std::vector<NodeLabel>& labels,

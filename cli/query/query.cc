@@ -108,8 +108,10 @@ Tensor OperandOf(const Json& operand, std::list<std::vector<int64_t>>& storage) 
   return tensor;
 }
 
-Json CostJson(const Cost& cost) {
-  return {{"time_us", cost.time_us},
+Json CostJson(const Cost& cost, const Options& options) {
+  return {{"runtime", options.runtime},
+          {"precision", options.precision},
+          {"time_us", cost.time_us},
           {"low_us", cost.low_us},
           {"high_us", cost.high_us},
           {"macs", cost.macs},
@@ -130,8 +132,9 @@ class Server {
  public:
   Json Answer(Fields& query) {
     if (query.Has("op")) return PriceOp(query);
-    if (query.Has("model")) return PriceModel(query);
-    if (!query.Has("unload")) throw std::runtime_error("a query needs one of op, model and unload");
+    if (query.Has("model") || query.Has("compare")) return PriceModel(query);
+    if (!query.Has("unload"))
+      throw std::runtime_error("a query needs one of op, model, compare and unload");
     const auto path = query.Get<std::string>("unload");
     query.CheckAllAsked();
     return {{"unloaded", models_.erase(path) > 0}};
@@ -143,15 +146,31 @@ class Server {
     std::map<Json, Batches> batches;
   };
 
-  std::pair<Json, Estimator> EstimatorFor(Fields& query) {
-    const Options options{.device = query.Get<std::string>("device", "cpu"),
-                          .precision = query.Get<std::string>("precision", "fp32"),
-                          .threads = query.Get<int>("threads"),
-                          .optimize = query.Get("optimize", true),
-                          .winograd = query.Get("winograd", true)};
-    const Json key = {options.device, options.precision, options.threads, options.optimize,
-                      options.winograd};
+  static Options OptionsOf(Fields& query, bool names_device = true) {
+    Options options{.threads = query.Get<int>("threads"),
+                    .optimize = query.Get("optimize", true),
+                    .winograd = query.Get("winograd", true),
+                    .runtime = query.Get<std::string>("runtime", "fused")};
+    if (!names_device) return options;
+    options.device = query.Get<std::string>("device", "cpu");
+    options.precision = query.Get<std::string>("precision", "fp32");
+    return options;
+  }
+
+  std::pair<Json, Estimator> EstimatorFor(const Options& options) {
+    const Json key = {options.device,   options.precision, options.threads,
+                      options.optimize, options.winograd,  options.runtime};
     return {key, Kept(estimators_, key, [&] { return Must(Estimator::Create(options)); })};
+  }
+
+  static CompareOptions CompareOptionsOf(Fields& query) {
+    // To the library, a limit of zero means none.
+    return {query.Get<std::vector<std::string>>("devices"),
+            query.Get<std::vector<std::string>>("precisions"),
+            query.Get<std::vector<int64_t>>("batches"),
+            std::max(query.Get("max_latency_us", std::numeric_limits<double>::infinity()), 1e-300),
+            std::max<int64_t>(query.Get("max_memory", std::numeric_limits<int64_t>::max()), 1),
+            query.Get<std::string>("prices")};
   }
 
   Json PriceOp(Fields& query) {
@@ -163,13 +182,14 @@ class Server {
     std::vector<Tensor> inputs;
     for (const Json& operand : query.Get<Json::array_t>("inputs"))
       inputs.push_back(OperandOf(operand, storage));
-    const Estimator estimator = EstimatorFor(query).second;
+    const Options options = OptionsOf(query);
+    const Estimator estimator = EstimatorFor(options).second;
     query.CheckAllAsked();
-    return CostJson(Must(estimator.PriceOp(op, inputs, attributes)));
+    return CostJson(Must(estimator.PriceOp(op, inputs, attributes)), options);
   }
 
   Json PriceModel(Fields& query) {
-    const auto path = query.Get<std::string>("model");
+    const auto path = query.Get<std::string>(query.Has("compare") ? "compare" : "model");
     LoadOptions options{.signature = query.Get<std::string>("signature"),
                         .fetches = query.Get<std::vector<std::string>>("fetches"),
                         .price_only = true,
@@ -185,7 +205,28 @@ class Server {
       options.feeds.push_back({.name = name, .ranked = false});
       load_key.push_back(name);
     }
-    const auto [device_key, estimator] = EstimatorFor(query);
+    const auto open = [&]() -> Loaded& {
+      if (!models_.contains(path) || !models_[path].contains(load_key)) {
+        Loaded loaded{Must(Model::Load(path, options))};
+        models_[path].emplace(load_key, std::move(loaded));
+      }
+      return models_[path].at(load_key);
+    };
+    const auto sized = [&] {
+      std::map<std::string, int64_t> sizes;
+      for (const auto& [name, size] : dims) sizes[name] = Fields::As<int64_t>(size);
+      const Model model = has_trips ? Must(open().model.WithTrips(trips)) : open().model;
+      return sizes.empty() ? model : Must(model.WithDims(sizes));
+    };
+    if (query.Has("compare")) {
+      const CompareOptions compared = CompareOptionsOf(query);
+      const Options common = OptionsOf(query, /*names_device=*/false);
+      query.CheckAllAsked();
+      return Json::parse(Must(sized().Compare(compared, common, feeds)));
+    }
+
+    const Options priced = OptionsOf(query);
+    const auto [device_key, estimator] = EstimatorFor(priced);
     const bool has_budget = query.Has("max_latency_us") || query.Has("max_memory");
     if (has_budget && query.Has("batch"))
       throw std::runtime_error("give a batch or a budget, not both");
@@ -195,17 +236,6 @@ class Server {
     const bool lists_nodes = query.Get("nodes", false);
     query.CheckAllAsked();
 
-    if (!models_.contains(path) || !models_[path].contains(load_key)) {
-      Loaded loaded{Must(Model::Load(path, options))};
-      models_[path].emplace(load_key, std::move(loaded));
-    }
-    Loaded& loaded = models_[path].at(load_key);
-    const auto sized = [&] {
-      std::map<std::string, int64_t> sizes;
-      for (const auto& [name, size] : dims) sizes[name] = Fields::As<int64_t>(size);
-      const Model model = has_trips ? Must(loaded.model.WithTrips(trips)) : loaded.model;
-      return sizes.empty() ? model : Must(model.WithDims(sizes));
-    };
     if (!has_budget && !query.Has("batch")) {
       std::string report;
       Must(estimator.Price(sized(), feeds, &report));
@@ -217,11 +247,12 @@ class Server {
     }
     if (lists_nodes) throw std::runtime_error("nodes are listed for feeds, and not for a batch");
     const Batches batches =
-        Kept(loaded.batches, Json::array({device_key, shapes, dims, has_trips, trips}),
+        Kept(open().batches, Json::array({device_key, shapes, dims, has_trips, trips}),
              [&] { return Must(estimator.BatchesOf(sized(), feeds)); });
     if (has_budget) batch = Must(batches.Largest(max_us, max_bytes));
     const Cost cost = has_budget && batch == 0 ? Cost{} : Must(batches.Price(batch));
-    Json reply = CostJson(cost);
+    Json reply = CostJson(cost, priced);
+    reply["fits"] = estimator.memory_bytes() == 0 || cost.peak_bytes <= estimator.memory_bytes();
     reply["peak_bytes"] = cost.peak_bytes;
     reply["batch"] = batch;
     return reply;

@@ -119,19 +119,34 @@ typedef struct grapnel_options {
   // To price or optimize: "cpu", a built-in card or a profile's path. To run: "cpu", "cuda" or
   // "reference".
   const char* device;
-  const char* precision;  // "fp32", "tf32", "fp16" or "bf16"
+  const char* precision;  // "fp32", "tf32", "fp16" or "bf16", and to price also "int8" or "fp8"
   const char* const* disabled_passes;
   size_t disabled_pass_count;
   int32_t threads;
   bool no_optimize;
   bool no_winograd;
-  // Only grapnel_optimize() reads the rest.
+  // Only grapnel_optimize() reads the next five.
   bool no_verify;
   bool fix_shapes;
   const char* target;  // "standard", "cpu" or "cuda"
   double tolerance;
   bool require_verify;  // Fails unless every op was checked.
+  // To price on a card: "fused" for a graph runtime, "eager" for PyTorch op by op, or "compiled".
+  const char* runtime;
 } grapnel_options;
+
+typedef struct grapnel_compare_options {
+  size_t size;
+  const char* const* devices;  // Without any, those that have a price, or else all built-in cards.
+  size_t device_count;
+  const char* const* precisions;  // Without any, fp32 and fp16.
+  size_t precision_count;
+  const int64_t* batches;  // Without any, the model as it is fed.
+  size_t batch_count;
+  double max_time_us;  // Zero for no limit, as is the next.
+  int64_t max_bytes;
+  const char* prices;  // The path of a CSV file with each device's cost for an hour.
+} grapnel_compare_options;
 
 // Models never change, and any number of threads may share one. What is made from a model does not
 // need it to stay, and once it is loaded it does not need its files.
@@ -169,6 +184,11 @@ grapnel_error* grapnel_model_with_trips(const grapnel_model* model, int64_t trip
 grapnel_error* grapnel_optimize(const grapnel_model* model, const grapnel_tensor* feeds,
                                 size_t feed_count, const grapnel_options* options,
                                 grapnel_model** optimized, char** report);
+
+// Prices the model on many devices, precisions and batches, whatever `options` says of those.
+grapnel_error* grapnel_compare(const grapnel_model* model, const grapnel_tensor* feeds,
+                               size_t feed_count, const grapnel_compare_options* compared,
+                               const grapnel_options* options, char** report);
 
 // Estimators and batch pricers never change either, and may be shared.
 

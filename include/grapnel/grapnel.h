@@ -157,6 +157,26 @@ class Model : public Shared<grapnel_model> {
     return optimized;
   }
 
+  // Gives the report.
+  Result<std::string> Compare(const CompareOptions& compared = {}, const Options& options = {},
+                              const std::vector<Tensor>& feeds = {}) const {
+    const auto devices = internal::ToC(compared.devices),
+               precisions = internal::ToC(compared.precisions);
+    const grapnel_compare_options lists{
+        sizeof(lists),      devices.data(),          devices.size(),          precisions.data(),
+        precisions.size(),  compared.batches.data(), compared.batches.size(), compared.max_time_us,
+        compared.max_bytes, compared.prices.c_str()};
+    std::string report;
+    internal::Text text(&report);
+    grapnel_error* error = internal::WithOptions(options, [&](auto* c) {
+      return grapnel_compare(get(), internal::ToC(feeds).data(), feeds.size(), &lists, c,
+                             text.place());
+    });
+    if (error != nullptr) return internal::Take(error);
+    text.Deliver();
+    return report;
+  }
+
   Status Save(const std::string& path) const {
     return internal::Take(grapnel_model_save(get(), path.c_str()));
   }

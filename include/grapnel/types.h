@@ -101,12 +101,23 @@ struct Options {
   bool optimize = true;
   bool winograd = true;
   std::vector<std::string> disabled_passes = {};
-  // Only Optimize() reads the rest.
+  // Only Optimize() reads the next five.
   std::string target = "standard";
   bool verify = true;
   double tolerance = 1e-4;
   bool fix_shapes = false;
   bool require_verify = false;
+  std::string runtime = "fused";  // To price on a card; or "eager" or "compiled".
+};
+
+// See grapnel_compare_options.
+struct CompareOptions {
+  std::vector<std::string> devices = {};
+  std::vector<std::string> precisions = {};
+  std::vector<int64_t> batches = {};
+  double max_time_us = 0;
+  int64_t max_bytes = 0;
+  std::string prices = {};
 };
 
 }  // namespace v1

@@ -37,6 +37,21 @@ TEST(Query, PricesOpsAndModelsAsCostDoes) {
   EXPECT_EQ(replies[5]["unloaded"], true);
 }
 
+TEST(Query, ComparesCardsAndNamesTheRuntime) {
+  const auto replies = Ask(
+      {absl::StrCat(
+           R"({"compare": ")", kExample,
+           R"(", "runtime": "eager", "devices": ["t4", "l4"], "precisions": ["fp16"], "batches": [8]})"),
+       absl::StrCat(R"({"model": ")", kExample,
+                    R"(", "runtime": "eager", "device": "l4", "precision": "fp16", "batch": 8})")});
+  ASSERT_EQ(replies.size(), 2);
+  EXPECT_EQ(replies[0]["runs"].size(), 2);
+  EXPECT_EQ(replies[1]["runtime"], "eager");
+  EXPECT_EQ(replies[1]["fits"], true);
+  EXPECT_NEAR(replies[0]["runs"][1]["time_us"].get<double>() / replies[1]["time_us"].get<double>(),
+              1, 0.01);
+}
+
 TEST(Query, AnswersEachBadLineAndGoesOn) {
   const std::vector<std::pair<std::string, std::string>> bad = {
       {"{", "parse error"},

@@ -73,9 +73,35 @@ TEST(Estimators, PriceOpsModelsAndBatchesAlike) {
   EXPECT_FALSE(batches.Price(0).ok());
 }
 
+TEST(Estimators, PriceInTheRuntimeThatIsNamed) {
+  const auto time_in = [](const char* runtime) {
+    return Must(Must(Estimator::Create({.device = "a10", .runtime = runtime})).Price(Example()))
+        .time_us;
+  };
+  EXPECT_GT(time_in("eager"), 2 * time_in("fused"));
+  EXPECT_THAT(Estimator::Create({.runtime = "lazy"}).status().message(), HasSubstr("'lazy'"));
+  EXPECT_THAT(Session::Create(Example(), {.runtime = "eager"}).status().message(),
+              HasSubstr("only be priced"));
+
+  // A program that was built before there were runtimes has a shorter struct.
+  const grapnel_options earlier{
+      .size = offsetof(grapnel_options, runtime), .device = "a10", .runtime = "lazy"};
+  grapnel_estimator* estimator = nullptr;
+  Check(internal::Take(grapnel_estimator_new(&earlier, &estimator)));
+  grapnel_estimator_free(estimator);
+}
+
+TEST(Models, AreComparedOverCards) {
+  const std::string report = Must(Example().Compare(
+      {.devices = {"t4"}, .precisions = {"int8"}, .batches = {3}}, {.runtime = "compiled"}));
+  for (const char* part : {R"("runtime":"compiled")", R"("precision":"int8")", R"("batch":3)"})
+    EXPECT_THAT(report, HasSubstr(part));
+  EXPECT_THAT(Example().Compare({.batches = {0}}).status().message(), HasSubstr("a batch"));
+}
+
 TEST(Estimators, PriceTheSameAfterBeingStored) {
-  for (const Options& options :
-       {Options{.threads = 3, .optimize = false}, Options{"h100", "fp16"}}) {
+  for (const Options& options : {Options{.threads = 3, .optimize = false}, Options{"h100", "fp16"},
+                                 Options{.device = "a10", .runtime = "eager"}}) {
     const Estimator estimator = Must(Estimator::Create(options));
     const std::string text = Must(estimator.Serialize());
     EXPECT_EQ(Must(Must(Estimator::Parse(text)).Price(Example())).time_us,
