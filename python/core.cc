@@ -87,6 +87,7 @@ void BindValues(nb::module_& module) {
       .def(nb::init<>())
       .def_rw("device", &Options::device)
       .def_rw("precision", &Options::precision)
+      .def_rw("runtime", &Options::runtime)
       .def_rw("threads", &Options::threads)
       .def_rw("optimize", &Options::optimize)
       .def_rw("winograd", &Options::winograd)
@@ -146,6 +147,16 @@ void BindModel(nb::module_& module) {
             std::string report;
             Model optimized = Must(model.Optimize(options, feeds, &report));
             return std::pair(std::move(optimized), std::move(report));
+          },
+          Unlocked())
+      .def(
+          "compare",
+          [](const Model& model, const std::vector<std::string>& devices,
+             const std::vector<std::string>& precisions, const std::vector<int64_t>& batches,
+             double us, int64_t bytes, const std::string& prices, const Options& options,
+             const std::vector<Tensor>& feeds) {
+            return Must(
+                model.Compare({devices, precisions, batches, us, bytes, prices}, options, feeds));
           },
           Unlocked())
       .def("save",

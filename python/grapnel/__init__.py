@@ -1,11 +1,13 @@
 """A cost model and optimizer for neural-network graphs."""
 
+from grapnel._compare import compare
 from grapnel._core import Cancelled
 from grapnel._core import version as __version__
-from grapnel._estimator import Batches, Cost, Estimator, cost
+from grapnel._estimator import Batches, Cost, Estimator, ModuleCost, cost
 from grapnel._model import Model, Optimized, optimize
 from grapnel._session import Session
 from grapnel._tensors import TensorSpec
+from grapnel._torch import from_torch
 
 __all__ = [
     "Batches",
@@ -13,10 +15,13 @@ __all__ = [
     "Cost",
     "Estimator",
     "Model",
+    "ModuleCost",
     "Optimized",
     "Session",
     "TensorSpec",
     "__version__",
+    "compare",
     "cost",
+    "from_torch",
     "optimize",
 ]

@@ -18,6 +18,14 @@ Attribute = str | float | Sequence[int]
 _TOTALS = ("time_us", "low_us", "high_us", "macs", "flops", "bytes", "peak_bytes")
 
 
+@dataclass
+class ModuleCost:
+    time_us: float = 0
+    macs: int = 0
+    flops: int = 0
+    bytes: int = 0
+
+
 @dataclass(frozen=True)
 class Cost:
     """For a whole model, `report` has the keys of `grapnel cost --json`, and `notes`."""
@@ -35,6 +43,21 @@ class Cost:
     def lower_bound(self) -> bool:
         """Whether some work is unknown, so that the true time and memory may be any larger."""
         return math.isinf(self.high_us)
+
+    def by_module(self) -> dict[str, ModuleCost]:
+        """For a model from PyTorch, by the names of `named_modules()`. Each includes its children.
+
+        A fused op counts for the module of its core, such as the convolution.
+        """
+        modules: dict[str, ModuleCost] = {}
+        for node in self.report.get("nodes", []):
+            module, slash, _ = (node["replaced"] or [node["name"]])[0].partition("/")
+            path = module.split(".") if slash and module else []
+            for depth in range(len(path) + 1):
+                total = modules.setdefault(".".join(path[:depth]), ModuleCost())
+                for name in vars(total):
+                    setattr(total, name, getattr(total, name) + node[name])
+        return modules
 
 
 def _cost_of(native: _core.Cost) -> Cost:

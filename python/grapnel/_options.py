@@ -31,6 +31,7 @@ class Pipeline(TypedDict, total=False):
 
 class Tuning(Pipeline, total=False):
     precision: str
+    runtime: str
     optimize: bool
     winograd: bool
 
@@ -39,6 +40,10 @@ class Execution(Device, Tuning, total=False): ...
 
 
 class Running(Interface, Execution, total=False): ...
+
+
+class Comparing(Interface, Pipeline, total=False):
+    runtime: str
 
 
 class Optimizing(Interface, Device, Pipeline, total=False):

@@ -32,6 +32,13 @@ def test_a_price_is_the_command_lines(grapnel):
     assert (cost.time_us, cost.report["nodes"]) == (expected["time_us"], expected["nodes"])
 
 
+def test_a_comparison_is_the_command_lines(grapnel):
+    flags = ["--device=t4,a10", "--precision=fp16", "--batches=1,8", "--runtime=eager"]
+    compared = grapnel.compare(EXAMPLE, ["t4", "a10"], ["fp16"], [1, 8], runtime="eager")
+    assert compared["runs"] == command("compare", EXAMPLE, *flags)["runs"]
+    assert not grapnel.compare(EXAMPLE, ["t4"], max_time_us=0)["runs"][0]["within_budget"]
+
+
 def test_paths_bytes_and_messages_are_models(grapnel, tmp_path):
     from tensorflow.core.framework.graph_pb2 import GraphDef
 
