@@ -6,6 +6,7 @@ from pathlib import Path
 
 import accuracy_cards
 import accuracy_host
+import accuracy_models
 import numpy as np
 from matplotlib.figure import Figure
 from measure import GRAPNEL, print_header, print_row
@@ -38,12 +39,17 @@ def main() -> None:
     parser.add_argument("--models", type=Path, help="case folders with a batch of 1")
     parser.add_argument("--shapes", type=Path, help="convolutions, in DeepBench's columns")
     parser.add_argument("--timings", type=Path, help="the folder of public GPU timings")
+    parser.add_argument("--published", type=Path, help="the folder of whole models' GPU times")
+    parser.add_argument("--exports", type=Path, help="those models, from accuracy_exports.py")
+    parser.add_argument("--refit", action="store_true", help="write costs/profiles/runtimes.json")
     parser.add_argument("--profile", type=Path, help="this host's; otherwise it calibrates first")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--plot", type=Path, default=Path("out/accuracy.png"))
     args = parser.parse_args()
-    if not (args.models or args.shapes or args.timings):
-        parser.error("give --models, --shapes or --timings")
+    if not (args.models or args.shapes or args.timings or args.published):
+        parser.error("give --models, --shapes, --timings or --published")
+    if bool(args.published) != bool(args.exports):
+        parser.error("--published and --exports go together")
     results: dict[str, list[Prediction]] = {}
     with tempfile.TemporaryDirectory() as scratch:
         profile = args.profile or Path(scratch, "cpu.json")
@@ -56,6 +62,11 @@ def main() -> None:
             results |= accuracy_host.layers(args.shapes, profile, args.rounds)
         if args.timings:
             results |= accuracy_cards.held_out(args.timings, Path(scratch))
+    if args.published:
+        priced, kinds = accuracy_models.price(args.published, args.exports)
+        results |= accuracy_models.whole_models(priced)
+        if args.refit:
+            accuracy_models.write_fits(priced, kinds)
     print_header(
         "Work", "cases", "mean error", "median", "largest", "in the interval", "repeats within"
     )

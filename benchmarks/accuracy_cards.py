@@ -18,11 +18,20 @@ SETS = {
     "NeuSight A100 convolutions": ("neusight_conv.csv", "NVIDIA A100 80GB PCIe", "fp32"),
     "H100 bf16 matmul": ("aiconfigurator_gemm.csv", "NVIDIA H100 80GB HBM3", "bf16"),
 }
+# The card, and the op of each table of attention kernels.
+ATTENTION_CARD = "h100_sxm"
+ATTENTION_OPS = {
+    "encoder": "attention",
+    "prefill": "causal_attention",
+    "decode": "causal_attention",
+}
 MEASURED_COLUMNS = ("time_us", "tflops", "fwd_algo", "algo_family")
 
 
 def shape_of(row: Row) -> tuple[str, ...]:
-    """A convolution's batch and direction do not make it another shape."""
+    """A batch, and a convolution's direction, do not make it another shape."""
+    if "q_len" in row:
+        return tuple(row[key] for key in ("q_len", "past_len", "heads", "kv_heads", "head_dim"))
     return tuple(row[key] for key in (ConvShape._fields[1:] if "stride_h" in row else "bmnk"))
 
 
@@ -34,6 +43,11 @@ def save(rows: Sequence[Row], path: Path, without: Sequence[str] = ()) -> Path:
         writer.writeheader()
         writer.writerows(rows)
     return path
+
+
+def as_timed(node: dict[str, float]) -> dict[str, float]:
+    """A row's time includes its benchmark's overhead, which a price leaves out."""
+    return {key: node[key] + node["harness_us"] for key in ("time_us", "low_us", "high_us")}
 
 
 def cross_validate(rows: Sequence[Row], scratch: Path) -> list[Prediction]:
@@ -55,7 +69,7 @@ def cross_validate(rows: Sequence[Row], scratch: Path) -> list[Prediction]:
             ]
         )
         predictions += [
-            Prediction.of(node, [float(row["time_us"])])
+            Prediction.of(as_timed(node), [float(row["time_us"])])
             for node, row in zip(cost["nodes"], asked, strict=True)
         ]
     return predictions
@@ -71,4 +85,9 @@ def held_out(folder: Path, scratch: Path) -> dict[str, list[Prediction]]:
                 if (row["device"], row["precision"]) == (card, precision)
             ]
         results[title] = cross_validate(rows, scratch)
+    for phase, op in ATTENTION_OPS.items():
+        extra = {"op": op, "precision": "bf16", "source": "AIConfigurator"}
+        with (folder / f"aiconfigurator_attention_{phase}.csv").open(newline="") as file:
+            rows = [row | extra for row in csv.DictReader(file) if row["device"] == ATTENTION_CARD]
+        results[f"H100 attention, {phase}"] = cross_validate(rows, scratch)
     return results
