@@ -1,10 +1,7 @@
 #include "plan/execution_plan.h"
 
-#include <ranges>
-
 #include "base/status.h"
-#include "graph/op_traits.h"
-#include "graph/traversal.h"
+#include "plan/gpu_storage.h"
 
 namespace grapnel {
 namespace {
@@ -22,37 +19,6 @@ bool KernelTakesPitch(const KernelChoice& kernel, const Node& node, int operand)
   if (operand < 0) return plan.conv.side < 0;
   const bool also_scales = plan.prologue && plan.prologue->scale == operand;
   return operand == plan.conv.image && operand != plan.conv.side && !also_scales;
-}
-
-// Images stay in half between kernels. Statistics, matrices, filter gradients and whatever the host
-// reads stay in float.
-absl::StatusOr<absl::flat_hash_set<const Value*>> ValuesToNarrow(
-    const Graph& graph, const std::vector<KernelChoice>& kernels) {
-  ASSIGN_OR_RETURN(const std::vector<Node*> order, TopologicalOrder(graph));
-  absl::flat_hash_set<const Value*> read_by_host, narrowed;
-  for (const Node* node : std::views::reverse(order)) {
-    const bool on_host =
-        node->Is<op::Output>() || (kernels[node->id()].leaves_card && !ReadsOnlyShapes(node->op()));
-    for (int i = 0; i < node->inputs().size(); ++i) {
-      if (on_host || (IsView(node->op()) && i < node->output_count() &&
-                      read_by_host.contains(node->output(i))))
-        read_by_host.insert(node->input(i));
-    }
-  }
-  for (const Node* node : order) {
-    const KernelChoice& kernel = kernels[node->id()];
-    const bool makes_images =
-        kernel.id != KernelId::kNone && !kernel.leaves_card && !node->Is<op::ConvBackpropFilter>();
-    for (int i = 0; i < node->output_count(); ++i) {
-      const Value* value = node->output(i);
-      const bool narrows = IsView(node->op())
-                               ? narrowed.contains(node->input(i))
-                               : makes_images && value->dtype() == DType::kF32 &&
-                                     value->shape().rank() >= 3 && !read_by_host.contains(value);
-      if (narrows) narrowed.insert(value);
-    }
-  }
-  return narrowed;
 }
 
 }  // namespace
