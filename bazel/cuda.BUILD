@@ -26,6 +26,12 @@ cc_library(
     ],
 )
 
+# Names the toolkit's libcuda that does nothing, with which cuDNN builds engines without a driver.
+cc_library(
+    name = "stub_driver",
+    defines = ['GRAPNEL_STUB_DRIVER=\\"%{root}/lib64/stubs/libcuda.so\\"'],
+)
+
 cc_library(
     name = "cudnn_frontend",
     hdrs = glob(

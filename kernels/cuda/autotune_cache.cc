@@ -45,7 +45,11 @@ absl::StatusOr<Choices> Read(const std::string& path) {
   Choices choices;
   for (const proto::AutotuneRecord& record : stored.records())
     choices[{record.card(), record.libraries(), record.problem()}] = {
-        record.route(), record.engine(), record.time_us()};
+        record.route(),
+        record.engine(),
+        record.time_us(),
+        record.plan(),
+        {record.rejections().begin(), record.rejections().end()}};
   return choices;
 }
 
@@ -58,6 +62,10 @@ absl::Status Write(const std::string& path, const Choices& choices) {
     record.set_route(choice.route);
     record.set_engine(choice.engine);
     record.set_time_us(choice.time_us);
+    record.set_plan(choice.plan);
+    // A library's message may hold any bytes, and a string field only UTF-8.
+    for (const std::string& rejection : choice.rejections)
+      record.add_rejections(Printable(rejection));
   }
   const std::string message = stored.SerializeAsString();
   return WriteFiles({{path, absl::Cord(PrefixFor(message) + message)}});

@@ -18,6 +18,8 @@ class AutotuneCache {
   struct Choice {
     std::string route, engine;
     double time_us = 0;
+    std::string plan;
+    std::vector<std::string> rejections;
   };
 
   // With an empty path, nothing is stored.

@@ -4,7 +4,6 @@
 #include <functional>
 #include <memory>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -19,6 +18,19 @@ struct Engine {
   std::string name;  // Stable for a card and a version of the library.
   int64_t workspace_bytes = 0;
   std::function<absl::Status(const Arguments&)> enqueue;
+  bool uses_tensor_cores = false;  // As far as the library says.
+  // Set if the engine took seconds to compile. It gives the machine code, for StoredEngine::plan.
+  std::function<std::string()> serialize;
+};
+
+struct EngineList {
+  std::vector<Engine> engines;
+  std::vector<std::string> failures;  // What the library said of those that it could not make.
+};
+
+// An engine that was chosen before. Without a plan, or with one that does not load, it is built.
+struct StoredEngine {
+  std::string name, plan;
 };
 
 using Memory = std::shared_ptr<std::byte>;
@@ -32,6 +44,9 @@ class Gpu {
   virtual std::string card() const = 0;
   virtual std::string libraries() const = 0;  // Their versions.
 
+  // Whether a tool watches the ends of allocations, so that each tensor should have its own.
+  virtual bool checks_bounds() const = 0;
+
   // Aligned to 256 bytes. ResourceExhausted if the card is full.
   virtual absl::StatusOr<Memory> Allocate(int64_t bytes) = 0;
   virtual absl::Status Upload(std::byte* to, const void* from, int64_t bytes) = 0;
@@ -39,8 +54,8 @@ class Gpu {
   virtual absl::Status Launch(const OwnKernel& kernel, int threads, const Arguments& arguments) = 0;
   virtual absl::Status Wait() = 0;
 
-  // The most promising few, or the one called `only`. There may be none.
-  virtual std::vector<Engine> Engines(const LibraryCall& call, std::string_view only) = 0;
+  // The most promising few, or `only` that one if it has a name. There may be none.
+  virtual EngineList Engines(const LibraryCall& call, const StoredEngine& only) = 0;
 
   // Captures what `enqueue` does without running it. Calling the result enqueues it all at once.
   using Recording = std::function<absl::Status()>;

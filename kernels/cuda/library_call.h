@@ -1,6 +1,7 @@
 #ifndef GRAPNEL_KERNELS_CUDA_LIBRARY_CALL_H_
 #define GRAPNEL_KERNELS_CUDA_LIBRARY_CALL_H_
 
+#include <optional>
 #include <utility>
 #include <variant>
 
@@ -14,6 +15,7 @@ namespace grapnel::cuda {
 
 // The arguments of every call. Those of the epilogue are present as its description says.
 enum LibraryArgument { kResult, kFirst, kSecond, kBias, kSide, kScale, kSideScale, kWorkspace };
+inline constexpr LibraryArgument kValues = kSide;  // Of attention.
 
 // Sizes in cuDNN's order: N, C and space for an image; K, C per group and space for a filter.
 struct TensorLayout {
@@ -28,6 +30,9 @@ struct TensorLayout {
       strides[axis] = std::exchange(stride, stride * dims[axis]);
     strides[0] = stride;
     return {std::move(dims), strides, element};
+  }
+  static TensorLayout RowMajor(const Ints& dims, Element element) {
+    return {dims, StridesOf(dims), element};
   }
 };
 
@@ -57,17 +62,27 @@ struct ConvCall {
   const TensorLayout& second() const { return direction == kFilterGradient ? x : w; }
 };
 
-// Row-major [m, k] times [k, n]. The epilogue holds at most a bias and a Relu.
+// Row-major [m, k] times [k, n]. The epilogue has no scales, and at most a Relu or the tanh GELU.
 struct MatMulCall {
   int64_t m = 0, n = 0, k = 0, batch = 1;
   int64_t a_stride = 0, b_stride = 0;  // Between the matrices of a batch.
   bool transpose_a = false, transpose_b = false;
   Element element = Element::kF32;
+  Element result_element = Element::kF32;  // The factors' type, or f32.
   LibraryEpilogue epilogue;
   bool allows_tf32 = false;
 };
 
-using LibraryCall = std::variant<ConvCall, MatMulCall>;
+// softmax(scale * q * k' + bias) * v, each [batch, heads, rows, columns]. The first and second
+// arguments are q and k. With fewer heads in k and v, neighbouring heads of q share one. The bias
+// has one or all of the batch, and of the heads.
+struct AttentionCall {
+  TensorLayout q, k, v, result;
+  std::optional<TensorLayout> bias;
+  float scale = 1;
+};
+
+using LibraryCall = std::variant<ConvCall, MatMulCall, AttentionCall>;
 
 }  // namespace grapnel::cuda
 

@@ -1,3 +1,4 @@
+#include "absl/strings/str_cat.h"
 #include "graph/op_traits.h"
 #include "kernels/cuda/routes.h"
 
@@ -16,12 +17,14 @@ MatMulCall CallOf(const Task& task) {
           .transpose_a = product.transpose_a,
           .transpose_b = product.transpose_b,
           .element = ProductElement(task),
+          .result_element = task.Out().element,
           .allows_tf32 = task.math.precision != Precision::kFp32};
 }
 
 }  // namespace
 
 std::vector<Route> MatMulRoutes(const Task& task) {
+  if (ProductElement(task) == Element::kI8) return {};
   MatMulCall call = CallOf(task);
   // The library steps through a batch evenly, so a factor has every matrix or one.
   const int64_t a_count = Product(BatchOf(task.InSizes(0))),
@@ -33,21 +36,23 @@ std::vector<Route> MatMulRoutes(const Task& task) {
 
   const auto route = [&](bool fused) -> Route {
     return {
-        fused ? "cublaslt fused" : "cublaslt", call,
+        absl::StrCat("cublaslt", call.result_element != call.element ? " to f32" : "",
+                     fused ? " fused" : ""),
+        call,
         [element = call.element, fused](const Task& placed, const Engine& engine, Recipe& recipe) {
           const auto factor = [&](int operand) {
             return recipe.Staged(placed.In(operand), StridedView::Dense(placed.InSizes(operand)),
                                  element);
           };
-          const Slot core = CoreSlot(placed, element, recipe);
-          WriteCall(placed, engine, fused, {core, factor(0), factor(1)}, recipe);
-          FinishProduct(placed, core, fused, recipe);
+          WriteCall(placed, engine, fused, {placed.Out(), factor(0), factor(1)}, recipe);
+          FinishProduct(placed, placed.Out(), fused, recipe);
         }};
   };
   std::vector<Route> routes = {route(false)};
   const std::optional<LibraryEpilogue> epilogue = FusibleEpilogue(task);
-  if (epilogue && !epilogue->side && epilogue->scales == 0 &&
-      (epilogue->activation == UnaryKind::kIdentity || epilogue->activation == UnaryKind::kRelu)) {
+  if (epilogue && !epilogue->side_scale && epilogue->scales == 0 &&
+      (epilogue->activation == UnaryKind::kIdentity || epilogue->activation == UnaryKind::kRelu ||
+       epilogue->activation == UnaryKind::kGeluTanh)) {
     call.epilogue = *epilogue;
     routes.push_back(route(true));
   }

@@ -34,6 +34,7 @@ struct Addresses {
 class Recipe {
  public:
   std::string engine;         // What the tuner chose for a convolution or a matmul.
+  std::string trouble;        // Why a slow kernel runs, if faster ones should have worked.
   std::string fault_message;  // What a raised fault means.
 
   // With `constant`, it must be computed from constants alone.

@@ -20,18 +20,18 @@ bool MustKeepNan(const Task& task, UnaryKind activation) {
   return task.math.precision == Precision::kFp32 && activation != UnaryKind::kIdentity;
 }
 
-// Those that nvidia/cudnn.cc has a pointwise mode for.
-static bool IsLibraryActivation(UnaryKind kind) {
+// Those that nvidia/cudnn_graph.h has a pointwise mode for, and cuBLASLt's GELU.
+static bool IsLibraryActivation(const Op& op, UnaryKind kind) {
   using enum UnaryKind;
   return IsClamp(kind) || kind == kLeakyRelu || kind == kElu || kind == kSigmoid || kind == kTanh ||
-         kind == kSwish;
+         kind == kSwish || (kind == kGeluTanh && Holds<op::MatMul>(op));
 }
 
 std::optional<LibraryEpilogue> FusibleEpilogue(const Task& task) {
   const Epilogue* epilogue = EpilogueOf(task.op);
   // A quantized result depends on the order of the epilogue's steps, which engines do not promise.
   if (epilogue == nullptr || epilogue->empty() || task.out[0].dtype == DType::kQI8 ||
-      !IsLibraryActivation(epilogue->activation)) {
+      !IsLibraryActivation(task.op, epilogue->activation)) {
     return std::nullopt;
   }
   // The tuner shows it by planting both in the bias, and needs other channels to check the sums.
@@ -39,6 +39,11 @@ std::optional<LibraryEpilogue> FusibleEpilogue(const Task& task) {
     return std::nullopt;
   const EpilogueOperands at = LocateEpilogue(task.op, task.in.size());
   if (epilogue->lazy_side && task.in[at.side_scale].KnownScalar().value_or(0) == 0)
+    return std::nullopt;
+  // A convolution would take it in 16 bits, and the plan had a reason to keep it in 32.
+  if (epilogue->side && !Holds<op::MatMul>(task.op) &&
+      BytesOf(task.In(at.side).element) > BytesOf(ProductElement(task)) &&
+      task.Out().element == Element::kF32)
     return std::nullopt;
   return LibraryEpilogue{.bias = epilogue->bias,
                          .side = epilogue->side,

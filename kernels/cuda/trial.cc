@@ -6,27 +6,35 @@
 #include "base/status.h"
 #include "graph/op_traits.h"
 #include "kernels/cuda/routes.h"
+#include "kernels/cuda/stopwatch.h"
 
 namespace grapnel::cuda {
 namespace {
 
 constexpr int kGuardBytes = 1 << 14;
 
+// How many terms each sum of a product has.
+double DepthOf(const Task& task) {
+  const int64_t terms = Product(task.InSizes(Holds<op::ConvBackpropFilter>(task.op) ? 2 : 1));
+  return std::max(static_cast<double>(terms) / task.Channels(), 1.0);
+}
+
 // Of the largest expected magnitude: a few roundings of the type that is multiplied.
 double ToleranceOf(const Task& task) {
   const Element element = ProductElement(task);
   if (element == Element::kI8) return 0;
   if (element == Element::kBF16) return 2e-2;
-  return element == Element::kF32 && task.math.precision == Precision::kFp32 ? 2e-5 : 3e-3;
+  if (element != Element::kF32 || task.math.precision != Precision::kFp32) return 3e-3;
+  // The roundings of a serial sum add up as a random walk, to about 2.5e-8 times the root of its
+  // length. That matters to a filter gradient, which sums over every pixel of a batch.
+  return std::max(2e-5, 1e-7 * std::sqrt(DepthOf(task)));
 }
 
 // Keeps sums near 1, where no activation is flat and no quantized result saturates.
 Noise NoiseFor(const Task& task, int operand) {
   Noise noise{static_cast<uint32_t>(operand + 1)};
   const EpilogueOperands at = LocateEpilogue(task.op, task.in.size());
-  const double depth =
-      std::max(static_cast<double>(Product(task.InSizes(1))) / task.Channels(), 1.0);
-  const float shrink = std::exp2(-std::ceil(std::log2(std::min(depth, 65536.0)) / 2));
+  const float shrink = std::exp2(-std::ceil(std::log2(std::min(DepthOf(task), 65536.0)) / 2));
   const bool quantized = task.out[0].dtype == DType::kQI8;
   if (operand == (quantized ? at.scale : 1)) noise.amplitude = quantized ? shrink / 64 : shrink;
   const std::optional<LibraryEpilogue> fusible = FusibleEpilogue(task);
@@ -78,7 +86,7 @@ absl::StatusOr<bool> Trial::WroteOutside(const std::vector<Buffer>& written) {
   return true;
 }
 
-absl::StatusOr<bool> Trial::Agrees(const Buffer& actual, const Buffer& expected) {
+absl::Status Trial::Compare(const Buffer& actual, const Buffer& expected) {
   const int count = static_cast<int>(expected.count), parts = std::min(count, 1 << 15);
   std::vector<Lanes<float, 2>> extremes(parts);
   const int64_t bytes = parts * int64_t{sizeof(extremes[0])};
@@ -89,22 +97,19 @@ absl::StatusOr<bool> Trial::Agrees(const Buffer& actual, const Buffer& expected)
   float difference = 0, magnitude = 0;
   for (const auto& [pair] : extremes)
     difference = std::max(difference, pair[0]), magnitude = std::max(magnitude, pair[1]);
-  return difference <= ToleranceOf(task_) * magnitude;
+  if (difference <= ToleranceOf(task_) * magnitude) return absl::OkStatus();
+  return absl::AbortedError(absl::StrCat("its result is off by ", difference, " in ", magnitude));
 }
 
-// As replays, so that the host's cost of launching is left out, as it is when the model runs.
 absl::StatusOr<double> Trial::TimeReplays(const Recipe& recipe, const Addresses& at,
                                           double rough_us) {
-  const int repeats = rough_us < 1000 ? 4 : 1;
-  const absl::StatusOr<Gpu::Recording> recording = gpu_->Record([&] {
-    for (int i = 0; i < repeats; ++i) RETURN_IF_ERROR(recipe.EnqueueRun(*gpu_, at));
-    return absl::OkStatus();
-  });
-  if (!recording.ok()) return absl::AbortedError("it cannot be recorded");
+  ASSIGN_OR_RETURN(
+      const Stopwatch stopwatch,
+      Stopwatch::Create(*gpu_, [&] { return recipe.EnqueueRun(*gpu_, at); }, rough_us));
   double best_us = INFINITY;
-  for (int i = 0; i < repeats; ++i) {
-    ASSIGN_OR_RETURN(const double us, gpu_->Time(*recording));
-    best_us = std::min(best_us, us / repeats);
+  for (int i = 0; i < (rough_us < 1000 ? 2 : 1); ++i) {
+    ASSIGN_OR_RETURN(const double us, stopwatch.Measure());
+    best_us = std::min(best_us, us);
   }
   return best_us;
 }
@@ -131,15 +136,13 @@ absl::StatusOr<double> Trial::Measure(const Recipe& recipe, double best_us) {
   const auto run = [&] { return gpu_->Time([&] { return recipe.EnqueueRun(*gpu_, at); }); };
   absl::StatusOr<double> rough_us = run();
   if (!rough_us.ok() && !is_first && gpu_->Wait().ok())
-    return absl::AbortedError("it does not start");
+    return absl::AbortedError(absl::StrCat("it does not start: ", rough_us.status().message()));
   RETURN_IF_ERROR(rough_us.status());
   ASSIGN_OR_RETURN(const bool strayed, WroteOutside(written));
   if (strayed) return absl::AbortedError("it writes outside its buffers");
   if (is_first) expected_ = outputs;
-  for (size_t i = 0; i < outputs.size() && !is_first; ++i) {
-    ASSIGN_OR_RETURN(const bool agrees, Agrees(outputs[i], expected_[i]));
-    if (!agrees) return absl::AbortedError("its result disagrees");
-  }
+  for (size_t i = 0; i < outputs.size() && !is_first; ++i)
+    RETURN_IF_ERROR(Compare(outputs[i], expected_[i]));
   // The first run loaded the kernel, so its time says nothing about an engine.
   if (!is_first) rough_us = run();
   constexpr double kClearlySlowerUs = 500;

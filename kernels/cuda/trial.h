@@ -34,7 +34,7 @@ class Trial {
   // Fills the guard zones and, with `whole`, what lies between. With a flag, checks them instead.
   absl::Status Paint(const Buffer& buffer, bool whole, Ref flag = {});
   absl::StatusOr<bool> WroteOutside(const std::vector<Buffer>& written);
-  absl::StatusOr<bool> Agrees(const Buffer& actual, const Buffer& expected);
+  absl::Status Compare(const Buffer& actual, const Buffer& expected);
   absl::StatusOr<double> TimeReplays(const Recipe& recipe, const Addresses& at, double rough_us);
 
   Gpu* gpu_;

@@ -19,8 +19,10 @@ class Tuner {
   absl::Status Write(const Task& task, Recipe& recipe);
 
  private:
-  // Empty for our own kernel.
-  using Pick = std::optional<std::pair<Route, Engine>>;
+  struct Pick {
+    std::optional<std::pair<Route, Engine>> library;  // Empty for our own kernel.
+    std::string trouble;                              // See Recipe::trouble.
+  };
 
   std::optional<Pick> Recall(const AutotuneCache::Key& key, const std::vector<Route>& routes);
   absl::StatusOr<Pick> Tune(const AutotuneCache::Key& key, const Task& task,

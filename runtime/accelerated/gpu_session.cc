@@ -6,7 +6,9 @@
 #include "costs/planner.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cuda/prepare.h"
+#include "kernels/cuda/stopwatch.h"
 #include "plan/kernel_tables.h"
+#include "runtime/accelerated/gpu_arena.h"
 #include "runtime/accelerated/host_detour.h"
 #include "runtime/session_parts.h"
 
@@ -35,9 +37,10 @@ class GpuSession : public Session {
         ASSIGN_OR_RETURN(const Tensor* given, GivenTensor(*place.external, feeds));
         tensor = given->Reshaped(output->input(0)->shape().sizes());
       } else {
-        RETURN_IF_ERROR(Within(gpu_->Download(tensor.mutable_data(), arena_.get() + place.offset,
-                                              tensor.type().bytes()),
-                               output->Label()));
+        RETURN_IF_ERROR(
+            Within(gpu_->Download(tensor.mutable_data(), arena_.AddressOf(*output->input(0)),
+                                  tensor.type().bytes()),
+                   output->Label()));
       }
       results[output->As<op::Output>()->tensor] = tensor;
     }
@@ -45,14 +48,13 @@ class GpuSession : public Session {
   }
 
   absl::StatusOr<std::optional<double>> TimeOnDevice(bool by_step) override {
-    ASSIGN_OR_RETURN(const double total_us, gpu_->Time([&] { return Replay(/*waits=*/false); }));
+    ASSIGN_OR_RETURN(const double total_us, Time(0, calls_.size(), whole_stopwatch_));
     for (size_t i = 0; by_step && i < calls_.size(); ++i) {
-      // A recording of one step leaves out what its library spends on the host.
-      if (!calls_[i].alone) {
-        ASSIGN_OR_RETURN(calls_[i].alone, Record(i, i + 1));
-      }
-      ASSIGN_OR_RETURN(steps_[i].last_run_us, Within(gpu_->Time(calls_[i].alone), Label(i, i + 1)));
+      ASSIGN_OR_RETURN(steps_[i].last_run_us,
+                       Within(Time(i, i + 1, calls_[i].stopwatch), Label(i, i + 1)));
     }
+    // A step alone reads whatever later steps have left in its operands' place.
+    if (by_step) RETURN_IF_ERROR(ClearFaults());
     return total_us;
   }
 
@@ -62,7 +64,7 @@ class GpuSession : public Session {
     std::optional<HostDetour> detour;
     cuda::Addresses at;
     cuda::Memory kept;
-    cuda::Gpu::Recording alone;
+    std::optional<cuda::Stopwatch> stopwatch;
   };
   struct Stretch {
     size_t begin, end;
@@ -106,6 +108,7 @@ class GpuSession : public Session {
     cuda::Tuner tuner(*gpu_, cache);
     host_ = std::make_unique<cpu::CpuBackend>(options.threads, /*keeps_nan=*/true);
     std::vector<const Node*> on_host;
+    std::vector<size_t> troubled;
     for (const Node* node : plan_.order) {
       if (plan_.KernelOf(*node).id == KernelId::kNone) continue;
       Call& call = calls_.emplace_back();
@@ -116,7 +119,14 @@ class GpuSession : public Session {
       } else {
         ASSIGN_OR_RETURN(call.recipe, Within(cuda::Prepare(task, tuner), node->Label()));
       }
+      if (!call.recipe.trouble.empty()) troubled.push_back(steps_.size());
       steps_.push_back({node, task.kernel.Name(), call.recipe.engine});
+    }
+    if (!troubled.empty()) {
+      notes_.push_back(absl::StrCat(troubled.size(), " of ", calls_.size(),
+                                    " nodes run on far slower kernels than they should, such as ",
+                                    steps_[troubled[0]].node->Label(), ": ",
+                                    calls_[troubled[0]].recipe.trouble));
     }
     if (!on_host.empty()) {
       notes_.push_back(absl::StrCat(
@@ -127,25 +137,24 @@ class GpuSession : public Session {
     return absl::OkStatus();
   }
 
-  // Values, then scratch memory, then a fault word for each step.
   absl::Status AllocateArena() {
-    constexpr int64_t kWorkspaceAlignment = 256;
-    int64_t scratch_bytes = 0;
+    std::vector<int64_t> scratch_bytes;
     size_t hungriest = 0;
     const auto need = [&](size_t i) {
       return SaturatingAdd(calls_[i].recipe.scratch_bytes(), KnownBytes(*steps_[i].node->output()));
     };
     for (size_t i = 0; i < calls_.size(); ++i) {
-      scratch_bytes = std::max(scratch_bytes, calls_[i].recipe.scratch_bytes());
+      scratch_bytes.push_back(calls_[i].recipe.scratch_bytes());
       if (need(i) > need(hungriest)) hungriest = i;
     }
-    scratch_at_ = RoundUp(plan_.arena_bytes, kWorkspaceAlignment);
-    faults_at_ = SaturatingAdd(scratch_at_, scratch_bytes);
-    ASSIGN_OR_RETURN(
-        arena_,
-        Within(gpu_->Allocate(SaturatingAdd(faults_at_, FaultBytes())), "the arena",
-               calls_.empty() ? ""
-                              : ", whose largest part is for " + Label(hungriest, hungriest + 1)));
+    const auto allocate = [&]() -> absl::Status {
+      RETURN_IF_ERROR(arena_.Allocate(*gpu_, plan_, scratch_bytes));
+      ASSIGN_OR_RETURN(faults_, gpu_->Allocate(FaultBytes()));
+      return absl::OkStatus();
+    };
+    RETURN_IF_ERROR(Within(
+        allocate(), "the arena",
+        calls_.empty() ? "" : ", whose largest part is for " + Label(hungriest, hungriest + 1)));
     return ClearFaults();
   }
 
@@ -161,19 +170,17 @@ class GpuSession : public Session {
   absl::Status SetUp(size_t index) {
     Call& call = calls_[index];
     const Node& node = *steps_[index].node;
-    const auto& places = plan_.places;
     ASSIGN_OR_RETURN(call.kept, call.recipe.kept_bytes() > 0
                                     ? gpu_->Allocate(call.recipe.kept_bytes())
                                     : cuda::Memory());
-    call.at = {.scratch = arena_.get() + scratch_at_,
+    call.at = {.scratch = arena_.ScratchOf(index),
                .kept = call.kept.get(),
-               .fault = arena_.get() + faults_at_ + index * sizeof(int32_t)};
+               .fault = faults_.get() + index * sizeof(int32_t)};
     for (int i = 0; i < node.output_count(); ++i)
-      call.at.outputs.push_back(arena_.get() + places.at(node.output(i)).offset);
+      call.at.outputs.push_back(arena_.AddressOf(*node.output(i)));
     std::vector<cuda::Memory> borrowed;
     for (int i = 0; i < node.inputs().size(); ++i) {
-      const MemoryPlan::Place& place = places.at(node.input(i));
-      const Value* given = place.external;
+      const Value* given = plan_.places.at(node.input(i)).external;
       const bool stays =
           call.detour ? HostDetour::NeedsOnCard(node, i) : call.recipe.ReadsEachRun(i);
       cuda::Memory memory = given_.contains(given) ? given_[given] : nullptr;
@@ -182,7 +189,8 @@ class GpuSession : public Session {
         (stays ? given_[given] : borrowed.emplace_back()) = memory;
         if (!given->facts.constant) inputs_.push_back(given);
       }
-      call.at.operands.push_back(given != nullptr ? memory.get() : arena_.get() + place.offset);
+      call.at.operands.push_back(given != nullptr ? memory.get()
+                                                  : arena_.AddressOf(*node.input(i)));
     }
     RETURN_IF_ERROR(call.recipe.EnqueueSetup(*gpu_, call.at));
     return gpu_->Wait();
@@ -208,13 +216,30 @@ class GpuSession : public Session {
     return absl::OkStatus();
   }
 
+  absl::Status Enqueue(size_t begin, size_t end) {
+    for (size_t i = begin; i < end; ++i) RETURN_IF_ERROR(Within(Enqueue(i), Label(i, i + 1)));
+    return absl::OkStatus();
+  }
+
+  // Of one step or of all. A detour cannot be recorded, so its time includes the host's.
+  absl::StatusOr<double> Time(size_t begin, size_t end, std::optional<cuda::Stopwatch>& stopwatch) {
+    if (!stopwatch) {
+      ASSIGN_OR_RETURN(const double rough_us, gpu_->Time([&] {
+        return end == begin + 1 ? Enqueue(begin) : Replay(/*waits=*/false);
+      }));
+      if (begin == end || std::any_of(calls_.begin() + begin, calls_.begin() + end,
+                                      [](const Call& call) { return call.detour.has_value(); }))
+        return rough_us;
+      ASSIGN_OR_RETURN(
+          stopwatch, cuda::Stopwatch::Create(*gpu_, [&] { return Enqueue(begin, end); }, rough_us));
+    }
+    return stopwatch->Measure();
+  }
+
   absl::StatusOr<cuda::Gpu::Recording> Record(size_t begin, size_t end) {
     if (calls_[begin].detour) return [this, begin] { return Enqueue(begin); };
-    return Within(gpu_->Record([&] {
-      for (size_t i = begin; i < end; ++i) RETURN_IF_ERROR(Within(Enqueue(i), Label(i, i + 1)));
-      return absl::OkStatus();
-    }),
-                  "recording ", Label(begin, end));
+    return Within(gpu_->Record([&] { return Enqueue(begin, end); }), "recording ",
+                  Label(begin, end));
   }
 
   absl::Status Replay(bool waits) {
@@ -235,8 +260,7 @@ class GpuSession : public Session {
 
   int64_t FaultBytes() const { return std::ssize(calls_) * int64_t{sizeof(int32_t)}; }
   absl::Status ClearFaults() {
-    return gpu_->Upload(arena_.get() + faults_at_, std::vector<int32_t>(calls_.size()).data(),
-                        FaultBytes());
+    return gpu_->Upload(faults_.get(), std::vector<int32_t>(calls_.size()).data(), FaultBytes());
   }
 
   absl::Status CheckFaults() {
@@ -244,7 +268,7 @@ class GpuSession : public Session {
                             [](const Call& call) { return call.recipe.fault_message.empty(); }))
       return absl::OkStatus();
     std::vector<int32_t> faults(calls_.size());
-    RETURN_IF_ERROR(gpu_->Download(faults.data(), arena_.get() + faults_at_, FaultBytes()));
+    RETURN_IF_ERROR(gpu_->Download(faults.data(), faults_.get(), FaultBytes()));
     const size_t first = std::ranges::find(faults, 1) - faults.begin();
     if (first == faults.size()) return absl::OkStatus();
     RETURN_IF_ERROR(ClearFaults());
@@ -254,13 +278,14 @@ class GpuSession : public Session {
   std::shared_ptr<cuda::Gpu> gpu_;  // First, so that it outlives its memory and engines.
   ExecutionPlan plan_;
   std::unique_ptr<Backend> host_;
-  cuda::Memory arena_;
-  int64_t scratch_at_ = 0, faults_at_ = 0;
+  GpuArena arena_;
+  cuda::Memory faults_;                                    // An int32 for each step.
   absl::flat_hash_map<const Value*, cuda::Memory> given_;  // Constants and inputs.
   std::vector<const Value*> inputs_;
   std::vector<std::pair<const Node*, Tensor>> fetched_;
   std::vector<Call> calls_;  // One for each step.
   std::vector<Stretch> stretches_;
+  std::optional<cuda::Stopwatch> whole_stopwatch_;
   bool has_run_ = false;
 };
 

@@ -61,11 +61,12 @@ absl::Status EmulatedGpu::Enqueue(const Arguments& arguments, double us, const W
 absl::Status EmulatedGpu::Launch(const cuda::OwnKernel& kernel, int threads,
                                  const Arguments& arguments) {
   if (threads <= 0) return absl::InternalError("an empty launch");
+  ++launches;
   const auto is_product = Overloaded{
       [](const OneOf<cuda::DirectConv<float>, cuda::DirectConv<int>, cuda::DirectInputGradient,
                      cuda::DirectFilterGradient, cuda::DirectMatMul> auto&) { return true; },
       [](const auto&) { return false; }};
-  return Enqueue(arguments, std::visit(is_product, kernel) ? 1e5 : 1e3, [=] {
+  return Enqueue(arguments, std::visit(is_product, kernel) ? 1e5 : own_kernel_us, [=] {
     // Backwards, so that a kernel that relies on the order of its threads fails.
     std::visit(
         [&](const auto& typed) {
@@ -75,15 +76,18 @@ absl::Status EmulatedGpu::Launch(const cuda::OwnKernel& kernel, int threads,
   });
 }
 
-std::vector<cuda::Engine> EmulatedGpu::Engines(const cuda::LibraryCall& call,
-                                               std::string_view only) {
-  const auto epilogue = std::visit([](const auto& typed) { return typed.epilogue; }, call);
+cuda::EngineList EmulatedGpu::Engines(const cuda::LibraryCall& call,
+                                      const cuda::StoredEngine& only) {
+  const auto epilogue =
+      std::visit(Overloaded{[](const cuda::AttentionCall&) { return cuda::LibraryEpilogue(); },
+                            [](const auto& product) { return product.epilogue; }},
+                 call);
   const bool is_fused = epilogue.bias || epilogue.side || epilogue.scales > 0 ||
                         epilogue.activation != UnaryKind::kIdentity;
   const auto* conv = std::get_if<cuda::ConvCall>(&call);
   if (!has_engines || (is_fused && !fuses) ||
       (conv && !pads_unevenly && conv->before != conv->after))
-    return {};
+    return {.failures = {"it is not supported"}};
 
   static constexpr int64_t kWorkspaceBytes = 512;
   const auto engine = [&](const std::string& engine_name, Flaw its_flaw,
@@ -107,10 +111,17 @@ std::vector<cuda::Engine> EmulatedGpu::Engines(const cuda::LibraryCall& call,
   };
   std::vector<cuda::Engine> engines;
   if (flaw != kNone) engines.push_back(engine("flawed", flaw, 2e3));
-  engines.push_back(engine("sound", kNone, 4e3));
-  std::erase_if(engines,
-                [&](const cuda::Engine& one) { return !only.empty() && one.name != only; });
-  return engines;
+  if (has_sound_engine) engines.push_back(engine("sound", kNone, 4e3));
+  std::erase_if(engines, [&](const cuda::Engine& one) {
+    return !only.name.empty() && one.name != only.name;
+  });
+  for (cuda::Engine& one : engines) {
+    const std::string plan = "\xFF machine code of " + one.name;
+    if (!compiles || only.plan == plan) continue;
+    ++compilations;
+    one.serialize = [plan] { return plan; };
+  }
+  return {engines};
 }
 
 absl::StatusOr<cuda::Gpu::Recording> EmulatedGpu::Record(
@@ -123,6 +134,7 @@ absl::StatusOr<cuda::Gpu::Recording> EmulatedGpu::Record(
   ++recordings;
   return [this, recorded] {
     ++replays;
+    clock_us_ += graph_start_us;
     for (const Work& work : recorded) work();
     return absl::OkStatus();
   };

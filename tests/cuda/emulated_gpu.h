@@ -19,28 +19,35 @@ class EmulatedGpu : public cuda::Gpu {
     kOverrunsWorkspace,
     kWritesOperand,
     kDropsNan,
+    kClipsInfinity,
+    kZeroesInfinity,
     kFailsToStart,
     kCrashes
   };
 
   bool has_engines = true, fuses = true, pads_unevenly = true;
   Flaw flaw = kNone;  // Of a second, faster engine, called "flawed".
+  bool has_sound_engine = true;
+  bool compiles = false;  // Its engines are then of the kind that is slow to build.
+  bool separates_tensors = false;
+  double own_kernel_us = 1e3, graph_start_us = 0;
   int64_t capacity = int64_t{1} << 40;
   std::string name = "emulated";
   bool is_broken = false;  // As after an illegal access: every wait fails.
 
-  int timings = 0, recordings = 0, replays = 0;
+  int timings = 0, recordings = 0, replays = 0, launches = 0, compilations = 0;
   int64_t uploaded_bytes = 0, allocations = 0, live_bytes = 0;
 
   std::string card() const override { return name; }
   std::string libraries() const override { return "no libraries"; }
+  bool checks_bounds() const override { return separates_tensors; }
   absl::StatusOr<cuda::Memory> Allocate(int64_t bytes) override;
   absl::Status Upload(std::byte* to, const void* from, int64_t bytes) override;
   absl::Status Download(void* to, const std::byte* from, int64_t bytes) override;
   absl::Status Launch(const cuda::OwnKernel& kernel, int threads,
                       const cuda::Arguments& arguments) override;
   absl::Status Wait() override;
-  std::vector<cuda::Engine> Engines(const cuda::LibraryCall& call, std::string_view only) override;
+  cuda::EngineList Engines(const cuda::LibraryCall& call, const cuda::StoredEngine& only) override;
   absl::StatusOr<Recording> Record(absl::FunctionRef<absl::Status()> enqueue) override;
   absl::StatusOr<double> Time(absl::FunctionRef<absl::Status()> enqueue) override;
 

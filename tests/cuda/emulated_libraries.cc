@@ -1,9 +1,12 @@
+#include <algorithm>
 #include <bit>
+#include <cfloat>
 #include <stdexcept>
 
 #include "tests/cuda/emulated_gpu.h"
 
-// cuDNN's convolution and cuBLASLt's matmul as their manuals define them, over sizes and strides.
+// cuDNN's convolution and attention, and cuBLASLt's matmul as their manuals define them, over sizes
+// and strides.
 
 namespace grapnel::testing {
 namespace {
@@ -45,6 +48,8 @@ struct Interpreter {
                  bias[i % bias.size()];
       if (flaw == EmulatedGpu::kWrongSums && i == count - 1) x += 1;
       if (flaw == EmulatedGpu::kDropsNan && std::isnan(x)) x = 0;
+      if (flaw == EmulatedGpu::kClipsInfinity && x == INFINITY) x = FLT_MAX;
+      if (flaw == EmulatedGpu::kZeroesInfinity && x == INFINITY) x = 0;
       arguments[cuda::kResult].Set(
           i, cuda::Apply(epilogue.activation, epilogue.alpha, static_cast<float>(x)));
     }
@@ -116,7 +121,50 @@ struct Interpreter {
                    b[batch * call.b_stride + (call.transpose_b ? n * call.k + k : k * call.n + n)];
       }
     }
-    return Finish(sums, call.epilogue, call.n, call.element);
+    return Finish(sums, call.epilogue, call.n, call.result_element);
+  }
+
+  // Reads a tensor of rank 4 by its indices. One that has fewer heads, or one batch, shares them.
+  auto Indexed(int argument, const TensorLayout& layout, const Ints& like) const {
+    int64_t span = 1;
+    for (int axis = 0; axis < 4; ++axis) span += (layout.dims[axis] - 1) * layout.strides[axis];
+    return [=, values = Read(argument, span, layout.element)](int64_t batch, int64_t head,
+                                                              int64_t row, int64_t column) {
+      const Ints& strides = layout.strides;
+      return values.at(batch * layout.dims[0] / like[0] * strides[0] +
+                       head * layout.dims[1] / like[1] * strides[1] + row * strides[2] +
+                       column * strides[3]);
+    };
+  }
+
+  // A row in which every key is masked by -inf gives zeros.
+  int64_t operator()(const cuda::AttentionCall& call) const {
+    const Ints &dims = call.result.dims, &strides = call.result.strides;
+    const auto q = Indexed(cuda::kFirst, call.q, dims), k = Indexed(cuda::kSecond, call.k, dims),
+               v = Indexed(cuda::kValues, call.v, dims),
+               bias = call.bias ? Indexed(cuda::kBias, *call.bias, dims) : q;
+    std::vector<double> sums(Product(dims)), scores(call.k.dims[2]);
+    for (int64_t i = 0; i < Product(dims, 0, 3); ++i) {
+      const int64_t batch = i / dims[2] / dims[1], head = i / dims[2] % dims[1], row = i % dims[2];
+      for (int64_t key = 0; key < std::ssize(scores); ++key) {
+        double dot = 0;
+        for (int64_t d = 0; d < call.q.dims[3]; ++d)
+          dot += q(batch, head, row, d) * k(batch, head, key, d);
+        scores[key] =
+            static_cast<float>(call.scale * dot + (call.bias ? bias(batch, head, row, key) : 0));
+      }
+      const double largest = std::ranges::max(scores);
+      if (largest == -INFINITY) continue;
+      double total = 0;
+      for (double& score : scores) total += score = std::exp(score - largest);
+      for (int64_t d = 0; d < dims[3]; ++d) {
+        double& sum =
+            sums.at(batch * strides[0] + head * strides[1] + row * strides[2] + d * strides[3]);
+        for (int64_t key = 0; key < std::ssize(scores); ++key)
+          sum += scores[key] / total * v(batch, head, key, d);
+      }
+    }
+    return Finish(sums, {}, dims[3], call.result.element);
   }
 };
 

@@ -17,6 +17,7 @@ class OnGpu : public ::testing::TestWithParam<std::string> {
   void SetUp() override {
     if (GetParam() == "Emulated") {
       gpu_ = emulated_ = std::make_shared<EmulatedGpu>();
+      emulated_->separates_tensors = true;  // For AddressSanitizer.
       return;
     }
     absl::StatusOr<std::unique_ptr<cuda::Gpu>> card = cuda::OpenGpu();
@@ -31,6 +32,7 @@ class OnGpu : public ::testing::TestWithParam<std::string> {
     emulated_->has_engines = seed % 5 != 0;
     emulated_->fuses = seed % 3 != 0;
     emulated_->pads_unevenly = seed % 2 != 0;
+    emulated_->separates_tensors = seed % 7 > 1;
   }
   // A real card compiles kernels for each problem.
   int Seeds(int emulated) const { return emulated_ ? emulated : emulated / 10; }
@@ -80,7 +82,8 @@ TEST_P(OwnKernels, Elementwise) {
   }
   for (std::string_view name : AllNames<BinaryKind>()) {
     for (const char* shape : {"3,7,11", "", "3,1,11", "2,1,7,1"}) {
-      if (name == "and" || name == "or") continue;
+      if (name == "and" || name == "or" || name.starts_with("bit_") || name.starts_with("shift_"))
+        continue;
       Check(absl::StrFormat("%s{alpha=0.2}(f32[3,7,11], round(mul(f32[%s], 4)))", name, shape));
     }
   }
@@ -175,10 +178,51 @@ TEST_P(Products, MatMuls) {
   algorithms_.clear();
   Check(
       "matmul{bias activation=relu}(f32[3,5,8], #f32[8,16], #f32[16]); "
+      "matmul{bias side}(f32[5,8], #f32[8,16], #f32[16], f32[5,16]);"
+      "matmul{bias activation=gelu_tanh}(f32[5,8], #f32[8,16], #f32[16]);"
       "matmul{transpose_a}(f32[3,8,5], f32[3,8,4]);"
       "matmul{transpose_b}(f32[5,8], f32[2,4,8])");
   if (!emulated_) return;
   EXPECT_THAT(algorithms_, ElementsAre("cublaslt fused sound", "cublaslt sound"));
+}
+
+// The direct kernel is right too, so only this shows that a card's libraries work at all.
+TEST_P(Products, LargeOnesRunOnALibrary) {
+  const std::string text = absl::StrFormat(
+      "x = f32[%1$d,%2$d,%2$d,%3$d]; w = #f32[3,3,%3$d,%3$d]; conv{padding=same}(x, w);"
+      "conv{padding=same bias activation=relu}(x, w, #f32[%3$d]);"
+      "conv_backprop_input{padding=same}(<%1$d,%2$d,%2$d,%3$d>, w, x);"
+      "conv_backprop_filter{padding=same}(x, <3,3,%3$d,%3$d>, x);"
+      "matmul{bias}(f32[%4$d,%4$d], #f32[%4$d,%4$d], #f32[%4$d])",
+      emulated_ ? 1 : 16, emulated_ ? 4 : 28, emulated_ ? 8 : 128, emulated_ ? 8 : 1024);
+  for (const auto precision :
+       {Precision::kFp32, Precision::kTf32, Precision::kFp16, Precision::kBf16}) {
+    const auto session = Session::Create(
+        Parse(text), {.backend = BackendKind::kCuda, .precision = precision, .gpu = gpu_});
+    ASSERT_EQ(session.status(), absl::OkStatus());
+    EXPECT_THAT((*session)->notes(), ElementsAre());
+    for (const Session::Step& step : (*session)->steps())
+      EXPECT_THAT(step.engine, HasSubstr(step.kernel)) << step.node->Label() << NameOf(precision);
+  }
+}
+
+TEST_P(Products, HalfPrecisionKeepsStatisticsMasksAndCastsInFloat) {
+  // One activation of about 300, whose square is beyond half precision.
+  const std::string x = "x = matmul(+f32[1,2,8], f32[8,8]{300,0.1}); ";
+  for (const std::string& text :
+       {x + "d = sub(x, reduce_mean{keep_dims}(x, <2>));"
+            "mul(d, rsqrt(reduce_mean{keep_dims}(square(d), <2>)))",
+        x + "mul(x, rsqrt(reduce_mean{keep_dims}(mul(x, x), <2>)))", x + "log(exp(mul(x, 0.1)))",
+        x + "softmax(add(x, mul(cast(bool[1,2,8]{1}), -1e12)))",
+        x + "softmax(select(bool[1,2,8]{1}, -1e12, x))",
+        std::string("softmax(matmul{side}(f32[1,2,8], #f32[8,8], f32[1,2,8]{-1e12}))"),
+        std::string("sub(cast(i32[1,1,2]{4097,4099}), 4096)")})
+    Check(Parse(text), text, 2e-2, Precision::kFp16);
+}
+
+TEST_P(Products, AMatrixProductNeverPassesThroughHalf) {
+  const std::string text = "neg(matmul{bias}(f32[8,8]{200}, f32[8,8]{200}, f32[8]{0.5}))";
+  Check(Parse(text), text, 1e-7, Precision::kFp16);
 }
 
 TEST_P(Products, TheFusedOpInEachTypeAndLayout) {

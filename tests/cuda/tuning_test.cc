@@ -65,6 +65,49 @@ TEST_F(GpuSession, RejectsAFasterEngineThatIsFlawed) {
   EXPECT_EQ(Chosen(Precision::kTf32), "cudnn fused flawed");
 }
 
+TEST_F(GpuSession, AnInfinityMayBeClippedButNotLost) {
+  path_.clear();
+  gpu_->flaw = EmulatedGpu::kClipsInfinity;
+  EXPECT_EQ(Chosen(), "cudnn fused flawed");
+  gpu_->flaw = EmulatedGpu::kZeroesInfinity;
+  EXPECT_EQ(Chosen(), "cudnn flawed");
+}
+
+TEST_F(GpuSession, WhenNoEngineWorksANoteSaysWhyAndNothingIsRemembered) {
+  gpu_->has_sound_engine = gpu_->fuses = false;
+  gpu_->flaw = EmulatedGpu::kWrongSums;
+  EXPECT_THAT(Open().value()->notes(),
+              ElementsAre(AllOf(HasSubstr("'layer'"), HasSubstr("cudnn fused: it is not supported"),
+                                HasSubstr("cudnn flawed: its result is off by"))));
+  gpu_->has_sound_engine = true;
+  EXPECT_EQ(Chosen(), "cudnn sound");
+  EXPECT_THAT(Open().value()->notes(), IsEmpty());
+  EXPECT_THAT(Contents(path_), HasSubstr("cudnn flawed: its result is off by"));
+}
+
+TEST_F(GpuSession, AnEngineIsCompiledOnlyOnce) {
+  gpu_->compiles = true;
+  Chosen();
+  EXPECT_GT(std::exchange(gpu_->compilations, 0), 0);
+  EXPECT_EQ(Chosen(), "cudnn fused sound");
+  EXPECT_EQ(gpu_->compilations, 0);
+}
+
+TEST_F(GpuSession, TimesLeaveOutTheStartOfAGraph) {
+  gpu_->own_kernel_us = 2, gpu_->graph_start_us = 5;
+  const auto session = Open("exp(neg(#f32[9]))").value();
+  ASSERT_TRUE(session->Run({}).ok());
+  EXPECT_NEAR(session->TimeOnDevice(/*by_step=*/true).value().value(), 4, 0.1);
+  EXPECT_NEAR(session->steps()[0].last_run_us, 2, 0.1);
+}
+
+TEST_F(GpuSession, ACardThatChecksBoundsGetsEachTensorAtItsExactSize) {
+  gpu_->separates_tensors = true;
+  const auto session = Open("neg(exp(neg(#f32[9])))").value();
+  constexpr int kTensors = 4, kFaultWords = 3;
+  EXPECT_EQ(gpu_->live_bytes, 4 * (9 * kTensors + kFaultWords));
+}
+
 TEST_F(GpuSession, FailuresNameTheNode) {
   gpu_->flaw = EmulatedGpu::kCrashes;
   EXPECT_THAT(Open().status().message(),

@@ -1,6 +1,8 @@
 #ifndef GRAPNEL_KERNELS_CUDA_DEVICE_PROBES_H_
 #define GRAPNEL_KERNELS_CUDA_DEVICE_PROBES_H_
 
+#include <cfloat>
+
 #include "kernels/cuda/device/elements.h"
 
 // What the tuner fills and checks buffers with, so that large tensors never cross the bus.
@@ -32,7 +34,8 @@ struct Noise {
 };
 
 // Writes, for each of `parts` shares, the largest difference and the largest finite magnitude. A
-// NaN or an infinity on one side only is an infinite difference.
+// NaN or an infinity on one side only is an infinite difference. The largest float may stand
+// for an infinity, since cuDNN's frontend gives every Relu that upper bound.
 struct Difference {
   enum { kExtremes, kActual, kExpected };
   int count, parts;
@@ -44,6 +47,7 @@ struct Difference {
                   expected = a[kExpected][part + step * parts];
       if (fabsf(expected) < INFINITY) magnitude = fmaxf(magnitude, fabsf(expected));
       if (actual == expected || (actual != actual && expected != expected)) continue;
+      if (actual == FLT_MAX && expected == INFINITY) continue;
       const float gap = fabsf(actual - expected);
       difference = gap == gap ? fmaxf(difference, gap) : INFINITY;
     }

@@ -1,20 +1,15 @@
+#include <cstdlib>
+
 #include "absl/cleanup/cleanup.h"
-#include "base/overloaded.h"
 #include "base/status.h"
+#include "kernels/cuda/nvidia/errors.h"
 #include "kernels/cuda/nvidia/launch.h"
 #include "kernels/cuda/nvidia/libraries.h"
+#include "kernels/cuda/nvidia/pinned_uploader.h"
 
 namespace grapnel::cuda {
 namespace nvidia {
 namespace {
-
-absl::Status Check(cudaError_t error) {
-  if (error == cudaSuccess) return absl::OkStatus();
-  cudaGetLastError();  // Otherwise the next launch would report it again.
-  return {error == cudaErrorMemoryAllocation ? absl::StatusCode::kResourceExhausted
-                                             : absl::StatusCode::kInternal,
-          absl::StrCat("CUDA: ", cudaGetErrorString(error))};
-}
 
 class Card : public Gpu {
  public:
@@ -38,7 +33,7 @@ class Card : public Gpu {
     RETURN_IF_ERROR(Check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking)));
     RETURN_IF_ERROR(Check(cudaEventCreate(&start_)));
     RETURN_IF_ERROR(Check(cudaEventCreate(&end_)));
-    ASSIGN_OR_RETURN(cudnn_, OpenCudnn(stream_));
+    ASSIGN_OR_RETURN(cudnn_, OpenCudnn(stream_, 10 * properties.major + properties.minor));
     ASSIGN_OR_RETURN(cublas_, OpenCublasLt(stream_));
     return absl::OkStatus();
   }
@@ -46,6 +41,10 @@ class Card : public Gpu {
   std::string card() const override { return name_; }
   std::string libraries() const override {
     return absl::StrCat(cudnn_->version(), " ", cublas_->version());
+  }
+
+  bool checks_bounds() const override {
+    return std::getenv("GRAPNEL_CUDA_SEPARATE_TENSORS") != nullptr;
   }
 
   absl::StatusOr<Memory> Allocate(int64_t bytes) override {
@@ -56,9 +55,8 @@ class Card : public Gpu {
     // cudaFree waits for the work that may still use the memory.
     return Memory(static_cast<std::byte*>(memory), [](std::byte* start) { cudaFree(start); });
   }
-  // From pageable memory, the call returns once it has taken the bytes.
   absl::Status Upload(std::byte* to, const void* from, int64_t bytes) override {
-    return Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, stream_));
+    return uploader_.Upload(to, static_cast<const std::byte*>(from), bytes, stream_);
   }
   absl::Status Download(void* to, const std::byte* from, int64_t bytes) override {
     RETURN_IF_ERROR(Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, stream_)));
@@ -69,11 +67,8 @@ class Card : public Gpu {
   }
   absl::Status Wait() override { return Check(cudaStreamSynchronize(stream_)); }
 
-  std::vector<Engine> Engines(const LibraryCall& call, std::string_view only) override {
-    return std::visit(
-        Overloaded{[&](const ConvCall& conv) { return cudnn_->Engines(conv, only); },
-                   [&](const MatMulCall& product) { return cublas_->Engines(product, only); }},
-        call);
+  EngineList Engines(const LibraryCall& call, const StoredEngine& only) override {
+    return (std::holds_alternative<MatMulCall>(call) ? cublas_ : cudnn_)->Engines(call, only);
   }
 
   absl::StatusOr<Recording> Record(absl::FunctionRef<absl::Status()> enqueue) override {
@@ -106,8 +101,8 @@ class Card : public Gpu {
   std::string name_;
   cudaStream_t stream_ = nullptr;
   cudaEvent_t start_ = nullptr, end_ = nullptr;
-  std::unique_ptr<Library<ConvCall>> cudnn_;
-  std::unique_ptr<Library<MatMulCall>> cublas_;
+  PinnedUploader uploader_;
+  std::unique_ptr<Library> cudnn_, cublas_;
 };
 
 absl::Status FindCard() {

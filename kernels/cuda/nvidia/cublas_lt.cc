@@ -17,11 +17,19 @@ void* LoadedLibrary() {
 #define LT(function) \
   reinterpret_cast<decltype(&cublasLt##function)>(dlsym(LoadedLibrary(), "cublasLt" #function))
 
-constexpr int kEnginesTried = 4;
+constexpr int kEnginesTried = 8;
 
 absl::Status Check(cublasStatus_t status) {
   if (status == CUBLAS_STATUS_SUCCESS) return absl::OkStatus();
   return absl::InternalError(absl::StrCat("cuBLASLt: ", LT(GetStatusString)(status)));
+}
+
+cublasLtEpilogue_t EpilogueOf(const LibraryEpilogue& epilogue) {
+  if (epilogue.activation == UnaryKind::kRelu)
+    return epilogue.bias ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
+  if (epilogue.activation == UnaryKind::kGeluTanh)
+    return epilogue.bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
+  return epilogue.bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
 }
 
 // The descriptors of one call. They are plain structs, which need no destroying.
@@ -35,11 +43,12 @@ struct Descriptors {
   }
 
   static absl::Status Describe(cublasLtMatrixLayoutOpaque_t& layout, const MatMulCall& call,
-                               int64_t rows, int64_t columns, bool transposed, int64_t stride) {
+                               Element element, int64_t rows, int64_t columns, bool transposed,
+                               int64_t stride) {
     if (transposed) std::swap(rows, columns);
-    const cudaDataType type = call.element == Element::kF32   ? CUDA_R_32F
-                              : call.element == Element::kF16 ? CUDA_R_16F
-                                                              : CUDA_R_16BF;
+    const cudaDataType type = element == Element::kF32   ? CUDA_R_32F
+                              : element == Element::kF16 ? CUDA_R_16F
+                                                         : CUDA_R_16BF;
     RETURN_IF_ERROR(Check(
         LT(MatrixLayoutInit_internal)(&layout, sizeof(layout), type, columns, rows, columns)));
     if (call.batch == 1) return absl::OkStatus();
@@ -57,47 +66,51 @@ struct Descriptors {
         CUDA_R_32F)));
     RETURN_IF_ERROR(Set(CUBLASLT_MATMUL_DESC_TRANSA, call.transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N));
     RETURN_IF_ERROR(Set(CUBLASLT_MATMUL_DESC_TRANSB, call.transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N));
-    const bool relu = call.epilogue.activation == UnaryKind::kRelu;
-    RETURN_IF_ERROR(Set(CUBLASLT_MATMUL_DESC_EPILOGUE,
-                        call.epilogue.bias
-                            ? (relu ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS)
-                            : (relu ? CUBLASLT_EPILOGUE_RELU : CUBLASLT_EPILOGUE_DEFAULT)));
-    RETURN_IF_ERROR(Describe(a, call, call.m, call.k, call.transpose_a, call.a_stride));
-    RETURN_IF_ERROR(Describe(b, call, call.k, call.n, call.transpose_b, call.b_stride));
-    return Describe(y, call, call.m, call.n, false, call.m * call.n);
+    RETURN_IF_ERROR(Set(CUBLASLT_MATMUL_DESC_EPILOGUE, EpilogueOf(call.epilogue)));
+    RETURN_IF_ERROR(
+        Describe(a, call, call.element, call.m, call.k, call.transpose_a, call.a_stride));
+    RETURN_IF_ERROR(
+        Describe(b, call, call.element, call.k, call.n, call.transpose_b, call.b_stride));
+    return Describe(y, call, call.result_element, call.m, call.n, false, call.m * call.n);
   }
 };
 
-class CublasLt : public Library<MatMulCall> {
+class CublasLt : public Library {
  public:
   CublasLt(cublasLtHandle_t handle, cudaStream_t stream)
       : handle_(handle, LT(Destroy)), stream_(stream) {}
 
   std::string version() const override { return absl::StrCat("cuBLASLt ", LT(GetVersion)()); }
 
-  std::vector<Engine> Engines(const MatMulCall& call, std::string_view only) override {
+  EngineList Engines(const LibraryCall& call, const StoredEngine& only) override {
     Descriptors described{};
-    if (!described.Describe(call).ok()) return {};
-    std::vector<Engine> engines;
+    const absl::Status status = described.Describe(std::get<MatMulCall>(call));
+    const absl::StatusOr<Suggestions> suggested = status.ok() ? Suggest(described) : status;
+    if (!suggested.ok()) return {.failures = {std::string(suggested.status().message())}};
+    EngineList list;
     int rank = 0;
-    for (const cublasLtMatmulHeuristicResult_t& found :
-         Suggest(described).value_or(Suggestions())) {
+    for (const cublasLtMatmulHeuristicResult_t& found : *suggested) {
       const std::string name = absl::StrCat("choice ", rank++);
-      if (found.state != CUBLAS_STATUS_SUCCESS || (!only.empty() && name != only)) continue;
+      if (!only.name.empty() && name != only.name) continue;
+      if (const absl::Status state = Check(found.state); !state.ok()) {
+        list.failures.push_back(absl::StrCat(name, ": ", state.message()));
+        continue;
+      }
       const auto enqueue = [handle = handle_, stream = stream_, described,
                             found](const Arguments& arguments) mutable {
         if (arguments[kBias])
           RETURN_IF_ERROR(described.Set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, arguments[kBias].data));
-        const float one = 1, zero = 0;
+        // The side input is the matrix C of a * b + beta * C.
+        const float one = 1, beta = arguments[kSide] ? 1 : 0;
+        const void* side = arguments[arguments[kSide] ? kSide : kResult].data;
         return Check(LT(Matmul)(handle.get(), &described.operation, &one, arguments[kSecond].data,
-                                &described.b, arguments[kFirst].data, &described.a, &zero,
-                                arguments[kResult].data, &described.y, arguments[kResult].data,
-                                &described.y, &found.algo, arguments[kWorkspace].data,
-                                found.workspaceSize, stream));
+                                &described.b, arguments[kFirst].data, &described.a, &beta, side,
+                                &described.y, arguments[kResult].data, &described.y, &found.algo,
+                                arguments[kWorkspace].data, found.workspaceSize, stream));
       };
-      engines.push_back({name, static_cast<int64_t>(found.workspaceSize), enqueue});
+      list.engines.push_back({name, static_cast<int64_t>(found.workspaceSize), enqueue});
     }
-    return engines;
+    return list;
   }
 
  private:
@@ -140,7 +153,7 @@ absl::Status LoadCublasLt() {
              : absl::UnavailableError("libcublasLt.so.13 is not on the library path");
 }
 
-absl::StatusOr<std::unique_ptr<Library<MatMulCall>>> OpenCublasLt(cudaStream_t stream) {
+absl::StatusOr<std::unique_ptr<Library>> OpenCublasLt(cudaStream_t stream) {
   cublasLtHandle_t handle = nullptr;
   RETURN_IF_ERROR(Check(LT(Create)(&handle)));
   return std::make_unique<CublasLt>(handle, stream);

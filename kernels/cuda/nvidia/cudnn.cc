@@ -1,9 +1,9 @@
-#include <cudnn_frontend.h>
 #include <dlfcn.h>
 
 #include <set>
 
 #include "base/status.h"
+#include "kernels/cuda/nvidia/cudnn_graph.h"
 #include "kernels/cuda/nvidia/libraries.h"
 
 // The frontend looks up every cuDNN function here.
@@ -12,195 +12,144 @@ void* cudnn_frontend::cudnn_dlhandle = nullptr;
 namespace grapnel::cuda::nvidia {
 namespace {
 
-namespace fe = cudnn_frontend;
-using TensorPointer = std::shared_ptr<fe::graph::Tensor_attributes>;
+// A precompiled engine builds in under a millisecond, and one that NVRTC compiles in one to four
+// seconds. So those are tried only while the heuristics rank them among the first few that build.
+constexpr size_t kEnginesTried = 12, kCompiledEnginesTried = 2, kLastRankToCompile = 3;
 
-// A fused engine is compiled when it is built, which takes a large part of a second.
-constexpr size_t kPlainEnginesTried = 6, kFusedEnginesTried = 4;
-
-fe::DataType_t TypeOf(Element element) {
-  if (element == Element::kF16) return fe::DataType_t::HALF;
-  if (element == Element::kBF16) return fe::DataType_t::BFLOAT16;
-  return element == Element::kI8 ? fe::DataType_t::INT8 : fe::DataType_t::FLOAT;
-}
-
-fe::graph::Pointwise_attributes Step(fe::PointwiseMode_t mode) {
-  return fe::graph::Pointwise_attributes().set_mode(mode).set_compute_data_type(
-      fe::DataType_t::FLOAT);
-}
-
-fe::graph::Pointwise_attributes Activation(const LibraryEpilogue& epilogue) {
-  using enum fe::PointwiseMode_t;
-  switch (epilogue.activation) {
-    case UnaryKind::kRelu6:
-      return Step(RELU_FWD).set_relu_upper_clip(6);
-    case UnaryKind::kLeakyRelu:
-      return Step(RELU_FWD).set_relu_lower_clip_slope(epilogue.alpha);
-    case UnaryKind::kElu:
-      return Step(ELU_FWD).set_elu_alpha(1);
-    case UnaryKind::kSigmoid:
-      return Step(SIGMOID_FWD);
-    case UnaryKind::kTanh:
-      return Step(TANH_FWD);
-    case UnaryKind::kSwish:
-      return Step(SWISH_FWD).set_swish_beta(1);
-    default:
-      return Step(RELU_FWD);
+// The frontend reports some failures by value, and throws others.
+absl::Status Attempt(absl::FunctionRef<fe::error_t()> call) {
+  try {
+    fe::error_t result = call();
+    return result.is_good() ? absl::OkStatus()
+                            : absl::InternalError("cuDNN: " + result.get_message());
+  } catch (const std::exception& error) {
+    return absl::InternalError(absl::StrCat("cuDNN: ", error.what()));
   }
 }
 
-// A call as a cuDNN graph. A tensor's uid is its argument plus one.
-class ConvGraph {
- public:
-  explicit ConvGraph(const ConvCall& call) : call_(call) {
-    graph.set_intermediate_data_type(fe::DataType_t::FLOAT)
-        .set_compute_data_type(fe::DataType_t::FLOAT);
-    const TensorLayout& result = call.result();
-    TensorPointer y = Core();
-    y->set_dim(result.dims).set_stride(result.strides);
-    // Scale, side input, bias and activation is the order that the precompiled fused engine
-    // matches.
-    const LibraryEpilogue& epilogue = call.epilogue;
-    const auto multiply = Step(fe::PointwiseMode_t::MUL), add = Step(fe::PointwiseMode_t::ADD);
-    if (epilogue.scales > 0)
-      y = graph.pointwise(y, Vector(kScale, epilogue.scales, Element::kF32), multiply);
-    if (epilogue.side) {
-      TensorPointer side = Argument(kSide, result);
-      if (epilogue.side_scale)
-        side = graph.pointwise(side, Vector(kSideScale, 1, Element::kF32), multiply);
-      y = graph.pointwise(y, side, add);
-    }
-    if (epilogue.bias) y = graph.pointwise(y, Vector(kBias, result.dims[1], result.element), add);
-    if (epilogue.activation != UnaryKind::kIdentity) y = graph.pointwise(y, Activation(epilogue));
-    y->set_output(true).set_uid(kResult + 1).set_data_type(TypeOf(result.element));
-    y->set_dim(result.dims).set_stride(result.strides);
-  }
+absl::Status Finalize(CallGraph& graph, cudnnHandle_t handle) {
+  RETURN_IF_ERROR(Attempt([&] { return graph.validate(); }));
+  return Attempt([&] { return graph.build_operation_graph(handle); });
+}
 
-  absl::Status Finalize(cudnnHandle_t handle) {
-    fe::error_t result = graph.validate();
-    if (result.is_good()) result = graph.build_operation_graph(handle);
-    return result.is_good() ? absl::OkStatus() : Invalid("cuDNN: ", result.get_message());
-  }
-
-  fe::graph::Graph graph;
-  std::vector<int> arguments = {kResult};
-
- private:
-  TensorPointer Argument(int argument, const TensorLayout& layout) {
-    arguments.push_back(argument);
-    return graph.tensor(fe::graph::Tensor_attributes()
-                            .set_name(absl::StrCat("argument ", argument))
-                            .set_uid(argument + 1)
-                            .set_dim(layout.dims)
-                            .set_stride(layout.strides)
-                            .set_data_type(TypeOf(layout.element)));
-  }
-
-  TensorPointer Vector(int argument, int64_t channels, Element element) {
-    Ints dims(call_.x.dims.size(), 1);
-    dims[1] = channels;
-    return Argument(argument, TensorLayout::ChannelsLast(dims, element));
-  }
-
-  template <typename Attributes>
-  Attributes Window() const {
-    Attributes attributes;
-    attributes.set_pre_padding(call_.before)
-        .set_post_padding(call_.after)
-        .set_stride(call_.strides)
-        .set_dilation(call_.dilations);
-    attributes.set_name("convolution");
-    attributes.set_compute_data_type(call_.x.element == Element::kI8 ? fe::DataType_t::INT32
-                                                                     : fe::DataType_t::FLOAT);
-    return attributes;
-  }
-
-  // cuDNN takes the number of groups from the channels of x and w.
-  TensorPointer Core() {
-    const TensorPointer first = Argument(kFirst, call_.first()),
-                        second = Argument(kSecond, call_.second());
-    if (call_.direction == ConvCall::kForward)
-      return graph.conv_fprop(first, second, Window<fe::graph::Conv_fprop_attributes>());
-    if (call_.direction == ConvCall::kInputGradient)
-      return graph.conv_dgrad(first, second, Window<fe::graph::Conv_dgrad_attributes>());
-    return graph.conv_wgrad(first, second, Window<fe::graph::Conv_wgrad_attributes>());
-  }
-
-  ConvCall call_;
-};
-
-std::vector<fe::NumericalNote_t> BarredNotes(const ConvCall& call) {
+std::vector<fe::NumericalNote_t> BarredNotes(const LibraryCall& call) {
   using enum fe::NumericalNote_t;
+  const auto* conv = std::get_if<ConvCall>(&call);
+  if (conv == nullptr) return {};
   std::vector notes = {DOWN_CONVERT_INPUTS, REDUCED_PRECISION_REDUCTION};
   // On floats, a tensor core means tf32.
-  if (call.x.element == Element::kF32 && !call.allows_tf32) notes.push_back(TENSOR_CORE);
-  if (!call.allows_winograd) notes.insert(notes.end(), {WINOGRAD, FFT});
+  if (conv->x.element == Element::kF32 && !conv->allows_tf32) notes.push_back(TENSOR_CORE);
+  if (!conv->allows_winograd) notes.insert(notes.end(), {WINOGRAD, FFT});
   return notes;
 }
 
-class Cudnn : public Library<ConvCall> {
+class Cudnn : public Library {
  public:
-  explicit Cudnn(cudnnHandle_t handle) : handle_(handle, fe::detail::destroy_handle) {}
+  // It has a handle or a description.
+  Cudnn(std::shared_ptr<cudnnContext> handle, std::shared_ptr<fe::DeviceProperties> description,
+        int compute_capability)
+      : handle_(std::move(handle)),
+        description_(std::move(description)),
+        compute_capability_(compute_capability) {}
 
   std::string version() const override {
     return "cuDNN " + fe::detail::get_backend_version_string();
   }
 
-  std::vector<Engine> Engines(const ConvCall& call, std::string_view only) override {
-    try {
-      return Build(call, only);
-    } catch (const std::exception&) {
-      return {};
+  EngineList Engines(const LibraryCall& call, const StoredEngine& only) override {
+    EngineList list;
+    if (!only.plan.empty()) {
+      if (absl::StatusOr<Engine> loaded = Load(call, only); loaded.ok()) return {{*loaded}};
     }
+    if (const absl::Status status = Build(call, only.name, list); !status.ok())
+      list.failures.emplace_back(status.message());
+    return list;
   }
 
  private:
-  std::vector<Engine> Build(const ConvCall& call, std::string_view only) const {
-    const auto built = std::make_shared<ConvGraph>(call);
-    fe::graph::Graph& graph = built->graph;
-    if (!built->Finalize(handle_.get()).ok() ||
-        graph.create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK}).is_bad()) {
-      return {};
-    }
-    graph.deselect_numeric_notes(BarredNotes(call))
-        .deselect_workspace_greater_than(kMaxWorkspaceBytes);
-    const size_t limit = !only.empty()                 ? 1
-                         : built->arguments.size() > 3 ? kFusedEnginesTried
-                                                       : kPlainEnginesTried;
-    std::vector<Engine> engines;
-    std::set<std::string> seen;
-    for (int64_t index = 0; index < graph.get_execution_plan_count() && engines.size() < limit;
-         ++index) {
-      Engine engine;
-      if (graph.get_plan_name_at_index(index, engine.name).is_bad() ||
-          (!only.empty() && engine.name != only) || !seen.insert(engine.name).second ||
-          graph.build_plan_at_index(index).is_bad() ||
-          graph.get_workspace_size_plan_at_index(index, engine.workspace_bytes).is_bad()) {
-        continue;
-      }
-      engine.enqueue = [handle = handle_, built, index](const Arguments& arguments) {
-        return Execute(handle.get(), *built, index, arguments);
-      };
-      engines.push_back(std::move(engine));
-    }
-    return engines;
+  using SharedGraph = std::shared_ptr<CallGraph>;
+
+  absl::StatusOr<SharedGraph> GraphOf(const LibraryCall& call) const {
+    const auto* conv = std::get_if<ConvCall>(&call);
+    const SharedGraph graph = conv != nullptr
+                                  ? std::make_shared<CallGraph>(*conv)
+                                  : std::make_shared<CallGraph>(std::get<AttentionCall>(call));
+    // Otherwise the frontend would load a CUDA runtime of its own to ask for it.
+    graph->set_sm_version(compute_capability_);
+    graph->set_device_properties(description_);
+    RETURN_IF_ERROR(Finalize(*graph, handle_.get()));
+    return graph;
   }
 
-  static absl::Status Execute(cudnnHandle_t handle, const ConvGraph& built, int64_t index,
-                              const Arguments& arguments) {
-    std::unordered_map<int64_t, void*> pointers;
-    for (int argument : built.arguments) pointers[argument + 1] = arguments[argument].data;
+  // For a plan that is built.
+  absl::StatusOr<Engine> EngineAt(const SharedGraph& graph, int64_t index,
+                                  const std::string& name) const {
+    Engine engine{name};
+    RETURN_IF_ERROR(Attempt(
+        [&] { return graph->get_workspace_size_plan_at_index(index, engine.workspace_bytes); }));
+    engine.enqueue = [handle = handle_, graph, index](const Arguments& arguments) {
+      std::unordered_map<int64_t, void*> pointers;
+      for (int argument : graph->arguments()) pointers[argument + 1] = arguments[argument].data;
+      return Attempt([&] {
+        return graph->execute_plan_at_index(handle.get(), pointers, arguments[kWorkspace].data,
+                                            index);
+      });
+    };
+    return engine;
+  }
+
+  absl::StatusOr<Engine> Load(const LibraryCall& call, const StoredEngine& stored) const {
+    ASSIGN_OR_RETURN(const SharedGraph graph, GraphOf(call));
+    RETURN_IF_ERROR(Attempt([&] { return graph->LoadPlan(handle_.get(), stored.plan); }));
+    return EngineAt(graph, 0, stored.name);
+  }
+
+  // Empty if cuDNN cannot serialize it, and then the engine is compiled again when it is wanted.
+  static std::string PlanOf(const CallGraph& graph, int64_t index) {
     try {
-      fe::error_t result =
-          built.graph.execute_plan_at_index(handle, pointers, arguments[kWorkspace].data, index);
-      return result.is_good() ? absl::OkStatus()
-                              : absl::InternalError("cuDNN: " + result.get_message());
-    } catch (const std::exception& error) {
-      return absl::InternalError(absl::StrCat("cuDNN: ", error.what()));
+      return graph.SerializedPlan(index);
+    } catch (const std::exception&) {
+      return "";
     }
+  }
+
+  absl::Status Build(const LibraryCall& call, std::string_view only, EngineList& list) const {
+    ASSIGN_OR_RETURN(const SharedGraph graph, GraphOf(call));
+    RETURN_IF_ERROR(Attempt([&] {
+      return graph->create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK});
+    }));
+    graph->deselect_workspace_greater_than(kMaxWorkspaceBytes);
+    const std::vector<fe::NumericalNote_t> barred = BarredNotes(call);
+    std::set<std::string> seen;
+    size_t compilations = 0;
+    for (int64_t index = 0;
+         index < graph->get_execution_plan_count() && list.engines.size() < kEnginesTried;
+         ++index) {
+      std::string name;
+      RETURN_IF_ERROR(Attempt([&] { return graph->get_plan_name_at_index(index, name); }));
+      if ((!only.empty() && name != only) || !seen.insert(name).second ||
+          std::ranges::any_of(barred, [&](auto note) { return graph->Has(index, note); }))
+        continue;
+      const bool compiles = graph->Has(index, fe::BehaviorNote_t::RUNTIME_COMPILATION);
+      if (compiles &&
+          (list.engines.size() > kLastRankToCompile || ++compilations > kCompiledEnginesTried))
+        continue;
+      if (const absl::Status built = Attempt([&] { return graph->build_plan_at_index(index); });
+          !built.ok()) {
+        list.failures.push_back(absl::StrCat(name, ": ", built.message()));
+        continue;
+      }
+      ASSIGN_OR_RETURN(Engine engine, EngineAt(graph, index, name));
+      engine.uses_tensor_cores = graph->Has(index, fe::NumericalNote_t::TENSOR_CORE);
+      if (compiles) engine.serialize = [graph, index] { return PlanOf(*graph, index); };
+      list.engines.push_back(std::move(engine));
+    }
+    return absl::OkStatus();
   }
 
   std::shared_ptr<cudnnContext> handle_;
+  std::shared_ptr<fe::DeviceProperties> description_;
+  int compute_capability_;
 };
 
 }  // namespace
@@ -211,9 +160,12 @@ absl::Status LoadCudnn() {
                             : absl::UnavailableError("libcudnn.so.9 is not on the library path");
 }
 
-absl::Status CheckDescriptors(const ConvCall& call) { return ConvGraph(call).Finalize(nullptr); }
+absl::Status CheckDescriptors(const ConvCall& call) {
+  CallGraph graph(call);
+  return Finalize(graph, nullptr);
+}
 
-absl::StatusOr<std::unique_ptr<Library<ConvCall>>> OpenCudnn(cudaStream_t stream) {
+absl::StatusOr<std::unique_ptr<Library>> OpenCudnn(cudaStream_t stream, int compute_capability) {
   const auto check = [](cudnnStatus_t status) {
     return status == CUDNN_STATUS_SUCCESS ? absl::OkStatus()
                                           : absl::UnavailableError(absl::StrCat(
@@ -222,12 +174,20 @@ absl::StatusOr<std::unique_ptr<Library<ConvCall>>> OpenCudnn(cudaStream_t stream
   try {
     cudnnHandle_t handle = nullptr;
     RETURN_IF_ERROR(check(fe::detail::create_handle(&handle)));
-    auto cudnn = std::make_unique<Cudnn>(handle);
+    const std::shared_ptr<cudnnContext> owned(handle, fe::detail::destroy_handle);
     RETURN_IF_ERROR(check(fe::detail::set_stream(handle, stream)));
-    return cudnn;
+    return std::make_unique<Cudnn>(owned, nullptr, compute_capability);
   } catch (const std::exception& error) {
     return absl::UnavailableError(absl::StrCat("cuDNN: ", error.what()));
   }
+}
+
+absl::StatusOr<std::unique_ptr<Library>> OpenCudnnWithoutCard(std::string_view description,
+                                                              int compute_capability) {
+  const auto properties = std::make_shared<fe::DeviceProperties>();
+  RETURN_IF_ERROR(
+      Attempt([&] { return properties->deserialize({description.begin(), description.end()}); }));
+  return std::make_unique<Cudnn>(nullptr, properties, compute_capability);
 }
 
 }  // namespace grapnel::cuda::nvidia

@@ -4,6 +4,7 @@
 #include <cuda_runtime.h>
 
 #include <string>
+#include <string_view>
 
 #include "kernels/cuda/gpu.h"
 
@@ -15,13 +16,12 @@ namespace grapnel::cuda::nvidia {
 // An engine that wants more is not tried.
 inline constexpr int64_t kMaxWorkspaceBytes = int64_t{1} << 30;
 
-template <typename Call>
 class Library {
  public:
   virtual ~Library() = default;
   virtual std::string version() const = 0;
-  // The engines keep the library's handle alive.
-  virtual std::vector<Engine> Engines(const Call& call, std::string_view only) = 0;
+  // For the kinds of call that it takes. The engines keep the library's handle alive.
+  virtual EngineList Engines(const LibraryCall& call, const StoredEngine& only) = 0;
 };
 
 // Each loads its library, which needs no card, or says what is missing.
@@ -30,8 +30,13 @@ absl::Status LoadCublasLt();
 // Whether the loaded cuDNN finds the call well formed. That needs no card either.
 absl::Status CheckDescriptors(const ConvCall& call);
 
-absl::StatusOr<std::unique_ptr<Library<ConvCall>>> OpenCudnn(cudaStream_t stream);
-absl::StatusOr<std::unique_ptr<Library<MatMulCall>>> OpenCublasLt(cudaStream_t stream);
+// A compute capability of 9.0 is 90.
+absl::StatusOr<std::unique_ptr<Library>> OpenCudnn(cudaStream_t stream, int compute_capability);
+// For a card that cuDNN has described in JSON, and that need not be there. Its engines are listed
+// and built, and cannot run. Some libcuda must load, and the toolkit's stub will do.
+absl::StatusOr<std::unique_ptr<Library>> OpenCudnnWithoutCard(std::string_view description,
+                                                              int compute_capability);
+absl::StatusOr<std::unique_ptr<Library>> OpenCublasLt(cudaStream_t stream);
 
 }  // namespace grapnel::cuda::nvidia
 

@@ -9,7 +9,7 @@ namespace {
 
 class CallCollector : public EmulatedGpu {
  public:
-  std::vector<cuda::Engine> Engines(const cuda::LibraryCall& call, std::string_view) override {
+  cuda::EngineList Engines(const cuda::LibraryCall& call, const cuda::StoredEngine&) override {
     calls.push_back(std::get<cuda::ConvCall>(call));
     return {};
   }

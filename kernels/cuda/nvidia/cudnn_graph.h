@@ -1,0 +1,160 @@
+#ifndef GRAPNEL_KERNELS_CUDA_NVIDIA_CUDNN_GRAPH_H_
+#define GRAPNEL_KERNELS_CUDA_NVIDIA_CUDNN_GRAPH_H_
+
+#include <cudnn_frontend.h>
+
+#include <algorithm>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "kernels/cuda/library_call.h"
+
+// Only cudnn.cc includes this, since the frontend takes a minute to compile.
+
+namespace grapnel::cuda::nvidia {
+
+namespace fe = cudnn_frontend;
+
+inline fe::DataType_t TypeOf(Element element) {
+  if (element == Element::kF16) return fe::DataType_t::HALF;
+  if (element == Element::kBF16) return fe::DataType_t::BFLOAT16;
+  return element == Element::kI8 ? fe::DataType_t::INT8 : fe::DataType_t::FLOAT;
+}
+
+inline fe::graph::Pointwise_attributes Step(fe::PointwiseMode_t mode) {
+  return fe::graph::Pointwise_attributes().set_mode(mode).set_compute_data_type(
+      fe::DataType_t::FLOAT);
+}
+
+inline fe::graph::Pointwise_attributes Activation(const LibraryEpilogue& epilogue) {
+  using enum fe::PointwiseMode_t;
+  switch (epilogue.activation) {
+    case UnaryKind::kRelu6:
+      return Step(RELU_FWD).set_relu_upper_clip(6);
+    case UnaryKind::kLeakyRelu:
+      return Step(RELU_FWD).set_relu_lower_clip_slope(epilogue.alpha);
+    case UnaryKind::kElu:
+      return Step(ELU_FWD).set_elu_alpha(1);
+    case UnaryKind::kSigmoid:
+      return Step(SIGMOID_FWD);
+    case UnaryKind::kTanh:
+      return Step(TANH_FWD);
+    case UnaryKind::kSwish:
+      return Step(SWISH_FWD).set_swish_beta(1);
+    default:
+      return Step(RELU_FWD);
+  }
+}
+
+// A call as a cuDNN graph. A tensor's uid is its argument plus one. It is derived, since the
+// frontend shows only to derived classes an engine's numerical notes and its serialized plan.
+class CallGraph : public fe::graph::Graph {
+ public:
+  explicit CallGraph(const ConvCall& call) : CallGraph() {
+    const TensorLayout& result = call.result();
+    Tensor y = Core(call);
+    y->set_dim(result.dims).set_stride(result.strides);
+    // Scale, side input, bias and activation is the order that the precompiled fused engine
+    // matches.
+    const LibraryEpilogue& epilogue = call.epilogue;
+    const auto multiply = Step(fe::PointwiseMode_t::MUL), add = Step(fe::PointwiseMode_t::ADD);
+    if (epilogue.scales > 0)
+      y = pointwise(y, Vector(result, kScale, epilogue.scales, Element::kF32), multiply);
+    if (epilogue.side) {
+      Tensor side = Argument(kSide, result);
+      if (epilogue.side_scale)
+        side = pointwise(side, Vector(result, kSideScale, 1, Element::kF32), multiply);
+      y = pointwise(y, side, add);
+    }
+    if (epilogue.bias) y = pointwise(y, Vector(result, kBias, result.dims[1], result.element), add);
+    if (epilogue.activation != UnaryKind::kIdentity) y = pointwise(y, Activation(epilogue));
+    SetResult(y, result);
+  }
+
+  explicit CallGraph(const AttentionCall& call) : CallGraph() {
+    set_io_data_type(TypeOf(call.q.element));
+    fe::graph::SDPA_attributes attributes;
+    attributes.set_name("attention").set_generate_stats(false).set_attn_scale(call.scale);
+    if (call.bias) attributes.set_bias(Argument(kBias, *call.bias));
+    SetResult(sdpa(Argument(kFirst, call.q), Argument(kSecond, call.k), Argument(kValues, call.v),
+                   attributes)[0],
+              call.result);
+  }
+
+  const std::vector<int>& arguments() const { return arguments_; }
+
+  bool Has(int64_t engine, fe::NumericalNote_t note) const {
+    return std::ranges::count(plans.numeric_notes[engine], note) > 0;
+  }
+  bool Has(int64_t engine, fe::BehaviorNote_t note) const {
+    return std::ranges::count(plans.behavior_notes[engine], note) > 0;
+  }
+  std::string SerializedPlan(int64_t engine) const {
+    return plans.execution_plans[engine]->getJsonRepresentation();
+  }
+  // It becomes engine 0.
+  fe::error_t LoadPlan(cudnnHandle_t handle, const std::string& plan) {
+    return plans.build_plans(handle, plan);
+  }
+
+ private:
+  using Tensor = std::shared_ptr<fe::graph::Tensor_attributes>;
+
+  CallGraph() {
+    set_intermediate_data_type(fe::DataType_t::FLOAT).set_compute_data_type(fe::DataType_t::FLOAT);
+  }
+
+  Tensor Argument(int argument, const TensorLayout& layout) {
+    arguments_.push_back(argument);
+    return tensor(fe::graph::Tensor_attributes()
+                      .set_name(absl::StrCat("argument ", argument))
+                      .set_uid(argument + 1)
+                      .set_dim(layout.dims)
+                      .set_stride(layout.strides)
+                      .set_data_type(TypeOf(layout.element)));
+  }
+
+  static void SetResult(const Tensor& y, const TensorLayout& layout) {
+    y->set_output(true).set_uid(kResult + 1).set_data_type(TypeOf(layout.element));
+    y->set_dim(layout.dims).set_stride(layout.strides);
+  }
+
+  // Over the channels of `image`, with strides that name the same layout.
+  Tensor Vector(const TensorLayout& image, int argument, int64_t channels, Element element) {
+    Ints dims(image.dims.size(), 1);
+    dims[1] = channels;
+    return Argument(argument, image.strides[1] == 1 ? TensorLayout::ChannelsLast(dims, element)
+                                                    : TensorLayout::RowMajor(dims, element));
+  }
+
+  template <typename Attributes>
+  static Attributes Window(const ConvCall& call) {
+    Attributes attributes;
+    attributes.set_pre_padding(call.before)
+        .set_post_padding(call.after)
+        .set_stride(call.strides)
+        .set_dilation(call.dilations);
+    attributes.set_name("convolution");
+    attributes.set_compute_data_type(call.x.element == Element::kI8 ? fe::DataType_t::INT32
+                                                                    : fe::DataType_t::FLOAT);
+    return attributes;
+  }
+
+  // cuDNN takes the number of groups from the channels of x and w.
+  Tensor Core(const ConvCall& call) {
+    const Tensor first = Argument(kFirst, call.first()), second = Argument(kSecond, call.second());
+    if (call.direction == ConvCall::kForward)
+      return conv_fprop(first, second, Window<fe::graph::Conv_fprop_attributes>(call));
+    if (call.direction == ConvCall::kInputGradient)
+      return conv_dgrad(first, second, Window<fe::graph::Conv_dgrad_attributes>(call));
+    return conv_wgrad(first, second, Window<fe::graph::Conv_wgrad_attributes>(call));
+  }
+
+  std::vector<int> arguments_ = {kResult};
+};
+
+}  // namespace grapnel::cuda::nvidia
+
+#endif  // GRAPNEL_KERNELS_CUDA_NVIDIA_CUDNN_GRAPH_H_
