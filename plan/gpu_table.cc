@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/overloaded.h"
+#include "graph/composite.h"
 #include "graph/op_traits.h"
 #include "plan/conversion.h"
 #include "plan/kernel_tables.h"
@@ -13,14 +14,30 @@ namespace {
 constexpr int kMostGpuAxes = 6;
 constexpr int64_t kWidestGpuWindow = 1 << 29, kMostGpuTaps = 1 << 20;
 
+bool IsAmong(auto value, std::initializer_list<decltype(value)> allowed) {
+  return std::ranges::count(allowed, value) > 0;
+}
+
 // Whether the op has a kernel, for tensors that the checks below let through.
 struct GpuRows {
   const std::vector<Facts>& in;
 
   bool operator()(const op::Pad&) const { return in[1].KnownInts().has_value(); }
   bool operator()(const op::Cast& cast) const {
-    return (cast.to == DType::kF32 || cast.to == DType::kF16) && in[0].dtype() != DType::kF64 &&
-           in[0].dtype() != DType::kU16;
+    using enum DType;
+    const bool from_integer = IsAmong(in[0].dtype(), {kBool, kI8, kI16, kI32, kI64, kU8, kQI8});
+    if (IsIndex(cast.to)) return from_integer;
+    return IsAmong(cast.to, {kF32, kF16, kBool}) &&
+           (from_integer || IsAmong(in[0].dtype(), {kF32, kF16}));
+  }
+  bool operator()(const op::Gather&) const {
+    return IsIndex(in[1].dtype()) && in[2].KnownInts() && in[0].shape().elements() != 0;
+  }
+  bool operator()(const op::GatherElements&) const {
+    return IsIndex(in[1].dtype()) && in[0].shape().elements() != 0;
+  }
+  bool operator()(const op::CumulativeSum&) const {
+    return IsIndex(in[0].dtype()) && in[1].KnownInts() && in[0].shape().elements() != 0;
   }
   bool operator()(const op::Reduce&) const { return in[1].KnownInts().has_value(); }
   bool operator()(const op::CrossEntropy& loss) const {
@@ -59,14 +76,21 @@ int AxesToWalk(const Op& op, const std::vector<Facts>& in, const std::vector<Typ
     for (int axis = 0; axis < shape.rank(); ++axis) repeated += shape[axis] != in[0].shape()[axis];
     return long_axes(in[0].shape()) + repeated;
   }
+  if (Holds<op::Gather>(op)) return 4;
   if (Holds<op::Unary, op::Cast, op::FillLike, op::AddN, op::Softmax, op::Reduce>(op)) return 1;
   int axes = long_axes(shape);
   for (const Facts& operand : in) axes = std::max(axes, long_axes(operand.shape()));
   return axes;
 }
 
-// Arithmetic is in float, so it takes reals and bools, and integers only as labels and sizes.
+// Arithmetic is in float, so it takes reals and bools, and integers only as labels and sizes. The
+// functions that positions and masks are made with have a kernel on integers.
 bool HasComputableTypes(const Op& op, const std::vector<Facts>& in, const std::vector<Type>& out) {
+  if (const auto* binary = std::get_if<op::Binary>(&op); binary && IsIndex(in[0].dtype())) {
+    using enum BinaryKind;
+    return IsAmong(binary->kind, {kAdd, kSub, kMul, kDiv, kFloorDiv, kFloorMod, kMax, kMin, kEqual,
+                                  kNotEqual, kLess, kLessEqual, kGreater, kGreaterEqual});
+  }
   const auto is_computable = [](DType dtype) {
     return dtype == DType::kF32 || dtype == DType::kF16 || dtype == DType::kBool ||
            dtype == DType::kQI8;
@@ -77,10 +101,35 @@ bool HasComputableTypes(const Op& op, const std::vector<Facts>& in, const std::v
          });
 }
 
+// A composite can always go step by step, which is also the oracle for its own kernel.
+std::optional<std::string_view> CompositeRefusal(const op::Composite& composite,
+                                                 const std::vector<Facts>& in) {
+  using enum CompositeKind;
+  const absl::StatusOr<std::vector<Facts>> values = InferComposite(composite, Operands(in));
+  if (!IsAmong(composite.kind, {kChain, kLayerNorm, kRmsNorm, kAttention}) || !values.ok())
+    return "this op";
+  std::vector<bool> is_read(values->size());
+  size_t result = in.size();
+  for (const CompositeStep& step : *composite.steps) {
+    const Type& type = (*values)[result++].type;
+    if (!Holds<op::Unary, op::Binary, op::Reduce, op::Transpose, op::MatMul, op::Select,
+               op::Softmax>(step.op) ||
+        !type.is_static())
+      return "this op";
+    if (const auto refusal = GpuRefusal(step.op, OperandsOf(step, *values), {type})) return refusal;
+    for (const int64_t position : step.operands) is_read[position] = true;
+  }
+  // A chain broadcasts every operand to its result, which one that it ignores may not fit.
+  if (std::ranges::count(is_read, false) > 1) return "this op";
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::optional<std::string_view> GpuRefusal(const Op& op, const std::vector<Facts>& in,
                                            const std::vector<Type>& out) {
+  if (const auto* composite = std::get_if<op::Composite>(&op))
+    return CompositeRefusal(*composite, in);
   const bool copies = IsStridedCopy(op, in);
   if (!copies && !VisitIfHandled<bool>(GpuRows{in}, op).value_or(false)) return "this op";
   const auto is_huge = [](const Type& type) { return type.shape.elements().value() > INT32_MAX; };
@@ -88,7 +137,9 @@ std::optional<std::string_view> GpuRefusal(const Op& op, const std::vector<Facts
     return "a tensor of 2^31 elements";
   if (AxesToWalk(op, in, out) > kMostGpuAxes) return "this many axes";
   if (WindowIsTooLarge(op, in, out)) return "a window this large";
-  if (copies || Holds<op::Pad, op::Patches, op::Cast, op::Select>(op)) return std::nullopt;
+  if (copies || Holds<op::Pad, op::Patches, op::Cast, op::Select, op::Gather, op::GatherElements,
+                      op::CumulativeSum>(op))
+    return std::nullopt;
   if (!HasComputableTypes(op, in, out)) return "this element type";
   if (ComputesOnEmpty(op, in, out)) return "empty tensors";
   const EpilogueOperands at = LocateEpilogue(op, in.size());
@@ -100,6 +151,10 @@ std::optional<std::string_view> GpuRefusal(const Op& op, const std::vector<Facts
 
 KernelId GpuKernel(const Op& op) {
   if (Holds<op::Conv, op::ConvBackpropInput, op::ConvBackpropFilter>(op)) return KernelId::kCudnn;
+  if (const auto* composite = std::get_if<op::Composite>(&op)) {
+    if (composite->kind == CompositeKind::kAttention) return KernelId::kAttention;
+    return composite->kind == CompositeKind::kChain ? KernelId::kVectorChain : KernelId::kRowNorm;
+  }
   return Holds<op::MatMul>(op) ? KernelId::kCublas : KernelId::kGpuLoop;
 }
 

@@ -16,6 +16,7 @@ struct ElementwiseWriters {
   }
 
   bool Combine(BinaryKind kind, float alpha) const {
+    if (WriteChain(task, {{op::Binary{kind, alpha}, {0, 1}}}, recipe)) return true;
     recipe.Launch(
         Binary{recipe.WalkOf({Spread(task.InSizes(0)), Spread(task.InSizes(1))}), kind, alpha},
         task.Elements(), {task.Out(), task.In(0), task.In(1)});
@@ -23,6 +24,7 @@ struct ElementwiseWriters {
   }
 
   bool operator()(const op::Unary& unary) const {
+    if (WriteChain(task, {{unary, {0}}}, recipe)) return true;
     recipe.Launch(Unary{unary.kind, unary.alpha}, task.Elements(), {task.Out(), task.In(0)});
     return true;
   }
@@ -39,6 +41,10 @@ struct ElementwiseWriters {
   bool operator()(const op::AddN&) const {
     const StridedView flat = StridedView::Dense({task.Elements()});
     const int count = std::ssize(task.in);
+    std::vector<CompositeStep> sums;
+    for (int i = 1; i < count; ++i)
+      sums.push_back({op::Binary{BinaryKind::kAdd}, {i == 1 ? 0 : count + i - 2, i}});
+    if (count > 1 && WriteChain(task, sums, recipe)) return true;
     if (count == 1) recipe.CopyView(task.Out(), flat, task.In(0), flat);
     const Slot partial = recipe.Temporary(count > 2 ? task.Elements() : 0);
     for (int i = 1; i < count; ++i) {
@@ -71,6 +77,7 @@ void WriteEpilogue(const Task& task, Slot core, Recipe& recipe, const Normalizin
                        epilogue.lazy_side, epilogue.bias_last},
         task.Elements() / kLanes, slots);
   };
+  if (recipe.allows_fast && task.Channels() % kWide == 0) return launch.operator()<kWide>();
   task.Channels() % 4 == 0 ? launch.operator()<4>() : launch.operator()<1>();
 }
 

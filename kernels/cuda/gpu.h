@@ -51,6 +51,7 @@ class Gpu {
   virtual absl::StatusOr<Memory> Allocate(int64_t bytes) = 0;
   virtual absl::Status Upload(std::byte* to, const void* from, int64_t bytes) = 0;
   virtual absl::Status Download(void* to, const std::byte* from, int64_t bytes) = 0;  // Waits.
+  // A team counts as one thread.
   virtual absl::Status Launch(const OwnKernel& kernel, int threads, const Arguments& arguments) = 0;
   virtual absl::Status Wait() = 0;
 

@@ -6,13 +6,6 @@
 namespace grapnel::cuda {
 namespace {
 
-absl::Status WriteChannelsLast(const Task& task, Tuner& tuner, Recipe& recipe) {
-  if (task.kernel.id != KernelId::kGpuLoop) return tuner.Write(task, recipe);
-  const bool written = WriteMovement(task, recipe) || WriteElementwise(task, recipe) ||
-                       WriteReduction(task, recipe) || WriteWindow(task, recipe);
-  return written ? absl::OkStatus() : absl::InternalError("no GPU kernel takes it");
-}
-
 absl::Status WriteConverted(const Task& task, Tuner& tuner, Recipe& recipe) {
   const Conversion conversion = *ConversionOf(task.op, task.in, task.out, /*widens=*/false);
   Task inner = task;
@@ -23,7 +16,7 @@ absl::Status WriteConverted(const Task& task, Tuner& tuner, Recipe& recipe) {
   }
   for (const auto& [i, permutation, view] : conversion.outputs)
     inner.outputs[i] = recipe.Temporary(task.Elements(i), task.Out(i).element);
-  RETURN_IF_ERROR(WriteChannelsLast(inner, tuner, recipe));
+  RETURN_IF_ERROR(tuner.Write(inner, recipe));
   for (const auto& [i, permutation, view] : conversion.outputs)
     recipe.CopyView(task.Out(i), view, inner.Out(i), StridedView::Dense(view.dims));
   return absl::OkStatus();
@@ -42,7 +35,7 @@ Element ElementOf(DType dtype) {
 absl::StatusOr<Recipe> Prepare(const Task& task, Tuner& tuner) {
   Recipe recipe;
   RETURN_IF_ERROR(task.kernel.converts ? WriteConverted(task, tuner, recipe)
-                                       : WriteChannelsLast(task, tuner, recipe));
+                                       : tuner.Write(task, recipe));
   RETURN_IF_ERROR(recipe.status());
   return recipe;
 }

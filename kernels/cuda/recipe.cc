@@ -26,6 +26,19 @@ std::byte* AddressOf(const Slot& slot, const Addresses& at) {
   }
 }
 
+// The same walk in groups of lanes, if each view has whole and aligned ones.
+std::optional<Walk<2>> InWideGroups(Walk<2> walk) {
+  const auto divide = [](int& number) {
+    return std::exchange(number, number / kWide) % kWide == 0;
+  };
+  bool fits = divide(walk.dims[0]);
+  for (int view = 0; view < 2; ++view) {
+    fits &= walk.strides[view][0] == 1 && divide(walk.offsets[view]);
+    for (int axis = 1; axis < kMaxAxes; ++axis) fits &= divide(walk.strides[view][axis]);
+  }
+  return fits ? std::optional(walk) : std::nullopt;
+}
+
 }  // namespace
 
 bool IsDense(const StridedView& view) {
@@ -48,6 +61,7 @@ Slot Recipe::Temporary(int64_t count, Element element, bool constant) {
 void Recipe::Launch(const OwnKernel& kernel, int64_t threads, std::vector<Slot> slots) {
   if (threads > INT32_MAX) return Refuse("a tensor of 2^31 elements");
   if (threads == 0) return;
+  has_fast_kernel_ |= std::holds_alternative<FastKernel>(kernel);
   auto& actions = slots[0].kind == Slot::kKept ? setup_ : each_run_;
   actions.push_back({kernel, static_cast<int>(threads), std::move(slots)});
 }
@@ -82,12 +96,17 @@ Walk<kViews> Recipe::WalkOf(const StridedView (&views)[kViews]) {
   for (int view = 0; view < kViews; ++view) walk.offsets[view] = views[view].offset;
   return walk;
 }
+template Walk<1> Recipe::WalkOf(const StridedView (&)[1]);
 template Walk<2> Recipe::WalkOf(const StridedView (&)[2]);
 template Walk<3> Recipe::WalkOf(const StridedView (&)[3]);
 
 void Recipe::CopyView(Slot to, const StridedView& to_view, Slot from,
                       const StridedView& from_view) {
-  Launch(Copy{WalkOf({to_view, from_view})}, Product(to_view.dims), {to, from});
+  const Walk<2> walk = WalkOf({to_view, from_view});
+  const std::optional<Walk<2>> wide =
+      allows_fast && IsReal(to.element) && IsReal(from.element) ? InWideGroups(walk) : std::nullopt;
+  if (wide) return Launch(WideCopy{*wide}, Product(to_view.dims) / kWide, {to, from});
+  Launch(Copy{walk}, Product(to_view.dims), {to, from});
 }
 
 void Recipe::PadView(Slot to, Slot from, const StridedView& view, const Ints& pads, PadMode mode,
@@ -96,12 +115,20 @@ void Recipe::PadView(Slot to, Slot from, const StridedView& view, const Ints& pa
   if (rank > kMaxAxes) return Refuse("this many axes");
   Pad pad{.mode = mode};
   int64_t count = 1;
-  for (size_t axis = 0; axis < rank; ++axis) {
+  for (size_t axis = rank; axis-- > 0;) {
     const int64_t padded = pads[2 * axis] + view.dims[axis] + pads[2 * axis + 1];
     count = SaturatingMul(count, padded);
-    pad.axes[rank - 1 - axis] = {static_cast<int>(padded), static_cast<int>(view.dims[axis]),
-                                 static_cast<int>(pads[2 * axis]),
-                                 static_cast<int>(view.strides[axis])};
+    if (count > INT32_MAX) continue;
+    // Neighbours without margins are one axis, which spares each thread a division.
+    Pad::Axis* inner = pad.rank > 0 ? &pad.axes[pad.rank - 1] : nullptr;
+    if (inner != nullptr && padded == view.dims[axis] && inner->padded == inner->size &&
+        view.strides[axis] == int64_t{inner->stride} * inner->size) {
+      inner->padded = inner->size *= static_cast<int>(padded);
+    } else {
+      pad.axes[pad.rank++] = {static_cast<int>(padded), static_cast<int>(view.dims[axis]),
+                              static_cast<int>(pads[2 * axis]),
+                              static_cast<int>(view.strides[axis])};
+    }
   }
   Launch(pad, count, {to, from, filler});
 }

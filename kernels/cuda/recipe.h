@@ -37,6 +37,9 @@ class Recipe {
   std::string trouble;        // Why a slow kernel runs, if faster ones should have worked.
   std::string fault_message;  // What a raised fault means.
 
+  // Whether writers may choose a FastKernel. Only the tuner allows it, having checked the result.
+  bool allows_fast = false;
+
   // With `constant`, it must be computed from constants alone.
   Slot Temporary(int64_t count, Element element = Element::kF32, bool constant = false);
   void Launch(const OwnKernel& kernel, int64_t threads, std::vector<Slot> slots);
@@ -56,6 +59,7 @@ class Recipe {
   void Refuse(std::string_view reason);
   const absl::Status& status() const { return status_; }
 
+  bool has_fast_kernel() const { return has_fast_kernel_; }
   int64_t scratch_bytes() const { return scratch_bytes_; }
   int64_t kept_bytes() const { return kept_bytes_; }
   bool ReadsAtSetup(int operand) const { return Reads(setup_, operand); }
@@ -78,6 +82,7 @@ class Recipe {
 
   std::vector<Action> setup_, each_run_;
   int64_t scratch_bytes_ = 0, kept_bytes_ = 0;
+  bool has_fast_kernel_ = false;
   absl::Status status_;
 };
 

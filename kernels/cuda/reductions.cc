@@ -1,13 +1,38 @@
 #include "absl/strings/str_cat.h"
 #include "base/overloaded.h"
+#include "graph/standard_bodies.h"
 #include "kernels/cuda/task.h"
 
-// Reductions, and the ops built on them: softmax, cross-entropy and batch norm.
+// Reductions, and the ops built on them: softmax, cross-entropy and norms.
 
 namespace grapnel::cuda {
 namespace {
 
 constexpr int64_t kRowsPerThread = 64;
+
+// A warp takes a row, unless its members would each walk more than a few groups.
+template <template <int, int> typename Kernel>
+void LaunchOnRows(Recipe& recipe, int64_t rows, int64_t length, bool is_contiguous,
+                  const std::vector<Slot>& slots, auto... fields) {
+  constexpr int kMostGroupsForWarp = 8 * kWarp;
+  const auto launch = [&]<int kLanes>() {
+    const int groups = static_cast<int>(length / kLanes);
+    recipe.Launch(groups <= kMostGroupsForWarp ? OwnKernel(Kernel<kWarp, kLanes>{groups, fields...})
+                                               : Kernel<kLargeTeam, kLanes>{groups, fields...},
+                  rows, slots);
+  };
+  is_contiguous&& length % kWide == 0 ? launch.template operator()<kWide>()
+                                      : launch.template operator()<1>();
+}
+
+// Threads that walk down columns read neighbouring memory, and teams do along rows. So teams take
+// rows, unless those are tiny or too few to fill the card, and the parts that columns leave.
+bool TeamsSuit(const Extents& extents, bool of_parts) {
+  constexpr int64_t kLeastRows = 16, kMostRowsAlone = 64 * int64_t{kLargeTeam},
+                    kTeamsThatFill = 128;
+  return (extents.inner == 1 || of_parts) && extents.rows >= kLeastRows &&
+         (extents.rows <= kMostRowsAlone || extents.outer * extents.inner >= kTeamsThatFill);
+}
 
 struct ReductionWriters {
   const Task& task;
@@ -26,6 +51,8 @@ struct ReductionWriters {
   }
 
   void Softmax(Slot y, bool log) const {
+    if (recipe.allows_fast)
+      return LaunchOnRows<RowSoftmax>(recipe, rows(), channels(), true, {y, task.In(0)}, log);
     const int64_t count = Product(task.InSizes(0));
     const Slot shifted = recipe.Temporary(count), powers = recipe.Temporary(count),
                totals = recipe.Temporary(rows());
@@ -35,6 +62,16 @@ struct ReductionWriters {
     WriteReduce(totals, powers, ReduceKind::kSum, {rows(), channels(), 1}, recipe);
     if (log) recipe.Launch(Unary{UnaryKind::kLog}, rows(), {totals, totals});
     ByRow(log ? BinaryKind::kSub : BinaryKind::kDiv, y, log ? shifted : powers, totals);
+  }
+
+  bool is_wide() const { return recipe.allows_fast && channels() % kWide == 0; }
+
+  Slot PartialMomentsOf(Slot x, Slot mean = {}, Slot dy = {}, Slot mask = {}) const {
+    const int parts = PartsFor(rows()), groups = channels() / kWide;
+    const Slot partial = recipe.Temporary(2 * int64_t{parts} * channels());
+    recipe.Launch(WideMoments{rows(), parts, groups}, int64_t{parts} * groups,
+                  {partial, x, mean, dy, mask});
+    return partial;
   }
 
   Slot MomentsOf(Slot x, Slot mean, Slot dy = {}, Slot mask = {}) const {
@@ -84,26 +121,38 @@ struct ReductionWriters {
     return true;
   }
   bool operator()(const op::BatchNorm& norm) const {
-    Slot mean = task.In(3), moments;
-    if (norm.training) {
-      mean = recipe.Temporary(channels());
+    const NormFactors factors{rows(), channels(), norm.epsilon, norm.average_factor};
+    const Slot mean = norm.training ? recipe.Temporary(channels()) : task.In(3);
+    Slot moments, partial;
+    if (norm.training && is_wide()) {
+      partial = PartialMomentsOf(task.In(0));
+      moments = recipe.Temporary(2 * int64_t{channels()});
+    } else if (norm.training) {
       WriteReduce(mean, task.In(0), ReduceKind::kMean, {1, rows(), channels()}, recipe);
       moments = MomentsOf(task.In(0), mean);
     }
     const Slot factor = recipe.Temporary(channels());
-    recipe.Launch(NormFactors{rows(), channels(), norm.epsilon, norm.average_factor}, channels(),
+    recipe.Launch(partial ? OwnKernel(MergedNormFactors{factors, PartsFor(rows())}) : factors,
+                  channels(),
                   {factor, task.Out(1), task.Out(2), task.Out(3), task.Out(4), task.In(1),
-                   task.In(3), task.In(4), mean, moments});
+                   task.In(3), task.In(4), mean, moments, partial});
     WriteEpilogue(task, task.In(0), recipe, {mean, factor, task.In(2)});
     return true;
   }
   bool operator()(const op::BatchNormGrad& grad) const {
     const Slot mask = grad.relu ? task.operands.back() : Slot();
-    const Slot moments = MomentsOf(task.In(1), task.In(3), task.In(0), mask);
+    const Slot partial =
+        is_wide() ? PartialMomentsOf(task.In(1), task.In(3), task.In(0), mask) : Slot();
+    const Slot moments = partial ? recipe.Temporary(2 * int64_t{channels()})
+                                 : MomentsOf(task.In(1), task.In(3), task.In(0), mask);
     const Slot factors = recipe.Temporary(3 * int64_t{channels()});
-    recipe.Launch(NormGradientFactors{rows(), channels(), grad.epsilon}, channels(),
-                  {factors, task.Out(1), task.Out(2), task.In(2), task.In(4), moments});
-    recipe.Launch(NormGradient{channels(), grad.training}, task.Elements(),
+    const NormGradientFactors finish{rows(), channels(), grad.epsilon};
+    recipe.Launch(partial ? OwnKernel(MergedNormGradientFactors{finish, PartsFor(rows())}) : finish,
+                  channels(),
+                  {factors, task.Out(1), task.Out(2), task.In(2), task.In(4), moments, partial});
+    recipe.Launch(is_wide() ? OwnKernel(NormGradient<kWide>{channels() / kWide, grad.training})
+                            : NormGradient<1>{channels(), grad.training},
+                  task.Elements() / (is_wide() ? kWide : 1),
                   {task.Out(), grad.emits_masked ? task.Out(grad.kMaskedOutput) : Slot(),
                    task.In(1), task.In(3), task.In(0), mask, factors});
     return true;
@@ -116,17 +165,42 @@ int PartsFor(int64_t rows) { return static_cast<int>(CeilDiv(rows, kRowsPerThrea
 
 void WriteReduce(Slot y, Slot x, ReduceKind kind, Extents extents, Recipe& recipe) {
   const float scale = kind == ReduceKind::kMean ? 1 / static_cast<float>(extents.rows) : 1;
-  int rows = static_cast<int>(extents.rows);
-  do {
-    const int parts = PartsFor(rows);
-    const int64_t count = extents.outer * parts * extents.inner;
+  const int inner = static_cast<int>(extents.inner);
+  // The order of a long product decides whether it overflows, so that keeps the oracle's.
+  const bool is_fast = recipe.allows_fast && kind != ReduceKind::kProd;
+  for (bool of_parts = false; true; of_parts = true) {
+    if (is_fast && TeamsSuit(extents, of_parts)) {
+      return LaunchOnRows<RowReduce>(recipe, extents.outer * inner, extents.rows, inner == 1,
+                                     {y, x}, inner, kind, scale);
+    }
+    const int rows = static_cast<int>(extents.rows), parts = PartsFor(rows);
+    const int64_t count = extents.outer * parts * inner;
     const Slot result = parts == 1 ? y : recipe.Temporary(count);
-    recipe.Launch(
-        Reduce{kind, rows, parts, static_cast<int>(extents.inner), parts == 1 ? scale : 1}, count,
-        {result, x});
+    const float factor = parts == 1 ? scale : 1;
+    if (is_fast && inner % kWide == 0) {
+      recipe.Launch(WideReduce{kind, rows, parts, inner / kWide, factor}, count / kWide,
+                    {result, x});
+    } else {
+      recipe.Launch(Reduce{kind, rows, parts, inner, factor}, count, {result, x});
+    }
+    if (parts <= 1) return;
     x = result;
-    rows = parts;
-  } while (rows > 1);
+    extents.rows = parts;
+  }
+}
+
+bool WriteRowNorm(const Task& task, Recipe& recipe) {
+  using enum NormBody::Operand;
+  const std::optional<NormBody> body = NormBody::Of(std::get<op::Composite>(task.op));
+  const Ints row = {task.Channels()};
+  if (!recipe.allows_fast || !body || task.in.size() != kOperandCount ||
+      task.in[kAxes].KnownInts() != Ints{-1} || task.InSizes(kX) != task.OutSizes() ||
+      !task.InSizes(kEpsilon).empty() || task.InSizes(kScale) != row || task.InSizes(kBias) != row)
+    return false;
+  LaunchOnRows<RowNorm>(
+      recipe, task.Elements() / row[0], row[0], true,
+      {task.Out(), task.In(kX), task.In(kEpsilon), task.In(kScale), task.In(kBias)}, body->centers);
+  return true;
 }
 
 bool WriteReduction(const Task& task, Recipe& recipe) {

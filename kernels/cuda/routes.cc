@@ -11,11 +11,6 @@ Element ProductElement(const Task& task) {
   return task.math.precision == Precision::kBf16 ? Element::kBF16 : Element::kF32;
 }
 
-void WriteDirect(const Task& task, Recipe& recipe) {
-  Holds<op::MatMul>(task.op) ? WriteDirectMatMul(task, recipe)
-                             : WriteDirectConvolution(task, recipe);
-}
-
 bool MustKeepNan(const Task& task, UnaryKind activation) {
   return task.math.precision == Precision::kFp32 && activation != UnaryKind::kIdentity;
 }

@@ -9,8 +9,8 @@
 
 namespace grapnel::cuda {
 
-// One way to put a convolution or a matmul to a library. `write` takes the task's slots afresh,
-// since the tuner tries it on buffers of its own.
+// One way to put a convolution, a matmul or attention to a library. `write` takes the task's slots
+// afresh, since the tuner tries it on buffers of its own.
 struct Route {
   std::string name;
   LibraryCall call;
@@ -19,9 +19,17 @@ struct Route {
 
 std::vector<Route> ConvolutionRoutes(const Task& task);
 std::vector<Route> MatMulRoutes(const Task& task);
+// There are none unless it is in 16 bits.
+std::vector<Route> AttentionRoutes(const Task& task);
 
-// With our own kernels alone.
-void WriteDirect(const Task& task, Recipe& recipe);
+inline bool IsProduct(const Op& op) {
+  return Holds<op::MatMul, op::Conv, op::ConvBackpropInput, op::ConvBackpropFilter>(op);
+}
+inline bool IsAttention(const Op& op) {
+  const auto* composite = std::get_if<op::Composite>(&op);
+  return composite != nullptr && composite->kind == CompositeKind::kAttention;
+}
+
 void WriteDirectConvolution(const Task& task, Recipe& recipe);
 void WriteDirectMatMul(const Task& task, Recipe& recipe);
 

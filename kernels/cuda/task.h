@@ -32,6 +32,17 @@ bool WriteMovement(const Task& task, Recipe& recipe);
 bool WriteElementwise(const Task& task, Recipe& recipe);
 bool WriteReduction(const Task& task, Recipe& recipe);
 bool WriteWindow(const Task& task, Recipe& recipe);
+bool WriteIndexing(const Task& task, Recipe& recipe);
+
+// With our own kernels alone, for an op of any family.
+void WriteOwn(const Task& task, Recipe& recipe);
+
+// Calls `write` with each step of a composite, whose results it puts in temporaries.
+absl::Status ForEachStep(const Task& task, Recipe& recipe,
+                         absl::FunctionRef<absl::Status(const Task&)> write);
+// Each is one fast kernel, and is false if that is not allowed or does not take the task.
+bool WriteChain(const Task& task, const std::vector<CompositeStep>& steps, Recipe& recipe);
+bool WriteRowNorm(const Task& task, Recipe& recipe);
 
 // Steps that the families share.
 

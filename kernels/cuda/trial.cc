@@ -1,10 +1,12 @@
 #include "kernels/cuda/trial.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 
 #include "base/status.h"
 #include "graph/op_traits.h"
+#include "graph/standard_bodies.h"
 #include "kernels/cuda/routes.h"
 #include "kernels/cuda/stopwatch.h"
 
@@ -19,10 +21,13 @@ double DepthOf(const Task& task) {
   return std::max(static_cast<double>(terms) / task.Channels(), 1.0);
 }
 
-// Of the largest expected magnitude: a few roundings of the type that is multiplied.
-double ToleranceOf(const Task& task) {
-  const Element element = ProductElement(task);
-  if (element == Element::kI8) return 0;
+// Of the largest expected magnitude: a few roundings of the type that is multiplied, or for
+// other ops of the type that is stored.
+double ToleranceOf(const Task& task, Element stored) {
+  const bool multiplies = IsProduct(task.op) || IsAttention(task.op);
+  const Element element = multiplies ? ProductElement(task) : stored;
+  if (!IsReal(element)) return 0;
+  if (!multiplies && element == Element::kF32) return 2e-5;
   if (element == Element::kBF16) return 2e-2;
   if (element != Element::kF32 || task.math.precision != Precision::kFp32) return 3e-3;
   // The roundings of a serial sum add up as a random walk, to about 2.5e-8 times the root of its
@@ -31,7 +36,7 @@ double ToleranceOf(const Task& task) {
 }
 
 // Keeps sums near 1, where no activation is flat and no quantized result saturates.
-Noise NoiseFor(const Task& task, int operand) {
+Noise ProductNoise(const Task& task, int operand) {
   Noise noise{static_cast<uint32_t>(operand + 1)};
   const EpilogueOperands at = LocateEpilogue(task.op, task.in.size());
   const float shrink = std::exp2(-std::ceil(std::log2(std::min(DepthOf(task), 65536.0)) / 2));
@@ -39,6 +44,39 @@ Noise NoiseFor(const Task& task, int operand) {
   if (operand == (quantized ? at.scale : 1)) noise.amplitude = quantized ? shrink / 64 : shrink;
   const std::optional<LibraryEpilogue> fusible = FusibleEpilogue(task);
   noise.starts_with_nan = operand == at.bias && fusible && MustKeepNan(task, fusible->activation);
+  return noise;
+}
+
+// Masks all of the first row, where libraries differ most, if there are others to check the sums.
+void MaskOneRow(const Task& task, int operand, Noise& noise) {
+  const std::optional<AttentionBody> body = AttentionBody::Of(std::get<op::Composite>(task.op));
+  const Ints dims = task.InSizes(operand);
+  if (!body || dims.empty() || Product(dims) == dims.back()) return;
+  if (body->adds_bias && operand == body->bias_operand() &&
+      task.In(operand).element == Element::kF32) {
+    noise.prefix = static_cast<int>(dims.back());
+    noise.prefix_value = body->replaces_nan ? -INFINITY : -FLT_MAX;
+  } else if (body->fills != body->kNowhere && operand == body->condition_operand() &&
+             body->replaces_nan) {
+    noise.prefix = static_cast<int>(dims.back());
+    noise.prefix_value = body->fills == body->kWhereTrue ? 1 : 0;
+  }
+}
+
+Noise NoiseFor(const Task& task, int operand) {
+  if (IsProduct(task.op)) return ProductNoise(task, operand);
+  Noise noise{static_cast<uint32_t>(operand + 1)};
+  const Slot slot = task.In(operand);
+  if (!IsReal(slot.element) && slot.element != Element::kU8) return noise;
+  // An epsilon, a scale or a mask's number keeps its value.
+  if (const std::optional<double> number = task.in[operand].KnownScalar();
+      number && slot.constant && IsReal(slot.element)) {
+    noise.amplitude = 0, noise.center = static_cast<float>(*number);
+  } else if (IsAttention(task.op)) {
+    MaskOneRow(task, operand, noise);
+  } else {
+    noise.center = 0.5;  // Both signs occur, and yet no long sum cancels.
+  }
   return noise;
 }
 
@@ -51,7 +89,7 @@ absl::StatusOr<Trial> Trial::Create(Gpu& gpu, const Task& task) {
   for (int i = 0; i < task.in.size(); ++i) {
     Slot& slot = trial.task_.operands[i];
     slot = {Slot::kOperand, i, slot.element, slot.constant};
-    const int64_t count = IsIndex(task.in[i].dtype()) ? 0 : Product(task.InSizes(i));
+    const int64_t count = Product(task.InSizes(i));
     ASSIGN_OR_RETURN(const Buffer buffer, trial.Allocate(count, slot.element, NoiseFor(task, i)));
     RETURN_IF_ERROR(trial.Paint(trial.operands_.emplace_back(buffer), /*whole=*/true));
   }
@@ -88,6 +126,7 @@ absl::StatusOr<bool> Trial::WroteOutside(const std::vector<Buffer>& written) {
 
 absl::Status Trial::Compare(const Buffer& actual, const Buffer& expected) {
   const int count = static_cast<int>(expected.count), parts = std::min(count, 1 << 15);
+  if (count == 0) return absl::OkStatus();
   std::vector<Lanes<float, 2>> extremes(parts);
   const int64_t bytes = parts * int64_t{sizeof(extremes[0])};
   ASSIGN_OR_RETURN(const Memory memory, gpu_->Allocate(bytes));
@@ -97,7 +136,7 @@ absl::Status Trial::Compare(const Buffer& actual, const Buffer& expected) {
   float difference = 0, magnitude = 0;
   for (const auto& [pair] : extremes)
     difference = std::max(difference, pair[0]), magnitude = std::max(magnitude, pair[1]);
-  if (difference <= ToleranceOf(task_) * magnitude) return absl::OkStatus();
+  if (difference <= ToleranceOf(task_, expected.element) * magnitude) return absl::OkStatus();
   return absl::AbortedError(absl::StrCat("its result is off by ", difference, " in ", magnitude));
 }
 
@@ -114,27 +153,30 @@ absl::StatusOr<double> Trial::TimeReplays(const Recipe& recipe, const Addresses&
   return best_us;
 }
 
-absl::StatusOr<double> Trial::Measure(const Recipe& recipe, double best_us) {
+absl::StatusOr<Trial::Run> Trial::RunAndCheck(const Recipe& recipe) {
   const bool is_first = expected_.empty();
   std::vector<std::pair<int64_t, Element>> wanted = {{recipe.scratch_bytes(), Element::kI8},
-                                                     {recipe.kept_bytes(), Element::kI8}};
+                                                     {recipe.kept_bytes(), Element::kI8},
+                                                     {1, Element::kI32}};
+  constexpr size_t kFirstOutput = 3;  // After the scratch, the kept memory and the fault.
   for (int i = 0; i < task_.out.size(); ++i)
     wanted.emplace_back(task_.Elements(i), task_.Out(i).element);
   std::vector<Buffer> written;
   for (const auto& [count, element] : wanted) {
     ASSIGN_OR_RETURN(const Buffer buffer, Allocate(count, element, Noise{0}));
     // Noise in the outputs shows up elements that were never written.
-    RETURN_IF_ERROR(Paint(buffer, /*whole=*/written.size() >= 2));
+    RETURN_IF_ERROR(Paint(buffer, /*whole=*/written.size() >= kFirstOutput));
     written.push_back(buffer);
   }
-  const std::vector<Buffer> outputs(written.begin() + 2, written.end());
-  Addresses at{.scratch = written[0].ref().data, .kept = written[1].ref().data};
+  const std::vector<Buffer> outputs(written.begin() + kFirstOutput, written.end());
+  Addresses at{.scratch = written[0].ref().data,
+               .kept = written[1].ref().data,
+               .fault = written[2].ref().data};
   for (const Buffer& buffer : operands_) at.operands.push_back(buffer.ref().data);
   for (const Buffer& buffer : outputs) at.outputs.push_back(buffer.ref().data);
 
   RETURN_IF_ERROR(recipe.EnqueueSetup(*gpu_, at));
-  const auto run = [&] { return gpu_->Time([&] { return recipe.EnqueueRun(*gpu_, at); }); };
-  absl::StatusOr<double> rough_us = run();
+  const absl::StatusOr<double> rough_us = gpu_->Time([&] { return recipe.EnqueueRun(*gpu_, at); });
   if (!rough_us.ok() && !is_first && gpu_->Wait().ok())
     return absl::AbortedError(absl::StrCat("it does not start: ", rough_us.status().message()));
   RETURN_IF_ERROR(rough_us.status());
@@ -143,11 +185,20 @@ absl::StatusOr<double> Trial::Measure(const Recipe& recipe, double best_us) {
   if (is_first) expected_ = outputs;
   for (size_t i = 0; i < outputs.size() && !is_first; ++i)
     RETURN_IF_ERROR(Compare(outputs[i], expected_[i]));
+  return Run{std::move(written), std::move(at), *rough_us};
+}
+
+absl::Status Trial::Check(const Recipe& recipe) { return RunAndCheck(recipe).status(); }
+
+absl::StatusOr<double> Trial::Measure(const Recipe& recipe, double best_us) {
+  const bool is_first = expected_.empty();
+  ASSIGN_OR_RETURN(const Run run, RunAndCheck(recipe));
   // The first run loaded the kernel, so its time says nothing about an engine.
-  if (!is_first) rough_us = run();
+  const absl::StatusOr<double> rough_us =
+      is_first ? run.first_us : gpu_->Time([&] { return recipe.EnqueueRun(*gpu_, run.at); });
   constexpr double kClearlySlowerUs = 500;
   if (!rough_us.ok() || *rough_us > 2 * best_us + kClearlySlowerUs) return rough_us;
-  return TimeReplays(recipe, at, *rough_us);
+  return TimeReplays(recipe, run.at, *rough_us);
 }
 
 }  // namespace grapnel::cuda

@@ -7,7 +7,7 @@
 
 namespace grapnel::cuda {
 
-// Runs recipes for one convolution or matmul on random operands, each buffer between guard zones.
+// Runs recipes for one task on random operands, each buffer between guard zones.
 class Trial {
  public:
   static absl::StatusOr<Trial> Create(Gpu& gpu, const Task& task);
@@ -17,7 +17,9 @@ class Trial {
 
   // The first recipe gives the expected results. A later one is Aborted if it disagrees, writes
   // where it should not, or fails to start. Any other failure but ResourceExhausted has spoiled the
-  // card's context. A recipe that is clearly slower than `best_us` is timed only roughly.
+  // card's context.
+  absl::Status Check(const Recipe& recipe);
+  // Checks it too. A recipe that is clearly slower than `best_us` is timed only roughly.
   absl::StatusOr<double> Measure(const Recipe& recipe, double best_us);
 
  private:
@@ -28,6 +30,15 @@ class Trial {
     Noise noise;
     Ref ref() const;
   };
+
+  // A recipe's memory, and the time of its first run.
+  struct Run {
+    std::vector<Buffer> written;
+    Addresses at;
+    double first_us = 0;
+  };
+
+  absl::StatusOr<Run> RunAndCheck(const Recipe& recipe);
 
   Trial(Gpu& gpu, Task task) : gpu_(&gpu), task_(std::move(task)) {}
   absl::StatusOr<Buffer> Allocate(int64_t count, Element element, const Noise& noise);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_join.h"
 #include "base/enum_names.h"
 #include "base/status.h"
 #include "base/text.h"
@@ -22,10 +23,27 @@ std::string Describe(const Task& task) {
     absl::StrAppend(&text, slot.constant ? " #" : " ", type.ToString(),
                     BytesOf(slot.element) < SizeOf(type.dtype) ? ":narrow" : "");
   };
-  for (int i = 0; i < task.in.size(); ++i) append(task.in[i].type, task.In(i));
+  for (int i = 0; i < task.in.size(); ++i) {
+    append(task.in[i].type, task.In(i));
+    if (IsProduct(task.op) || !task.In(i).constant) continue;
+    // Axes and scales are part of the problem.
+    constexpr int64_t kMostListed = 16;
+    if (IsIndex(task.in[i].dtype()) && Product(task.InSizes(i)) <= kMostListed) {
+      absl::StrAppend(&text, "=", absl::StrJoin(task.in[i].KnownInts().value_or(Ints()), ","));
+    } else if (const std::optional<double> number = task.in[i].KnownScalar()) {
+      absl::StrAppend(&text, "=", *number);
+    }
+  }
   text += " ->";
   for (int i = 0; i < task.out.size(); ++i) append(task.out[i], task.Out(i));
   return text;
+}
+
+Recipe OwnRecipe(const Task& task, bool allows_fast) {
+  Recipe recipe;
+  recipe.allows_fast = allows_fast;
+  WriteOwn(task, recipe);
+  return recipe;
 }
 
 std::string NoEngineWorks(const std::vector<std::string>& rejections) {
@@ -41,13 +59,45 @@ std::string NoEngineWorks(const std::vector<std::string>& rejections) {
 }  // namespace
 
 absl::Status Tuner::Write(const Task& task, Recipe& recipe) {
-  Recipe direct;
-  WriteDirect(task, direct);
-  RETURN_IF_ERROR(direct.status());
+  const absl::Status status = IsProduct(task.op) || IsAttention(task.op)
+                                  ? WriteProduct(task, recipe)
+                                  : WriteChecked(task, recipe);
+  recipe.allows_fast = false;
+  return status;
+}
+
+absl::Status Tuner::WriteChecked(const Task& task, Recipe& recipe) {
+  const Recipe fast = OwnRecipe(task, /*allows_fast=*/true);
+  RETURN_IF_ERROR(fast.status());
+  if (fast.has_fast_kernel()) {
+    const std::string problem = Describe(task);
+    if (!checks_.contains(problem)) {
+      ASSIGN_OR_RETURN(const std::string trouble, CheckFastKernels(task));
+      checks_[problem] = trouble;
+    }
+    recipe.allows_fast = checks_[problem].empty();
+    if (!recipe.allows_fast) recipe.trouble = checks_[problem];
+  }
+  WriteOwn(task, recipe);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> Tuner::CheckFastKernels(const Task& task) {
+  ASSIGN_OR_RETURN(Trial trial, Trial::Create(gpu_, task));
+  RETURN_IF_ERROR(trial.Check(OwnRecipe(trial.task(), /*allows_fast=*/false)));
+  const absl::Status status = trial.Check(OwnRecipe(trial.task(), /*allows_fast=*/true));
+  if (absl::IsAborted(status)) return absl::StrCat("our fast kernel fails: ", status.message());
+  RETURN_IF_ERROR(status);
+  return "";
+}
+
+absl::Status Tuner::WriteProduct(const Task& task, Recipe& recipe) {
+  RETURN_IF_ERROR(OwnRecipe(task, /*allows_fast=*/false).status());
   const AutotuneCache::Key key = {gpu_.card(), gpu_.libraries(), Describe(task)};
   if (!picks_.contains(key)) {
-    const std::vector<Route> routes =
-        Holds<op::MatMul>(task.op) ? MatMulRoutes(task) : ConvolutionRoutes(task);
+    const std::vector<Route> routes = IsAttention(task.op)         ? AttentionRoutes(task)
+                                      : Holds<op::MatMul>(task.op) ? MatMulRoutes(task)
+                                                                   : ConvolutionRoutes(task);
     std::optional<Pick> pick = Recall(key, routes);
     if (!pick) {
       ASSIGN_OR_RETURN(pick, Tune(key, task, routes));
@@ -58,10 +108,15 @@ absl::Status Tuner::Write(const Task& task, Recipe& recipe) {
   if (!pick.trouble.empty()) recipe.trouble = pick.trouble;
   if (pick.library) {
     const auto& [route, engine] = *pick.library;
+    recipe.allows_fast = true;
     route.write(task, engine, recipe);
     recipe.engine = absl::StrCat(route.name, " ", engine.name);
+  } else if (IsAttention(task.op)) {
+    RETURN_IF_ERROR(
+        ForEachStep(task, recipe, [&](const Task& step) { return Write(step, recipe); }));
+    recipe.engine = "step by step";
   } else {
-    WriteDirect(task, recipe);
+    WriteOwn(task, recipe);
     recipe.engine = "own kernel";
   }
   return absl::OkStatus();
@@ -84,10 +139,9 @@ std::optional<Tuner::Pick> Tuner::Recall(const AutotuneCache::Key& key,
 absl::StatusOr<Tuner::Pick> Tuner::Tune(const AutotuneCache::Key& key, const Task& task,
                                         const std::vector<Route>& routes) {
   ASSIGN_OR_RETURN(Trial trial, Trial::Create(gpu_, task));
-  Recipe direct;
-  WriteDirect(trial.task(), direct);
   AutotuneCache::Choice best;
-  ASSIGN_OR_RETURN(best.time_us, trial.Measure(direct, INFINITY));
+  ASSIGN_OR_RETURN(best.time_us,
+                   trial.Measure(OwnRecipe(trial.task(), /*allows_fast=*/false), INFINITY));
   Pick pick;
   bool tried_all = true, any_works = false;
   for (const Route& route : routes) {
@@ -99,6 +153,7 @@ absl::StatusOr<Tuner::Pick> Tuner::Tune(const AutotuneCache::Key& key, const Tas
     if (offered.engines.empty() && offered.failures.empty()) reject(": none is offered");
     for (const Engine& engine : offered.engines) {
       Recipe recipe;
+      recipe.allows_fast = true;
       route.write(trial.task(), engine, recipe);
       const absl::StatusOr<double> us = recipe.status().ok()
                                             ? trial.Measure(recipe, best.time_us)

@@ -10,8 +10,8 @@
 
 namespace grapnel::cuda {
 
-// Picks how each convolution and matmul runs: from the cache, or else by trying every engine of
-// every route beside our own kernel.
+// Picks how each product runs: from the cache, or else by trying every engine of every route beside
+// our own kernel. Any other op gets our fast kernels, once they have agreed with the plain ones.
 class Tuner {
  public:
   Tuner(Gpu& gpu, AutotuneCache& cache) : gpu_(gpu), cache_(cache) {}
@@ -24,13 +24,19 @@ class Tuner {
     std::string trouble;                              // See Recipe::trouble.
   };
 
+  absl::Status WriteProduct(const Task& task, Recipe& recipe);
+  absl::Status WriteChecked(const Task& task, Recipe& recipe);
+  // Why the fast kernels fail on the task. Empty if they do not.
+  absl::StatusOr<std::string> CheckFastKernels(const Task& task);
+
   std::optional<Pick> Recall(const AutotuneCache::Key& key, const std::vector<Route>& routes);
   absl::StatusOr<Pick> Tune(const AutotuneCache::Key& key, const Task& task,
                             const std::vector<Route>& routes);
 
   Gpu& gpu_;
   AutotuneCache& cache_;
-  std::map<AutotuneCache::Key, Pick> picks_;  // An engine is slow to build, and layers repeat.
+  std::map<AutotuneCache::Key, Pick> picks_;   // An engine is slow to build, and layers repeat.
+  std::map<std::string, std::string> checks_;  // By problem. They are quick, and are not stored.
 };
 
 }  // namespace grapnel::cuda

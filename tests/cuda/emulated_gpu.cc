@@ -66,11 +66,12 @@ absl::Status EmulatedGpu::Launch(const cuda::OwnKernel& kernel, int threads,
       [](const OneOf<cuda::DirectConv<float>, cuda::DirectConv<int>, cuda::DirectInputGradient,
                      cuda::DirectFilterGradient, cuda::DirectMatMul> auto&) { return true; },
       [](const auto&) { return false; }};
-  return Enqueue(arguments, std::visit(is_product, kernel) ? 1e5 : own_kernel_us, [=] {
+  const int first = drops_fast_threads && std::holds_alternative<cuda::FastKernel>(kernel);
+  return Enqueue(arguments, cuda::VisitKernel(is_product, kernel) ? 1e5 : own_kernel_us, [=] {
     // Backwards, so that a kernel that relies on the order of its threads fails.
-    std::visit(
+    cuda::VisitKernel(
         [&](const auto& typed) {
-          for (int thread = threads; thread-- > 0;) typed(thread, arguments);
+          for (int thread = threads; thread-- > first;) typed(thread, arguments);
         },
         kernel);
   });

@@ -28,7 +28,8 @@ class EmulatedGpu : public cuda::Gpu {
   bool has_engines = true, fuses = true, pads_unevenly = true;
   Flaw flaw = kNone;  // Of a second, faster engine, called "flawed".
   bool has_sound_engine = true;
-  bool compiles = false;  // Its engines are then of the kind that is slow to build.
+  bool compiles = false;            // Its engines are then of the kind that is slow to build.
+  bool drops_fast_threads = false;  // The first thread of a FastKernel then does nothing.
   bool separates_tensors = false;
   double own_kernel_us = 1e3, graph_start_us = 0;
   int64_t capacity = int64_t{1} << 40;

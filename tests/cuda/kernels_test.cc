@@ -1,78 +1,13 @@
 #include "absl/strings/str_format.h"
 #include "base/enum_names.h"
-#include "optimizers/specialization/specialize.h"
-#include "runtime/verification/compare.h"
-#include "tests/cuda/emulated_gpu.h"
-#include "tests/support/harness.h"
+#include "tests/cuda/on_gpu.h"
 #include "tests/support/random_graphs.h"
-
-// The GPU backend against the reference kernels: on the emulated card, and on a real one if the
-// host has it.
 
 namespace grapnel::testing {
 namespace {
 
-class OnGpu : public ::testing::TestWithParam<std::string> {
- protected:
-  void SetUp() override {
-    if (GetParam() == "Emulated") {
-      gpu_ = emulated_ = std::make_shared<EmulatedGpu>();
-      emulated_->separates_tensors = true;  // For AddressSanitizer.
-      return;
-    }
-    absl::StatusOr<std::unique_ptr<cuda::Gpu>> card = cuda::OpenGpu();
-    ASSERT_TRUE(card.ok() || std::getenv("GRAPNEL_TESTS_NEED_CARD") == nullptr) << card.status();
-    if (!card.ok()) GTEST_SKIP() << card.status().message();
-    gpu_ = *std::move(card);
-  }
-
-  // Takes away a different part of the emulated libraries for each seed, so that every route runs.
-  void VaryLibraries(int seed) {
-    if (!emulated_) return;
-    emulated_->has_engines = seed % 5 != 0;
-    emulated_->fuses = seed % 3 != 0;
-    emulated_->pads_unevenly = seed % 2 != 0;
-    emulated_->separates_tensors = seed % 7 > 1;
-  }
-  // A real card compiles kernels for each problem.
-  int Seeds(int emulated) const { return emulated_ ? emulated : emulated / 10; }
-
-  // The second run is a replay, on other values.
-  void Check(const Graph& graph, std::string_view text, double tolerance = 2e-5,
-             Precision precision = Precision::kFp32) {
-    TensorMap feeds = RandomFeeds(graph), zeros;
-    for (const auto& [name, tensor] : feeds)
-      zeros[name] = Tensor::FromInts(tensor.dtype(), tensor.dims(), Ints(tensor.elements()));
-    const auto session =
-        Session::Create(Specialize(graph, ShapesOf(feeds), feeds).value(),
-                        {.backend = BackendKind::kCuda, .precision = precision, .gpu = gpu_});
-    ASSERT_EQ(session.status(), absl::OkStatus()) << text;
-    ASSERT_EQ((*session)->Run(zeros).status(), absl::OkStatus()) << text;
-    const TensorMap actual = (*session)->Run(feeds).value(),
-                    expected = TryRun(graph, feeds, {BackendKind::kReference}).value();
-    for (const auto& [name, tensor] : expected)
-      EXPECT_LE(Compare(actual.at(name), tensor).error, tolerance) << name << " of " << text;
-    for (const Session::Step& step : (*session)->steps()) {
-      EXPECT_THAT(step.kernel, Not(HasSubstr("host"))) << step.node->Label() << " of " << text;
-      // The tuner would hide a wrong description by rejecting the engine.
-      if (emulated_ && emulated_->has_engines &&
-          step.node->Is<op::Conv, op::ConvBackpropInput, op::ConvBackpropFilter>()) {
-        EXPECT_THAT(step.engine, HasSubstr("cudnn")) << text;
-      }
-      if (!step.engine.empty()) algorithms_.insert(step.engine);
-    }
-  }
-  void Check(const std::string& text, double tolerance = 2e-5) {
-    Check(Parse(text), text, tolerance);
-  }
-
-  std::shared_ptr<cuda::Gpu> gpu_;
-  std::shared_ptr<EmulatedGpu> emulated_;
-  std::set<std::string> algorithms_;
-};
 class OwnKernels : public OnGpu {};
 class Products : public OnGpu {};
-auto Cards() { return ::testing::Values<std::string>("Emulated", "Card"); }
 INSTANTIATE_TEST_SUITE_P(Gpu, OwnKernels, Cards(), [](const auto& info) { return info.param; });
 INSTANTIATE_TEST_SUITE_P(Gpu, Products, Cards(), [](const auto& info) { return info.param; });
 
@@ -102,6 +37,75 @@ TEST_P(OwnKernels, Reductions) {
   Check(R"(x = f32[9,1003]; softmax(x); softmax{log}(x); bias_grad(x); reduce_prod(f32[4,5], <1>);
            reduce_all(bool[90,2], <1>); reduce_any(bool[2,90], <0>); bias_grad{layout=channels_first}(f32[2,3,4,5]);
            a = cross_entropy{sparse}(x, i64[9]); b = cross_entropy(f32[9,21], +f32[9,21]); a; a:1; b; b:1)");
+}
+
+TEST_P(OwnKernels, WideAccesses) {
+  for (std::string_view name : AllNames<UnaryKind>()) {
+    if (name != "not") Check(absl::StrCat(name, "{alpha=0.2}(mul(f32[1000], 6))"));
+  }
+  for (const char* shape : {"3,5,16", "", "16", "5,1", "3,1,16", "2,1,1,1"})
+    Check(absl::StrFormat("x = f32[3,5,16]; y = f32[%s]; sub(x, y); div(y, x); less(x, y)", shape));
+  Check(
+      R"(x = f32[3,4,24]; add_n(x, neg(x), f32[3,4,24], x); transpose(x, <1,0,2>); cast{to=f16}(x);
+           slice(x, <1,0,8>, <2,3,16>); slice(x, <1,0,4>, <2,3,16>); concat(x, f32[3,4,8], i32[]{2});
+           concat(x, f32[3,4,4], i32[]{2}); mul(f32[4,6], f32[6]); not(bool[16]))");
+}
+
+// A warp or a block for each row, with one lane or several, and rows so long that they are split.
+TEST_P(OwnKernels, TeamsOfEachSize) {
+  for (const int length : {1, 16, 31, 257, 2048, 2056, 40001}) {
+    Check(absl::StrFormat(
+        "x = f32[3,%1$d]; softmax(x); softmax{log}(x); reduce_max(x, <1>); reduce_min(x, <1>);"
+        "reduce_mean(+f32[3,%1$d], <1>); reduce_any(bool[2,%1$d], <1>)",
+        length));
+  }
+  for (const char* shape : {"2,49,16", "1,1100,8", "2,1100,3", "1,17000,8"})
+    Check(absl::StrFormat(
+        "x = +f32[%s]; reduce_mean(x, <1>); reduce_max(neg(x), <1>); bias_grad(x)", shape));
+}
+
+TEST_P(OwnKernels, BatchNormFarFromZero) {
+  for (const auto& [pixels, channels] : {std::pair("1,1,1", 8), {"2,5,7", 16}, {"3,31,29", 8}}) {
+    const std::string shape = absl::StrCat(pixels, ",", channels);
+    Check(absl::StrFormat("x = add(f32[%1$s], 100); g = +f32[%2$d]; n = batch_norm{training "
+                          "activation=relu}(x, g, g, f32[0], f32[0]);"
+                          "n; n:1; n:2; d = batch_norm_grad{training}(+f32[%1$s], f32[%1$s], g, g, "
+                          "g); d; d:1; d:2",
+                          shape, channels),
+          1e-4);
+  }
+}
+
+TEST_P(OwnKernels, IndicesAndMasks) {
+  for (const char* kind :
+       {"add", "sub", "mul", "div", "floor_div", "floor_mod", "max", "min", "equal", "not_equal",
+        "less", "less_equal", "greater", "greater_equal"}) {
+    Check(
+        absl::StrFormat("%1$s(i32[5,1]{-7,7,0,2147483647,-2147483648}, i32[5]{-1,2,-2,7,16777217});"
+                        "%1$s(i64[2]{16777217,-9007199254740993}, i64[]{16777216})",
+                        kind),
+        0);
+  }
+  Check(
+      R"(x = f32[3,4,5]; gather(x, i32[2,3], i32[]{1}); gather{wraps}(i64[4,3], i64[3]{-1,0,-4}, i32[]{0});
+           gather{batch_dims=1}(x, i32[3,2], i32[]{2}); gather(u8[3], i32[]{2}, i32[]{0});
+           gather_elements{axis=1}(x, i64[2,2,5]{-1,3,0,2,1}); m = i64[2,7,3]; cumulative_sum(m, i32[]{1});
+           cumulative_sum{exclusive reverse}(m, i32[]{-1}); cast{to=bool}(m); cast{to=bool}(f32[3]{0,nan,0.1});
+           cast{to=i32}(i64[2]{4294967299,-1}); cast{to=i64}(bool[9]))",
+      0);
+}
+
+TEST_P(OwnKernels, ABadIndexOrDivisorNamesItsNode) {
+  const auto session =
+      Session::Create(
+          Parse("i = i32[1]; q = div(i32[]{4}, i); g = gather(#f32[3], q, i32[]{0}); g"),
+          {.backend = BackendKind::kCuda, .gpu = gpu_})
+          .value();
+  const auto run = [&](int64_t i) { return session->Run({{"i", Tensor::Indices({i})}}).status(); };
+  EXPECT_THAT(run(0).message(), AllOf(HasSubstr("'q'"), HasSubstr("divided by zero")));
+  for (const int64_t i : {1, -4})
+    EXPECT_THAT(run(i).message(), AllOf(HasSubstr("'g'"), HasSubstr("outside an axis of 3")));
+  EXPECT_EQ(run(2), absl::OkStatus());
 }
 
 TEST_P(OwnKernels, Movement) {

@@ -26,12 +26,12 @@ TEST(GpuPlan, ASessionRunsTheKernelsThatWerePriced) {
 }
 
 TEST(GpuPlan, ANodeThatLeavesTheCardPaysForItsCopies) {
-  const Graph graph = Parse("y = gather(f32[1000,1000], i32[1000], i32[]{0}); y");
+  const Graph graph = Parse("y = lrn(f32[1,10,100,1000]); y");
   const auto price = [&](const Device& device) {
     return Estimator(device, Estimator::kLeaveUnpriced).Price(*graph.Find("y"));
   };
   const Cost detour = price(SessionOptions{.backend = BackendKind::kCuda}.device());
-  EXPECT_EQ(detour.kernel.Name(), "host: row gather");
+  EXPECT_EQ(detour.kernel.Name(), "host: reference");
   EXPECT_GT(detour.time_us, 8e6 / Link().gigabytes_per_second / 1e3);
   EXPECT_LT(price(DataSheetGpu(Precision::kFp32)).time_us, 10);
 }

@@ -85,6 +85,16 @@ TEST_F(GpuSession, WhenNoEngineWorksANoteSaysWhyAndNothingIsRemembered) {
   EXPECT_THAT(Contents(path_), HasSubstr("cudnn flawed: its result is off by"));
 }
 
+TEST_F(GpuSession, AFastKernelThatDisagreesGivesWayToThePlainOnes) {
+  gpu_->drops_fast_threads = true;
+  const auto session = Open("y = softmax(f32[4,16]); y").value();
+  EXPECT_THAT(session->notes(),
+              ElementsAre(AllOf(HasSubstr("'y'"), HasSubstr("our fast kernel fails"))));
+  const TensorMap feeds = RandomFeeds(session->graph());
+  const TensorMap expected = TryRun(session->graph(), feeds, {BackendKind::kReference}).value();
+  EXPECT_LT(Compare(session->Run(feeds)->begin()->second, expected.begin()->second).error, 1e-6);
+}
+
 TEST_F(GpuSession, AnEngineIsCompiledOnlyOnce) {
   gpu_->compiles = true;
   Chosen();

@@ -3,20 +3,41 @@
 
 #include <variant>
 
+#include "kernels/cuda/device/chain.h"
+#include "kernels/cuda/device/columns.h"
 #include "kernels/cuda/device/elementwise.h"
+#include "kernels/cuda/device/indices.h"
 #include "kernels/cuda/device/probes.h"
 #include "kernels/cuda/device/products.h"
 #include "kernels/cuda/device/reductions.h"
+#include "kernels/cuda/device/rows.h"
 #include "kernels/cuda/device/windows.h"
 
 namespace grapnel::cuda {
 
-using OwnKernel =
-    std::variant<Copy, Pad, Fill, Unary, Binary, Select, Affine<1>, Affine<4>, Entropy, Reduce,
-                 Moments, NormFactors, NormGradientFactors, NormGradient, Pool<1>, Pool<4>,
-                 AveragePoolGrad, Largest, RouteToPixels, RouteToTaps, Patches, DirectConv<float>,
-                 DirectConv<int>, DirectInputGradient, DirectFilterGradient, DirectMatMul, Noise,
-                 Difference>;
+// These are simple enough to be trusted, and they are the oracle for all else.
+using PlainKernel =
+    std::variant<Copy, Pad, Fill, Unary, Binary, Select, Affine<1>, Affine<4>, ScoreBias, Entropy,
+                 Reduce, Moments, NormFactors, NormGradientFactors, NormGradient<1>, Pool<1>,
+                 Pool<4>, AveragePoolGrad, Largest, RouteToPixels, RouteToTaps, Patches, Gather,
+                 IntegerCast, IntegerBinary, IntegerScan, DirectConv<float>, DirectConv<int>,
+                 DirectInputGradient, DirectFilterGradient, DirectMatMul, Noise, Difference>;
+
+template <template <int, int> typename... RowKernels>
+using WithRowKernels =
+    std::variant<WideCopy, Affine<kWide>, Chain<1>, Chain<kWide>, WideReduce, WideMoments,
+                 MergedNormFactors, MergedNormGradientFactors, NormGradient<kWide>,
+                 RowKernels<kWarp, 1>..., RowKernels<kWarp, kWide>..., RowKernels<kLargeTeam, 1>...,
+                 RowKernels<kLargeTeam, kWide>...>;
+// These use teams, wide accesses or fusion. The tuner checks each use of them against the above.
+using FastKernel = WithRowKernels<RowReduce, RowSoftmax, RowNorm>;
+
+using OwnKernel = std::variant<PlainKernel, FastKernel>;
+
+template <typename Visitor>
+auto VisitKernel(const Visitor& visit, const OwnKernel& kernel) {
+  return std::visit([&](const auto& family) { return std::visit(visit, family); }, kernel);
+}
 
 }  // namespace grapnel::cuda
 

@@ -6,8 +6,9 @@
 #include <cstdint>
 
 // Everything in this folder compiles for the GPU and for the host, where the tests run it. A kernel
-// is a struct whose operator() does one thread's work. Threads share nothing, so order is no
-// matter. Reals are computed in float, and a tensor has fewer than 2^31 elements.
+// is a struct whose operator() does the work of one thread, or of one team (see teams.h). They
+// share nothing, so order is no matter. Reals are computed in float, and a tensor has fewer than
+// 2^31 elements.
 
 #ifdef __CUDACC__
 #include <cuda_bf16.h>
@@ -17,8 +18,12 @@
 #define GRAPNEL_DEVICE inline
 #endif
 
-#ifndef __CUDA_ARCH__
+// Lanes stay in registers only if each loop over them is unrolled, however long its body.
+#ifdef __CUDA_ARCH__
+#define GRAPNEL_UNROLL _Pragma("unroll")
+#else
 #include <bit>
+#define GRAPNEL_UNROLL
 #endif
 
 namespace grapnel::cuda {
@@ -30,6 +35,10 @@ GRAPNEL_DEVICE int BytesOf(Element element) {
   if (element == Element::kI64) return 8;
   if (element == Element::kF32 || element == Element::kI32) return 4;
   return element == Element::kI8 || element == Element::kU8 ? 1 : 2;
+}
+
+GRAPNEL_DEVICE bool IsReal(Element element) {
+  return element == Element::kF32 || element == Element::kF16 || element == Element::kBF16;
 }
 
 #ifdef __CUDA_ARCH__
@@ -54,6 +63,16 @@ template <typename T, int kCount>
 struct alignas(sizeof(T) * kCount) Lanes {
   T at[kCount];
 };
+
+// So many halves are one access of 128 bits, and so many floats two.
+inline constexpr int kWide = 8;
+
+template <int kCount>
+GRAPNEL_DEVICE Lanes<float, kCount> Splat(float x) {
+  Lanes<float, kCount> lanes;
+  for (float& lane : lanes.at) lane = x;
+  return lanes;
+}
 
 // A tensor in the GPU's memory. It is false if the operand is absent.
 struct Ref {
@@ -110,6 +129,14 @@ struct Ref {
     if (element == Element::kU8) return As<uint8_t>(i);
     if (element == Element::kI16) return As<int16_t>(i);
     return element == Element::kI32 ? As<int32_t>(i) : As<int64_t>(i);
+  }
+
+  // It wraps, as a cast does.
+  GRAPNEL_DEVICE void SetInteger(int i, int64_t x) const {
+    if (element == Element::kI64) As<int64_t>(i) = x;
+    if (element == Element::kI32) As<int32_t>(i) = static_cast<int32_t>(x);
+    if (element == Element::kI16) As<int16_t>(i) = static_cast<int16_t>(x);
+    if (BytesOf(element) == 1) As<int8_t>(i) = static_cast<int8_t>(x);
   }
 
   // Copies bits between equal types, and converts between others.

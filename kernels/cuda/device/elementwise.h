@@ -1,7 +1,7 @@
 #ifndef GRAPNEL_KERNELS_CUDA_DEVICE_ELEMENTWISE_H_
 #define GRAPNEL_KERNELS_CUDA_DEVICE_ELEMENTWISE_H_
 
-#include "kernels/cuda/device/functions.h"
+#include "kernels/cuda/device/lane_functions.h"
 
 // Kernels with a thread for each element that they write.
 
@@ -19,9 +19,12 @@ struct Walk {
   GRAPNEL_DEVICE Lanes<int, 4> At(int position) const {
     Lanes<int, 4> found{};
     for (int view = 0; view < kViews; ++view) found.at[view] = offsets[view];
-    for (int axis = 0; axis < kMaxAxes && dims[axis] != 0; position /= dims[axis++]) {
+    for (int axis = 0; axis < kMaxAxes && position != 0; ++axis) {
+      // Division is slow, and the outermost axis needs none.
+      const int rest = position < dims[axis] ? 0 : position / dims[axis];
       for (int view = 0; view < kViews; ++view)
-        found.at[view] += position % dims[axis] * strides[view][axis];
+        found.at[view] += (position - rest * dims[axis]) * strides[view][axis];
+      position = rest;
     }
     return found;
   }
@@ -36,18 +39,30 @@ struct Copy {
   }
 };
 
+// Of reals, and with a walk that counts groups of lanes.
+struct WideCopy {
+  enum { kTo, kFrom };
+  Walk<2> walk;
+  GRAPNEL_DEVICE void operator()(int i, const Arguments& a) const {
+    const auto at = walk.At(i);
+    a[kTo].Store(at.at[kTo], a[kFrom].Load<kWide>(at.at[kFrom]));
+  }
+};
+
 struct Pad {
   enum { kTo, kFrom, kFiller };
   struct Axis {
     int padded = 1, size = 1, before = 0, stride = 0;
   };
   Axis axes[kMaxAxes];  // Innermost first.
+  int rank = 0;
   PadMode mode = PadMode::kConstant;
 
   GRAPNEL_DEVICE void operator()(int i, const Arguments& a) const {
     const int repeats_edge = mode == PadMode::kSymmetric;
     int source = 0, rest = i;
-    for (const Axis& axis : axes) {
+    for (int k = 0; k < rank; ++k) {
+      const Axis& axis = axes[k];
       int index = rest % axis.padded - axis.before;
       rest /= axis.padded;
       if (index < 0 || index >= axis.size) {
@@ -117,11 +132,30 @@ struct Affine {
     auto y = a[kX].template Load<kLanes>(i);
     for (int k = 0; k < kLanes; ++k) {
       const float x = y.at[k] - center.at[k];
-      y.at[k] = Apply(activation, alpha,
-                      bias_last ? fmaf(side.at[k], side_scale, x * scales.at[k]) + bias.at[k]
-                                : fmaf(side.at[k], side_scale, fmaf(x, scales.at[k], bias.at[k])));
+      y.at[k] = bias_last ? fmaf(side.at[k], side_scale, x * scales.at[k]) + bias.at[k]
+                          : fmaf(side.at[k], side_scale, fmaf(x, scales.at[k], bias.at[k]));
     }
-    a[kY].Store(i, y);
+    a[kY].Store(i, Apply(activation, alpha, y));
+  }
+};
+
+// Attention's mask and bias as one term that is added to the scores.
+struct ScoreBias {
+  enum { kY, kCondition, kFill, kBias };
+  Walk<2> walk;  // Of the condition and the bias.
+  bool fills_where = true;
+
+  // A term below this absorbs any score in float, so to add it is to replace the score.
+  static constexpr float kAbsorbing = -0x1p29F;
+
+  GRAPNEL_DEVICE void operator()(int i, const Arguments& a) const {
+    const auto at = walk.At(i);
+    float y = a[kBias].Or(at.at[1], 0);
+    if (a[kCondition] && (a[kCondition].Integer(at.at[0]) != 0) == fills_where) y += a[kFill][0];
+    // A fused softmax computes exp2(x * log2(e) - max * log2(e)) in one rounding. In a row that is
+    // all mask, the lowest float would overflow there, and -1e9 would leave an error of 64 in the
+    // exponent. A power of two leaves none.
+    a[kY].Set(i, y <= kAbsorbing && y != -INFINITY ? -0x1p40F : y);
   }
 };
 

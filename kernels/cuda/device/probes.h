@@ -14,8 +14,11 @@ namespace grapnel::cuda {
 struct Noise {
   enum { kValues, kFlag };
   uint32_t seed;
-  float amplitude = 1;           // A power of two.
+  float amplitude = 1;           // A power of two, or zero.
+  float center = 0;              // A half, or anything if the amplitude is zero.
   bool starts_with_nan = false;  // And then an infinity.
+  int prefix = 0;                // So many elements are `prefix_value` instead.
+  float prefix_value = 0;
 
   GRAPNEL_DEVICE void operator()(int i, const Arguments& a) const {
     uint32_t bits = (static_cast<uint32_t>(i) + seed * 0x632BE5ABU) * 0x9E3779B1U;
@@ -26,9 +29,13 @@ struct Noise {
     float x = static_cast<float>(static_cast<int32_t>(bits) >> 8) / (1 << 23);
     if (values.element != Element::kF32)
       x = truncf(x * 127) / (values.element == Element::kI8 ? 1 : 128);
-    x *= amplitude;
+    x = x * amplitude + center;
+    if (values.element == Element::kU8) x = static_cast<float>(bits >> 31);  // It may be a boolean.
+    if (i < prefix) x = prefix_value;
     if (starts_with_nan && i < 2) x = i == 0 ? NAN : INFINITY;
-    if (!a[kFlag]) return values.Set(i, x);
+    const bool is_index = !IsReal(values.element) && BytesOf(values.element) > 1;
+    if (is_index) x = 0;
+    if (!a[kFlag]) return is_index ? values.SetInteger(i, 0) : values.Set(i, x);
     if (x == x && values[i] != x) a[kFlag].As<int32_t>(0) = 1;
   }
 };

@@ -29,8 +29,12 @@ struct Reduce {
   }
 };
 
-GRAPNEL_DEVICE float Masked(const Ref& dy, const Ref& mask, int i) {
-  return mask.Or(i, 1) > 0 ? dy[i] : 0;
+template <int kLanes>
+GRAPNEL_DEVICE Lanes<float, kLanes> Masked(const Ref& dy, const Ref& mask, int i) {
+  auto masked = dy.Load<kLanes>(i);
+  const auto y = mask.Load<kLanes>(i, 1);
+  for (int k = 0; k < kLanes; ++k) masked.at[k] = y.at[k] > 0 ? masked.at[k] : 0;
+  return masked;
 }
 
 // [rows, channels] -> [parts, 2, channels]: the sums of g and of g * (x - mean), where g is the
@@ -46,7 +50,7 @@ struct Moments {
     for (int step = 0; step <= (rows - 1 - part) / parts; ++step) {
       const int at = (part + step * parts) * channels + channel;
       const float deviation = a[kX][at] - mean;
-      const float g = a[kDy] ? Masked(a[kDy], a[kMask], at) : deviation;
+      const float g = a[kDy] ? Masked<1>(a[kDy], a[kMask], at).at[0] : deviation;
       sum += g;
       product += g * deviation;
     }
@@ -106,19 +110,28 @@ struct NormGradientFactors {
   }
 };
 
+template <int kLanes>
 struct NormGradient {
   enum { kDx, kMasked, kX, kMean, kDy, kMask, kFactors };
-  int channels;
+  int groups;  // Of channels.
   bool training;
 
   GRAPNEL_DEVICE void operator()(int i, const Arguments& a) const {
-    const int c = i % channels;
-    const float dy = Masked(a[kDy], a[kMask], i);
-    float dx = dy * a[kFactors][c];
-    if (training)
-      dx += (a[kX][i] - a[kMean][c]) * a[kFactors][channels + c] + a[kFactors][2 * channels + c];
-    a[kDx].Set(i, dx);
-    if (a[kMasked]) a[kMasked].Set(i, dy);
+    const int group = i % groups;
+    const auto factors = [&](int row) {
+      return a[kFactors].template Load<kLanes>(row * groups + group);
+    };
+    const auto dy = Masked<kLanes>(a[kDy], a[kMask], i);
+    auto dx = factors(0);
+    for (int k = 0; k < kLanes; ++k) dx.at[k] *= dy.at[k];
+    if (training) {
+      const auto x = a[kX].template Load<kLanes>(i), mean = a[kMean].template Load<kLanes>(group);
+      const auto slope = factors(1), offset = factors(2);
+      for (int k = 0; k < kLanes; ++k)
+        dx.at[k] += (x.at[k] - mean.at[k]) * slope.at[k] + offset.at[k];
+    }
+    a[kDx].Store(i, dx);
+    if (a[kMasked]) a[kMasked].Store(i, dy);
   }
 };
 

@@ -1,0 +1,129 @@
+#include "plan/attention.h"
+
+#include <algorithm>
+
+#include "kernels/cuda/routes.h"
+
+// Attention as cuDNN's fused kernel takes it, which never writes the scores to memory.
+
+namespace grapnel::cuda {
+namespace {
+
+// A view of [batch, heads..., rows, columns] with one axis of heads. Empty unless the library can
+// read it where it lies: the heads evenly spaced, and each row contiguous and aligned.
+std::optional<TensorLayout> InPlace(const StridedView& view, Element element) {
+  const size_t rows = view.dims.size() - 2;
+  const int64_t span = Product(view.dims);
+  TensorLayout layout{{view.dims[0], 1, view.dims[rows], view.dims.back()},
+                      {view.strides[0], span, view.strides[rows], view.strides.back()},
+                      element};
+  for (size_t axis = rows; axis-- > 1;) {
+    if (view.dims[axis] == 1) continue;
+    if (layout.dims[1] == 1) layout.strides[1] = view.strides[axis];
+    if (view.strides[axis] != layout.strides[1] * layout.dims[1]) return std::nullopt;
+    layout.dims[1] *= view.dims[axis];
+  }
+  for (int axis = 0; axis < 3; ++axis) {
+    if (layout.dims[axis] == 1) layout.strides[axis] = span;
+    if (layout.strides[axis] == 0 || layout.strides[axis] % kWide != 0) return std::nullopt;
+  }
+  return layout.strides[3] == 1 ? std::optional(layout) : std::nullopt;
+}
+
+TensorLayout DenseHeads(const Ints& dims, Element element) {
+  return TensorLayout::RowMajor(
+      {dims[0], Product(dims, 1, dims.size() - 2), dims.end()[-2], dims.back()}, element);
+}
+
+// A tensor that the library reads or writes: where it is, or else in a dense copy.
+struct HeadsTensor {
+  HeadsTensor(const StridedView& its_view, Slot slot, Element element) : view(its_view) {
+    const std::optional<TensorLayout> found = InPlace(view, element);
+    is_copied = !found || slot.element != element;
+    layout = is_copied ? DenseHeads(view.dims, element) : *found;
+  }
+  Slot Read(Slot slot, Recipe& recipe) const {
+    return is_copied ? recipe.Staged(slot, view, layout.element) : slot;
+  }
+
+  StridedView view;
+  TensorLayout layout;
+  bool is_copied;
+};
+
+// The sizes of the scores, with one batch or one head where the mask and the bias have no more.
+Ints BiasSizes(const AttentionPlan& plan) {
+  Ints dims = plan.q.dims;
+  dims.back() = plan.keys;
+  const auto varies = [&](size_t axis) {
+    return dims[axis] > 1 && ((!plan.condition.dims.empty() && plan.condition.strides[axis] != 0) ||
+                              (!plan.bias.dims.empty() && plan.bias.strides[axis] != 0));
+  };
+  bool by_head = false;
+  for (size_t axis = 1; axis + 2 < dims.size(); ++axis) by_head |= varies(axis);
+  if (!varies(0)) dims[0] = 1;
+  if (!by_head) std::fill(dims.begin() + 1, dims.end() - 2, 1);
+  return dims;
+}
+
+Slot WriteScoreBias(const Task& task, const AttentionPlan& plan, Recipe& recipe) {
+  const AttentionBody& body = plan.body;
+  const bool fills = body.fills != body.kNowhere;
+  const Slot condition = task.In(fills ? body.condition_operand() : -1),
+             fill = task.In(fills ? body.condition_operand() + 1 : -1),
+             bias = task.In(body.adds_bias ? body.bias_operand() : -1);
+  if (!condition && !bias) return {};
+  const Ints dims = BiasSizes(plan);
+  const auto spread = [&](Slot slot, const StridedView& view) {
+    return StridedView{dims, slot ? view.strides : Ints(dims.size())};
+  };
+  const auto is_fixed = [](Slot slot) { return !slot || slot.constant; };
+  const Slot sum = recipe.Temporary(Product(dims), Element::kF32,
+                                    is_fixed(condition) && is_fixed(fill) && is_fixed(bias));
+  recipe.Launch(
+      ScoreBias{recipe.WalkOf({spread(condition, plan.condition), spread(bias, plan.bias)}),
+                body.fills == body.kWhereTrue},
+      Product(dims), {sum, condition, fill, bias});
+  return sum;
+}
+
+}  // namespace
+
+std::vector<Route> AttentionRoutes(const Task& task) {
+  using enum AttentionBody::Operand;
+  const Element element = ProductElement(task);
+  std::optional<AttentionPlan> plan = AttentionPlan::Of(std::get<op::Composite>(task.op), task.in);
+  if (!plan || BytesOf(element) != 2 || plan->q.dims.size() < 3 || plan->depth % kWide != 0 ||
+      plan->value_depth % kWide != 0)
+    return {};
+  // The library only adds to the scores, and a row that is all -inf gives zeros there.
+  const AttentionBody& body = plan->body;
+  const std::optional<double> scale = task.in[kScale].KnownScalar();
+  const bool fills = body.fills != body.kNowhere;
+  if (!scale ||
+      (fills && !(task.in[body.condition_operand() + 1].KnownScalar().value_or(0) <=
+                  ScoreBias::kAbsorbing)) ||
+      (body.replaces_nan && task.in[body.replacement_operand()].KnownScalar() != 0))
+    return {};
+
+  const size_t rows = plan->k.dims.size() - 2;
+  std::swap(plan->k.dims[rows], plan->k.dims.back());
+  std::swap(plan->k.strides[rows], plan->k.strides.back());
+  for (size_t axis = rows; axis-- > 1 && plan->k.strides[axis] == 0 && plan->v.strides[axis] == 0;)
+    plan->k.dims[axis] = plan->v.dims[axis] = 1;  // The library shares these among heads itself.
+  const HeadsTensor q(plan->q, task.In(kQ), element), k(plan->k, task.In(kK), element),
+      v(plan->v, task.In(kV), element), result(plan->result, task.Out(), element);
+  AttentionCall call{q.layout, k.layout, v.layout, result.layout, {}, static_cast<float>(*scale)};
+  if (fills || body.adds_bias) call.bias = DenseHeads(BiasSizes(*plan), Element::kF32);
+  return {{"cudnn", call, [=](const Task& placed, const Engine& engine, Recipe& recipe) {
+             const Slot y =
+                 result.is_copied ? recipe.Temporary(placed.Elements(), element) : placed.Out();
+             recipe.Call(engine,
+                         {y, q.Read(placed.In(kQ), recipe), k.Read(placed.In(kK), recipe),
+                          WriteScoreBias(placed, *plan, recipe), v.Read(placed.In(kV), recipe)});
+             if (result.is_copied)
+               recipe.CopyView(placed.Out(), result.view, y, StridedView::Dense(result.view.dims));
+           }}};
+}
+
+}  // namespace grapnel::cuda
