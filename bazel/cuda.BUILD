@@ -4,9 +4,8 @@ package(default_visibility = ["//visibility:public"])
 
 exports_files(["nvcc"])
 
-# The runtime is static and loads the driver when first used, so a program starts without one.
 cc_library(
-    name = "runtime",
+    name = "headers",
     hdrs = glob(
         [
             "include/*.h",
@@ -17,6 +16,11 @@ cc_library(
         allow_empty = True,
     ),
     includes = ["include"],
+)
+
+# The runtime is static and loads the driver when first used, so a program starts without one.
+cc_library(
+    name = "runtime",
     linkopts = [
         "%{root}/lib64/libcudart_static.a",
         "-Wl,-rpath,%{root}/lib64",
@@ -24,6 +28,7 @@ cc_library(
         "-lrt",
         "-lpthread",
     ],
+    deps = [":headers"],
 )
 
 # Names the toolkit's libcuda that does nothing, with which cuDNN builds engines without a driver.

@@ -106,4 +106,56 @@ absl::StatusOr<ValueSet> ValuesToNarrow(const Graph& graph,
   return narrowed;
 }
 
+// cuDNN's leading engines without tensor cores work channels first, and given channels last they
+// transpose the input and the output of every layer. So a stretch of convolutions keeps its images
+// channels first. Each layer on its border then pays for a transpose of ours, which is worth it
+// only if more layers lie within.
+ValueSet ValuesToStoreChannelsFirst(const Graph& graph, const std::vector<KernelChoice>& kernels) {
+  const auto is_dense_conv = [&](const Node* node) {
+    const KernelChoice& kernel = kernels[node->id()];
+    return node->Is<op::Conv>() && kernel.id == KernelId::kCudnn && !kernel.converts &&
+           node->output()->dtype() == DType::kF32 && node->output()->shape().rank() == 4 &&
+           node->input(0)->shape()[3] == node->input(1)->shape()[2];
+  };
+  const auto images_of = [](const Node* conv) {
+    std::vector<const Value*> images = {conv->input(0), conv->output()};
+    const int side = LocateEpilogue(conv->op(), conv->inputs().size()).side;
+    if (side >= 0 && conv->input(side)->shape() == conv->output()->shape())
+      images.push_back(conv->input(side));
+    return images;
+  };
+  const auto is_free_to_choose = [&](const Value* value) {
+    return is_dense_conv(value->node()) && std::ranges::all_of(value->uses(), [&](const Use& use) {
+             return is_dense_conv(use.node) && std::ranges::count(images_of(use.node), value) ==
+                                                   std::ranges::count(use.node->inputs(), value);
+           });
+  };
+  ValueSet chosen;
+  std::vector<bool> seen(graph.id_limit());
+  for (const Node* start : graph.nodes()) {
+    if (!is_dense_conv(start) || seen[start->id()]) continue;
+    std::vector<const Node*> stretch;
+    const auto reach = [&](const Node* conv) {
+      if (!seen[conv->id()]) stretch.push_back(conv);
+      seen[conv->id()] = true;
+    };
+    reach(start);
+    ValueSet inner;
+    size_t layers_within = 0;
+    for (size_t i = 0; i < stretch.size(); ++i) {
+      const std::vector<const Value*> images = images_of(stretch[i]);
+      for (const Value* image : images) {
+        if (inner.contains(image) || !is_free_to_choose(image)) continue;
+        inner.insert(image);
+        reach(image->node());
+        for (const Use& use : image->uses()) reach(use.node);
+      }
+      layers_within +=
+          std::ranges::all_of(images, [&](const Value* image) { return inner.contains(image); });
+    }
+    if (2 * layers_within > stretch.size()) chosen.merge(inner);
+  }
+  return chosen;
+}
+
 }  // namespace grapnel

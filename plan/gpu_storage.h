@@ -16,6 +16,11 @@ namespace grapnel {
 absl::StatusOr<absl::flat_hash_set<const Value*>> ValuesToNarrow(
     const Graph& graph, const std::vector<KernelChoice>& kernels);
 
+// The channels-last images that are stored channels first when tensor cores are not allowed. Only
+// forward convolutions write and read them.
+absl::flat_hash_set<const Value*> ValuesToStoreChannelsFirst(
+    const Graph& graph, const std::vector<KernelChoice>& kernels);
+
 }  // namespace grapnel
 
 #endif  // GRAPNEL_PLAN_GPU_STORAGE_H_

@@ -14,19 +14,47 @@ ConvCall::Direction DirectionOf(const Task& task) {
                                                : ConvCall::kFilterGradient;
 }
 
+// Calls `write` with the same forward convolution on images that all have the given layout.
+void InLayout(const Task& task, bool channels_first, Recipe& recipe,
+              absl::FunctionRef<void(const Task&)> write) {
+  const auto transpose = [&](Slot to, Slot from, const Ints& dims) {
+    const StridedView last = StridedView::Dense(dims);
+    const StridedView first =
+        ChannelsLastView({dims[0], dims[3], dims[1], dims[2]}, Layout::kChannelsFirst);
+    recipe.CopyView(to, to.channels_first ? first : last, from, from.channels_first ? first : last);
+  };
+  const auto temporary = [&](const Ints& dims, Slot like) {
+    Slot slot = recipe.Temporary(Product(dims), like.element, like.constant);
+    slot.channels_first = channels_first;
+    return slot;
+  };
+  Task inner = task;
+  const int side = LocateEpilogue(task.op, task.in.size()).side;
+  for (const int i : {0, side >= 0 && task.InSizes(side) == task.OutSizes() ? side : -1}) {
+    if (i < 0 || task.In(i).channels_first == channels_first) continue;
+    inner.operands[i] = temporary(task.InSizes(i), task.In(i));
+    transpose(inner.In(i), task.In(i), task.InSizes(i));
+  }
+  const bool moves_result = task.Out().channels_first != channels_first;
+  if (moves_result) inner.outputs[0] = temporary(task.OutSizes(), task.Out());
+  write(inner);
+  if (moves_result) transpose(task.Out(), inner.Out(), task.OutSizes());
+}
+
 // A convolution as cuDNN sees it. Our x and w are each the call's with margins taken off.
 class Framing {
  public:
   // Most engines pad both sides alike, and tensor cores read whole vectors of channels. With
   // `padded`, a copy of x provides both.
-  Framing(const Task& task, bool padded) {
+  Framing(const Task& task, bool padded, bool channels_first) {
     const Geometry geometry = GeometryOf(task.op, task.in, task.out);
     const Element element = ProductElement(task);
     call_.direction = DirectionOf(task);
     call_.allows_tf32 = task.math.precision != Precision::kFp32;
     call_.allows_winograd = task.math.winograd;
-    const int64_t extra_channels =
-        padded && geometry.groups == 1 ? -geometry.in_channels & (16 / BytesOf(element) - 1) : 0;
+    const int64_t extra_channels = padded && geometry.groups == 1 && !channels_first
+                                       ? -geometry.in_channels & (16 / BytesOf(element) - 1)
+                                       : 0;
     const int64_t inputs = geometry.in_channels / geometry.groups;
     Ints x = {geometry.batch, geometry.in_channels + extra_channels};
     Ints w = {geometry.out_channels, inputs + extra_channels};
@@ -48,14 +76,19 @@ class Framing {
       w.push_back(axis.size);
       y.push_back(axis.output);
     }
-    image_.push_back(geometry.in_channels);
-    image_pads_.insert(image_pads_.end(), {0, extra_channels});
-    filter_ =
-        StridedView::Dense({geometry.taps(), inputs, geometry.out_channels}).Permuted({2, 0, 1});
+    image_.insert(channels_first ? image_.begin() + 1 : image_.end(), geometry.in_channels);
+    image_pads_.insert(channels_first ? image_pads_.begin() + 2 : image_pads_.end(),
+                       {0, extra_channels});
+    filter_ = StridedView::Dense({geometry.taps(), inputs, geometry.out_channels})
+                  .Permuted(channels_first ? Ints{2, 1, 0} : Ints{2, 0, 1});
     filter_pads_ = {0, 0, 0, 0, 0, extra_channels};
-    call_.x = TensorLayout::ChannelsLast(x, element);
-    call_.w = TensorLayout::ChannelsLast(w, element);
-    call_.y = TensorLayout::ChannelsLast(y, element == Element::kI8 ? Element::kF32 : element);
+    const auto layout = [&](const Ints& dims, Element type) {
+      return channels_first ? TensorLayout::RowMajor(dims, type)
+                            : TensorLayout::ChannelsLast(dims, type);
+    };
+    call_.x = layout(x, element);
+    call_.w = layout(w, element);
+    call_.y = layout(y, element == Element::kI8 ? Element::kF32 : element);
   }
 
   bool has_margins() const { return std::ranges::max(image_pads_) > 0; }
@@ -101,33 +134,31 @@ class Framing {
 
   ConvCall call_;
   Ints image_, image_pads_;
-  StridedView filter_;  // Our HWIO filter as [outputs, taps, inputs].
+  StridedView filter_;  // Our HWIO filter in cuDNN's order.
   Ints filter_pads_;
 };
 
-}  // namespace
-
-std::vector<Route> ConvolutionRoutes(const Task& task) {
-  std::vector<Route> routes;
+void AddRoutes(const Task& task, bool channels_first, std::vector<Route>& routes) {
   const std::optional<LibraryEpilogue> epilogue = FusibleEpilogue(task);
   for (const bool padded : {false, true}) {
     for (const bool fused : {true, false}) {
-      Framing framing(task, padded);
+      Framing framing(task, padded, channels_first);
       if (padded && !framing.has_margins()) continue;
       // A padded input gradient is cropped before its epilogue.
       if (fused && (!epilogue || (padded && !Holds<op::Conv>(task.op)))) continue;
       if (fused) framing.call().epilogue = *epilogue;
-      routes.push_back({absl::StrCat("cudnn", padded ? " padded" : "", fused ? " fused" : ""),
-                        framing.call(),
-                        [framing, fused](const Task& placed, const Engine& engine, Recipe& recipe) {
-                          framing.Write(placed, engine, fused, recipe);
-                        }});
+      routes.push_back(
+          {absl::StrCat("cudnn", channels_first ? " channels first" : "", padded ? " padded" : "",
+                        fused ? " fused" : ""),
+           framing.call(), [=](const Task& placed, const Engine& engine, Recipe& recipe) {
+             InLayout(placed, channels_first, recipe,
+                      [&](const Task& inner) { framing.Write(inner, engine, fused, recipe); });
+           }});
     }
   }
-  return routes;
 }
 
-void WriteDirectConvolution(const Task& task, Recipe& recipe) {
+void WriteDirectChannelsLast(const Task& task, Recipe& recipe) {
   const Sliding window = SlidingOf(GeometryOf(task.op, task.in, task.out));
   const Slot core =
       IsFused(task.op) && task.out.size() == 1 ? CoreSlot(task, Element::kF32, recipe) : task.Out();
@@ -147,6 +178,21 @@ void WriteDirectConvolution(const Task& task, Recipe& recipe) {
     WriteReduce(core, sums, ReduceKind::kSum, {1, parts, task.Elements()}, recipe);
   }
   FinishProduct(task, core, /*fused=*/false, recipe);
+}
+
+}  // namespace
+
+std::vector<Route> ConvolutionRoutes(const Task& task) {
+  std::vector<Route> routes;
+  if (task.Out().channels_first || std::ranges::any_of(task.operands, &Slot::channels_first))
+    AddRoutes(task, /*channels_first=*/true, routes);
+  AddRoutes(task, /*channels_first=*/false, routes);
+  return routes;
+}
+
+void WriteDirectConvolution(const Task& task, Recipe& recipe) {
+  InLayout(task, /*channels_first=*/false, recipe,
+           [&](const Task& inner) { WriteDirectChannelsLast(inner, recipe); });
 }
 
 }  // namespace grapnel::cuda

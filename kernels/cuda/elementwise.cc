@@ -70,15 +70,18 @@ void WriteEpilogue(const Task& task, Slot core, Recipe& recipe, const Normalizin
                                    norm.factor ? norm.factor : task.In(at.scale),
                                    task.In(at.side_scale),
                                    norm.center};
+  const bool is_planar = task.Out().channels_first;
+  const int64_t run = is_planar ? Product(task.OutSizes(), 1, 3) : task.Channels();
   const auto launch = [&]<int kLanes>() {
     recipe.Launch(
-        Affine<kLanes>{static_cast<int>(task.Channels() / kLanes), epilogue.activation,
-                       epilogue.alpha, at.scale >= 0 && Product(task.InSizes(at.scale)) == 1,
-                       epilogue.lazy_side, epilogue.bias_last},
+        Affine<kLanes>{static_cast<int>(is_planar ? task.Channels() : run / kLanes),
+                       epilogue.activation, epilogue.alpha,
+                       at.scale >= 0 && Product(task.InSizes(at.scale)) == 1, epilogue.lazy_side,
+                       epilogue.bias_last, static_cast<int>(is_planar ? run / kLanes : 0)},
         task.Elements() / kLanes, slots);
   };
-  if (recipe.allows_fast && task.Channels() % kWide == 0) return launch.operator()<kWide>();
-  task.Channels() % 4 == 0 ? launch.operator()<4>() : launch.operator()<1>();
+  if (recipe.allows_fast && run % kWide == 0) return launch.operator()<kWide>();
+  run % 4 == 0 ? launch.operator()<4>() : launch.operator()<1>();
 }
 
 bool WriteElementwise(const Task& task, Recipe& recipe) {

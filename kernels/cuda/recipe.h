@@ -19,6 +19,7 @@ struct Slot {
   int64_t at = 0;  // An index for operands and outputs, and otherwise a byte offset.
   Element element = Element::kF32;
   bool constant = false;
+  bool channels_first = false;  // An image [N, H, W, C] that is stored as [N, C, H, W].
 
   explicit operator bool() const { return kind != kAbsent; }
 };

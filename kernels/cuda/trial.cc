@@ -88,13 +88,14 @@ absl::StatusOr<Trial> Trial::Create(Gpu& gpu, const Task& task) {
   Trial trial(gpu, task);
   for (int i = 0; i < task.in.size(); ++i) {
     Slot& slot = trial.task_.operands[i];
-    slot = {Slot::kOperand, i, slot.element, slot.constant};
+    slot.kind = Slot::kOperand, slot.at = i;
     const int64_t count = Product(task.InSizes(i));
     ASSIGN_OR_RETURN(const Buffer buffer, trial.Allocate(count, slot.element, NoiseFor(task, i)));
     RETURN_IF_ERROR(trial.Paint(trial.operands_.emplace_back(buffer), /*whole=*/true));
   }
   for (int i = 0; i < task.out.size(); ++i)
-    trial.task_.outputs[i] = {Slot::kOutput, i, task.Out(i).element};
+    trial.task_.outputs[i] = {Slot::kOutput, i, task.Out(i).element, false,
+                              task.Out(i).channels_first};
   return trial;
 }
 

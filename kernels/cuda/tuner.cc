@@ -21,7 +21,8 @@ std::string Describe(const Task& task) {
   for (const auto& [name, value] : op.attributes) absl::StrAppend(&text, " ", name, "=", value);
   const auto append = [&](const Type& type, const Slot& slot) {
     absl::StrAppend(&text, slot.constant ? " #" : " ", type.ToString(),
-                    BytesOf(slot.element) < SizeOf(type.dtype) ? ":narrow" : "");
+                    BytesOf(slot.element) < SizeOf(type.dtype) ? ":narrow" : "",
+                    slot.channels_first ? ":channels_first" : "");
   };
   for (int i = 0; i < task.in.size(); ++i) {
     append(task.in[i].type, task.In(i));

@@ -7,6 +7,7 @@
 #include "kernels/cpu/cpu.h"
 #include "kernels/cuda/prepare.h"
 #include "kernels/cuda/stopwatch.h"
+#include "plan/gpu_storage.h"
 #include "plan/kernel_tables.h"
 #include "runtime/accelerated/gpu_arena.h"
 #include "runtime/accelerated/host_detour.h"
@@ -74,6 +75,8 @@ class GpuSession : public Session {
   absl::Status Prepare(const SessionOptions& options) override {
     card_ = absl::StrCat(gpu_->card(), ", ", gpu_->libraries());
     ASSIGN_OR_RETURN(plan_, MakePlan(graph(), options.device()));
+    if (options.precision == Precision::kFp32)
+      channels_first_ = ValuesToStoreChannelsFirst(graph(), plan_.kernels);
     RETURN_IF_ERROR(PrepareCalls(options));
     RETURN_IF_ERROR(AllocateArena());
     for (size_t i = 0; i < calls_.size(); ++i) RETURN_IF_ERROR(Within(SetUp(i), Label(i, i + 1)));
@@ -95,10 +98,12 @@ class GpuSession : public Session {
     for (const Value* value : node.inputs()) {
       const Value* given = plan_.places.at(value).external;
       task.operands.push_back({cuda::Slot::kOperand, std::ssize(task.operands), element_of(value),
-                               given != nullptr && given->facts.constant});
+                               given != nullptr && given->facts.constant,
+                               channels_first_.contains(value)});
     }
     for (int i = 0; i < node.output_count(); ++i)
-      task.outputs.push_back({cuda::Slot::kOutput, i, element_of(node.output(i))});
+      task.outputs.push_back({cuda::Slot::kOutput, i, element_of(node.output(i)), false,
+                              channels_first_.contains(node.output(i))});
     return task;
   }
 
@@ -277,6 +282,7 @@ class GpuSession : public Session {
 
   std::shared_ptr<cuda::Gpu> gpu_;  // First, so that it outlives its memory and engines.
   ExecutionPlan plan_;
+  absl::flat_hash_set<const Value*> channels_first_;
   std::unique_ptr<Backend> host_;
   GpuArena arena_;
   cuda::Memory faults_;                                    // An int32 for each step.

@@ -90,6 +90,8 @@ cuda::EngineList EmulatedGpu::Engines(const cuda::LibraryCall& call,
       (conv && !pads_unevenly && conv->before != conv->after))
     return {.failures = {"it is not supported"}};
 
+  // As on a card, channels last costs two transposes without tensor cores.
+  const double transposes_us = conv && !conv->allows_tf32 && conv->x.strides[1] == 1 ? 2e3 : 0;
   static constexpr int64_t kWorkspaceBytes = 512;
   const auto engine = [&](const std::string& engine_name, Flaw its_flaw,
                           double us) -> cuda::Engine {
@@ -111,8 +113,8 @@ cuda::EngineList EmulatedGpu::Engines(const cuda::LibraryCall& call,
             }};
   };
   std::vector<cuda::Engine> engines;
-  if (flaw != kNone) engines.push_back(engine("flawed", flaw, 2e3));
-  if (has_sound_engine) engines.push_back(engine("sound", kNone, 4e3));
+  if (flaw != kNone) engines.push_back(engine("flawed", flaw, 2e3 + transposes_us));
+  if (has_sound_engine) engines.push_back(engine("sound", kNone, 4e3 + transposes_us));
   std::erase_if(engines, [&](const cuda::Engine& one) {
     return !only.name.empty() && one.name != only.name;
   });

@@ -29,7 +29,7 @@ struct Interpreter {
   }
 
   int64_t Finish(const std::vector<double>& sums, const cuda::LibraryEpilogue& epilogue,
-                 int64_t channels, cuda::Element element) const {
+                 int64_t channels, cuda::Element element, int64_t channel_stride = 1) const {
     const int64_t count = std::ssize(sums);
     const auto read = [&](bool present, int argument, int64_t size, cuda::Element type,
                           double absent) {
@@ -44,8 +44,8 @@ struct Interpreter {
     if (arguments[cuda::kResult].element != element)
       throw std::logic_error("the result has another type than described");
     for (int i = 0; i < count; ++i) {
-      double x = sums[i] * scale[i % scale.size()] + side[i % side.size()] * side_scale +
-                 bias[i % bias.size()];
+      double x = sums[i] * scale[i / channel_stride % scale.size()] +
+                 side[i % side.size()] * side_scale + bias[i / channel_stride % bias.size()];
       if (flaw == EmulatedGpu::kWrongSums && i == count - 1) x += 1;
       if (flaw == EmulatedGpu::kDropsNan && std::isnan(x)) x = 0;
       if (flaw == EmulatedGpu::kClipsInfinity && x == INFINITY) x = FLT_MAX;
@@ -103,7 +103,8 @@ struct Interpreter {
         }
       }
     }
-    return Finish(sums, call.epilogue, call.result().dims[1], call.result().element);
+    return Finish(sums, call.epilogue, call.result().dims[1], call.result().element,
+                  call.result().strides[1]);
   }
 
   int64_t operator()(const cuda::MatMulCall& call) const {

@@ -172,6 +172,22 @@ TEST_P(Products, Epilogues) {
                                        "cudnn padded sound", "cudnn sound", "own kernel"));
 }
 
+TEST_P(Products, AStretchOfConvolutionsInFp32StaysChannelsFirst) {
+  for (int seed = 0; seed < Seeds(10); ++seed) {
+    VaryLibraries(seed);
+    Check(R"(a = conv{padding=same bias activation=relu}(f32[2,8,8,3], #f32[3,3,3,6], #f32[6]);
+             b = conv{padding=same strides=2,2 bias activation=tanh}(a, #f32[3,3,6,5], #f32[5]);
+             c = conv{bias scale activation=hard_swish}(b, #f32[1,1,5,5], #f32[5], #f32[5]);
+             d = conv{padding=same bias side activation=relu}(c, f32[2,2,5,5], #f32[5], b);
+             e = conv{bias activation=elu}(d, #f32[2,2,5,4], #f32[4]);
+             f = conv{side}(e, #f32[1,1,4,4], f32[2,3,3,4]); g = conv(f, #f32[1,1,4,4]); conv(g, #f32[1,1,4,7]))");
+  }
+  if (!emulated_) return;
+  EXPECT_THAT(algorithms_, ::testing::IsSupersetOf(
+                               {"cudnn channels first fused sound", "cudnn channels first sound",
+                                "cudnn channels first padded sound", "own kernel"}));
+}
+
 TEST_P(Products, MatMuls) {
   for (int seed = 0; seed < Seeds(150); ++seed) {
     Draw draw(seed);

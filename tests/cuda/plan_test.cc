@@ -1,3 +1,5 @@
+#include "costs/planner.h"
+#include "plan/gpu_storage.h"
 #include "tests/cuda/emulated_gpu.h"
 #include "tests/support/harness.h"
 #include "tests/support/random_graphs.h"
@@ -23,6 +25,37 @@ TEST(GpuPlan, ASessionRunsTheKernelsThatWerePriced) {
     }
   }
   EXPECT_GT(detours, 0);
+}
+
+std::vector<std::string> NamesOf(const absl::flat_hash_set<const Value*>& values) {
+  std::vector<std::string> names;
+  for (const Value* value : values) names.push_back(value->node()->name());
+  std::ranges::sort(names);
+  return names;
+}
+
+TEST(GpuPlan, NarrowsWhatProductsMakeOrAloneRead) {
+  const Graph graph = Parse(R"(
+      w = #f32[8,8]; made = matmul(f32[1,4,8], w); kept = relu(made); squared = square(kept);
+      mixed = add(squared, made); read = exp(mixed); matrix = matmul(reshape(neg(mixed), <4,8>), w);
+      neg(matrix); fetched = matmul(read, w); fetched)");
+  EXPECT_THAT(
+      NamesOf(MakePlan(graph, DataSheetGpu(Precision::kFp16))->narrowed),
+      ::testing::AllOf(
+          ::testing::IsSupersetOf({"made", "kept", "read"}),
+          Not(::testing::Contains(::testing::AnyOf("squared", "mixed", "matrix", "fetched")))));
+}
+
+TEST(GpuPlan, OnlyLongStretchesOfDenseConvolutionsAreChannelsFirst) {
+  const auto chosen = [](const std::string& rest) {
+    const Graph graph = Parse(
+        "w = #f32[1,1,4,4]; a = conv(f32[1,5,5,4], w); b = conv(a, w); c = conv(b, w);" + rest);
+    return NamesOf(ValuesToStoreChannelsFirst(
+        graph, MakePlan(graph, DataSheetGpu(Precision::kFp32))->kernels));
+  };
+  EXPECT_THAT(chosen("d = conv{side}(c, w, a); conv(d, w)"), ElementsAre("a", "b", "c", "d"));
+  EXPECT_THAT(chosen("d = conv(c, w); conv(d, w); neg(b)"), ElementsAre());
+  EXPECT_THAT(chosen("d = conv(c, #f32[1,1,1,4]); conv(d, w)"), ElementsAre());
 }
 
 TEST(GpuPlan, ANodeThatLeavesTheCardPaysForItsCopies) {

@@ -111,7 +111,7 @@ struct Select {
   }
 };
 
-// activation((x - center) * scale + bias + side_scale * side), for kLanes channels a thread.
+// activation((x - center) * scale + bias + side_scale * side), for kLanes elements a thread.
 // Quantized results depend on the order of the steps, which is the reference kernels'.
 template <int kLanes>
 struct Affine {
@@ -120,15 +120,18 @@ struct Affine {
   UnaryKind activation = UnaryKind::kIdentity;
   float alpha = 0;
   bool uniform_scale = false, lazy_side = false, bias_last = false;
+  int plane = 0;  // With channels first: the threads of one channel. A group is then one channel.
 
   GRAPNEL_DEVICE void operator()(int i, const Arguments& a) const {
-    const int group = i % groups;
+    const int group = (plane == 0 ? i : i / plane) % groups;
+    const auto by_channel = [&](const Ref& vector, float absent) {
+      return plane == 0 ? vector.Load<kLanes>(group, absent)
+                        : Splat<kLanes>(vector.Or(group, absent));
+    };
     const float side_scale = a[kSideScale].Or(0, 1);
     const auto side = (lazy_side && side_scale == 0 ? Ref() : a[kSide]).template Load<kLanes>(i);
-    const auto scales = (uniform_scale ? Ref() : a[kScale])
-                            .template Load<kLanes>(group, uniform_scale ? a[kScale][0] : 1);
-    const auto bias = a[kBias].template Load<kLanes>(group);
-    const auto center = a[kCenter].template Load<kLanes>(group);
+    const auto scales = uniform_scale ? Splat<kLanes>(a[kScale][0]) : by_channel(a[kScale], 1);
+    const auto bias = by_channel(a[kBias], 0), center = by_channel(a[kCenter], 0);
     auto y = a[kX].template Load<kLanes>(i);
     for (int k = 0; k < kLanes; ++k) {
       const float x = y.at[k] - center.at[k];

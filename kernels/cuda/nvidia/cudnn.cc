@@ -47,10 +47,11 @@ class Cudnn : public Library {
  public:
   // It has a handle or a description.
   Cudnn(std::shared_ptr<cudnnContext> handle, std::shared_ptr<fe::DeviceProperties> description,
-        int compute_capability)
+        int compute_capability, bool may_compile)
       : handle_(std::move(handle)),
         description_(std::move(description)),
-        compute_capability_(compute_capability) {}
+        compute_capability_(compute_capability),
+        may_compile_(may_compile) {}
 
   std::string version() const override {
     return "cuDNN " + fe::detail::get_backend_version_string();
@@ -74,7 +75,6 @@ class Cudnn : public Library {
     const SharedGraph graph = conv != nullptr
                                   ? std::make_shared<CallGraph>(*conv)
                                   : std::make_shared<CallGraph>(std::get<AttentionCall>(call));
-    // Otherwise the frontend would load a CUDA runtime of its own to ask for it.
     graph->set_sm_version(compute_capability_);
     graph->set_device_properties(description_);
     RETURN_IF_ERROR(Finalize(*graph, handle_.get()));
@@ -134,13 +134,20 @@ class Cudnn : public Library {
       if (compiles &&
           (list.engines.size() > kLastRankToCompile || ++compilations > kCompiledEnginesTried))
         continue;
+      const bool uses_tensor_cores = graph->Has(index, fe::NumericalNote_t::TENSOR_CORE);
+      if (compiles && !may_compile_) {
+        list.engines.push_back({.name = name,
+                                .uses_tensor_cores = uses_tensor_cores,
+                                .serialize = [] { return std::string(); }});
+        continue;
+      }
       if (const absl::Status built = Attempt([&] { return graph->build_plan_at_index(index); });
           !built.ok()) {
         list.failures.push_back(absl::StrCat(name, ": ", built.message()));
         continue;
       }
       ASSIGN_OR_RETURN(Engine engine, EngineAt(graph, index, name));
-      engine.uses_tensor_cores = graph->Has(index, fe::NumericalNote_t::TENSOR_CORE);
+      engine.uses_tensor_cores = uses_tensor_cores;
       if (compiles) engine.serialize = [graph, index] { return PlanOf(*graph, index); };
       list.engines.push_back(std::move(engine));
     }
@@ -150,6 +157,7 @@ class Cudnn : public Library {
   std::shared_ptr<cudnnContext> handle_;
   std::shared_ptr<fe::DeviceProperties> description_;
   int compute_capability_;
+  bool may_compile_;
 };
 
 }  // namespace
@@ -176,18 +184,19 @@ absl::StatusOr<std::unique_ptr<Library>> OpenCudnn(cudaStream_t stream, int comp
     RETURN_IF_ERROR(check(fe::detail::create_handle(&handle)));
     const std::shared_ptr<cudnnContext> owned(handle, fe::detail::destroy_handle);
     RETURN_IF_ERROR(check(fe::detail::set_stream(handle, stream)));
-    return std::make_unique<Cudnn>(owned, nullptr, compute_capability);
+    return std::make_unique<Cudnn>(owned, nullptr, compute_capability, /*may_compile=*/true);
   } catch (const std::exception& error) {
     return absl::UnavailableError(absl::StrCat("cuDNN: ", error.what()));
   }
 }
 
 absl::StatusOr<std::unique_ptr<Library>> OpenCudnnWithoutCard(std::string_view description,
-                                                              int compute_capability) {
+                                                              int compute_capability,
+                                                              bool compiles) {
   const auto properties = std::make_shared<fe::DeviceProperties>();
   RETURN_IF_ERROR(
       Attempt([&] { return properties->deserialize({description.begin(), description.end()}); }));
-  return std::make_unique<Cudnn>(nullptr, properties, compute_capability);
+  return std::make_unique<Cudnn>(nullptr, properties, compute_capability, compiles);
 }
 
 }  // namespace grapnel::cuda::nvidia

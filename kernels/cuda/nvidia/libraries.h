@@ -33,9 +33,11 @@ absl::Status CheckDescriptors(const ConvCall& call);
 // A compute capability of 9.0 is 90.
 absl::StatusOr<std::unique_ptr<Library>> OpenCudnn(cudaStream_t stream, int compute_capability);
 // For a card that cuDNN has described in JSON, and that need not be there. Its engines are listed
-// and built, and cannot run. Some libcuda must load, and the toolkit's stub will do.
+// and built, and cannot run. Some libcuda must load, and the toolkit's stub will do. Without
+// `compiles`, those that take seconds to build are only listed.
 absl::StatusOr<std::unique_ptr<Library>> OpenCudnnWithoutCard(std::string_view description,
-                                                              int compute_capability);
+                                                              int compute_capability,
+                                                              bool compiles);
 absl::StatusOr<std::unique_ptr<Library>> OpenCublasLt(cudaStream_t stream);
 
 }  // namespace grapnel::cuda::nvidia
