@@ -41,11 +41,12 @@ std::optional<ChainProgram> CompileChain(const std::vector<CompositeStep>& steps
 }  // namespace
 
 bool WriteChain(const Task& task, const std::vector<CompositeStep>& steps, Recipe& recipe) {
-  // Between the steps nothing is rounded, so a graph's own halves and integers go step by step.
-  const auto is_exact = [](DType dtype) { return dtype == DType::kF32 || dtype == DType::kBool; };
-  if (!recipe.allows_fast ||
-      (steps.size() > 1 && !std::ranges::all_of(task.in, is_exact, &Facts::dtype)))
-    return false;
+  // It computes in float and rounds only its result, so a graph's own halves go step by step.
+  const auto is_taken = [&](DType dtype) {
+    return dtype == DType::kF32 || dtype == DType::kBool ||
+           (dtype == DType::kF16 && steps.size() == 1);
+  };
+  if (!recipe.allows_fast || !std::ranges::all_of(task.in, is_taken, &Facts::dtype)) return false;
   std::optional<ChainProgram> program = CompileChain(steps, static_cast<int>(task.in.size()));
   if (!program) return false;
   std::vector<Slot> slots = {task.Out()};

@@ -55,7 +55,9 @@ void MaskOneRow(const Task& task, int operand, Noise& noise) {
   if (body->adds_bias && operand == body->bias_operand() &&
       task.In(operand).element == Element::kF32) {
     noise.prefix = static_cast<int>(dims.back());
-    noise.prefix_value = body->replaces_nan ? -INFINITY : -FLT_MAX;
+    // Added to a fill, the lowest float would overflow.
+    const float lowest = body->fills == body->kNowhere ? -FLT_MAX : -1e9F;
+    noise.prefix_value = body->replaces_nan ? -INFINITY : lowest;
   } else if (body->fills != body->kNowhere && operand == body->condition_operand() &&
              body->replaces_nan) {
     noise.prefix = static_cast<int>(dims.back());

@@ -26,7 +26,7 @@ std::string Describe(const Task& task) {
   };
   for (int i = 0; i < task.in.size(); ++i) {
     append(task.in[i].type, task.In(i));
-    if (IsProduct(task.op) || !task.In(i).constant) continue;
+    if (IsProduct(task.op)) continue;
     // Axes and scales are part of the problem.
     constexpr int64_t kMostListed = 16;
     if (IsIndex(task.in[i].dtype()) && Product(task.InSizes(i)) <= kMostListed) {

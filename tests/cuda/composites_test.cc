@@ -141,8 +141,8 @@ TEST_P(Composites, AttentionThatCudnnWouldChangeGoesStepByStep) {
 TEST_P(Composites, AttentionReadsSharedHeadsWhereTheProjectionsWroteThem) {
   const std::string text = R"(
       x = f32[2,16,8]; q = reshape(matmul(x, #f32[8,64]), <2,16,2,2,16>);
-      k = reshape(matmul(x, #f32[8,32]), <2,16,2,1,16>); v = reshape(matmul(x, #f32[8,32]), <2,16,2,1,16>);
-      s = matmul(mul(transpose(q, <0,2,3,1,4>), f32[]{0.25}), transpose(k, <0,2,3,4,1>));
+      key = reshape(matmul(x, #f32[8,32]), <2,16,2,1,16>); v = reshape(matmul(x, #f32[8,32]), <2,16,2,1,16>);
+      s = matmul(mul(transpose(q, <0,2,3,1,4>), f32[]{0.25}), transpose(key, <0,2,3,4,1>));
       y = transpose(matmul(softmax(s), transpose(v, <0,2,3,1,4>)), <0,3,1,2,4>);
       matmul(reshape(y, <2,16,64>), #f32[64,8]))";
   const Graph graph = Fused(text, "attention");

@@ -157,8 +157,9 @@ struct ScoreBias {
     if (a[kCondition] && (a[kCondition].Integer(at.at[0]) != 0) == fills_where) y += a[kFill][0];
     // A fused softmax computes exp2(x * log2(e) - max * log2(e)) in one rounding. In a row that is
     // all mask, the lowest float would overflow there, and -1e9 would leave an error of 64 in the
-    // exponent. A power of two leaves none.
-    a[kY].Set(i, y <= kAbsorbing && y != -INFINITY ? -0x1p40F : y);
+    // exponent. A power of two leaves none, and masks of different sizes keep their order.
+    if (y <= kAbsorbing && y != -INFINITY) y = -ldexpf(1, y < -0x1p90F ? 100 : ilogbf(y) + 10);
+    a[kY].Set(i, y);
   }
 };
 
