@@ -35,7 +35,6 @@ std::optional<std::string> Refusal(Target target, const Dialect& dialect, const 
                                    DType dtype) {
   if (IsFused(op) && dtype != DType::kF32)
     return absl::StrCat("there is no fused kernel for ", NameOf(dtype));
-  if (target == Target::kCuda && Holds<op::Composite>(op)) return "regions run only on the CPU";
   return target == Target::kStandard ? StandardRefusal(dialect, op) : std::nullopt;
 }
 

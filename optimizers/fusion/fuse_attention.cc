@@ -207,7 +207,7 @@ class AttentionFinder {
 }  // namespace
 
 absl::Status FuseAttention(Rewriter& rewriter) {
-  if (rewriter.target() != Target::kCpu) return absl::OkStatus();
+  if (rewriter.writes_standard()) return absl::OkStatus();
   return rewriter.ForEachNode([&](Node* node) {
     const auto* softmax = node->As<op::Softmax>();
     if (softmax == nullptr || softmax->log || node->pinned() ||

@@ -114,7 +114,7 @@ absl::Status FuseNorm(Rewriter& rewriter, Value* unit, Value* deviation, double 
 }  // namespace
 
 absl::Status FuseNorms(Rewriter& rewriter) {
-  if (rewriter.target() != Target::kCpu) return absl::OkStatus();
+  if (rewriter.writes_standard()) return absl::OkStatus();
   Value* deviation = nullptr;
   double epsilon = 0;
   const auto unit_rows = UnitRows(&deviation, &epsilon);

@@ -98,8 +98,9 @@ absl::Status FuseChain(Rewriter& rewriter, Node* root) {
 }  // namespace
 
 absl::Status FuseRegions(Rewriter& rewriter) {
-  if (rewriter.target() != Target::kCpu) return absl::OkStatus();
+  if (rewriter.writes_standard()) return absl::OkStatus();
   for (auto* fuse : {FuseBlock, FusePrologue}) {
+    if (rewriter.target() != Target::kCpu) break;
     RETURN_IF_ERROR(rewriter.ForEachNode(
         [&](Node* node) { return IsFloatConv(node) ? fuse(rewriter, node) : absl::OkStatus(); }));
   }
