@@ -18,6 +18,12 @@ bool IsAmong(auto value, std::initializer_list<decltype(value)> allowed) {
   return std::ranges::count(allowed, value) > 0;
 }
 
+// A type that is not listed stays on the CPU, even to be copied, until the kernels are tried on it.
+bool IsHeldOnCard(DType dtype) {
+  using enum DType;
+  return IsAmong(dtype, {kBool, kI8, kI16, kI32, kI64, kU8, kU16, kF16, kF32, kF64, kQI8});
+}
+
 // Whether the op has a kernel, for tensors that the checks below let through.
 struct GpuRows {
   const std::vector<Facts>& in;
@@ -36,8 +42,9 @@ struct GpuRows {
   bool operator()(const op::GatherElements&) const {
     return IsIndex(in[1].dtype()) && in[0].shape().elements() != 0;
   }
-  bool operator()(const op::CumulativeSum&) const {
-    return IsIndex(in[0].dtype()) && in[1].KnownInts() && in[0].shape().elements() != 0;
+  bool operator()(const op::CumulativeSum& sum) const {
+    return !sum.multiplies && IsIndex(in[0].dtype()) && in[1].KnownInts() &&
+           in[0].shape().elements() != 0;
   }
   bool operator()(const op::Reduce&) const { return in[1].KnownInts().has_value(); }
   bool operator()(const op::CrossEntropy& loss) const {
@@ -128,6 +135,9 @@ std::optional<std::string_view> CompositeRefusal(const op::Composite& composite,
 
 std::optional<std::string_view> GpuRefusal(const Op& op, const std::vector<Facts>& in,
                                            const std::vector<Type>& out) {
+  if (!std::ranges::all_of(in, IsHeldOnCard, &Facts::dtype) ||
+      !std::ranges::all_of(out, IsHeldOnCard, &Type::dtype))
+    return "this element type";
   if (const auto* composite = std::get_if<op::Composite>(&op))
     return CompositeRefusal(*composite, in);
   const bool copies = IsStridedCopy(op, in);

@@ -2,6 +2,7 @@
 #include <fstream>
 #include <thread>
 
+#include "absl/strings/str_replace.h"
 #include "kernels/cuda/autotune_cache.h"
 #include "runtime/verification/compare.h"
 #include "tests/cuda/emulated_gpu.h"
@@ -197,6 +198,26 @@ TEST_F(GpuSession, WhatTheCardLacksRunsOnTheHostAndSaysSo) {
     const TensorMap actual = session->Run(feeds).value();
     for (const auto& [name, tensor] : expected)
       EXPECT_LT(Compare(actual.at(name), tensor).error, 1e-6) << name;
+  }
+}
+
+TEST_F(GpuSession, TypesAndFunctionsThatAreNotListedRunOnTheHost) {
+  std::vector<std::string> texts = {"bit_and(i32[8], i32[8])", "shift_left(i64[8], i64[8])",
+                                    "cumulative_sum{multiplies}(i32[3]{2,3,4}, i32[]{0})",
+                                    "tanh(bf16[8])", "matmul(bf16[4,8], bf16[8,4])"};
+  for (const char* type : {"u32", "u64", "bf16"}) {
+    for (const char* form :
+         {"add($[8], $[8])", "less($[8], $[8])", "cast($[8])", "cast{to=i64}($[8])",
+          "cast{to=$}(+f32[8])", "transpose($[2,8], <1,0>)", "select(bool[8], $[8], $[8])"})
+      texts.push_back(absl::StrReplaceAll(form, {{"$", type}}));
+  }
+  for (const std::string& text : texts) {
+    const auto session = Open(text, Precision::kFp16).value();
+    EXPECT_THAT(session->notes(), ElementsAre(HasSubstr("1 of 1 nodes run on the CPU"))) << text;
+    const TensorMap feeds = RandomFeeds(session->graph()), actual = session->Run(feeds).value(),
+                    expected = TryRun(session->graph(), feeds, {BackendKind::kReference}).value();
+    for (const auto& [name, tensor] : expected)
+      EXPECT_LT(Compare(actual.at(name), tensor).error, 1e-2) << text;
   }
 }
 
