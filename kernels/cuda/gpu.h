@@ -51,6 +51,11 @@ class Gpu {
   virtual absl::StatusOr<Memory> Allocate(int64_t bytes) = 0;
   virtual absl::Status Upload(std::byte* to, const void* from, int64_t bytes) = 0;
   virtual absl::Status Download(void* to, const std::byte* from, int64_t bytes) = 0;  // Waits.
+  virtual absl::Status CopyWithin(void* to, const void* from, int64_t bytes) = 0;
+  virtual bool IsOnCard(const void* address) const = 0;
+  // Our later work waits for what a caller's stream holds by now, or the stream's for ours.
+  virtual absl::Status RunAfter(void* stream) = 0;
+  virtual absl::Status RunBefore(void* stream) = 0;
   // A team counts as one thread.
   virtual absl::Status Launch(const OwnKernel& kernel, int threads, const Arguments& arguments) = 0;
   virtual absl::Status Wait() = 0;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <ranges>
 
 #include "absl/cleanup/cleanup.h"
 #include "base/status.h"
@@ -11,26 +12,46 @@
 #include "plan/kernel_tables.h"
 #include "runtime/accelerated/gpu_arena.h"
 #include "runtime/accelerated/host_detour.h"
+#include "runtime/card_session.h"
 #include "runtime/session_parts.h"
 
 namespace grapnel {
 namespace {
 
+absl::Status CheckCardTensors(const cuda::Gpu& gpu, const Graph& graph, const CardRun& run) {
+  const auto check = [&](std::string_view role, const std::map<std::string, CardTensor>& tensors,
+                         const std::map<std::string, Type>& types) -> absl::Status {
+    for (const auto& [name, tensor] : tensors) {
+      const auto type = types.find(name);
+      if (type == types.end()) return Invalid("there is no ", role, " ", Quoted(name));
+      if (tensor.type != type->second) {
+        return Invalid(role, " ", Quoted(name), " is ", type->second.ToString(), ", but is given ",
+                       tensor.type.ToString());
+      }
+      if (tensor.type.bytes() > 0 && !gpu.IsOnCard(tensor.data))
+        return Invalid("the memory for ", role, " ", Quoted(name), " is not on the card");
+    }
+    return absl::OkStatus();
+  };
+  std::map<std::string, Type> inputs, outputs;
+  for (const Node* node : graph.NodesOf<op::Input>())
+    inputs[node->As<op::Input>()->tensor] = node->output()->facts.type;
+  for (const Node* node : graph.NodesOf<op::Output>()) {
+    if (!node->inputs().empty())
+      outputs[node->As<op::Output>()->tensor] = node->input(0)->facts.type;
+  }
+  RETURN_IF_ERROR(check("input", run.feeds, inputs));
+  return check("output", run.destinations, outputs);
+}
+
 // The first run waits after each step, so that a failure names its node. Later runs replay each
 // stretch between host detours as one CUDA graph.
-class GpuSession : public Session {
+class GpuSession : public CardSession {
  public:
   explicit GpuSession(std::shared_ptr<cuda::Gpu> gpu) : gpu_(std::move(gpu)) {}
 
   absl::StatusOr<TensorMap> Compute(const TensorMap& feeds, const RunControl&) override {
-    for (const Value* input : inputs_) {
-      ASSIGN_OR_RETURN(const Tensor* fed, GivenTensor(*input, feeds));
-      RETURN_IF_ERROR(Within(gpu_->Upload(given_[input].get(), fed->data(), fed->type().bytes()),
-                             input->node()->Label()));
-    }
-    RETURN_IF_ERROR(has_run_ ? Replay(/*waits=*/true) : RunStepByStep());
-    has_run_ = true;
-    RETURN_IF_ERROR(CheckFaults());
+    RETURN_IF_ERROR(Execute(feeds, {}, /*waits=*/true));
     TensorMap results;
     for (auto& [output, tensor] : fetched_) {
       const MemoryPlan::Place& place = plan_.places.at(output->input(0));
@@ -46,6 +67,16 @@ class GpuSession : public Session {
       results[output->As<op::Output>()->tensor] = tensor;
     }
     return results;
+  }
+
+  absl::Status RunOnCard(const TensorMap& feeds, const CardRun& run) override {
+    RETURN_IF_ERROR(CheckCardTensors(*gpu_, graph(), run));
+    RETURN_IF_ERROR(gpu_->RunAfter(run.stream));
+    absl::Status status = Execute(feeds, run, /*waits=*/false);
+    if (status.ok()) status = Deliver(feeds, run);
+    // Also after a failure, since the caller's memory may still be in use.
+    status.Update(gpu_->RunBefore(run.stream));
+    return status;
   }
 
   absl::StatusOr<std::optional<double>> TimeOnDevice(bool by_step) override {
@@ -71,6 +102,46 @@ class GpuSession : public Session {
     size_t begin, end;
     cuda::Gpu::Recording replay;
   };
+
+  static const CardTensor* FedOnCard(const Value& given, const CardRun& run) {
+    if (given.facts.constant) return nullptr;
+    const auto fed = run.feeds.find(given.node()->As<op::Input>()->tensor);
+    return fed == run.feeds.end() ? nullptr : &fed->second;
+  }
+
+  // The recordings hold addresses of our own, so a tensor on the card is copied too.
+  absl::Status CopyGiven(void* to, const Value& given, const TensorMap& feeds, const CardRun& run) {
+    if (const CardTensor* fed = FedOnCard(given, run)) {
+      if (KnownBytes(given) == 0) return absl::OkStatus();
+      return Within(gpu_->CopyWithin(to, fed->data, KnownBytes(given)), given.node()->Label());
+    }
+    ASSIGN_OR_RETURN(const Tensor* fed, GivenTensor(given, feeds));
+    return Within(gpu_->Upload(static_cast<std::byte*>(to), fed->data(), KnownBytes(given)),
+                  given.node()->Label());
+  }
+
+  absl::Status Execute(const TensorMap& feeds, const CardRun& run, bool waits) {
+    for (const Value* input : inputs_)
+      RETURN_IF_ERROR(CopyGiven(given_[input].get(), *input, feeds, run));
+    RETURN_IF_ERROR(has_run_ ? Replay(waits) : RunStepByStep());
+    has_run_ = true;
+    return CheckFaults();
+  }
+
+  absl::Status Deliver(const TensorMap& feeds, const CardRun& run) {
+    for (const Node* output : std::views::keys(fetched_)) {
+      const Value& value = *output->input(0);
+      const auto found = run.destinations.find(output->As<op::Output>()->tensor);
+      if (found == run.destinations.end() || KnownBytes(value) == 0) continue;
+      const Value* given = plan_.places.at(&value).external;
+      void* to = found->second.data;
+      RETURN_IF_ERROR(given != nullptr
+                          ? CopyGiven(to, *given, feeds, run)
+                          : Within(gpu_->CopyWithin(to, arena_.AddressOf(value), KnownBytes(value)),
+                                   output->Label()));
+    }
+    return absl::OkStatus();
+  }
 
   absl::Status Prepare(const SessionOptions& options) override {
     card_ = absl::StrCat(gpu_->card(), ", ", gpu_->libraries());

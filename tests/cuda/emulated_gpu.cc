@@ -23,6 +23,7 @@ absl::StatusOr<cuda::Memory> EmulatedGpu::Allocate(int64_t bytes) {
 }
 
 bool EmulatedGpu::Owns(const std::byte* start, int64_t bytes) const {
+  if (manages_host_memory) return start != nullptr;
   const auto after = blocks_.upper_bound(start);
   return after != blocks_.begin() &&
          start + bytes <= std::prev(after)->first + std::prev(after)->second;
@@ -41,7 +42,16 @@ absl::Status EmulatedGpu::Download(void* to, const std::byte* from, int64_t byte
   return Wait();
 }
 
+absl::Status EmulatedGpu::CopyWithin(void* to, const void* from, int64_t bytes) {
+  if (!Owns(static_cast<std::byte*>(to), bytes) ||
+      !Owns(static_cast<const std::byte*>(from), bytes))
+    return absl::InternalError("a bad copy");
+  std::memmove(to, from, bytes);
+  return absl::OkStatus();
+}
+
 absl::Status EmulatedGpu::Wait() {
+  ++waits;
   if (recording_ != nullptr) return absl::InternalError("a wait while recording");
   return is_broken ? absl::InternalError("an illegal memory access") : absl::OkStatus();
 }

@@ -34,9 +34,11 @@ class EmulatedGpu : public cuda::Gpu {
   double own_kernel_us = 1e3, graph_start_us = 0;
   int64_t capacity = int64_t{1} << 40;
   std::string name = "emulated";
-  bool is_broken = false;  // As after an illegal access: every wait fails.
+  bool manages_host_memory = false;  // As managed memory is, any address is on the card.
+  bool is_broken = false;            // As after an illegal access: every wait fails.
 
-  int timings = 0, recordings = 0, replays = 0, launches = 0, compilations = 0;
+  int timings = 0, recordings = 0, replays = 0, launches = 0, compilations = 0, waits = 0;
+  void *followed_stream = nullptr, *preceded_stream = nullptr;
   int64_t uploaded_bytes = 0, allocations = 0, live_bytes = 0;
 
   std::string card() const override { return name; }
@@ -45,6 +47,12 @@ class EmulatedGpu : public cuda::Gpu {
   absl::StatusOr<cuda::Memory> Allocate(int64_t bytes) override;
   absl::Status Upload(std::byte* to, const void* from, int64_t bytes) override;
   absl::Status Download(void* to, const std::byte* from, int64_t bytes) override;
+  absl::Status CopyWithin(void* to, const void* from, int64_t bytes) override;
+  bool IsOnCard(const void* address) const override {
+    return Owns(static_cast<const std::byte*>(address), 1);
+  }
+  absl::Status RunAfter(void* stream) override { return Note(followed_stream, stream); }
+  absl::Status RunBefore(void* stream) override { return Note(preceded_stream, stream); }
   absl::Status Launch(const cuda::OwnKernel& kernel, int threads,
                       const cuda::Arguments& arguments) override;
   absl::Status Wait() override;
@@ -55,6 +63,10 @@ class EmulatedGpu : public cuda::Gpu {
  private:
   using Work = std::function<void()>;
   absl::Status Enqueue(const cuda::Arguments& arguments, double us, const Work& work);
+  static absl::Status Note(void*& noted, void* stream) {
+    noted = stream;
+    return absl::OkStatus();
+  }
   bool Owns(const std::byte* start, int64_t bytes) const;
 
   std::map<const std::byte*, int64_t> blocks_;

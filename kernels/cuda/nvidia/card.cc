@@ -18,6 +18,7 @@ class Card : public Gpu {
     cublas_.reset();
     if (start_ != nullptr) cudaEventDestroy(start_);
     if (end_ != nullptr) cudaEventDestroy(end_);
+    if (handover_ != nullptr) cudaEventDestroy(handover_);
     if (stream_ != nullptr) cudaStreamDestroy(stream_);
   }
 
@@ -33,6 +34,7 @@ class Card : public Gpu {
     RETURN_IF_ERROR(Check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking)));
     RETURN_IF_ERROR(Check(cudaEventCreate(&start_)));
     RETURN_IF_ERROR(Check(cudaEventCreate(&end_)));
+    RETURN_IF_ERROR(Check(cudaEventCreateWithFlags(&handover_, cudaEventDisableTiming)));
     ASSIGN_OR_RETURN(cudnn_, OpenCudnn(stream_, 10 * properties.major + properties.minor));
     ASSIGN_OR_RETURN(cublas_, OpenCublasLt(stream_));
     return absl::OkStatus();
@@ -61,6 +63,21 @@ class Card : public Gpu {
   absl::Status Download(void* to, const std::byte* from, int64_t bytes) override {
     RETURN_IF_ERROR(Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, stream_)));
     return Wait();
+  }
+  absl::Status CopyWithin(void* to, const void* from, int64_t bytes) override {
+    return Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream_));
+  }
+  bool IsOnCard(const void* address) const override {
+    cudaPointerAttributes found{};
+    return Check(cudaPointerGetAttributes(&found, address)).ok() &&
+           (found.type == cudaMemoryTypeManaged ||
+            (found.type == cudaMemoryTypeDevice && found.device == 0));
+  }
+  absl::Status RunAfter(void* stream) override {
+    return Order(static_cast<cudaStream_t>(stream), stream_);
+  }
+  absl::Status RunBefore(void* stream) override {
+    return Order(stream_, static_cast<cudaStream_t>(stream));
   }
   absl::Status Launch(const OwnKernel& kernel, int threads, const Arguments& arguments) override {
     return Check(nvidia::Launch(kernel, threads, arguments, stream_));
@@ -98,9 +115,14 @@ class Card : public Gpu {
   }
 
  private:
+  absl::Status Order(cudaStream_t first, cudaStream_t second) {
+    RETURN_IF_ERROR(Check(cudaEventRecord(handover_, first)));
+    return Check(cudaStreamWaitEvent(second, handover_));
+  }
+
   std::string name_;
   cudaStream_t stream_ = nullptr;
-  cudaEvent_t start_ = nullptr, end_ = nullptr;
+  cudaEvent_t start_ = nullptr, end_ = nullptr, handover_ = nullptr;
   PinnedUploader uploader_;
   std::unique_ptr<Library> cudnn_, cublas_;
 };
