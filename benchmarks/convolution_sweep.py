@@ -5,6 +5,7 @@ import csv
 import itertools
 import random
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -75,7 +76,26 @@ def time_shapes(
             yield [card, label, op, *shape, f"{us:.3f}", rate, measured[name]["engine"], library]
 
 
-def main() -> None:
+def time_surviving_shapes(
+    bench: Sequence[str],
+    shapes: Sequence[ConvShape],
+    precision: tuple[str, str, str],
+    deadline: float,
+    failed: list[ConvShape],
+) -> Iterator[list[object]]:
+    """After a failure each shape gets a process of its own, and is listed if it fails again."""
+    try:
+        yield from time_shapes(bench, shapes, precision, deadline - time.monotonic())
+    except subprocess.CalledProcessError:
+        if len(shapes) == 1:
+            print("failed in", precision[0], "on", shapes[0], flush=True)
+            failed.append(shapes[0])
+            return
+        for shape in shapes:
+            yield from time_surviving_shapes(bench, [shape], precision, deadline, failed)
+
+
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("grapnel")
     parser.add_argument("output", type=Path)
@@ -93,18 +113,20 @@ def main() -> None:
     draw.shuffle(listed)  # So that a sweep cut short is still a fair sample.
     shapes = itertools.chain(listed, (random_shape(draw, most_flops) for _ in itertools.count()))
     bench = [args.grapnel, "bench", f"--device={args.device}"]
+    failed: list[ConvShape] = []
     with args.output.open("w", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(COLUMNS)
         for precision in itertools.cycle(PRECISIONS if on_gpu else PRECISIONS[:1]):
             batch = list(itertools.islice(shapes, SHAPES_PER_PROCESS))
             try:
-                writer.writerows(time_shapes(bench, batch, precision, deadline - time.monotonic()))
+                writer.writerows(time_surviving_shapes(bench, batch, precision, deadline, failed))
             except subprocess.TimeoutExpired:
                 break
             file.flush()
     print(len(args.output.read_text().splitlines()) - 1, "timings in", args.output)
+    return len(failed) > 0
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

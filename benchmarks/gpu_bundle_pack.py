@@ -16,6 +16,8 @@ SCRIPTS = [
     "measure",
     "text_graph",
     "torch_resnet",
+    "torch_transformer",
+    "torch_workloads",
     "versus_pytorch",
 ]
 MOST_BYTES = 64 << 20

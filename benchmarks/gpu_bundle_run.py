@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -51,6 +52,21 @@ def run_together(parts: Mapping[str, Command], seconds: float, out: Path) -> dic
     return outcomes
 
 
+def sanitizer_part(tests: Path) -> Command:
+    """It sees an overrun only at the end of an allocation, so each tensor gets its own."""
+    sanitizer = ["compute-sanitizer", "--error-exitcode=1", "--target-processes=all"]
+    ours = ["--gtest_filter=*OwnKernels*/Card:*Composites.A*Launch*/Card", "--gtest_brief=1"]
+    return ["env", "GRAPNEL_CUDA_SEPARATE_TENSORS=1", *sanitizer, tests, *ours]
+
+
+def sanitizer_refusal(log: Path) -> str | None:
+    """What it said, if it cannot watch this card at all, as on many virtual machines."""
+    refusal = re.search(
+        r"=+ Error: (Device not supported|Failed to initialize).*", log.read_text(errors="replace")
+    )
+    return refusal[0].lstrip("= ") if refusal else None
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path, help="a folder for the logs and timings.csv")
@@ -67,25 +83,18 @@ def main() -> int:
 
     checks: dict[str, Command] = {"tests": [tests, f"--gtest_filter=*/{card}", "--gtest_brief=1"]}
     if args.device == "cuda":
-        sanitizer = ["compute-sanitizer", "--error-exitcode=1", "--target-processes=all"]
-        checks["sanitizer"] = [
-            *sanitizer,
-            tests,
-            "--gtest_filter=*OwnKernels*/Card",
-            "--gtest_brief=1",
-        ]
+        checks["sanitizer"] = sanitizer_part(tests)
     outcomes = run_together(checks, args.seconds / 5, args.out)
+    if "sanitizer" in checks and (refusal := sanitizer_refusal(args.out / "sanitizer.log")):
+        outcomes["sanitizer"] = f"skipped: {refusal}"
 
-    batches = ["1", "64" if args.device == "cuda" else "2"]
-    pytorch: Command = [
-        sys.executable,
-        HERE / "versus_pytorch.py",
-        grapnel,
-        device,
-        "--batches",
-        *batches,
-    ]
-    outcomes |= run_together({"pytorch": pytorch}, args.seconds / 2, args.out)
+    seconds = 0.65 * args.seconds
+    pytorch = [sys.executable, str(HERE / "versus_pytorch.py"), str(grapnel), device]
+    # One compilation may take a minute, so none is begun near the end.
+    pytorch += [f"--predictions={args.out}", f"--seconds={0.75 * seconds}"]
+    if args.device == "cpu":
+        pytorch += ["--cases", "resnet:1", "bert:1", "decoder:1", "training:2"]
+    outcomes |= run_together({"pytorch": pytorch}, seconds, args.out)
 
     for graph in sorted(HERE.glob("graph*")):
         profile: Command = [grapnel, "bench", graph, device, "--profile", "--rows=0"]
