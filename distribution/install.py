@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -17,10 +18,33 @@ LIBRARIES = ("grapnel", "grapnel_cost")
 COMPILED_IN = ("cli11", "libboost-headers", "nanobind", "nlohmann_json")
 
 
+def copy_cuda_licences(folder: Path) -> None:
+    """`./dev` sets the variables for a CUDA build. A toolkit made of wheels has a text for each."""
+    if "GRAPNEL_CUDA_HOME" not in os.environ:
+        return
+    toolkit, frontend = (
+        Path(os.environ["GRAPNEL_CUDA_HOME"]),
+        Path(os.environ["GRAPNEL_CUDNN_FRONTEND"]),
+    )
+    texts = {
+        "cudnn-frontend": frontend.glob("*.dist-info/licenses/*"),
+        "cuda-runtime": [
+            *toolkit.glob("EULA.txt"),
+            *toolkit.glob("dist-info/nvidia_cuda_runtime-*/licenses/*"),
+        ],
+        "cub": toolkit.glob("dist-info/nvidia_cuda_cccl-*/licenses/*"),
+    }
+    for name, paths in texts.items():
+        for path in paths:
+            (folder / name).mkdir(exist_ok=True)
+            shutil.copyfile(path, folder / name / path.name)
+
+
 def copy_licences(bundled: set[Path], folder: Path) -> None:
     folder.mkdir(parents=True)
     for name in ("LICENSE", "NOTICE"):
         shutil.copyfile(ROOT / name, folder / name)
+    copy_cuda_licences(folder)
     files = {str(path.relative_to(ENVIRONMENT)) for path in bundled}
     for record in (ENVIRONMENT / "conda-meta").glob("*.json"):
         package = json.loads(record.read_text())
@@ -63,7 +87,9 @@ def lay_out_wheel(package: Path) -> None:
         native / "lib/libgrapnel.so.1": BUILT / "library/libgrapnel.so.1",
         extension: BUILT / "python/_core.so",
     }
-    copy_licences(isolate(programs, native / "lib"), native / "licenses")
+    # NVIDIA's wheels, which PyTorch also brings, put cuDNN, cuBLASLt and the runtime there.
+    neighbours = [package.parent / "nvidia" / name / "lib" for name in ("cudnn", "cu13")]
+    copy_licences(isolate(programs, native / "lib", neighbours), native / "licenses")
     subprocess.run(["patchelf", "--add-needed", "libgrapnel.so.1", extension], check=True)
 
 

@@ -9,7 +9,7 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -41,8 +41,9 @@ def private_name(library: str) -> str:
     return "libgrapnel-" + library.removeprefix("lib")
 
 
-def isolate(programs: Mapping[Path, Path], lib: Path) -> set[Path]:
-    """Copies each program from its value to its key. Gives the libraries that were bundled."""
+def isolate(programs: Mapping[Path, Path], lib: Path, searched: Sequence[Path] = ()) -> set[Path]:
+    """Copies each program from its value to its key, and has it look for libraries in `searched`
+    too. Gives the libraries that were bundled."""
     private = lib / "grapnel"
     private.mkdir(parents=True)
     libraries = {
@@ -57,7 +58,9 @@ def isolate(programs: Mapping[Path, Path], lib: Path) -> set[Path]:
         flags = ["--set-soname", destination.name] if destination.parent == private else []
         for name in output_of("patchelf", "--print-needed", destination).split():
             flags += ["--replace-needed", name, private_name(name)] if name in libraries else []
-        folders = (os.path.relpath(folder, destination.parent) for folder in (private, lib))
+        folders = (
+            os.path.relpath(folder, destination.parent) for folder in (private, lib, *searched)
+        )
         # Unlike RUNPATH, RPATH comes before LD_LIBRARY_PATH.
         flags += ["--force-rpath", "--set-rpath", ":".join(f"$ORIGIN/{x}" for x in folders)]
         output_of("patchelf", "--rename-dynamic-symbols", renames.name, destination)
