@@ -29,7 +29,7 @@ bool IsAttention(const Node& node) {
   return composite != nullptr && composite->kind == CompositeKind::kAttention;
 }
 
-bool IsFactor(const Node& node, int operand) {
+bool IsMultiplied(const Node& node, int operand) {
   if (node.Is<op::Conv, op::MatMul>()) return operand < 2;
   if (node.Is<op::ConvBackpropInput>()) return operand == 1 || operand == 2;
   // The gradient of the bias beside a filter's is a plain sum of dy, which may be rounded too.
@@ -84,7 +84,7 @@ absl::StatusOr<ValueSet> ValuesToNarrow(const Graph& graph,
       const Value* view =
           IsView(node->op()) && i < node->output_count() ? node->output(i) : nullptr;
       if (on_host || read_by_host.contains(view)) read_by_host.insert(node->input(i));
-      if (view != nullptr ? read_unrounded.contains(view) : !IsFactor(*node, i))
+      if (view != nullptr ? read_unrounded.contains(view) : !IsMultiplied(*node, i))
         read_unrounded.insert(node->input(i));
     }
   }
