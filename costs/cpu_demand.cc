@@ -5,8 +5,10 @@
 #include "base/overloaded.h"
 #include "costs/attention_cost.h"
 #include "costs/demand.h"
+#include "costs/loop_cost.h"
 #include "costs/products.h"
 #include "graph/op_traits.h"
+#include "graph/types/nibbles.h"
 
 namespace grapnel {
 namespace {
@@ -77,13 +79,13 @@ class Terms {
     std::array<double, kLevels> reads{}, writes{}, weights{};
     double written = 0, operands = 0, nearest = INFINITY, weight_distance = 0;
     for (const Type& type : query_.out) written += Real(type.bytes());
-    for (const Facts& facts : query_.in) operands += Real(facts.type.bytes());
+    for (const Facts& facts : query_.in) operands += Real(StoredBytes(facts.type));
     const double share = operands > 0 ? std::max(bytes_ - written, 0.0) / operands : 0;
     const double footprint =
         bytes_ +
         (weight_growth_ - 1) * (query_.in.size() > 1 ? Real(query_.in[1].type.bytes()) : 0);
     for (size_t i = 0; i < query_.in.size(); ++i) {
-      const double bytes = Real(query_.in[i].type.bytes()) * share;
+      const double bytes = Real(StoredBytes(query_.in[i].type)) * share;
       const double distance =
           1 + (query_.reuse_distances.empty() ? footprint
                                               : std::max(query_.reuse_distances[i], bytes_));
@@ -186,8 +188,21 @@ class Terms {
     demand_.Describe(plan.heads, plan.value_depth);
   }
 
+  void Counted(const LoopCost& loop) {
+    demand_.kind = loop.kind;
+    demand_.Add(kCompute, kProducts, loop.product_us);
+    demand_.Add(kCompute, kActivations, loop.activation_us);
+    demand_.Add(kCompute, kRepack, loop.copy_us);
+    demand_.Add(kCompute, kSteps, loop.other_us);
+    for (const double size : loop.sizes) demand_.Describe(size);
+    demand_.EndScope();
+    for (const double detail : loop.details) demand_.Describe(detail);
+  }
+
   void Library() {
     if (kernel_ == KernelId::kReference) return Loop();
+    if (const std::optional<LoopCost> loop = LoopCost::Of(query_, kernel_, device_))
+      return Counted(*loop);
     if (kernel_ == KernelId::kAttention)
       return Attention(*AttentionPlan::Of(std::get<op::Composite>(query_.op), query_.in));
     if (const auto* product = std::get_if<op::MatMul>(&query_.op); product && work_.macs > 0)
@@ -274,7 +289,7 @@ class Terms {
   KernelClass LoopClass() const {
     const Op& op = query_.op;
     if (kernel_ == KernelId::kReference) return KernelClass::kReference;
-    if (kernel_ == KernelId::kRowNorm) return KernelClass::kRowNorm;
+    if (kernel_ == KernelId::kRowNorm || Holds<op::NormGrad>(op)) return KernelClass::kRowNorm;
     if (work_.flops == 0) return KernelClass::kMovement;
     if (Holds<op::BatchNorm, op::BatchNormGrad>(op)) return KernelClass::kBatchNorm;
     if (Holds<op::Reduce, op::BiasGrad, op::Softmax, op::CrossEntropy>(op))
@@ -313,12 +328,15 @@ class Terms {
                           : kernel_ == KernelId::kTypedLoop ? device_.lanes
                                                             : 1,
                  each = 1.0 / device_.lanes / device_.threads;
-    const bool is_gradient = Holds<op::PoolGrad, op::DilationGrad, op::BatchNormGrad>(query_.op);
+    const bool is_gradient =
+        Holds<op::PoolGrad, op::DilationGrad, op::BatchNormGrad, op::NormGrad>(query_.op);
     demand_.Add(kCompute, is_gradient ? kGradient : kProducts, Steps(flops * each * scalar / 2));
     demand_.Add(kCompute, kSteps, Steps(elements * each * scalar));
     demand_.Add(kCompute, kActivations, Steps(elements * each * FunctionSteps(query_.op)));
     const bool is_flat =
-        (Holds<op::Unary, op::AddN, op::Composite>(query_.op) && kernel_ != KernelId::kRowNorm) ||
+        (Holds<op::Unary, op::AddN, op::Composite, op::Update, op::Random, op::Quantize,
+               op::Dequantize>(query_.op) &&
+         kernel_ != KernelId::kRowNorm) ||
         (Holds<op::Binary>(query_.op) && std::ranges::all_of(query_.in, [&](const Facts& in) {
            return in.shape() == shape || in.shape().elements() == 1;
          }));

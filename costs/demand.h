@@ -30,13 +30,15 @@ constexpr std::string_view EnumNames(Arithmetic) {
 enum class KernelClass {
   kConv, kMatMul, kElementwise, kConvBackpropInput, kConvBackpropFilter, kGroupedConv, kDirect,
   kWinograd, kDepthwise, kBlock, kReduction, kWindow, kBatchNorm, kMovement, kReference, kRowNorm,
-  kAttention, kDecode,
+  kAttention, kDecode, kInteger, kIntegerDepthwise, kNarrow, kDirectGradient, kWinogradGradient,
+  kAttentionGradient,
 };
 // clang-format on
 constexpr std::string_view EnumNames(KernelClass) {
   return "conv matmul elementwise conv_backprop_input conv_backprop_filter grouped_conv direct "
          "winograd depthwise "
-         "block reduction window batch_norm movement reference row_norm attention decode";
+         "block reduction window batch_norm movement reference row_norm attention decode "
+         "integer integer_depthwise narrow direct_gradient winograd_gradient attention_gradient";
 }
 
 // What a reference kernel spends on an element or a multiply-add, on one thread and in doubles. It

@@ -7,6 +7,7 @@
 #include "costs/attention_cost.h"
 #include "costs/gpu/card_fits.h"
 #include "costs/gpu/run_cost.h"
+#include "costs/loop_cost.h"
 #include "costs/planner.h"
 #include "costs/products.h"
 #include "costs/profiles/profile.h"
@@ -164,7 +165,7 @@ Cost Estimator::PriceKernel(const Query& query, const KernelChoice& kernel, Dema
   if (kernel.id == KernelId::kRecurrent) return PriceRecurrence(query, kernel);
   Cost cost = Roofline(CountWork(query.op, Operands(query.in), query.out));
   cost.kernel = kernel;
-  cost.winograd = kernel.id == KernelId::kWinograd;
+  cost.winograd = kernel.id == KernelId::kWinograd || kernel.id == KernelId::kWinogradGradient;
   const BlockingCost blocking = BlockingCostOf(kernel, query.in, device_);
   const bool is_scalar = kernel.id == KernelId::kReference && !device_.card;
   if (!is_scalar) cost.memory = MemoryOf(blocking, query.op, query.in, query.out, device_);
@@ -177,6 +178,11 @@ Cost Estimator::PriceKernel(const Query& query, const KernelChoice& kernel, Dema
         AttentionCost::Of(*AttentionPlan::Of(std::get<op::Composite>(query.op), query.in), device_);
     cost.compute_us = attention.compute_us();
     cost.memory.scratch_bytes = attention.scratch_bytes;
+    SetTime(cost, Overlapped(cost.compute_us, cost.memory_us), device_.launch_us);
+  } else if (const auto loop =
+                 device_.card ? std::nullopt : LoopCost::Of(query, kernel.id, device_)) {
+    cost.compute_us = loop->compute_us();
+    cost.memory = loop->memory;
     SetTime(cost, Overlapped(cost.compute_us, cost.memory_us), device_.launch_us);
   } else if (is_scalar && device_.lanes > 0) {
     const double steps = Real(cost.work.flops) / 2 + Real(query.out[0].shape.elements().value());
@@ -353,7 +359,7 @@ absl::StatusOr<GraphCost> Estimator::Price(const Graph& graph, std::vector<Deman
   GraphCost total;
   ASSIGN_OR_RETURN(total.plan, MakePlan(graph, device_));
   total.weight_bytes = total.plan.weight_bytes;
-  total.activation_bytes = SaturatingAdd(total.plan.arena_bytes, total.plan.input_bytes);
+  total.activation_bytes = total.plan.activation_bytes();
   ReuseTracker reuse(total.plan);
   int64_t scratch_bytes = 0;
   for (const Node* node : total.plan.order) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "costs/blocking_cost.h"
+#include "costs/loop_cost.h"
 #include "costs/products.h"
 #include "costs/profiles/profile.h"
 #include "graph/composite.h"
@@ -50,20 +51,31 @@ double UncalibratedMicroseconds(const BlockingCost& blocking, const Query& query
          1e3;
 }
 
-// Empty unless each kernel was measured on work like this, since an extrapolated time could win by
+// Empty unless the kernel was measured on work like this, since an extrapolated time could win by
 // its error alone.
+std::optional<double> CalibratedMicroseconds(KernelId kernel, const BlockingCost& blocking,
+                                             const Query& query, const Work& work,
+                                             const Device& device) {
+  const Cpu* cpu = device.profile ? std::get_if<Cpu>(&device.profile->hardware) : nullptr;
+  if (cpu == nullptr || !device.profile_fits) return std::nullopt;
+  const Demand demand = CpuDemand(query, work, kernel, blocking, device, *cpu);
+  const auto fit = device.profile->fits.find({demand.kind, demand.arithmetic});
+  if (fit == device.profile->fits.end() || !fit->second.Covers(demand)) return std::nullopt;
+  const AlgorithmTime fastest = FastestAlgorithm(fit->second, demand);
+  return fastest.total_us() * Correction(fit->second, FeaturesOf(demand, fastest));
+}
+
+// For all of them, or for none.
 std::vector<double> CalibratedMicroseconds(const Candidates& candidates, const Query& query,
                                            const Device& device) {
-  const Cpu* cpu = device.profile ? std::get_if<Cpu>(&device.profile->hardware) : nullptr;
-  if (cpu == nullptr || !device.profile_fits) return {};
+  if (!device.profile) return {};
   const Work work = CountWork(query.op, Operands(query.in), query.out);
   std::vector<double> times;
   for (const BlockingCost& blocking : candidates) {
-    const Demand demand = CpuDemand(query, work, IdOf(blocking), blocking, device, *cpu);
-    const auto fit = device.profile->fits.find({demand.kind, demand.arithmetic});
-    if (fit == device.profile->fits.end() || !fit->second.Covers(demand)) return {};
-    const AlgorithmTime fastest = FastestAlgorithm(fit->second, demand);
-    times.push_back(fastest.total_us() * Correction(fit->second, FeaturesOf(demand, fastest)));
+    const std::optional<double> us =
+        CalibratedMicroseconds(IdOf(blocking), blocking, query, work, device);
+    if (!us) return {};
+    times.push_back(*us);
   }
   return times;
 }
@@ -99,6 +111,34 @@ BlockingCost ChooseConvolution(const Query& query, const Device& device) {
   return Fastest(candidates, query, device);
 }
 
+// By instruction counts, or by a profile that has measured each kernel on work like this.
+KernelId ChooseFilterGradient(const Query& query, const Device& device) {
+  // oneDNN's filter gradients reached about this share of the peak on an Ice Lake Xeon.
+  constexpr double kLibraryShareOfPeak = 0.72;
+  const Work work = CountWork(query.op, Operands(query.in), query.out);
+  std::vector<KernelId> kernels = {KernelId::kOneDnn};
+  std::vector<double> times = {2 * Real(work.macs) / device.fma_gflops / 1e3 / kLibraryShareOfPeak};
+  for (const KernelId kernel : {KernelId::kDirectGradient, KernelId::kWinogradGradient}) {
+    const std::optional<LoopCost> loop = LoopCost::Of(query, kernel, device);
+    if (!loop || device.lanes == 0 ||
+        (kernel == KernelId::kWinogradGradient && !device.uses_winograd))
+      continue;
+    kernels.push_back(kernel), times.push_back(loop->compute_us());
+  }
+  const KernelId preferred =
+      device.preferred_kernel == KernelId::kDirect     ? KernelId::kDirectGradient
+      : device.preferred_kernel == KernelId::kWinograd ? KernelId::kWinogradGradient
+                                                       : device.preferred_kernel;
+  if (std::ranges::count(kernels, preferred) > 0) return preferred;
+  std::vector<double> measured;
+  for (const KernelId kernel : kernels) {
+    if (const std::optional<double> us = CalibratedMicroseconds(kernel, {}, query, work, device))
+      measured.push_back(*us);
+  }
+  if (measured.size() == times.size()) times = measured;
+  return kernels[std::ranges::min_element(times) - times.begin()];
+}
+
 KernelChoice ChooseOnCpu(const Query& query, const Device& device);
 
 // Each step on the kernel that it would have as a node.
@@ -118,7 +158,8 @@ KernelChoice ChooseOnCpu(const Query& query, const Device& device) {
   const KernelId general = GeneralCpuKernel(query.op, query.in, query.out);
   if (general == KernelId::kReference || general == KernelId::kStridedCopy ||
       general == KernelId::kPatchCopy || general == KernelId::kRowGather ||
-      general == KernelId::kTypedLoop)
+      general == KernelId::kTypedLoop || general == KernelId::kInteger ||
+      general == KernelId::kByteLoop)
     return {general};
   if (const auto conversion = ConversionOf(query.op, query.in, query.out, /*widens=*/true)) {
     // Converted types keep their own precision, and quantized sums must stay exact.
@@ -129,6 +170,7 @@ KernelChoice ChooseOnCpu(const Query& query, const Device& device) {
     choice.converts = true;
     return choice;
   }
+  if (Holds<op::ConvBackpropFilter>(query.op)) return {ChooseFilterGradient(query, device)};
   if (general == KernelId::kRecurrent) {
     KernelChoice choice{general};
     for (const StepProduct& product : StepProducts(std::get<op::Recurrent>(query.op), query.in))
@@ -168,6 +210,8 @@ KernelChoice ChooseKernel(const Query& query, const Device& device) {
   if (std::ranges::all_of(query.out, [](const Type& type) { return type.bytes() == 0; }))
     return {KernelId::kNone};
   if (!device.card) return ChooseOnCpu(query, device);
+  if (device.runtime && Holds<op::AttentionGrad>(query.op)) return {KernelId::kAttentionGradient};
+  if (device.runtime && Holds<op::NormGrad, op::Update>(query.op)) return {KernelId::kGpuLoop};
   if (const auto* composite = std::get_if<op::Composite>(&query.op); composite && device.runtime) {
     if (AttentionPlan::Of(*composite, query.in)) return {KernelId::kAttention};
     if (NormBody::Of(*composite)) return {KernelId::kRowNorm};
@@ -202,7 +246,9 @@ void ReplaceWinograd(ExecutionPlan& plan, const Device& device) {
   for (const Node* node : plan.order) {
     const auto is_pitched = [&](const Value* value) { return plan.places.at(value).pitch > 0; };
     KernelChoice& kernel = plan.kernels[node->id()];
-    if (kernel.id != KernelId::kWinograd && kernel.id != KernelId::kStepByStep) continue;
+    if (kernel.id != KernelId::kWinograd && kernel.id != KernelId::kWinogradGradient &&
+        kernel.id != KernelId::kStepByStep)
+      continue;
     Device allowed = device;
     allowed.uses_winograd = false;
     // oneDNN takes no pitch.

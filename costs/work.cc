@@ -2,6 +2,7 @@
 
 #include "base/arithmetic.h"
 #include "graph/infer.h"
+#include "graph/types/nibbles.h"
 
 namespace grapnel {
 
@@ -11,7 +12,7 @@ static int64_t Traffic(const Op& op, const Operands& in, const std::vector<Type>
   const Access access = AccessOf(op);
   for (int i = 0; access != Access::kShapes && i < in.size(); ++i) {
     const Type& read = access == Access::kPartOfFirst && i == 0 ? out[0] : in[i].type;
-    bytes = SaturatingAdd(bytes, read.bytes());
+    bytes = SaturatingAdd(bytes, StoredBytes(read));
   }
   return bytes;
 }

@@ -41,6 +41,10 @@ struct MemoryPlan {
   int64_t input_bytes = 0;
   int64_t weight_bytes = 0;
 
+  int64_t activation_bytes() const {
+    return SaturatingAdd(arena_bytes == kSaturated ? kSaturated : arena_bytes - updated_bytes,
+                         input_bytes);
+  }
   // How much of a Concat's result its parts' producers have written already.
   int64_t BytesInPlace(const Node& node) const;
 };

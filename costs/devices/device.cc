@@ -22,7 +22,8 @@ Device DeviceOf(const Cpu& cpu, bool uses_winograd) {
           .threads = cpu.threads,
           .uses_winograd = uses_winograd,
           .lanes = cpu.lanes,
-          .memory_bytes = cpu.memory_bytes};
+          .memory_bytes = cpu.memory_bytes,
+          .multiplies_bytes = cpu.multiplies_bytes};
 }
 
 double RateOf(const Card& card, Precision precision) {

@@ -43,6 +43,7 @@ struct Device {
   std::optional<Runtime> runtime;
   // The model's weights and activations are 16-bit floats already, so nothing casts them.
   bool stores_halves = false;
+  bool multiplies_bytes = false;  // A CPU with VNNI.
 
   // One whose memory is not known holds anything.
   bool Holds(int64_t bytes) const { return memory_bytes == 0 || bytes <= memory_bytes; }

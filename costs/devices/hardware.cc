@@ -18,6 +18,7 @@
 #include "base/control_groups.h"
 #include "base/memory.h"
 #include "costs/devices/core_speed.h"
+#include "plan/byte_products.h"
 
 // Null in a program that has no OpenMP.
 extern "C" __attribute__((weak)) int omp_get_num_procs();
@@ -63,6 +64,7 @@ Cpu ReadHost() {
           .last_cache_bytes = cache(_SC_LEVEL3_CACHE_SIZE, 32 * kMiB),
           .memory_bytes = AvailableMemory()};
 #if defined(__x86_64__)
+  cpu.multiplies_bytes = MultipliesBytes(__builtin_cpu_supports("avx512f") ? 16 : 8);
   cpu.has_bf16 = __builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("avx512vbmi2");
   if (__builtin_cpu_supports("avx512f")) {
     cpu.vectors = "AVX-512", cpu.lanes = 16;

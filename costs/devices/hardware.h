@@ -20,6 +20,7 @@ struct Cpu {
   int64_t second_cache_bytes = 0;  // Of each core.
   int64_t last_cache_bytes = 0;
   int64_t memory_bytes = 0;
+  bool multiplies_bytes = false;  // It has VNNI.
 };
 
 // OMP_NUM_THREADS, or else the cores that this process may use, within its container's quota.

@@ -300,6 +300,14 @@ Demand GpuDemand(const Query& query, const Work& work, const Device& device) {
   const auto* composite = std::get_if<op::Composite>(&query.op);
   if (const auto attention = composite ? AttentionPlan::Of(*composite, query.in) : std::nullopt)
     return AttentionDemand(*attention, query.setting, rates, traffic);
+  if (const auto attention = Holds<op::AttentionGrad>(query.op)
+                                 ? AttentionPlan::Of(query.op, query.in)
+                                 : std::nullopt) {
+    // It has five products for the forward kernel's two. None was measured.
+    Demand demand = AttentionDemand(*attention, query.setting, rates, traffic);
+    for (Demand::Term& term : demand.terms) term.us *= term.resource == Demand::kCompute ? 2.5F : 1;
+    return demand;
+  }
 
   Algorithms algorithms(rates, traffic, Real(work.flops) - 2 * Real(work.macs));
   const auto* product = std::get_if<op::MatMul>(&query.op);

@@ -8,8 +8,10 @@
 #include "costs/gpu/gpu_terms.h"
 #include "costs/gpu/runtime_fit.h"
 #include "costs/products.h"
+#include "graph/step.h"
 #include "plan/runtimes/node_kinds.h"
 #include "plan/runtimes/runtime_table.h"
+#include "plan/schedule.h"
 
 namespace grapnel {
 namespace {
@@ -134,7 +136,13 @@ absl::StatusOr<GraphCost> PriceRun(const Graph& graph, const Estimator& estimato
   RunParts& parts = total.parts.emplace();
   total.plan = std::move(planned.plan);
   total.weight_bytes = total.plan.weight_bytes;
-  total.activation_bytes = SaturatingAdd(total.plan.arena_bytes, total.plan.input_bytes);
+  total.activation_bytes = total.plan.activation_bytes();
+  // Mixed precision trains master weights in f32, and keeps a narrow copy for the backward pass.
+  for (const Node* input : graph.NodesOf<op::Input>()) {
+    if (PartOf(*input) == Part::kWeight && rates.element_bytes < 4 &&
+        input->output()->shape().rank() > 1)
+      total.weight_bytes = SaturatingAdd(total.weight_bytes, KnownBytes(*input->output()) / 2);
+  }
   total.workspace_bytes = planned.scratch_bytes;
 
   const RuntimeFit& fit = RuntimeFit::Of(*device.runtime, rates.on_tensor_cores);

@@ -91,9 +91,10 @@ class MemoryFitter {
     }
     for (int i = 0; i < node.output_count(); ++i) {
       const Value* value = node.output(i);
-      const bool is_elsewhere =
-          node.Is<op::Update>() || cost_.plan.places.at(value).external != nullptr;
-      const int64_t bytes = KnownBytes(*value) / (cost_.plan.narrowed.contains(value) ? 2 : 1);
+      const MemoryPlan::Place& place = cost_.plan.places.at(value);
+      const bool is_elsewhere = node.Is<op::Update>() || place.external != nullptr;
+      // A card may hold it in fewer bits, and a part of a Concat has the whole's block.
+      const int64_t bytes = std::min(KnownBytes(*value), cost_.plan.blocks[place.block].bytes);
       step.writes.push_back(buffer_of_[value] = static_cast<int>(values_.size()));
       values_.push_back(value);
       program_.buffers.push_back({is_elsewhere ? 0 : RoundUp(bytes, kAlignment), index});

@@ -210,6 +210,16 @@ int Layer::input_axis() const {
   return ChannelAxis(LayoutOf(node->op()), node->input(0)->shape().rank());
 }
 
+Ints Layer::ShareScales(WeightFormat format) {
+  const int axis = OutputAxis(*this);
+  Ints dims = weights.dims();
+  granularity =
+      format.dtype == DType::kI4 ? Granularity{1 - axis, format.block} : Granularity{axis};
+  if (granularity.block == 0) return {dims[axis]};
+  dims[1 - axis] = CeilDiv(dims[1 - axis], format.block);
+  return dims;
+}
+
 absl::StatusOr<std::vector<Layer>> FindLayers(const Graph& graph, bool only_matmuls) {
   ASSIGN_OR_RETURN(const std::vector<Node*> order, TopologicalOrder(graph));
   std::vector<Layer> layers;
@@ -239,10 +249,7 @@ absl::StatusOr<std::vector<Layer>> FindLayers(const Graph& graph, bool only_matm
 
 absl::Status QuantizeWeights(Layer& layer, WeightFormat format, const TensorStatistics* input) {
   const bool in_blocks = format.dtype == DType::kI4;
-  const int axis = OutputAxis(layer);
-  layer.granularity = in_blocks ? Granularity{1 - axis, format.block} : Granularity{axis};
-  Ints dims = in_blocks ? layer.weights.dims() : Ints{layer.weights.dims()[axis]};
-  if (in_blocks) dims[1 - axis] = CeilDiv(dims[1 - axis], format.block);
+  const Ints dims = layer.ShareScales(format);
   const float greatest = in_blocks ? 7 : 127, least = in_blocks ? -8 : -127;
   std::vector<float> scales = BestScales(layer, Product(dims), least, greatest);
   const bool corrects = input != nullptr && layer.bias != nullptr;

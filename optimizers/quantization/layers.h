@@ -13,6 +13,11 @@
 
 namespace grapnel {
 
+struct WeightFormat {
+  DType dtype = DType::kI8;  // By output channel, or kI4 by block.
+  int64_t block = 32;
+};
+
 // A convolution or a matmul with constant f32 weights.
 struct Layer {
   const Node* node = nullptr;
@@ -26,15 +31,13 @@ struct Layer {
   std::optional<Tensor> corrected_bias;
 
   int input_axis() const;  // Of its operand's channels.
+  // Sets the granularity, and gives the sizes of the scales.
+  Ints ShareScales(WeightFormat format);
 };
 
 // With `only_matmuls`, for a model whose activations stay floats.
 absl::StatusOr<std::vector<Layer>> FindLayers(const Graph& graph, bool only_matmuls);
 
-struct WeightFormat {
-  DType dtype = DType::kI8;  // By output channel, or kI4 by block.
-  int64_t block = 32;
-};
 // With `input`, the bias makes up for what rounding the weights adds to each output on average.
 absl::Status QuantizeWeights(Layer& layer, WeightFormat format, const TensorStatistics* input);
 

@@ -137,8 +137,7 @@ class StepDeriver {
 
   absl::StatusOr<Value*> AddInput(const std::string& name, const Type& type, Part part,
                                   Value* standard = nullptr) {
-    if (!input_names_.insert(name).second ||
-        (part != Part::kWeight && FindInput(forward_, name, /*search=*/false) != nullptr))
+    if (!input_names_.insert(name).second || FindInput(step_, name, /*search=*/false) != nullptr)
       return Invalid("the step needs an input named ", Quoted(name), ", and that name is taken");
     ASSIGN_OR_RETURN(const Node* node,
                      step_.Add(name, op::Input{.tensor = name, .type = type, .part = part},
@@ -187,7 +186,7 @@ class StepDeriver {
   absl::Status AddSharedState() {
     constexpr double kDefaultRate = 1e-3;
     const Type number{DType::kF32, Shape::Scalar()};
-    ASSIGN_OR_RETURN(rate_, AddInput("learning_rate", number, Part::kData,
+    ASSIGN_OR_RETURN(rate_, AddInput("learning_rate", number, Part::kWeight,
                                      step_.AddConstant("default_rate",
                                                        Tensor::Scalar(DType::kF32, kDefaultRate))));
     if (options_.optimizer != UpdateRule::kAdam) return absl::OkStatus();

@@ -110,10 +110,12 @@ CardKernel KernelKindOf(const Node& node) {
   if (const auto* composite = node.As<op::Composite>()) return KindOfComposite(*composite);
   if (const auto* norm = node.As<op::BatchNorm>())
     return norm->training ? CardKernel::kNorm : CardKernel::kElementwise;
-  if (node.Is<op::BatchNormGrad, op::Lrn>()) return CardKernel::kNorm;
+  if (node.Is<op::BatchNormGrad, op::NormGrad, op::Lrn>()) return CardKernel::kNorm;
+  if (node.Is<op::AttentionGrad>()) return CardKernel::kAttention;
   if (node.Is<op::Softmax, op::CrossEntropy>()) return CardKernel::kSoftmax;
   if (node.Is<op::Unary, op::Binary, op::AddN, op::BiasAdd, op::Affine, op::Select, op::Cast,
-              op::FillLike, op::Fill, op::Range>())
+              op::FillLike, op::Fill, op::Range, op::Random, op::Update, op::Quantize,
+              op::Dequantize>())
     return CardKernel::kElementwise;
   if (node.Is<op::Reduce, op::ArgReduce, op::BiasGrad, op::TopK, op::CumulativeSum>())
     return CardKernel::kReduction;

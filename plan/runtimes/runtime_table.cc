@@ -6,6 +6,7 @@
 #include "absl/container/node_hash_map.h"
 #include "base/status.h"
 #include "graph/op_traits.h"
+#include "graph/step.h"
 #include "graph/traversal.h"
 #include "plan/runtimes/node_kinds.h"
 #include "plan/runtimes/strides.h"
@@ -403,7 +404,9 @@ RuntimeRules RuntimeRules::Of(Runtime runtime) {
 }
 
 absl::StatusOr<RuntimePlan> PlanForRuntime(const Graph& graph, Runtime runtime, CardTypes types) {
-  const RuntimeRules rules = RuntimeRules::Of(runtime);
+  RuntimeRules rules = RuntimeRules::Of(runtime);
+  // Weights that are trained stay in f32 in any runtime.
+  if (IsTrainingStep(graph)) rules.autocasts = true, types.stores_halves = false;
   RuntimeWalk walk(rules, types, graph.id_limit());
   ASSIGN_OR_RETURN(const std::vector<Node*> order, TopologicalOrder(graph));
   for (const Node* node : order) walk.Visit(*node);
@@ -415,7 +418,9 @@ absl::StatusOr<RuntimePlan> PlanForRuntime(const Graph& graph, Runtime runtime, 
       memory, PlanMemory(graph, {.overwrites = rules.overwrites_operands, .bytes_of = bytes_of}));
   // The planner counts weights and inputs as the file has them.
   for (MemoryPlan::Block& block : memory.blocks) {
-    if (!block.value->node()->Is<op::Input, op::Constant>()) continue;
+    if (!block.value->node()->Is<op::Input, op::Constant>() ||
+        PartOf(*block.value->node()) == Part::kWeight)
+      continue;
     int64_t& total =
         block.value->node()->Is<op::Input>() ? memory.input_bytes : memory.weight_bytes;
     const int64_t declared = std::exchange(block.bytes, bytes_of(*block.value));

@@ -43,6 +43,8 @@ constexpr std::string_view kUses =
     "scatter_elements(X, i64[1,4,4,4], X); scatter_nd(X, i64[1,1], X); grid_sample(X, "
     "f32[1,2,2,2]);"
     "roi_align(X, f32[3,4], i64[3]); fourier(f32[8,2]); determinant(X);"
+    "norm_grad(X, X, f32[4]); update(X, X, 0.1); quantize(X, 0.5, u8[]{0}); dequantize(u8[4], 0.5, "
+    "u8[]{0});"
     "recurrent(f32[5,1,8], f32[2,8], f32[1,2], f32[1,2]);"
     "batch_norm(X, f32[4], f32[4], f32[4], f32[4]); batch_norm_grad(X, X, f32[4], f32[4], f32[4])";
 
@@ -132,7 +134,7 @@ Each flag that is set adds an operand, in the order bias, side, scale, side_scal
   for (const Op& op : DefaultOps())
     EXPECT_NE(covered.contains(op.index()),
               (Holds<op::Input, op::Output, op::Constant, op::Opaque, op::Call, op::If, op::While,
-                     op::NoOp, op::Composite, op::List>(op)))
+                     op::NoOp, op::Composite, op::List, op::AttentionGrad>(op)))
         << OpName(op);
   absl::StrAppend(
       &manual,
@@ -146,7 +148,8 @@ Each flag that is set adds an operand, in the order bias, side, scale, side_scal
                                           {"rounding", EnumNames(Rounding{})},
                                           {"border", EnumNames(Border{})},
                                           {"combiner", EnumNames(Combiner{})},
-                                          {"cell", EnumNames(Cell{})}})
+                                          {"cell", EnumNames(Cell{})},
+                                          {"rule", EnumNames(UpdateRule{})}})
     absl::StrAppend(&manual, "| `", attribute, "` | ", absl::StrReplaceAll(values, {{" ", ", "}}),
                     " |\n");
   absl::StrAppend(&manual,
@@ -159,7 +162,7 @@ Each flag that is set adds an operand, in the order bias, side, scale, side_scal
 Constant, If, Loop, Scan and SequenceMap run too. These parts of the standard are left:
 
 - Strings, TfIdfVectorizer, ImageDecoder, MaxRoiPool, and the `ai.onnx.ml` domain.
-- Elements of fewer than 8 bits, 8-bit floats, and complex numbers.
+- Floats of 8 and 4 bits, 2-bit integers, a Cast to 4-bit integers, and complex numbers.
 - A sequence or an optional as one of the model's own inputs or outputs, and an optional that is empty.
 - Resize with `antialias`, `keep_aspect_ratio_policy` or `tf_crop_and_resize`; LRN of an even size; Scan at opset 8.
 - Recurrent layers with other gates than Sigmoid and HardSigmoid, or other activations than Tanh, Relu, Sigmoid and Softplus.

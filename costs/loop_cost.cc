@@ -1,0 +1,143 @@
+#include "costs/loop_cost.h"
+
+#include "costs/attention_cost.h"
+#include "costs/products.h"
+#include "plan/convolution/filter_gradient.h"
+#include "plan/quantized_products.h"
+
+namespace grapnel {
+namespace {
+
+class LoopCounter {
+ public:
+  // A device without our own convolutions still has vectors.
+  explicit LoopCounter(const Device& device)
+      : device_(device), lanes_(device.lanes > 0 ? device.lanes : 8) {}
+
+  LoopCost operator()(const IntegerPlan& plan) const {
+    const int64_t slices = plan.is_depthwise() ? 1 : plan.Slices(device_.threads), panel = Panel();
+    const double rows = Real(CeilDiv(plan.rows(), device_.threads / slices)),
+                 columns =
+                     std::min(Vectors(plan.columns()),
+                              Vectors(CeilDiv(CeilDiv(plan.columns(), panel), slices) * panel));
+    LoopCost cost = Finishing(plan, rows * columns);
+    if (plan.is_depthwise()) {
+      // Each multiply-add has half a load beside it, and widening a vector takes five instructions.
+      cost.kind = KernelClass::kIntegerDepthwise;
+      cost.product_us = Steps(rows * columns * (1.5 * Real(plan.depth()) + 2));
+      cost.copy_us = Steps(5 * columns * Real(plan.geometry.batch * plan.geometry.input_pixels()) /
+                           device_.threads);
+      cost.memory = {plan.depth() * plan.columns() * 4, (plan.geometry.axes[1].size + 1) *
+                                                            plan.geometry.axes[2].input *
+                                                            plan.columns() * 4 * device_.threads};
+      return cost;
+    }
+    // VNNI takes four products a lane in one instruction. Without it two take a multiply and an
+    // add, for which AVX2 has a third port.
+    const bool has_vnni = device_.multiplies_bytes;
+    const int64_t words = CeilDiv(plan.depth(), has_vnni ? 4 : 2);
+    cost.product_us = Products(rows * columns * Real(words) *
+                               (has_vnni      ? 1
+                                : lanes_ == 8 ? 1.5
+                                              : 2));
+    // Each row of taps is one call to copy.
+    const double gathering = plan.is_pointwise() ? 0
+                                                 : 40 + 20 * Real(plan.geometry.axes[1].size) +
+                                                       Vectors(plan.depth()) / 2;
+    cost.copy_us = Steps(rows * (gathering + (has_vnni ? 0 : 20 + 2 * Vectors(words))));
+    cost.memory = {(2 + words) * RoundUp(plan.columns(), lanes_) * 4,
+                   plan.block_rows() * (words + panel) * 4 * device_.threads};
+    return cost;
+  }
+
+  LoopCost operator()(const NarrowPlan& plan) const {
+    const int64_t blocks = CeilDiv(plan.rows(), plan.block_rows()),
+                  panels = CeilDiv(plan.columns(), Panel());
+    const double vectors = Real(CeilDiv(blocks * panels, device_.threads)) * Vectors(Panel()),
+                 rows = Real(plan.rows()) / Real(blocks);
+    LoopCost cost = Finishing(plan, rows * vectors);
+    cost.kind = KernelClass::kNarrow;
+    cost.product_us = Products(rows * vectors * Real(plan.depth()));
+    // A shift, a mask and a subtraction, and for a copy also a product and a store.
+    cost.copy_us =
+        Steps(vectors * Real(plan.depth()) * (rows <= NarrowPlan::kRowsInRegisters ? 3 * rows : 5));
+    cost.memory = {panels * Panel() * plan.packed_words() * 4,
+                   (plan.block_rows() + NarrowPlan::kDeepestPart) * Panel() * 4 * device_.threads};
+    cost.details = {Real(plan.bits), Real(plan.block), Real(plan.depth()) * Real(plan.columns())};
+    return cost;
+  }
+
+  LoopCost operator()(const FilterGradientPlan& plan) const {
+    const int64_t inputs = plan.geometry.in_channels, outputs = plan.geometry.out_channels;
+    const double items = Real(plan.items()) / device_.threads, points = Real(plan.points()),
+                 chunks = Real(CeilDiv(plan.items(), plan.chunk()));
+    const double sums = Real(inputs) * Vectors(outputs) / device_.threads;
+    // A vector that one core writes and another reads takes as long as several instructions.
+    constexpr double kCopySteps = 8, kCallSteps = 20;
+    const double copies =
+        points * Vectors(inputs) + (plan.is_winograd ? points : 1) * Vectors(outputs);
+    return {
+        .kind = plan.is_winograd ? KernelClass::kWinogradGradient : KernelClass::kDirectGradient,
+        .product_us = Products(items * points * Real(RoundUp(inputs, 6)) * Vectors(outputs)),
+        .copy_us = Steps(
+            items * (copies * (kCopySteps + (plan.is_winograd ? 4 : 0)) + points * kCallSteps)),
+        .other_us = Steps(chunks * sums * points * (plan.is_winograd ? 10 : 6)) +
+                    2 * chunks * device_.launch_us,
+        .memory = {0, static_cast<int64_t>(Real(plan.chunk()) * copies * lanes_ * 4)},
+        .sizes = {Real(plan.items()), Real(inputs), Real(outputs)},
+        .details = {points, Real(plan.geometry.axes[2].stride), Real(inputs) * Real(outputs)}};
+  }
+
+  // It has five products where the forward kernel has two, and packs three matrices.
+  LoopCost operator()(const AttentionPlan& plan) const {
+    const AttentionCost forward = AttentionCost::Of(plan, device_);
+    return {.kind = KernelClass::kAttentionGradient,
+            .product_us = 2.5 * forward.product_us,
+            .activation_us = 1.3 * forward.softmax_us,
+            .copy_us = 2.5 * forward.packing_us * Real(plan.group_size),
+            .memory = {0, SaturatingMul(forward.scratch_bytes, 5) / 2},
+            .sizes = {Real(plan.queries), Real(plan.keys), Real(plan.depth)},
+            .details = {Real(plan.heads)}};
+  }
+
+ private:
+  int64_t Panel() const { return lanes_ * (lanes_ == 8 ? 2 : 4); }
+  double Vectors(int64_t floats) const { return Real(CeilDiv(floats, lanes_)); }
+  double Steps(double count) const {
+    return count * lanes_ * device_.threads / device_.vector_gflops / 1e3;
+  }
+  double Products(double count) const {
+    return Steps(count * 2 * device_.vector_gflops / device_.fma_gflops);
+  }
+
+  // Storing and scaling a vector of sums takes about ten instructions, and quantizing it eight.
+  LoopCost Finishing(const QuantizedProduct& product, double vectors) const {
+    const QuantizedEpilogue& epilogue = product.epilogue;
+    return {.activation_us = Steps(vectors * ActivationSteps(epilogue.activation)),
+            .other_us = Steps(vectors * (10 + (epilogue.result.scale >= 0 ? 8 : 0) +
+                                         (epilogue.side.values >= 0 ? 4 : 0))),
+            .sizes = {Real(product.rows()), Real(product.depth()), Real(product.columns())},
+            .details = {Real(product.geometry.taps()), Real(product.geometry.axes[2].output),
+                        Real(product.depth()) * Real(product.columns())}};
+  }
+
+  const Device& device_;
+  int lanes_;
+};
+
+}  // namespace
+
+std::optional<LoopCost> LoopCost::Of(const Query& query, KernelId kernel, const Device& device) {
+  const auto count = [&](const auto& plan) {
+    return plan ? std::optional(LoopCounter(device)(*plan)) : std::nullopt;
+  };
+  if (kernel == KernelId::kInteger) return count(IntegerPlan::Of(query.op, query.in));
+  if (kernel == KernelId::kNarrowWeights) return count(NarrowPlan::Of(query.op, query.in));
+  if (kernel == KernelId::kAttentionGradient) return count(AttentionPlan::Of(query.op, query.in));
+  if (kernel != KernelId::kDirectGradient && kernel != KernelId::kWinogradGradient)
+    return std::nullopt;
+  return count(
+      FilterGradientPlan::Of(query.op, query.in, query.out, kernel == KernelId::kWinogradGradient));
+}
+
+}  // namespace grapnel
