@@ -108,7 +108,7 @@ absl::StatusOr<HostMeasurements> MeasureHost(int threads, double seconds,
   std::vector<Trial> trials;
   for (uint32_t seed = 0; trials.empty() || passed() < 1.05 / kRounds; ++seed) {
     absl::StatusOr<SyntheticGraph> synthetic = graphs.Draw(seed);
-    if (!synthetic.ok()) continue;  // Its weights would not fit.
+    if (!synthetic.ok()) continue;  // Its weights would not fit, or it has none to train.
     if (synthetic->wants_optimizing)
       RETURN_IF_ERROR(RunPipeline(synthetic->graph, {Target::kCpu, device}).status());
     RETURN_IF_ERROR(

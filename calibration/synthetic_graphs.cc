@@ -5,6 +5,7 @@
 
 #include "base/status.h"
 #include "calibration/synthetic_layers.h"
+#include "calibration/synthetic_variants.h"
 #include "costs/products.h"
 #include "graph/standard_bodies.h"
 
@@ -355,7 +356,21 @@ absl::StatusOr<SyntheticGraphs> SyntheticGraphs::Create(double most_macs) {
 absl::StatusOr<SyntheticGraph> SyntheticGraphs::Draw(uint32_t seed) const {
   Drawing drawing(values_, seed, most_macs_);
   // In turns, so that a short calibration has some of each.
-  const uint32_t turn = seed % 24;
+  const uint32_t turn = seed % 30;
+  if (turn >= 24) {
+    const bool is_network = turn % 3 == 0, is_late = seed / 30 % 2 != 0;
+    is_network                 ? drawing.Network()
+    : turn == 25 || turn == 29 ? drawing.AttentionLayers()
+                               : drawing.LoneProduct();
+    ASSIGN_OR_RETURN(SyntheticGraph synthetic,
+                     std::move(drawing).Finish(/*wants_optimizing=*/true));
+    const bool is_narrow = turn == 28 || (turn == 25 && is_late);
+    RETURN_IF_ERROR(turn == 29 || (turn == 27 && is_late)
+                        ? TrainSynthetic(synthetic)
+                        : QuantizeSynthetic(synthetic, !is_narrow,
+                                            turn == 28 && is_late ? DType::kI4 : DType::kI8));
+    return synthetic;
+  }
   if (turn % 6 == 0) {
     drawing.Network();
     return std::move(drawing).Finish(/*wants_optimizing=*/turn != 18);

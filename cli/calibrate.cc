@@ -11,23 +11,16 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/file_roles.h"
+#include "cli/progress.h"
 #include "reports/format.h"
 
 namespace grapnel::cli {
 namespace {
 
 absl::StatusOr<Profile> MeasureWithProgressBar(const Arguments& arguments) {
-  constexpr int kWidth = 40;
-  int drawn = -1;
-  absl::StatusOr<Profile> profile = CalibrateHost(
-      arguments.execution.session.threads, arguments.calibration_seconds, [&](double share) {
-        const auto filled = static_cast<int>(share * kWidth);
-        if (std::exchange(drawn, filled) != filled)
-          std::cerr << absl::StrFormat("\rcalibrating [%-*s] %3d%%", kWidth,
-                                       std::string(filled, '#'), 100 * filled / kWidth);
-      });
-  std::cerr << "\n";
-  return profile;
+  ProgressBar bar;
+  return CalibrateHost(arguments.execution.session.threads, arguments.calibration_seconds,
+                       [&](double share) { bar.Show("calibrating", share); });
 }
 
 // Checked first, so that minutes of measuring are not lost.
