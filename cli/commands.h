@@ -8,6 +8,8 @@
 #include "workflows/devices.h"
 #include "workflows/optimize.h"
 #include "workflows/price.h"
+#include "workflows/quantize.h"
+#include "workflows/training.h"
 
 namespace grapnel::cli {
 
@@ -16,6 +18,9 @@ struct Arguments {
   std::vector<std::string> feeds, fetches, bindings;
   std::vector<std::string> dims;
   std::optional<int64_t> trips;
+  bool trains = false;
+  TrainingRequest training;
+  std::optional<int64_t> max_bytes;  // To be met by computing values again.
   bool json = false;
   ExecutionOptions execution;
 
@@ -27,6 +32,7 @@ struct Arguments {
   // cost, compare and place
   Ints batches;
   std::optional<Budget> budget;
+  bool recomputes = false;
   std::string trace, cost_graph;
   std::vector<std::string> devices;
   Link link;
@@ -40,6 +46,10 @@ struct Arguments {
   // optimize
   OptimizeOptions optimize;
   bool explain = false;
+  // quantize
+  QuantizeOptions quantize;
+  std::string data;
+
   // inspect
   bool list_nodes = false;
   // bench
@@ -64,6 +74,7 @@ absl::StatusOr<std::string> Cost(const Arguments& arguments, Model model, Notes&
 absl::StatusOr<std::string> Compare(const Arguments& arguments, Model model, Notes& notes);
 absl::StatusOr<std::string> Place(const Arguments& arguments, Model model, Notes& notes);
 absl::StatusOr<std::string> Optimize(const Arguments& arguments, Model model, Notes& notes);
+absl::StatusOr<std::string> Quantize(const Arguments& arguments, Model model, Notes& notes);
 absl::StatusOr<std::string> Run(const Arguments& arguments, Model model, Notes& notes);
 absl::StatusOr<std::string> Bench(const Arguments& arguments, Model model, Notes& notes);
 absl::StatusOr<std::string> CostRows(const Arguments& arguments, Notes& notes);

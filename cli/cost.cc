@@ -7,6 +7,7 @@
 #include "cli/commands.h"
 #include "reports/html.h"
 #include "reports/trace.h"
+#include "reports/training.h"
 #include "workflows/calibrate.h"
 
 namespace grapnel::cli {
@@ -48,12 +49,15 @@ absl::StatusOr<std::string> Cost(const Arguments& arguments, Model model, Notes&
   ASSIGN_OR_RETURN(const Device device,
                    OpenDevice(arguments.device, arguments.execution.session, notes));
   std::optional<BatchPricer> pricer;
-  if (!arguments.batches.empty() || arguments.budget) {
+  // A fixed batch can only be made to fit.
+  const bool only_fits = arguments.recomputes && !WithOpenBatch(model).ok();
+  if (!arguments.batches.empty() || (arguments.budget && !only_fits)) {
     ASSIGN_OR_RETURN(pricer, PriceBatches(model, device, arguments.execution));
   }
   const Outline before = arguments.report.empty() ? Outline() : OutlineOf(model.graph);
-  ASSIGN_OR_RETURN(const PricedModel priced,
-                   PriceModel(std::move(model), device, arguments.execution, notes));
+  ASSIGN_OR_RETURN(
+      const PricedModel priced,
+      PriceModel(std::move(model), device, arguments.execution, notes, arguments.recomputes));
   Report report = CostReport(priced, arguments.json, arguments.rows);
   if (pricer) RETURN_IF_ERROR(AddBatches(arguments, *pricer, device, report));
 
@@ -63,8 +67,10 @@ absl::StatusOr<std::string> Cost(const Arguments& arguments, Model model, Notes&
   if (!arguments.cost_graph.empty())
     files.push_back({arguments.cost_graph, absl::Cord(AsCostGraphDef(priced))});
   if (!arguments.report.empty()) {
-    files.push_back({arguments.report, HtmlPage({"cost", arguments.model, before, priced.graph,
-                                                 priced.cost, device, priced.decisions, notes})});
+    Page page{"cost",      arguments.model, before,           priced.graph,
+              priced.cost, device,          priced.decisions, notes};
+    page.memory_curve = MemoryCurveJson(priced.memory_curve);
+    files.push_back({arguments.report, HtmlPage(page)});
   }
   RETURN_IF_ERROR(WriteFiles(files));
   return arguments.json ? Dump(report.json) : report.text;

@@ -42,6 +42,7 @@ bool Overlap(const std::string& a, const std::string& b) {
 FileRoles::FileRoles(const Arguments& arguments) {
   Reads(std::string(kModelRole), arguments.model);
   for (const std::string& path : arguments.timings) Reads("--timings", path);
+  Reads("--data", arguments.data);
   std::vector<std::string> devices = arguments.devices;
   devices.push_back(arguments.device.name);
   for (const std::string& device : devices) {

@@ -24,6 +24,7 @@ constexpr std::pair<const char*, const char*> kExamples[] = {
     {"inspect", "grapnel inspect saved_model/ --signature serving_default"},
     {"cost",
      "grapnel cost model.onnx --report cost.html\n"
+     "grapnel cost model.onnx --train --optimizer adam --recompute\n"
      "grapnel cost model.pb --device h100 --precision fp16 --batches 1,8,64"},
     {"compare",
      "grapnel compare model.onnx --batches 1,32 --max-latency-us 20000 --prices cards.csv"},
@@ -32,6 +33,9 @@ constexpr std::pair<const char*, const char*> kExamples[] = {
     {"optimize",
      "grapnel optimize model.onnx -o faster.onnx --explain\n"
      "grapnel optimize model.pb -o frozen.pb --bind training=false"},
+    {"quantize",
+     "grapnel quantize model.onnx -o int8.onnx --data samples.npz --explain\n"
+     "grapnel quantize decoder.onnx -o int4.onnx --weights int4"},
     {"run", "grapnel run model.pb --feed input=image.npy --fetch output=result.npy"},
     {"bench", "grapnel bench model.pb --feed input=8x224x224x3 --profile"},
     {"query", R"(echo '{"model": "model.pb", "device": "a100", "batch": 8}' | grapnel query)"}};
@@ -81,6 +85,8 @@ class CommandLine {
         AddBareCommand("calibrate", "Measure this host, or fit a card's timings", Calibrate));
     AddOptimize(AddCommand("optimize", "Rewrite a model, check the result, and save it",
                            OnModel<Optimize>));
+    AddQuantize(AddCommand("quantize", "Store and compute layers in fewer bits, where that pays",
+                           OnModel<Quantize>));
     AddBackend(AddCommand("run", "Compute a model's outputs", OnModel<Run>));
     CLI::App& bench = AddRows(AddBackend(AddCommand("bench", "Time a model", OnModel<Bench>)));
     bench.add_flag("--profile", arguments_.profile, "Time each node too");
@@ -97,7 +103,17 @@ class CommandLine {
             return "";
           };
         });
-    for (const char* name : {"cost", "optimize", "bench"}) {
+    for (const char* name : {"cost", "compare", "place", "optimize", "run", "bench"})
+      AddTraining(*app_.get_subcommand(name));
+    for (const char* name : {"cost", "compare"}) AddDataParallel(*app_.get_subcommand(name));
+    for (const char* name : {"optimize", "run", "bench"}) {
+      app_.get_subcommand(name)
+          ->add_option("--max-memory", arguments_.max_bytes,
+                       "Compute values again until it fits in this")
+          ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
+          ->type_name("BYTES|2GiB");
+    }
+    for (const char* name : {"cost", "optimize", "quantize", "bench"}) {
       app_.get_subcommand(name)
           ->add_option("--report", arguments_.report, "Write charts and the graph as one web page")
           ->type_name("FILE.html");
@@ -287,6 +303,78 @@ class CommandLine {
         ->check(CLI::Range(0.0, 1e15).description(""));
   }
 
+  void AddTraining(CLI::App& command) {
+    TrainingOptions& options = arguments_.training.options;
+    CLI::Option* train =
+        command.add_flag("--train", arguments_.trains,
+                         "Take a training step: the model, and each weight's gradient");
+    command.add_option("--freeze", options.frozen, "Do not train the weights whose names match")
+        ->type_name("PATTERN")
+        ->allow_extra_args(false)
+        ->needs(train);
+    command
+        .add_option_function<std::string>(
+            "--optimizer",
+            [&options](const std::string& name) {
+              options.optimizer = EnumNamed<UpdateRule>(name);
+            },
+            "Also update the weights")
+        ->check(CLI::IsMember({"sgd", "momentum", "adam"}))
+        ->needs(train);
+  }
+
+  void AddDataParallel(CLI::App& command) {
+    DataParallel& parallel = arguments_.training.parallel;
+    CLI::Option* gpus = command
+                            .add_option("--gpus", parallel.gpus,
+                                        "Each takes the batch, and they sum their gradients")
+                            ->type_name("N")
+                            ->needs("--train");
+    command.add_option("--gpus-per-node", parallel.gpus_per_node)
+        ->type_name("N")
+        ->capture_default_str()
+        ->needs(gpus);
+    command
+        .add_option("--node-gbps", parallel.node_gigabytes_per_second,
+                    "The gigabytes per second between nodes")
+        ->capture_default_str()
+        ->needs(gpus);
+  }
+
+  void AddQuantize(CLI::App& command) {
+    QuantizeOptions& options = arguments_.quantize;
+    command.add_option("-o,--output", arguments_.output, "The file to write")->required();
+    CLI::Option* data =
+        command
+            .add_option("--data", arguments_.data,
+                        "An array for each input, with samples along its first axis")
+            ->type_name("FILE.npz");
+    command
+        .add_option_function<std::string>(
+            "--weights",
+            [&options](const std::string& name) {
+              options.weights.dtype = name == "int4" ? DType::kI4 : DType::kI8;
+            },
+            "By channel or by block. Without --data, only they are quantized")
+        ->check(CLI::IsMember({"int8", "int4"}));
+    command.add_option("--block", options.weights.block, "How many 4-bit weights share a scale")
+        ->capture_default_str();
+    command.add_flag("!--float-activations", options.quantizes_activations,
+                     "Quantize only the weights, and use the data to measure");
+    command
+        .add_option("--max-error", options.max_error,
+                    "Of the outputs' standard deviation; by default 0.1")
+        ->needs(data);
+    AddChoice(command, "--target", options.target, "Standard ONNX, or a Grapnel model");
+    AddPricedDevice(command);
+    AddThreads(command);
+    command.add_flag("--explain", arguments_.explain, "List each layer's saving and error");
+    command.parse_complete_callback([&command] {
+      if (command.count("--data") + command.count("--weights") == 0)
+        throw CLI::RequiredError("--data FILE.npz, or --weights for the weights alone,");
+    });
+  }
+
   void AddCompare(CLI::App& command) {
     command
         .add_option("--device", arguments_.devices,
@@ -323,15 +411,19 @@ class CommandLine {
     AddRuntimeAndBatches(command, "Price these batch sizes too",
                          "Find the largest batch within this");
     AddMemoryAndTrace(command, "Find the largest batch within this");
+    command.add_flag("--recompute", arguments_.recomputes,
+                     "Show time against memory, and compute values again to meet --max-memory");
     command.add_option("--cost-graph", arguments_.cost_graph, "Write TensorFlow's CostGraphDef")
         ->type_name("FILE");
     command.parse_complete_callback([this, &command] {
       for (const char* flag :
            {"--feed", "--dim", "--fetch", "--bind", "--batches", "--max-latency-us", "--max-memory",
-            "--trips", "--trace", "--cost-graph", "--report"}) {
+            "--trips", "--trace", "--cost-graph", "--report", "--train", "--recompute"}) {
         if (IsTable(arguments_.model) && command.count(flag) > 0)
           throw CLI::ValidationError(flag, "it needs a model, not a .csv file");
       }
+      if (arguments_.recomputes && command.count("--max-memory") > 0)
+        arguments_.max_bytes = budget().bytes;
     });
   }
 
@@ -401,6 +493,13 @@ class CommandLine {
         ->capture_default_str();
     command.add_flag("--fix-shapes", options.fix_shapes,
                      "Pin the sizes that --feed and --dim give");
+    command.add_option("--opset", options.opset, "Raise an ONNX model to this opset")
+        ->type_name("N");
+    // No standard format can hold a step or a schedule.
+    command.parse_complete_callback([this, &command, &options] {
+      if (command.count("--target") == 0 && (arguments_.trains || arguments_.max_bytes))
+        options.pipeline.target = Target::kCpu;
+    });
     command.add_flag_callback("--list-passes", ListPasses, "List the passes and exit")
         ->trigger_on_parse();
   }

@@ -126,15 +126,18 @@ absl::StatusOr<Model> Load(const Arguments& arguments, ModelRequest::Use use, No
   const auto complete = [&](Graph& graph, ModelRequest& request) {
     return AddTensors(arguments, graph, request, roles);
   };
-  ASSIGN_OR_RETURN(Model model, LoadModel({.path = arguments.model,
-                                           .fetches = arguments.fetches,
-                                           .signature = arguments.signature,
-                                           .tags = arguments.tags,
-                                           .dims = dims,
-                                           .trips = arguments.trips,
-                                           .use = use,
-                                           .complete = complete},
-                                          notes));
+  const ModelRequest request{.path = arguments.model,
+                             .fetches = arguments.fetches,
+                             .signature = arguments.signature,
+                             .tags = arguments.tags,
+                             .dims = dims,
+                             .trips = arguments.trips,
+                             .use = use,
+                             .complete = complete};
+  ASSIGN_OR_RETURN(Model model, arguments.trains
+                                    ? LoadTrainingStep(request, arguments.training, notes)
+                                    : LoadModel(request, notes));
+  model.max_bytes = arguments.max_bytes;
   for (const std::string& path : model.data_files) roles.Reads("the model's weights", path);
   RETURN_IF_ERROR(roles.Check());
   return model;

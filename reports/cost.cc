@@ -10,6 +10,7 @@
 #include "costs/profiles/profile.h"
 #include "costs/scheduling/simulation.h"
 #include "graph/op_traits.h"
+#include "reports/training.h"
 
 namespace grapnel {
 namespace {
@@ -190,6 +191,8 @@ Report CostReport(const PricedModel& priced, bool as_json, size_t limit) {
   if (!as_json) report.text = CostText(priced.cost, labels, priced.device, limit);
   if (priced.cost.parts) AddRunParts(*priced.cost.parts, report);
   AddSchedule(priced.cost, report);
+  if (priced.step) AddStep(*priced.step, report);
+  if (!priced.memory_curve.empty()) AddMemoryCurve(priced.memory_curve, report);
   AddUnknown(priced.cost, report);
   return report;
 }

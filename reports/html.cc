@@ -92,6 +92,8 @@ absl::Cord HtmlPage(const Page& page) {
                      {"figures", figures},
                      {"notes", page.notes},
                      {"schedule", ScheduleJson(page)},
+                     {"memory_curve", page.memory_curve},
+                     {"quantized_layers", page.quantized_layers},
                      {"before", OutlineJson(page.before)},
                      {"after", OutlineJson(OutlineOf(page.after))},
                      {"decisions", DecisionsJson(page.decisions)}};

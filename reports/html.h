@@ -8,6 +8,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/cord.h"
 #include "optimizers/rewriter.h"
+#include "reports/format.h"
 #include "workflows/model.h"
 
 namespace grapnel {
@@ -31,6 +32,7 @@ struct Page {
   const Notes& notes;
   std::vector<std::pair<std::string, std::string>> figures;  // Headlines beside the usual ones.
   absl::flat_hash_map<const Node*, double> measured_us;
+  Json memory_curve = Json::array(), quantized_layers = Json::array();
 };
 
 // One file that needs no other.

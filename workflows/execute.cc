@@ -6,6 +6,7 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "costs/fitting/statistics.h"
+#include "optimizers/memory/fit.h"
 #include "optimizers/pipeline.h"
 #include "runtime/random_feeds.h"
 #include "workflows/input_shapes.h"
@@ -34,6 +35,12 @@ absl::StatusOr<std::unique_ptr<Session>> Compile(Graph graph, const Extensions& 
     return Unsupported("a host's backend runs only beside the CPU's");
   RETURN_IF_ERROR(CheckHasKernels(graph));
   ASSIGN_OR_RETURN(decisions, OptimizeToRun(graph, session.device(), options, extensions.rules));
+  if (options.max_bytes) {
+    ASSIGN_OR_RETURN(FittedGraph fitted,
+                     FitInMemory(graph, Estimator(session.device(), Estimator::kLeaveUnpriced),
+                                 *options.max_bytes));
+    graph = std::move(fitted.graph);
+  }
   return Session::Create(std::move(graph), session);
 }
 
@@ -50,8 +57,10 @@ absl::StatusOr<RunnableModel> PrepareModel(Model model, const ExecutionOptions& 
   }
   ASSIGN_OR_RETURN(model.graph, Specialize(model.graph, shapes, runnable.feeds,
                                            FlopsToFindSizes(options.session)));
+  ExecutionOptions bounded = options;
+  bounded.max_bytes = model.max_bytes;
   ASSIGN_OR_RETURN(runnable.session,
-                   Compile(std::move(model.graph), model.extensions, options, runnable.decisions));
+                   Compile(std::move(model.graph), model.extensions, bounded, runnable.decisions));
   std::ranges::copy(runnable.session->notes(), std::back_inserter(notes));
   return runnable;
 }

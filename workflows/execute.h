@@ -19,6 +19,7 @@ struct ExecutionOptions {
   bool optimize = true;
   std::set<std::string, std::less<>> disabled_passes;
   Stage stage = Stage::kWhole;
+  std::optional<int64_t> max_bytes;  // The model's.
 };
 
 absl::StatusOr<std::vector<Decision>> OptimizeToRun(Graph& graph, const Device& device,

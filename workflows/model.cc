@@ -81,6 +81,9 @@ absl::StatusOr<Node*> InputNamed(const Graph& graph, std::string name) {
   std::vector<std::string> names;
   for (const Node* input : graph.NodesOf<op::Input>())
     names.push_back(Quoted(input->As<op::Input>()->tensor));
+  // A training step has hundreds.
+  constexpr size_t kMostListed = 12;
+  if (names.size() > kMostListed) names.resize(kMostListed), names.emplace_back("...");
   return Invalid(Quoted(name), " is not among the inputs: ", absl::StrJoin(names, ", "));
 }
 

@@ -49,6 +49,8 @@ struct ModelRequest {
   std::function<absl::Status(Graph&, ModelRequest&)> complete;
 };
 
+struct ForwardModel;
+
 struct Model {
   Graph graph;
   ShapeMap shapes;  // Of the feeds that gave a shape or a value.
@@ -59,11 +61,13 @@ struct Model {
   Extensions extensions;
   std::vector<std::string> step_ends;  // The nodes that a price ends at, if not the outputs.
   NamedSizeMap dims;
-  std::optional<int64_t> trips;  // That a price takes for a loop whose sizes do not give them.
+  std::optional<int64_t> trips;      // That a price takes for a loop whose sizes do not give them.
+  std::optional<int64_t> max_bytes;  // Values are computed twice if that is what it takes to fit.
+  std::shared_ptr<const ForwardModel> forward;  // If it is a training step that was just derived.
 
   Model Clone() const {
-    return {graph.Clone(), shapes,     values,    nodes, data_files,
-            format,        extensions, step_ends, dims,  trips};
+    return {graph.Clone(), shapes,    values, nodes, data_files, format,
+            extensions,    step_ends, dims,   trips, max_bytes,  forward};
   }
 };
 

@@ -2,6 +2,8 @@
 
 #include "base/memory.h"
 #include "base/status.h"
+#include "graph/step.h"
+#include "optimizers/memory/fit.h"
 #include "plan/schedule.h"
 #include "workflows/input_shapes.h"
 #include "workflows/verification.h"
@@ -12,6 +14,26 @@ namespace {
 // Assumed sizes may not suit the graph. Its nodes are then priced one by one at assumed sizes.
 absl::StatusOr<GraphCost> Predict(const Graph& graph, const Device& device) {
   return Estimator(device, Estimator::kAssume).Price(graph);
+}
+
+// A schedule is for one set of sizes. The outputs' gradients of a step stay inputs, though they
+// lose their defaults.
+absl::Status FixAllSizes(Model& model, Notes& notes) {
+  ASSIGN_OR_RETURN(ShapeMap shapes, ChooseShapes(model, UnknownSizes::kAsk, notes));
+  ASSIGN_OR_RETURN(const Graph sized, Specialize(model.graph, shapes, model.values));
+  for (const Node* output : sized.NodesOf<op::Output>()) {
+    const std::string seed = output->As<op::Output>()->tensor + ".grad";
+    if (PartOf(*output) == Part::kData && FindInput(model.graph, seed) != nullptr)
+      shapes.emplace(seed, output->input(0)->shape());
+  }
+  ASSIGN_OR_RETURN(model.graph, Specialize(model.graph, shapes, {}));
+  for (ShapeMap* given : {&shapes, &model.shapes})
+    std::erase_if(
+        *given, [&](const auto& entry) { return FindInput(model.graph, entry.first) == nullptr; });
+  std::erase_if(model.values,
+                [&](const auto& entry) { return !model.shapes.contains(entry.first); });
+  model.dims.clear();
+  return absl::OkStatus();
 }
 
 // Repeats the pipeline with a check after each pass.
@@ -47,6 +69,12 @@ absl::StatusOr<OptimizedModel> OptimizeModel(Model model, OptimizeOptions option
   if (options.require_verify && !options.verify)
     return Invalid("verification cannot be both required and turned off");
   options.pipeline.host = model.extensions.rules;
+  if (options.pipeline.target == Target::kStandard &&
+      (model.max_bytes || IsTrainingStep(model.graph)))
+    return Unsupported("only Grapnel's format can hold ",
+                       model.max_bytes ? "a schedule" : "a training step",
+                       "; write it with --target cpu or cuda");
+  if (model.max_bytes) RETURN_IF_ERROR(FixAllSizes(model, notes));
   ASSIGN_OR_RETURN(const ShapeMap given, GivenShapes(model));
   if (options.fix_shapes) RETURN_IF_ERROR(PinShapes(model.graph, given));
   ASSIGN_OR_RETURN(const ShapeMap shapes, ChooseShapes(model, UnknownSizes::kAssume, notes));
@@ -65,7 +93,17 @@ absl::StatusOr<OptimizedModel> OptimizeModel(Model model, OptimizeOptions option
   const bool verifies =
       options.verify && CheckFitsInMemory(SaturatingMul(WeightBytes(model.graph), 2)).ok();
   result.graph = verifies ? model.graph.Clone() : std::move(model.graph);
+  if (options.opset) RETURN_IF_ERROR(RaiseOpset(result.graph, *options.opset));
   ASSIGN_OR_RETURN(result.priced.decisions, RunPipeline(result.graph, options.pipeline));
+  if (model.max_bytes) {
+    ASSIGN_OR_RETURN(
+        FittedGraph fitted,
+        FitInMemory(result.graph, Estimator(device, Estimator::kLeaveUnpriced), *model.max_bytes));
+    result.graph = std::move(fitted.graph);
+    result.repeated_nodes = fitted.repeated_nodes;
+    notes.push_back(absl::StrCat("it fits with ", fitted.repeated_nodes,
+                                 " nodes run again, and now takes only these sizes"));
+  }
 
   const VerifierOptions checks{options.tolerance, options.threads, model.extensions.backend};
   Verdict& verdict = result.verdict;

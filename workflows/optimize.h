@@ -18,6 +18,7 @@ struct OptimizeOptions {
   bool require_verify = false;  // Fails unless every op was checked.
   double tolerance = 1e-4;
   bool fix_shapes = false;
+  std::optional<int64_t> opset;  // That an ONNX model is raised to.
 };
 
 struct OptimizedModel {
@@ -27,6 +28,7 @@ struct OptimizedModel {
   PricedModel priced;  // The result at the shapes that were fed or assumed.
   ShapeMap priced_shapes;
   Verdict verdict;
+  std::optional<int> repeated_nodes;  // If it was fitted to a memory budget.
 };
 
 // Sets the device that decides for `options`' target.

@@ -9,10 +9,12 @@
 #include "formats/tensorflow/cost_graph.h"
 #include "graph/infer.h"
 #include "graph/op_traits.h"
+#include "graph/step.h"
 #include "graph/traversal.h"
 #include "workflows/input_shapes.h"
 #include "workflows/measured_sizes.h"
 #include "workflows/runtimes.h"
+#include "workflows/training.h"
 #include "workflows/weights.h"
 
 namespace grapnel {
@@ -78,6 +80,10 @@ void AssumeBatchOfReaders(Graph& graph, Notes& notes) {
   }
 }
 
+DataParallel ParallelismOf(const Model& model) {
+  return model.forward ? model.forward->request.parallel : DataParallel();
+}
+
 absl::Status CheckCountable(const Work& work) {
   return work.flops == kSaturated || work.bytes == kSaturated ? Invalid("its work exceeds 2^63")
                                                               : absl::OkStatus();
@@ -131,8 +137,15 @@ bool IsLoop(const Node& node) {
 }
 
 absl::StatusOr<PricedModel> PriceModel(Model model, const Device& device,
-                                       const ExecutionOptions& options, Notes& notes) {
+                                       const ExecutionOptions& options, Notes& notes,
+                                       bool with_memory_curve) {
   RETURN_IF_ERROR(KeepOneStep(model));
+  const DataParallel parallel = ParallelismOf(model);
+  if (parallel.gpus > 1 && !device.card)
+    return Invalid("several GPUs need a card for the device, as in --device h100");
+  if (device.runtime.value_or(Runtime::kFused) != Runtime::kFused)
+    RETURN_IF_ERROR(DeriveAsPyTorchWould(model));
+  model.forward.reset();
   ASSIGN_OR_RETURN(const ShapeMap shapes, ChooseShapes(model, UnknownSizes::kAsk, notes));
   AssumeBatchOfReaders(model.graph, notes);
   Assumptions assumptions{model.trips, SizeMeasurer(model, shapes, notes)};
@@ -143,9 +156,21 @@ absl::StatusOr<PricedModel> PriceModel(Model model, const Device& device,
   model.graph = Graph();  // Folding may then free each weight that it replaces.
   ASSIGN_OR_RETURN(priced.decisions,
                    OptimizeToPrice(priced.graph, priced.device, options, model.extensions.rules));
-  ASSIGN_OR_RETURN(priced.cost,
-                   Estimator(priced.device, Estimator::kLeaveUnpriced).Price(priced.graph));
+  const Estimator estimator(priced.device, Estimator::kLeaveUnpriced);
+  if (with_memory_curve) {
+    ASSIGN_OR_RETURN(priced.memory_curve, TimeAgainstMemory(priced.graph, estimator));
+  }
+  if (model.max_bytes) {
+    ASSIGN_OR_RETURN(FittedGraph fitted, FitInMemory(priced.graph, estimator, *model.max_bytes));
+    priced.graph = std::move(fitted.graph);
+  }
+  ASSIGN_OR_RETURN(priced.cost, estimator.Price(priced.graph));
   RETURN_IF_ERROR(CheckCountable(priced.cost.work));
+  if (IsTrainingStep(priced.graph)) {
+    priced.step = StepCost::Of(priced.graph, priced.cost, priced.device, parallel);
+    for (double* us : {&priced.cost.time_us, &priced.cost.low_us, &priced.cost.high_us})
+      *us += priced.step->exposed_us;
+  }
   NoteDoubts(priced.cost, notes);
   if (constexpr double kGiB = 1 << 30; !device.Holds(priced.cost.peak_bytes()))
     notes.push_back(
@@ -213,10 +238,16 @@ absl::StatusOr<BatchPricer> PriceBatches(const Model& model, const Device& devic
   ASSIGN_OR_RETURN(const ModelAtBatch with_batch, WithOpenBatch(model));
   const auto exact = [=](int64_t batch) -> absl::StatusOr<BatchCost> {
     Notes unread;
-    ASSIGN_OR_RETURN(const PricedModel priced,
-                     PriceModel(with_batch(batch), device, options, unread));
-    return BatchCost::Of(batch, priced.cost);
+    Model sized = with_batch(batch);
+    absl::StatusOr<PricedModel> priced = PriceModel(sized.Clone(), device, options, unread);
+    // A batch that cannot be made to fit is priced as it is.
+    if (std::exchange(sized.max_bytes, std::nullopt) && absl::IsResourceExhausted(priced.status()))
+      priced = PriceModel(std::move(sized), device, options, unread);
+    RETURN_IF_ERROR(priced.status());
+    return BatchCost::Of(batch, priced->cost);
   };
+  // A step's gradients, and what is computed again, depend on the sizes.
+  if (model.max_bytes || IsTrainingStep(model.graph)) return BatchPricer(exact, nullptr);
   // What pays at this batch mostly pays at every larger one. Batch 1 is often an exception.
   constexpr int64_t kTypicalBatch = 32;
   return BatchPricer(exact, OptimizeOnce(with_batch(Dim::Derived("batch", {})),

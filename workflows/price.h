@@ -6,7 +6,9 @@
 
 #include "costs/fitting/timing_table.h"
 #include "costs/scheduling/batches.h"
+#include "costs/scheduling/data_parallel.h"
 #include "costs/scheduling/placement.h"
+#include "optimizers/memory/fit.h"
 #include "workflows/execute.h"
 
 // A model is priced as it would run: with its shapes pinned, and optimized for the device.
@@ -24,9 +26,12 @@ struct PricedModel {
   Device device;
   GraphCost cost;
   std::vector<Decision> decisions;
+  std::optional<StepCost> step;
+  std::vector<MemoryPoint> memory_curve;  // If it was asked for.
 };
 absl::StatusOr<PricedModel> PriceModel(Model model, const Device& device,
-                                       const ExecutionOptions& options, Notes& notes);
+                                       const ExecutionOptions& options, Notes& notes,
+                                       bool with_memory_curve = false);
 
 // Alone, and repeatedly.
 absl::StatusOr<Cost> PriceOp(const Op& op, std::vector<Facts> in, const Device& device);

@@ -10,6 +10,7 @@
 #include "costs/estimator.h"
 #include "formats/files.h"
 #include "graph/op_traits.h"
+#include "graph/step.h"
 #include "plan/schedule.h"
 #include "workflows/input_shapes.h"
 #include "workflows/samples.h"
@@ -88,6 +89,7 @@ class ModelQuantizer {
     if (chosen.empty()) notes_.emplace_back("no layer was quantized; --explain says why");
     ASSIGN_OR_RETURN(const Price quantized, PriceOf(chosen));
     result_.quantized_us = quantized.total_us;
+    result_.priced_shapes = shapes_;
     ASSIGN_OR_RETURN(result_.graph, With(chosen));
     result_.float_weight_bytes = WeightBytes(model_.graph);
     result_.quantized_weight_bytes = WeightBytes(result_.graph);
@@ -328,6 +330,7 @@ absl::StatusOr<QuantizedModel> QuantizeModel(Model model, const QuantizeOptions&
                                              Notes& notes) {
   if (options.max_error && !(*options.max_error > 0))
     return Invalid("the largest error must be above 0");
+  if (IsTrainingStep(model.graph)) return Unsupported("a training step cannot be quantized");
   if (options.max_error && !options.data) return Invalid("an error can only be bounded on data");
   if (options.weights.block < 8 || options.weights.block % 8 != 0)
     return Invalid("a block must be a multiple of 8 weights");

@@ -41,6 +41,7 @@ struct QuantizedModel {
   Graph graph;
   std::string arithmetic;  // As in "int8" or "int4 weights".
   std::vector<LayerChoice> layers;
+  ShapeMap priced_shapes;
   double float_us = 0, quantized_us = 0;
   int64_t float_weight_bytes = 0, quantized_weight_bytes = 0;
   // The root of the mean squared difference over the standard deviation, for the output where that

@@ -92,6 +92,11 @@ absl::StatusOr<Tensor> Widened(const Tensor& halves) {
 
 }  // namespace
 
+bool HasHandWrittenAttention(const Graph& graph) {
+  return std::ranges::any_of(graph.NodesOf<op::Softmax>(),
+                             [](const Node* node) { return IsWrittenByHand(*node); });
+}
+
 Device AsPriced(Device device, const ExecutionOptions& options) {
   if (!options.optimize && device.runtime == Runtime::kFused) device.runtime.reset();
   return device;
@@ -154,6 +159,8 @@ absl::StatusOr<std::vector<Decision>> RewriteAsRuntime(Graph& graph, const Devic
                            .stage = options.stage};
   if (device.runtime != Runtime::kFused) KeepPyTorchOps(pipeline);
   if (device.runtime == Runtime::kEager) pipeline.disabled.insert("channels_last");
+  // A card's libraries have quantized kernels of their own.
+  pipeline.host.takes_regions &= graph.NodesOf<op::Dequantize>().empty();
   // No pass absorbs a tensor that is fetched.
   std::vector<Node*> fetches;
   for (const Node* node : graph.nodes()) {

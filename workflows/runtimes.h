@@ -19,6 +19,9 @@ void StoreHalves(Precision stored, Device& device);
 // makes it all f32 and calls StoreHalves(). The graph is then only good for a price.
 absl::Status WidenHalves(Graph& graph, Device& device);
 
+// As opposed to PyTorch's scaled_dot_product_attention.
+bool HasHandWrittenAttention(const Graph& graph);
+
 // For a device with a runtime, and a graph that is specialized. The result is the same on any card.
 absl::StatusOr<std::vector<Decision>> RewriteAsRuntime(Graph& graph, const Device& device,
                                                        const ExecutionOptions& options,

@@ -37,6 +37,7 @@ absl::StatusOr<std::unique_ptr<ShapedSessions>> ShapedSessions::Create(Model mod
       OptimizeToRun(model.graph, options.session.device(), options, model.extensions.rules)
           .status());
   options.stage = Stage::kAfterSizes;
+  options.max_bytes = model.max_bytes;
   RETURN_IF_ERROR(CheckMayRun(model.graph));
   options.session.packed_weights = std::make_shared<PackedWeights>();
   return std::unique_ptr<ShapedSessions>(new ShapedSessions(std::move(model), std::move(options)));

@@ -199,7 +199,22 @@ class Server {
     const bool has_trips = query.Has("trips");
     const auto trips = query.Get<int64_t>("trips");
     std::vector<Tensor> feeds;
-    Json load_key = {options.signature, options.tags, options.fetches};
+    const bool trains = query.Get("train", false);
+    const TrainingOptions training{
+        query.Get<std::vector<std::string>>("freeze"), query.Get<std::string>("optimizer"),
+        query.Get<int64_t>("gpus", 1), query.Get<int64_t>("gpus_per_node", 8),
+        query.Get("node_gbps", 50.0)};
+    if (!trains && (!training.frozen.empty() || !training.optimizer.empty() || training.gpus != 1))
+      throw std::runtime_error("freeze, optimizer and gpus need train");
+    Json load_key = {options.signature,
+                     options.tags,
+                     options.fetches,
+                     trains,
+                     training.frozen,
+                     training.optimizer,
+                     training.gpus,
+                     training.gpus_per_node,
+                     training.node_gigabytes_per_second};
     for (const auto& [name, shape] : shapes) {
       feeds.push_back({name, GRAPNEL_UNKNOWN, Fields::As<std::vector<int64_t>>(shape)});
       options.feeds.push_back({.name = name, .ranked = false});
@@ -208,6 +223,7 @@ class Server {
     const auto open = [&]() -> Loaded& {
       if (!models_.contains(path) || !models_[path].contains(load_key)) {
         Loaded loaded{Must(Model::Load(path, options))};
+        if (trains) loaded.model = Must(loaded.model.TrainingStep(training));
         models_[path].emplace(load_key, std::move(loaded));
       }
       return models_[path].at(load_key);

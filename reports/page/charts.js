@@ -73,6 +73,26 @@ function roofline(layers, gflops, gigabytesPerSecond) {
   ]);
 }
 
+function tradeChart(curve) {
+  const across = { ...linearAxis(1.05 * curve[0].peak_bytes, BINARY_STEPS), format: asBytes, title: "peak memory" };
+  const slowest = largest(curve.map((point) => point.time_us));
+  const up = { ...linearAxis(1.1 * slowest || 1, DECIMAL_STEPS), format: asTime, title: "time" };
+  return chart(across, up, (x, y) => [
+    svg("polyline", {
+      points: curve.map((point) => `${x(point.peak_bytes)},${y(point.time_us)}`).join(" "),
+      fill: "none",
+      stroke: BOUND_COLOURS.compute,
+    }),
+    ...curve.map((point) =>
+      svg(
+        "circle",
+        { cx: x(point.peak_bytes), cy: y(point.time_us), r: 4, fill: BOUND_COLOURS.compute },
+        svg("title", {}, `${asBytes(point.peak_bytes)}, ${asTime(point.time_us)}, ${point.repeated_nodes} nodes run again`),
+      ),
+    ),
+  ]);
+}
+
 function memoryChart(schedule) {
   let end = 0;
   const ends = schedule.map((layer) => (end += layer.us));

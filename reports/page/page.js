@@ -28,6 +28,27 @@ byId("by-op").append(
 );
 byId("roofline").append(roofline(layers, data.gflops, data.gigabytes_per_second));
 byId("memory").append(memoryChart(data.schedule));
+if (data.memory_curve.length > 0) {
+  byId("trade").hidden = false;
+  byId("curve").append(tradeChart(data.memory_curve));
+}
+if (data.quantized_layers.length > 0) {
+  byId("quantized").hidden = false;
+  byId("arithmetic").append(
+    table(
+      data.quantized_layers,
+      [
+        ["Layer", "name"],
+        ["Arithmetic", "arithmetic"],
+        ["In fp32", "float_us", asTime],
+        ["Saving", "saving_us", (us) => (us < 0 ? "-" : "") + asTime(Math.abs(us))],
+        ["Error alone", "error", (error) => (error === null ? "" : error.toPrecision(2))],
+        ["Why not", "reason"],
+      ],
+      { first: 10 },
+    ),
+  );
+}
 byId("by-layer").append(
   table(
     layers,

@@ -1,0 +1,65 @@
+#include "reports/quantization.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_format.h"
+#include "base/text.h"
+
+namespace grapnel {
+namespace {
+
+int64_t QuantizedLayers(const QuantizedModel& result) {
+  return std::ranges::count(result.layers, true, &LayerChoice::is_quantized);
+}
+Json ErrorJson(const std::optional<double>& error) { return error ? Json(*error) : Json(); }
+std::string ErrorText(const std::optional<double>& error) {
+  return error ? absl::StrFormat("%.2g", *error) : "";
+}
+
+}  // namespace
+
+Json QuantizationJson(const QuantizedModel& result) {
+  Json layers = Json::array();
+  for (const LayerChoice& layer : result.layers) {
+    layers.push_back({{"name", layer.name},
+                      {"op", layer.op},
+                      {"arithmetic", layer.is_quantized ? result.arithmetic : "fp32"},
+                      {"reason", layer.reason},
+                      {"float_us", layer.float_us},
+                      {"saving_us", layer.saving_us},
+                      {"error", ErrorJson(layer.error)}});
+  }
+  return {{"arithmetic", result.arithmetic},
+          {"quantized_layers", QuantizedLayers(result)},
+          {"before_us", result.float_us},
+          {"after_us", result.quantized_us},
+          {"weight_bytes_before", result.float_weight_bytes},
+          {"weight_bytes_after", result.quantized_weight_bytes},
+          {"error", ErrorJson(result.error)},
+          {"range_runs", result.range_runs},
+          {"held_out_runs", result.held_out_runs},
+          {"layers", std::move(layers)}};
+}
+
+std::string QuantizationText(const QuantizedModel& result, const std::string& path, bool explain) {
+  std::vector<std::vector<std::string>> rows = {
+      {"in fp32", "saving", "error", "arithmetic", "op", "layer", ""}};
+  for (const LayerChoice& layer : result.layers) {
+    rows.push_back({Microseconds(layer.float_us),
+                    (layer.saving_us < 0 ? "-" : "") + Microseconds(std::abs(layer.saving_us)),
+                    ErrorText(layer.error), layer.is_quantized ? result.arithmetic : "fp32",
+                    layer.op, layer.name, layer.reason});
+  }
+  return absl::StrCat(explain ? Table("rrrllll", rows) + "\n" : "", "wrote ", Printable(path), ": ",
+                      QuantizedLayers(result), " of ", result.layers.size(), " layers have ",
+                      result.arithmetic, "\npredicted time ", Microseconds(result.float_us), " -> ",
+                      Microseconds(result.quantized_us), ", weights ",
+                      Bytes(result.float_weight_bytes), " -> ",
+                      Bytes(result.quantized_weight_bytes), "\n",
+                      result.error ? absl::StrCat("the outputs' error is ", ErrorText(result.error),
+                                                  " of their standard deviation, on ",
+                                                  result.held_out_runs, " held-out runs\n")
+                                   : "the error was not measured; --data FILE.npz does that\n");
+}
+
+}  // namespace grapnel

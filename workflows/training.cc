@@ -1,0 +1,122 @@
+#include "workflows/training.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/status.h"
+#include "base/text.h"
+#include "graph/op_traits.h"
+#include "workflows/input_shapes.h"
+#include "workflows/runtimes.h"
+
+namespace grapnel {
+namespace {
+
+absl::Status Derive(Model& model, const Graph& forward, const TrainingOptions& options) {
+  Notes unread;
+  Model sized = model.Clone();
+  sized.graph = forward.Clone();
+  std::erase_if(sized.shapes,
+                [&](const auto& entry) { return FindInput(forward, entry.first) == nullptr; });
+  ASSIGN_OR_RETURN(
+      model.graph,
+      DeriveStep(forward, ChooseShapes(sized, UnknownSizes::kAsk, unread).value_or(ShapeMap()),
+                 options));
+  return absl::OkStatus();
+}
+
+absl::Status KeepFetched(Graph& step, const std::vector<std::string>& fetches) {
+  std::set<const Node*> kept;
+  for (const std::string& name : fetches) {
+    if (const Node* output = FindOutput(step, name); output != nullptr) {
+      kept.insert(output);
+      continue;
+    }
+    const std::vector<Node*> outputs = step.NodesOf<op::Output>();
+    return Invalid("the step has no output ", Quoted(name), "; its outputs are named like ",
+                   Quoted(outputs.front()->As<op::Output>()->tensor), " and ",
+                   Quoted(outputs.back()->As<op::Output>()->tensor));
+  }
+  for (Node* output : step.NodesOf<op::Output>()) {
+    if (!kept.contains(output)) step.RemoveIfUnused(output);
+  }
+  step.Prune();
+  return absl::OkStatus();
+}
+
+// Feeding the gradients of only some outputs is easily taken to leave the others out.
+void NoteUnfedGradients(const Model& step, Notes& notes) {
+  std::vector<std::string> unfed;
+  bool is_one_fed = false;
+  for (const Node* output : step.forward->graph.NodesOf<op::Output>()) {
+    const std::string seed = output->As<op::Output>()->tensor + ".grad";
+    is_one_fed |= step.values.contains(seed);
+    if (!step.values.contains(seed) && FindInput(step.graph, seed) != nullptr)
+      unfed.push_back(seed);
+  }
+  if (is_one_fed && !unfed.empty())
+    notes.push_back(absl::StrCat("taking ", Quoted(unfed[0]),
+                                 " as ones, like each output's gradient that is not fed"));
+}
+
+}  // namespace
+
+absl::StatusOr<Model> TrainingStepOf(Model model, const TrainingRequest& request) {
+  constexpr int64_t kMostGpus = 1 << 20;
+  const DataParallel& parallel = request.parallel;
+  if (parallel.gpus < 1 || parallel.gpus > kMostGpus || parallel.gpus_per_node < 1 ||
+      !(parallel.node_gigabytes_per_second > 0))
+    return Invalid("the number of GPUs must be from 1 to ", kMostGpus,
+                   ", and the link's speed above 0");
+  const auto forward = std::make_shared<const ForwardModel>(std::move(model.graph), request);
+  RETURN_IF_ERROR(Derive(model, forward->graph, request.options));
+  model.forward = forward;
+  model.format = ModelFormat::kNative;
+  model.nodes = model.graph.size();
+  model.step_ends.clear();
+  return model;
+}
+
+absl::StatusOr<Model> LoadTrainingStep(ModelRequest request, const TrainingRequest& training,
+                                       Notes& notes) {
+  decltype(request.feeds) step_feeds;
+  std::vector<std::string> step_fetches;
+  request.complete = [&, complete = std::move(request.complete)](Graph& graph,
+                                                                 ModelRequest& whole) {
+    if (complete) RETURN_IF_ERROR(complete(graph, whole));
+    const auto belongs_to_step = [&](const std::string& name) {
+      const absl::StatusOr<Value*> value = FindTensor(graph, name);
+      return !value.ok() || (*value)->node()->Is<op::Constant>();
+    };
+    for (auto& feed : std::exchange(whole.feeds, {}))
+      (belongs_to_step(feed.first) ? step_feeds : whole.feeds).push_back(std::move(feed));
+    // Saving one of a model's outputs does not take the others out of its loss.
+    const std::vector<std::string> fetches = whole.fetches;
+    if (std::erase_if(whole.fetches, belongs_to_step) > 0) step_fetches = fetches;
+    if (!step_fetches.empty() && std::ranges::all_of(whole.fetches, [&](const std::string& name) {
+          return FindOutput(graph, name);
+        }))
+      whole.fetches.clear();
+    return absl::OkStatus();
+  };
+  const std::string path = request.path;
+  ASSIGN_OR_RETURN(Model forward, LoadModel(std::move(request), notes));
+  const auto finish = [&]() -> absl::StatusOr<Model> {
+    ASSIGN_OR_RETURN(Model step, TrainingStepOf(std::move(forward), training));
+    for (const auto& [name, given] : step_feeds) RETURN_IF_ERROR(SetFeed(step, name, given));
+    NoteUnfedGradients(step, notes);
+    if (!step_fetches.empty()) RETURN_IF_ERROR(KeepFetched(step.graph, step_fetches));
+    RETURN_IF_ERROR(CheckFeeds(step));
+    return step;
+  };
+  return Within(finish(), Printable(path));
+}
+
+absl::Status DeriveAsPyTorchWould(Model& model) {
+  if (!model.forward || !HasHandWrittenAttention(model.forward->graph)) return absl::OkStatus();
+  TrainingOptions options = model.forward->request.options;
+  options.fuses_attention = false;
+  return Derive(model, model.forward->graph, options);
+}
+
+}  // namespace grapnel
