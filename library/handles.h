@@ -5,6 +5,7 @@
 
 #include "costs/scheduling/batches.h"
 #include "library/tensors.h"
+#include "workflows/carried_state.h"
 #include "workflows/devices.h"
 #include "workflows/shaped_sessions.h"
 
@@ -38,7 +39,10 @@ struct grapnel_batches {
 };
 
 struct grapnel_session {
-  std::unique_ptr<grapnel::ShapedSessions> sessions;
+  std::shared_ptr<grapnel::ShapedSessions> sessions;
+  std::optional<grapnel::CarriedState> state;
+  std::mutex state_mutex;
+  std::vector<grapnel_carry> shown;
 };
 
 struct grapnel_results {

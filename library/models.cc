@@ -116,6 +116,9 @@ grapnel_error* grapnel_optimize(const grapnel_model* model, const grapnel_tensor
     ASSIGN_OR_RETURN(const WrittenModel written, RehearseWriting(result.graph, rewritten.format));
     rewritten.nodes = written.nodes;
     rewritten.graph = std::move(result.graph);
+    rewritten.forward.reset();
+    if (std::exchange(rewritten.max_bytes, std::nullopt))
+      rewritten.shapes.clear(), rewritten.values.clear(), rewritten.dims.clear();
     auto made = std::make_unique<grapnel_model>(std::move(rewritten), Notes(), false);
     GiveReport(report, notes, [&] { return OptimizationJson(result, written); });
     *optimized = made.release();

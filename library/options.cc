@@ -99,6 +99,47 @@ absl::StatusOr<CompareRequest> CompareRequestOf(const grapnel_compare_options* o
   return request;
 }
 
+absl::StatusOr<TrainingRequest> TrainingRequestOf(const grapnel_training_options* options) {
+  ASSIGN_OR_RETURN(const grapnel_training_options given, Checked(options, {}));
+  TrainingRequest request;
+  ASSIGN_OR_RETURN(const auto patterns, ListOf(given.frozen, given.frozen_count));
+  for (const char* pattern : patterns) request.options.frozen.push_back(TextOr(pattern));
+  if (!TextOr(given.optimizer).empty())
+    RETURN_IF_ERROR(Choose("optimizer", given.optimizer, request.options.optimizer.emplace()));
+  if (given.gpus != 0) request.parallel.gpus = given.gpus;
+  if (given.gpus_per_node != 0) request.parallel.gpus_per_node = given.gpus_per_node;
+  if (given.node_gigabytes_per_second != 0)
+    request.parallel.node_gigabytes_per_second = given.node_gigabytes_per_second;
+  return request;
+}
+
+absl::StatusOr<QuantizeOptions> QuantizeOptionsOf(const grapnel_quantize_options* options) {
+  ASSIGN_OR_RETURN(const grapnel_quantize_options given, Checked(options, {}));
+  const std::string weights = TextOr(given.weights, "int8");
+  if (weights != "int8" && weights != "int4")
+    return Invalid("weights ", Quoted(weights), " is not one of int8, int4");
+  QuantizeOptions request{.weights = {weights == "int4" ? DType::kI4 : DType::kI8},
+                          .quantizes_activations = !given.float_activations,
+                          .measures_each_layer = given.explain};
+  if (given.block != 0) request.weights.block = given.block;
+  if (given.max_error != 0) request.max_error = given.max_error;
+  if (given.progress != nullptr) {
+    request.progress = [given](std::string_view stage, int64_t done, int64_t total) {
+      given.progress(given.user, std::string(stage).c_str(), done, total);
+    };
+  }
+  ASSIGN_OR_RETURN(const auto arrays, ListOf(given.data, given.data_count));
+  if (!arrays.empty()) request.data.emplace();
+  for (const grapnel_tensor& array : arrays) {
+    ASSIGN_OR_RETURN(const std::string name, NameOfTensor(array));
+    ASSIGN_OR_RETURN(const std::optional<Tensor> value,
+                     Within(ValueOf(array, /*copies=*/false), "array ", Quoted(name)));
+    if (!value) return Invalid("array ", Quoted(name), " has no data");
+    (*request.data)[name] = *value;
+  }
+  return request;
+}
+
 absl::StatusOr<ModelRequest> RequestOf(const grapnel_load_options* options) {
   ASSIGN_OR_RETURN(const grapnel_load_options given,
                    Checked(options, {offsetof(grapnel_load_options, tags)}));

@@ -4,6 +4,8 @@
 #include "grapnel/c_api.h"
 #include "workflows/compare.h"
 #include "workflows/optimize.h"
+#include "workflows/quantize.h"
+#include "workflows/training.h"
 
 namespace grapnel::library {
 
@@ -16,6 +18,9 @@ struct Settings {
 // Both take null for the defaults.
 absl::StatusOr<Settings> SettingsOf(const grapnel_options* options);
 absl::StatusOr<CompareRequest> CompareRequestOf(const grapnel_compare_options* options);
+absl::StatusOr<TrainingRequest> TrainingRequestOf(const grapnel_training_options* options);
+// The data is not copied.
+absl::StatusOr<QuantizeOptions> QuantizeOptionsOf(const grapnel_quantize_options* options);
 absl::StatusOr<ModelRequest> RequestOf(const grapnel_load_options* options);
 
 // The same with the device as a backend.

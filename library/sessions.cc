@@ -65,7 +65,8 @@ absl::Status Allocate(const Type& type, grapnel_tensor& tensor, grapnel_results&
 // With `results`, outputs that have no memory get it there. Those whose sizes are planned are
 // written in place, and the others are copied once all are known to fit.
 absl::Status RunInto(Session& session, const TensorMap& feeds, RunControl control,
-                     absl::Span<grapnel_tensor> outputs, grapnel_results* results) {
+                     absl::Span<grapnel_tensor> outputs, grapnel_results* results,
+                     std::optional<CarriedState>& state) {
   const auto provide = [&](grapnel_tensor& tensor, const std::string& name, const Type& type) {
     return results != nullptr && tensor.data == nullptr ? Allocate(type, tensor, *results)
                                                         : CheckBuffer(tensor, name, type);
@@ -84,7 +85,8 @@ absl::Status RunInto(Session& session, const TensorMap& feeds, RunControl contro
     RETURN_IF_ERROR(provide(tensor, name, type));
     if (type.bytes() > 0) control.destinations[name] = tensor.data;
   }
-  ASSIGN_OR_RETURN(const TensorMap computed, session.Run(feeds, control));
+  ASSIGN_OR_RETURN(const TensorMap computed,
+                   state ? state->Run(session, feeds, control) : session.Run(feeds, control));
   for (const auto& [name, tensor] : unplanned)
     RETURN_IF_ERROR(provide(*tensor, name, computed.at(name).type()));
   for (const auto& [name, tensor] : unplanned)
@@ -92,17 +94,26 @@ absl::Status RunInto(Session& session, const TensorMap& feeds, RunControl contro
   return absl::OkStatus();
 }
 
+// A session with a state is locked until the result goes.
+absl::StatusOr<std::unique_lock<std::mutex>> FeedState(grapnel_session& session, Fed& fed) {
+  if (!session.state) return std::unique_lock<std::mutex>();
+  std::unique_lock turn(session.state_mutex);
+  RETURN_IF_ERROR(session.state->Feed(fed.shapes, fed.values));
+  return turn;
+}
+
 absl::Status Run(grapnel_session& session, const grapnel_tensor* inputs, size_t input_count,
                  absl::Span<grapnel_tensor> outputs, const int32_t* cancel,
                  grapnel_results* results) {
-  ASSIGN_OR_RETURN(const Fed fed, FedBy(session.sessions->graph(), inputs, input_count));
+  ASSIGN_OR_RETURN(Fed fed, FedBy(session.sessions->graph(), inputs, input_count));
   RunControl control;
   if (cancel != nullptr)
     control.is_cancelled = [cancel] { return __atomic_load_n(cancel, __ATOMIC_RELAXED) != 0; };
   const ForkBarrier barrier;
   RETURN_IF_ERROR(control.CheckCancelled());
+  ASSIGN_OR_RETURN(const auto turn, FeedState(session, fed));
   return session.sessions->With(fed.shapes, fed.values, [&](Session& compiled) {
-    return RunInto(compiled, fed.values, control, outputs, results);
+    return RunInto(compiled, fed.values, control, outputs, results, session.state);
   });
 }
 
@@ -127,8 +138,9 @@ grapnel_error* grapnel_session_prepare(grapnel_session* session, const grapnel_t
                                        size_t output_count) {
   return Guard({session}, [&] {
     RETURN_IF_ERROR(ListOf(outputs, output_count).status());
-    ASSIGN_OR_RETURN(const Fed fed, FedBy(session->sessions->graph(), inputs, input_count));
+    ASSIGN_OR_RETURN(Fed fed, FedBy(session->sessions->graph(), inputs, input_count));
     const ForkBarrier barrier;
+    ASSIGN_OR_RETURN(const auto turn, FeedState(*session, fed));
     return session->sessions->With(fed.shapes, fed.values, [&](Session& compiled) {
       std::optional<TensorMap> computed;
       for (grapnel_tensor& tensor : absl::MakeSpan(outputs, output_count)) {
@@ -171,6 +183,36 @@ grapnel_error* grapnel_session_compute(grapnel_session* session, const grapnel_t
     *results = owned.release();
     return absl::OkStatus();
   });
+}
+
+grapnel_error* grapnel_session_with_state(const grapnel_session* session,
+                                          const grapnel_carry* carries, size_t carry_count,
+                                          grapnel_session** stateful) {
+  return Guard({session, stateful}, [&] {
+    ASSIGN_OR_RETURN(const auto listed, ListOf(carries, carry_count));
+    std::vector<std::pair<std::string, std::string>> pairs;
+    for (const grapnel_carry& carry : listed)
+      pairs.emplace_back(TextOr(carry.input), TextOr(carry.output));
+    ASSIGN_OR_RETURN(CarriedState state,
+                     CarriedState::Create(session->sessions->graph(), std::move(pairs)));
+    std::vector<grapnel_carry> shown(state.carries().size());
+    *stateful = new grapnel_session{session->sessions, std::move(state), {}, std::move(shown)};
+    return absl::OkStatus();
+  });
+}
+
+const grapnel_carry* grapnel_session_state(grapnel_session* session, size_t* count) {
+  if (count != nullptr) *count = session != nullptr ? session->shown.size() : 0;
+  if (session == nullptr || !session->state) return nullptr;
+  const std::scoped_lock turn(session->state_mutex);
+  for (size_t i = 0; i < session->shown.size(); ++i) {
+    const CarriedState::Carry& carry = session->state->carries()[i];
+    grapnel_carry& shown = session->shown[i] = {carry.input.c_str(), carry.output.c_str()};
+    if (!carry.value) continue;
+    SetType(carry.value->type(), shown.value);
+    shown.value.name = shown.input, shown.value.data = const_cast<void*>(carry.value->data());
+  }
+  return session->shown.data();
 }
 
 void grapnel_results_free(grapnel_results* results) { delete results; }

@@ -8,7 +8,7 @@
 namespace grapnel::library {
 namespace {
 
-// Version 2 added the runtime.
+// Version 2 added the runtime, and whether a CPU multiplies bytes.
 constexpr int kEstimatorVersion = 2;
 
 void ForEachField(auto& estimator, const auto& visit) {
@@ -45,6 +45,7 @@ absl::StatusOr<std::string> PrintEstimator(const grapnel_estimator& estimator) {
   Json json = {{"version", kEstimatorVersion},
                {"precision", NameOf(estimator.device.precision)},
                {"runtime", NameOf(estimator.device.runtime.value_or(Runtime::kFused))},
+               {"multiplies_bytes", estimator.device.multiplies_bytes},
                {"profile", ""}};
   if (estimator.device.profile) {
     ASSIGN_OR_RETURN(json["profile"], PrintProfile(*estimator.device.profile));
@@ -63,6 +64,7 @@ absl::StatusOr<grapnel_estimator> ParseEstimator(std::string_view text) try {
   const auto precision = EnumNamed<Precision>(json.at("precision").get<std::string>());
   if (!precision) return Invalid("its precision is unknown");
   device.precision = *precision;
+  device.multiplies_bytes = json.value("multiplies_bytes", false);
   const auto runtime = EnumNamed<Runtime>(json.value("runtime", "fused"));
   if (!runtime) return Invalid("its runtime is unknown");
   RETURN_IF_ERROR(CheckRanges(device));

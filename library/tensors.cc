@@ -7,7 +7,7 @@
 
 namespace grapnel::library {
 
-static_assert(GRAPNEL_MAX_RANK == kMaxRank && GRAPNEL_BF16 == static_cast<int>(DType::kBf16));
+static_assert(GRAPNEL_MAX_RANK == kMaxRank && GRAPNEL_U4 == static_cast<int>(DType::kU4));
 
 absl::StatusOr<std::string> NameOfTensor(const grapnel_tensor& tensor) {
   if (TextOr(tensor.name).empty()) return Invalid("a tensor has no name");
@@ -15,7 +15,7 @@ absl::StatusOr<std::string> NameOfTensor(const grapnel_tensor& tensor) {
 }
 
 absl::StatusOr<Type> TypeOf(const grapnel_tensor& tensor) {
-  if (tensor.dtype < GRAPNEL_UNKNOWN || tensor.dtype > GRAPNEL_BF16)
+  if (tensor.dtype < GRAPNEL_UNKNOWN || tensor.dtype > GRAPNEL_U4)
     return Invalid("its dtype is not one of Grapnel's");
   if (tensor.rank < -1 || tensor.rank > kMaxRank)
     return Invalid("its rank is ", tensor.rank, ", and the limit is ", kMaxRank);

@@ -59,8 +59,8 @@ void Raise(const std::exception_ptr& thrown, void*) {
 
 std::string Copied(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
-// A type's name ends in its bits, unless it is bool.
-size_t BytesOf(const Buffer& buffer) {
+// A type's name ends in its bits, unless its elements take a byte.
+size_t BytesOf(const auto& buffer) {
   const std::string name(kDTypeNames[buffer.dtype]);
   const size_t digits = name.find_first_of("1368");
   return buffer.elements() * (digits == name.npos ? 1 : std::stoi(name.substr(digits)) / 8);
@@ -159,6 +159,39 @@ void BindModel(nb::module_& module) {
                 model.Compare({devices, precisions, batches, us, bytes, prices}, options, feeds));
           },
           Unlocked())
+      .def(
+          "with_max_memory",
+          [](const Model& model, int64_t bytes) { return Must(model.WithMaxMemory(bytes)); },
+          Unlocked())
+      .def(
+          "training_step",
+          [](const Model& model, const std::vector<std::string>& frozen,
+             const std::string& optimizer, int64_t gpus, int64_t per_node, double gbps) {
+            return Must(model.TrainingStep({frozen, optimizer, gpus, per_node, gbps}));
+          },
+          Unlocked())
+      .def(
+          "quantize",
+          [](const Model& model, const std::vector<Tensor>& data, const std::string& weights,
+             int64_t block, bool float_activations, double max_error, bool explain,
+             const std::optional<nb::callable>& progress, const Options& options) {
+            const auto tell = [&](const std::string& stage, int64_t done, int64_t total) {
+              const nb::gil_scoped_acquire locked;
+              try {
+                if (progress) (*progress)(stage, done, total);
+              } catch (nb::python_error& error) {
+                error.discard_as_unraisable("progress");
+              }
+            };
+            const nb::gil_scoped_release unlocked;
+            std::string report;
+            Model quantized = Must(
+                model.Quantize({data, weights, block, max_error, float_activations, explain, tell},
+                               options, &report));
+            return std::pair(std::move(quantized), std::move(report));
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
+          nb::arg())
       .def("save",
            [](const Model& model, const nb::bytes& path) {
              const std::string copy = Copied(path);
@@ -227,6 +260,18 @@ void BindSession(nb::module_& module) {
             return Must(Session::Create(model, options));
           },
           Unlocked())
+      .def("with_state",
+           [](const Session& session, const std::map<std::string, std::string>& pairs) {
+             return Must(session.WithState(pairs));
+           })
+      .def("state",
+           [](const Session& session) {
+             std::vector<std::pair<Tensor, nb::bytes>> copies;
+             for (const Tensor& value : session.State())
+               copies.emplace_back(Tensor{value.name, value.dtype, value.shape},
+                                   nb::bytes(value.data, BytesOf(value)));
+             return copies;
+           })
       // The caller has checked that the outputs' arrays are writable. Each result has its bytes.
       .def("run", [](const Session& session, const std::vector<Tensor>& inputs,
                      const std::vector<Tensor>& outputs, const Cancellation& cancellation) {

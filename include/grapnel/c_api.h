@@ -60,6 +60,8 @@ typedef enum grapnel_dtype {
   GRAPNEL_U32,
   GRAPNEL_U64,
   GRAPNEL_BF16,
+  GRAPNEL_I4,  // These two take a byte for each element.
+  GRAPNEL_U4,
 } grapnel_dtype;
 
 typedef struct grapnel_tensor {
@@ -148,6 +150,31 @@ typedef struct grapnel_compare_options {
   const char* prices;  // The path of a CSV file with each device's cost for an hour.
 } grapnel_compare_options;
 
+typedef struct grapnel_training_options {
+  size_t size;
+  const char* const* frozen;  // Patterns for the names of weights, with * and ? as in a shell.
+  size_t frozen_count;
+  const char* optimizer;  // "sgd", "momentum" or "adam"
+  // Only a price reads these three. By default they are 1, 8 and 50.
+  int64_t gpus, gpus_per_node;
+  double node_gigabytes_per_second;
+} grapnel_training_options;
+
+typedef struct grapnel_quantize_options {
+  size_t size;
+  // An array for each input, with samples along its first axis. Without any, only the weights are
+  // quantized, and the error is not measured.
+  const grapnel_tensor* data;
+  size_t data_count;
+  const char* weights;  // "int8" or "int4"
+  int64_t block;        // How many 4-bit weights share a scale; by default 32.
+  double max_error;     // Of the outputs' standard deviation; by default 0.1.
+  bool float_activations;
+  bool explain;  // Measures each layer's error for the report.
+  void (*progress)(void* user, const char* stage, int64_t done, int64_t total);
+  void* user;
+} grapnel_quantize_options;
+
 // Models never change, and any number of threads may share one. What is made from a model does not
 // need it to stay, and once it is loaded it does not need its files.
 
@@ -179,6 +206,21 @@ grapnel_error* grapnel_model_with_dims(const grapnel_model* model, const grapnel
 // The same for a model whose loops are priced at this many trips, where sizes do not give them.
 grapnel_error* grapnel_model_with_trips(const grapnel_model* model, int64_t trips,
                                         grapnel_model** counted);
+
+// The same for a model that computes values again where that is what it takes to fit in so many
+// bytes. Pricing, optimizing or running it fails as exhausted if nothing fits.
+grapnel_error* grapnel_model_with_max_memory(const grapnel_model* model, int64_t bytes,
+                                             grapnel_model** bounded);
+
+// One training step of a forward model; see docs/training.md.
+grapnel_error* grapnel_model_training_step(const grapnel_model* model,
+                                           const grapnel_training_options* options,
+                                           grapnel_model** step);
+
+// Of `options`, it reads the device, the threads and the target. See docs/quantization.md.
+grapnel_error* grapnel_quantize(const grapnel_model* model, const grapnel_quantize_options* how,
+                                const grapnel_options* options, grapnel_model** quantized,
+                                char** report);
 
 // `feeds` give inputs their shapes or values, here and below.
 grapnel_error* grapnel_optimize(const grapnel_model* model, const grapnel_tensor* feeds,
@@ -246,6 +288,19 @@ grapnel_error* grapnel_session_compute(grapnel_session* session, const grapnel_t
                                        size_t output_count, const int32_t* cancel,
                                        grapnel_results** results);
 void grapnel_results_free(grapnel_results* results);
+
+typedef struct grapnel_carry {
+  const char *input, *output;
+  grapnel_tensor value;  // Grapnel sets it, once there is one.
+} grapnel_carry;
+// A session that shares this one's kernels, and feeds each of these inputs from that output of its
+// last run, unless the caller feeds it. Without any, it pairs NAME with NAME.next, and past with
+// present. Each starts as its default, or as zeros with no length. Its runs take turns.
+grapnel_error* grapnel_session_with_state(const grapnel_session* session,
+                                          const grapnel_carry* carries, size_t carry_count,
+                                          grapnel_session** stateful);
+// The list and its values last until the session's next call.
+const grapnel_carry* grapnel_session_state(grapnel_session* session, size_t* count);
 void grapnel_session_free(grapnel_session* session);
 
 // Graphs are models that one thread may read and edit. The outputs of node "n" are "n", "n:1", ...

@@ -135,6 +135,44 @@ class Model : public Shared<grapnel_model> {
       return grapnel_model_with_trips(get(), trips, made);
     });
   }
+  Result<Model> WithMaxMemory(int64_t bytes) const {
+    return internal::Make<Model>(grapnel_model_free, [&](grapnel_model** made) {
+      return grapnel_model_with_max_memory(get(), bytes, made);
+    });
+  }
+  Result<Model> TrainingStep(const TrainingOptions& options = {}) const {
+    const auto frozen = internal::ToC(options.frozen);
+    const grapnel_training_options c{sizeof(c),
+                                     frozen.data(),
+                                     frozen.size(),
+                                     options.optimizer.c_str(),
+                                     options.gpus,
+                                     options.gpus_per_node,
+                                     options.node_gigabytes_per_second};
+    return internal::Make<Model>(grapnel_model_free, [&](grapnel_model** made) {
+      return grapnel_model_training_step(get(), &c, made);
+    });
+  }
+  Result<Model> Quantize(QuantizeOptions how, const Options& options = {},
+                         std::string* report = nullptr) const {
+    const auto data = internal::ToC(how.data);
+    const auto tell = [](void* user, const char* stage, int64_t done, int64_t total) {
+      if (const auto& progress = static_cast<QuantizeOptions*>(user)->progress)
+        progress(stage, done, total);
+    };
+    const grapnel_quantize_options c{
+        sizeof(c), data.data(),   data.size(),           how.weights.c_str(),
+        how.block, how.max_error, how.float_activations, how.explain,
+        tell,      &how};
+    internal::Text text(report);
+    auto quantized = internal::Make<Model>(grapnel_model_free, [&](grapnel_model** made) {
+      return internal::WithOptions(options, [&](auto* common) {
+        return grapnel_quantize(get(), &c, common, made, text.place());
+      });
+    });
+    text.Deliver();
+    return quantized;
+  }
   Result<Model> WithDims(const std::map<std::string, int64_t>& dims) const {
     std::vector<grapnel_dim> c;
     c.reserve(dims.size());
@@ -374,6 +412,38 @@ class Session : public Shared<grapnel_session> {
         });
     if (session.ok()) session->outputs_ = model.outputs();
     return session;
+  }
+
+  // See grapnel_session_with_state(). The pairs are inputs and outputs, and Compute() leaves those
+  // outputs out.
+  Result<Session> WithState(const std::map<std::string, std::string>& pairs = {}) const {
+    std::vector<grapnel_carry> carries;
+    carries.reserve(pairs.size());
+    for (const auto& [input, output] : pairs)
+      carries.push_back({input.c_str(), output.c_str(), {}});
+    Result<Session> session =
+        internal::Make<Session>(grapnel_session_free, [&](grapnel_session** made) {
+          return grapnel_session_with_state(get(), carries.data(), carries.size(), made);
+        });
+    if (!session.ok()) return session;
+    size_t count = 0;
+    const grapnel_carry* kept = grapnel_session_state(session->get(), &count);
+    for (const Tensor& output : outputs_) {
+      if (std::none_of(kept, kept + count,
+                       [&](const grapnel_carry& carry) { return output.name == carry.output; }))
+        session->outputs_.push_back(output);
+    }
+    return session;
+  }
+  // By input. The values last until the next run.
+  std::vector<Tensor> State() const {
+    size_t count = 0;
+    const grapnel_carry* kept = grapnel_session_state(get(), &count);
+    std::vector<grapnel_tensor> values;
+    for (size_t i = 0; i < count; ++i) {
+      if (kept[i].value.name != nullptr) values.push_back(kept[i].value);
+    }
+    return internal::FromC<Tensor>(values.data(), values.size());
   }
 
   // Compiles for these inputs, and describes every output. Give each its data, and pass it to

@@ -4,6 +4,7 @@
 #define GRAPNEL_TYPES_H_
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -72,12 +73,12 @@ using Tensor = BasicTensor<const void*>;
 using Buffer = BasicTensor<void*>;
 
 // As JSON has them, in the order of grapnel_dtype.
-inline constexpr std::string_view kDTypeNames[] = {"unknown", "bool", "i8",  "i16", "i32",
-                                                   "i64",     "u8",   "u16", "f16", "f32",
-                                                   "f64",     "qi8",  "u32", "u64", "bf16"};
+inline constexpr std::string_view kDTypeNames[] = {"unknown", "bool", "i8",   "i16", "i32", "i64",
+                                                   "u8",      "u16",  "f16",  "f32", "f64", "qi8",
+                                                   "u32",     "u64",  "bf16", "i4",  "u4"};
 
 inline grapnel_dtype DTypeNamed(std::string_view name) {
-  for (int dtype = GRAPNEL_BOOL; dtype <= GRAPNEL_BF16; ++dtype) {
+  for (int dtype = GRAPNEL_BOOL; dtype <= GRAPNEL_U4; ++dtype) {
     if (kDTypeNames[dtype] == name) return static_cast<grapnel_dtype>(dtype);
   }
   return GRAPNEL_UNKNOWN;
@@ -108,6 +109,26 @@ struct Options {
   bool fix_shapes = false;
   bool require_verify = false;
   std::string runtime = "fused";  // To price on a card; or "eager" or "compiled".
+};
+
+// See grapnel_training_options.
+struct TrainingOptions {
+  std::vector<std::string> frozen = {};
+  std::string optimizer = {};
+  int64_t gpus = 1, gpus_per_node = 8;
+  double node_gigabytes_per_second = 50;
+};
+
+// See grapnel_quantize_options.
+struct QuantizeOptions {
+  std::vector<Tensor> data = {};
+  std::string weights = "int8";
+  int64_t block = 32;
+  double max_error = 0;
+  bool float_activations = false;
+  bool explain = false;
+  std::function<void(const std::string& stage, int64_t done, int64_t total)> progress =
+      {};  // It must not throw.
 };
 
 // See grapnel_compare_options.

@@ -5,6 +5,7 @@ from grapnel._core import Cancelled
 from grapnel._core import version as __version__
 from grapnel._estimator import Batches, Cost, Estimator, ModuleCost, cost
 from grapnel._model import Model, Optimized, optimize
+from grapnel._quantize import quantize
 from grapnel._session import Session
 from grapnel._tensors import TensorSpec
 from grapnel._torch import from_torch
@@ -24,4 +25,5 @@ __all__ = [
     "cost",
     "from_torch",
     "optimize",
+    "quantize",
 ]

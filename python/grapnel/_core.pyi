@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
@@ -53,6 +53,22 @@ class Model:
         feeds: list[Tensor],
         /,
     ) -> str: ...
+    def with_max_memory(self, max_bytes: int, /) -> Model: ...
+    def training_step(
+        self, frozen: list[str], optimizer: str, gpus: int, per_node: int, node_gbps: float, /
+    ) -> Model: ...
+    def quantize(
+        self,
+        data: list[Tensor],
+        weights: str,
+        block: int,
+        float_activations: bool,
+        max_error: float,
+        explain: bool,
+        progress: Callable[[str, int, int], None] | None,
+        options: Options,
+        /,
+    ) -> tuple[Model, str]: ...
     def save(self, path: bytes, /) -> None: ...
     def serialize(self) -> bytes: ...
 
@@ -77,6 +93,8 @@ class Cancellation:
 class Session:
     @staticmethod
     def create(model: Model, options: Options, /) -> Session: ...
+    def with_state(self, pairs: dict[str, str], /) -> Session: ...
+    def state(self) -> list[tuple[Tensor, bytes]]: ...
     def run(
         self, inputs: list[Tensor], outputs: list[Tensor], cancellation: Cancellation, /
     ) -> list[tuple[Tensor, NDArray[Any]]]: ...

@@ -56,11 +56,29 @@ def _load(source: Source, interface: Mapping[str, Any], price_only: bool) -> _co
     return _core.Model.parse(source.SerializeToString(), _FORMATS[kind], options)
 
 
-def _with_dims(native: _core.Model, interface: Mapping[str, Any]) -> _core.Model:
-    dims = {name: operator.index(size) for name, size in interface.get("dims", {}).items()}
+_TRAINING = {"freeze", "optimizer", "gpus", "gpus_per_node", "node_gbps"}
+
+
+def _as_asked(native: _core.Model, interface: Mapping[str, Any]) -> _core.Model:
+    """Applies the arguments that a loaded model can still take."""
+    if dims := {name: operator.index(size) for name, size in interface.get("dims", {}).items()}:
+        native = native.with_dims(dims)
     if "trips" in interface:
         native = native.with_trips(operator.index(interface["trips"]))
-    return native.with_dims(dims) if dims else native
+    if interface.get("train"):
+        frozen = interface.get("freeze", [])
+        native = native.training_step(
+            [frozen] if isinstance(frozen, str) else list(frozen),
+            interface.get("optimizer") or "",
+            operator.index(interface.get("gpus", 1)),
+            operator.index(interface.get("gpus_per_node", 8)),
+            interface.get("node_gbps", 50),
+        )
+    elif stray := interface.keys() & _TRAINING:
+        raise TypeError(f"{', '.join(sorted(stray))} needs train=True")
+    if "recompute_within" in interface:
+        native = native.with_max_memory(operator.index(interface["recompute_within"]))
+    return native
 
 
 class Model:
@@ -68,7 +86,7 @@ class Model:
 
     def __init__(self, source: Source, **interface: Unpack[Interface]) -> None:
         given = split(interface, Interface)[0]
-        self._native = _with_dims(_load(source, given, price_only=False), given)
+        self._native = _as_asked(_load(source, given, price_only=False), given)
 
     @property
     def inputs(self) -> list[TensorSpec]:
@@ -97,10 +115,17 @@ def opened(
 ) -> tuple[_core.Model, list[_core.Tensor]]:
     """The model, and the feeds that it has yet to be given."""
     if not isinstance(model, Model):
-        return _with_dims(_load(model, interface, price_only), interface), []
-    if late := interface.keys() - {"feeds", "dims", "trips"}:
+        return _as_asked(_load(model, interface, price_only), interface), []
+    if late := interface.keys() - {
+        "feeds",
+        "dims",
+        "trips",
+        "train",
+        "recompute_within",
+        *_TRAINING,
+    }:
         raise TypeError(f"pass {', '.join(sorted(late))} to Model(), since the model is loaded")
-    return _with_dims(model._native, interface), all_fed(interface.get("feeds"))
+    return _as_asked(model._native, interface), all_fed(interface.get("feeds"))
 
 
 class Optimized(Model):
@@ -114,6 +139,8 @@ def optimize(
     model: Model | Source, output: FilePath | None = None, **options: Unpack[Optimizing]
 ) -> Optimized:
     """Rewrites a model, checks the result, and saves it if `output` is given."""
+    if options.get("train") or "recompute_within" in options:
+        options.setdefault("target", "cpu")
     interface, settings = split(options, Optimizing)
     native, feeds = opened(model, interface)
     result, report = native.optimize(settings, feeds)

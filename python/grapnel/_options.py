@@ -18,6 +18,13 @@ class Interface(TypedDict, total=False):
     bind: Mapping[str, ArrayLike]
     signature: str
     tags: str | Sequence[str]
+    train: bool
+    freeze: str | Sequence[str]
+    optimizer: str
+    gpus: int
+    gpus_per_node: int
+    node_gbps: float
+    recompute_within: int
 
 
 class Device(TypedDict, total=False):
@@ -52,6 +59,11 @@ class Optimizing(Interface, Device, Pipeline, total=False):
     require_verify: bool
     tolerance: float
     fix_shapes: bool
+
+
+class Quantizing(Interface, Device, total=False):
+    threads: int
+    target: str
 
 
 def split(given: Mapping[str, Any], allowed: type) -> tuple[dict[str, Any], _core.Options]:

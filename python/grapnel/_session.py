@@ -15,13 +15,25 @@ from grapnel._tensors import Array, array_of, spec_of, valued
 class Session:
     """Runs a model at any input shapes. They share its packed weights, as threads do."""
 
-    def __init__(self, model: Model | Source, **options: Unpack[Running]) -> None:
+    def __init__(
+        self,
+        model: Model | Source,
+        *,
+        state: bool | Mapping[str, str] = False,
+        **options: Unpack[Running],
+    ) -> None:
+        """With `state`, some inputs are fed from outputs of the last run, which it does not return.
+
+        True pairs NAME with NAME.next, and past with present. A mapping gives each input's output.
+        """
         interface, settings = split(options, Running)
         native, _ = opened(model, interface)
         self.inputs = [spec_of(tensor) for tensor in native.inputs()]
         self.outputs = [spec_of(tensor) for tensor in native.outputs()]
         self._quantized = {tensor.name for tensor in native.outputs() if tensor.dtype == "qi8"}
-        self._native = _core.Session.create(native, settings)
+        self._native = self._stateless = _core.Session.create(native, settings)
+        self._pairs = dict(state) if isinstance(state, Mapping) else {} if state else None
+        self.reset()
         self._cancellation = _core.Cancellation()
 
     def run(
@@ -48,6 +60,18 @@ class Session:
         for spec, data in self._native.run(inputs, outputs, cancellation):
             results[spec.name] = array_of(spec, data)
         return results
+
+    def state(self) -> dict[str, Array]:
+        """Copies of what the next run will be fed, by input."""
+        return {
+            spec.name: array_of(spec, np.frombuffer(data, np.uint8))
+            for spec, data in self._native.state()
+        }
+
+    def reset(self) -> None:
+        """Starts its state afresh."""
+        if self._pairs is not None:
+            self._native = self._stateless.with_state(self._pairs)
 
     def cancel(self) -> None:
         """Makes the runs that have begun raise Cancelled, before their next node."""

@@ -15,6 +15,8 @@ Feeds = Mapping[str, Feed]
 
 NUMPY_TYPES: dict[str, np.dtype[Any]] = {
     "qi8": np.dtype("i1"),
+    "i4": np.dtype("i1"),
+    "u4": np.dtype("u1"),
     "bool": np.dtype(bool),
     **{
         name: np.dtype(f"{name[0]}{int(name[1:]) // 8}")
