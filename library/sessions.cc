@@ -3,6 +3,7 @@
 #include "library/calls.h"
 #include "library/handles.h"
 #include "library/options.h"
+#include "runtime/card_session.h"
 
 namespace grapnel::library {
 namespace {
@@ -117,6 +118,43 @@ absl::Status Run(grapnel_session& session, const grapnel_tensor* inputs, size_t 
   });
 }
 
+// DLPack has no quantized type, so an i8 stands for one.
+absl::StatusOr<CardTensor> CardTensorOf(const grapnel_tensor& tensor, const Value& value) {
+  ASSIGN_OR_RETURN(Type type, Within(TypeOf(tensor), Quoted(tensor.name)));
+  if (type.dtype == DType::kI8 && value.dtype() == DType::kQI8) type.dtype = DType::kQI8;
+  return CardTensor{tensor.data, type};
+}
+
+absl::Status RunOnCard(ShapedSessions& sessions, Fed fed, absl::Span<const grapnel_tensor> inputs,
+                       absl::Span<const grapnel_tensor> outputs, void* stream) {
+  CardRun run{.stream = stream};
+  for (const grapnel_tensor& tensor : inputs) {
+    // The host cannot read it, so the plan is made for its sizes alone.
+    grapnel_tensor described = tensor;
+    described.data = nullptr;
+    RETURN_IF_ERROR(AddInput(sessions.graph(), described, fed));
+    const Node& input = **InputNamed(sessions.graph(), tensor.name);
+    ASSIGN_OR_RETURN(run.feeds[input.As<op::Input>()->tensor],
+                     CardTensorOf(tensor, *input.output()));
+  }
+  const ForkBarrier barrier;
+  return sessions.With(fed.shapes, fed.values, [&](Session& compiled) {
+    auto* on_card = dynamic_cast<CardSession*>(&compiled);
+    if (on_card == nullptr) return Invalid("tensors on a card need a session of the device cuda");
+    // Nothing is left of an input that was read only for its shape.
+    std::erase_if(run.feeds, [&](const auto& feed) {
+      return FindInput(compiled.graph(), feed.first) == nullptr;
+    });
+    for (const grapnel_tensor& tensor : outputs) {
+      ASSIGN_OR_RETURN(const Node* output, OutputFor(compiled, tensor));
+      ASSIGN_OR_RETURN(const CardTensor destination, CardTensorOf(tensor, *output->input(0)));
+      if (!run.destinations.emplace(output->As<op::Output>()->tensor, destination).second)
+        return Invalid(Quoted(tensor.name), " is fetched twice");
+    }
+    return on_card->RunOnCard(fed.values, run);
+  });
+}
+
 }  // namespace
 
 extern "C" {
@@ -213,6 +251,18 @@ const grapnel_carry* grapnel_session_state(grapnel_session* session, size_t* cou
     shown.value.name = shown.input, shown.value.data = const_cast<void*>(carry.value->data());
   }
   return session->shown.data();
+}
+
+grapnel_error* grapnel_session_run_on_card(grapnel_session* session, const grapnel_tensor* inputs,
+                                           size_t input_count, const grapnel_tensor* host_inputs,
+                                           size_t host_input_count, const grapnel_tensor* outputs,
+                                           size_t output_count, void* stream) {
+  return Guard({session}, [&] {
+    ASSIGN_OR_RETURN(const auto on_card, ListOf(inputs, input_count));
+    ASSIGN_OR_RETURN(const auto destinations, ListOf(outputs, output_count));
+    ASSIGN_OR_RETURN(Fed fed, FedBy(session->sessions->graph(), host_inputs, host_input_count));
+    return RunOnCard(*session->sessions, std::move(fed), on_card, destinations, stream);
+  });
 }
 
 void grapnel_results_free(grapnel_results* results) { delete results; }

@@ -66,6 +66,36 @@ size_t BytesOf(const auto& buffer) {
   return buffer.elements() * (digits == name.npos ? 1 : std::stoi(name.substr(digits)) / 8);
 }
 
+// Each is imported from a DLPack capsule, and keeps its producer's memory alive.
+using Exported = std::map<std::string, nb::ndarray<nb::ro>>;
+
+grapnel_dtype DTypeOf(nb::dlpack::dtype dtype) {
+  using enum nb::dlpack::dtype_code;
+  const auto code = static_cast<nb::dlpack::dtype_code>(dtype.code);
+  const std::map<nb::dlpack::dtype_code, std::string> kinds = {
+      {Int, "i"}, {UInt, "u"}, {Float, "f"}, {Bfloat, "bf"}};
+  if (dtype == nb::dtype<bool>()) return GRAPNEL_BOOL;
+  if (dtype.lanes != 1 || !kinds.contains(code)) return GRAPNEL_UNKNOWN;
+  return DTypeNamed(kinds.at(code) + std::to_string(dtype.bits));
+}
+
+template <typename Described>
+std::vector<Described> Describe(const Exported& arrays) {
+  std::vector<Described> tensors;
+  for (const auto& [name, array] : arrays) {
+    int64_t stride = 1;
+    for (size_t axis = array.ndim(); axis-- > 0; stride *= array.shape_ptr()[axis]) {
+      if (array.size() > 0 && array.shape(axis) > 1 && array.stride(axis) != stride)
+        throw nb::value_error(("'" + name + "' must be dense and row-major").c_str());
+    }
+    tensors.push_back({name,
+                       DTypeOf(array.dtype()),
+                       {array.shape_ptr(), array.shape_ptr() + array.ndim()},
+                       const_cast<void*>(array.data())});
+  }
+  return tensors;
+}
+
 void BindValues(nb::module_& module) {
   nb::class_<Tensor>(module, "Tensor")
       .def(
@@ -271,6 +301,16 @@ void BindSession(nb::module_& module) {
                copies.emplace_back(Tensor{value.name, value.dtype, value.shape},
                                    nb::bytes(value.data, BytesOf(value)));
              return copies;
+           })
+      .def("run_on_card",
+           [](const Session& session, const Exported& inputs,
+              const std::vector<Tensor>& host_inputs, const Exported& outputs, uintptr_t stream) {
+             const auto on_card = Describe<Tensor>(inputs);
+             const auto buffers = Describe<Buffer>(outputs);
+             const nb::gil_scoped_release unlocked;
+             // NOLINTNEXTLINE(performance-no-int-to-ptr): Python holds a stream as a number.
+             Check(
+                 session.RunOnCard(on_card, host_inputs, buffers, reinterpret_cast<void*>(stream)));
            })
       // The caller has checked that the outputs' arrays are writable. Each result has its bytes.
       .def("run", [](const Session& session, const std::vector<Tensor>& inputs,

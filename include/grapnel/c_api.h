@@ -301,6 +301,15 @@ grapnel_error* grapnel_session_with_state(const grapnel_session* session,
                                           grapnel_session** stateful);
 // The list and its values last until the session's next call.
 const grapnel_carry* grapnel_session_state(grapnel_session* session, size_t* count);
+// Runs a session of the device "cuda" on `inputs` and `outputs` whose data is in the card's memory.
+// `host_inputs` are the others, among them any that decides a shape or a branch. The run follows
+// the work that is on `stream`, a cudaStream_t, and the stream's later work follows the run, so it
+// may not have ended when this returns. An output may have the memory of an input, unless the model
+// returns that input as it is.
+grapnel_error* grapnel_session_run_on_card(grapnel_session* session, const grapnel_tensor* inputs,
+                                           size_t input_count, const grapnel_tensor* host_inputs,
+                                           size_t host_input_count, const grapnel_tensor* outputs,
+                                           size_t output_count, void* stream);
 void grapnel_session_free(grapnel_session* session);
 
 // Graphs are models that one thread may read and edit. The outputs of node "n" are "n", "n:1", ...

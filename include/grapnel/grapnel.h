@@ -478,6 +478,13 @@ class Session : public Shared<grapnel_session> {
     if (results.ok()) results->outputs = internal::FromC<Buffer>(outputs.data(), outputs.size());
     return results;
   }
+  // The data of `inputs` and `outputs` is on the card; see grapnel_session_run_on_card().
+  Status RunOnCard(const std::vector<Tensor>& inputs, const std::vector<Tensor>& host_inputs,
+                   const std::vector<Buffer>& outputs, void* stream = nullptr) const {
+    return internal::Take(grapnel_session_run_on_card(
+        get(), internal::ToC(inputs).data(), inputs.size(), internal::ToC(host_inputs).data(),
+        host_inputs.size(), internal::ToC(outputs).data(), outputs.size(), stream));
+  }
 
  private:
   std::vector<Tensor> outputs_;

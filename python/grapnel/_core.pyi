@@ -98,3 +98,11 @@ class Session:
     def run(
         self, inputs: list[Tensor], outputs: list[Tensor], cancellation: Cancellation, /
     ) -> list[tuple[Tensor, NDArray[Any]]]: ...
+    def run_on_card(
+        self,
+        inputs: dict[str, object],
+        host_inputs: list[Tensor],
+        outputs: dict[str, object],
+        stream: int,
+        /,
+    ) -> None: ...

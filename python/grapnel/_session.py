@@ -1,12 +1,13 @@
 """Running."""
 
 from collections.abc import Mapping
-from typing import Unpack
+from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from grapnel import _core
+from grapnel._dlpack import exported, is_on_card
 from grapnel._model import Model, Source, opened
 from grapnel._options import Running, split
 from grapnel._tensors import Array, array_of, spec_of, valued
@@ -72,6 +73,20 @@ class Session:
         """Starts its state afresh."""
         if self._pairs is not None:
             self._native = self._stateless.with_state(self._pairs)
+
+    def run_on_card(
+        self, feeds: Mapping[str, Any], out: Mapping[str, Any], stream: int = 0
+    ) -> None:
+        """Writes into `out`, whose tensors are on the card, as the feeds may be. They pass through
+        DLPack. The run takes its turn on `stream`, a cudaStream_t, and may not have ended yet."""
+        on_card = {name: exported(name, x, stream) for name, x in feeds.items() if is_on_card(x)}
+        on_host = [
+            valued(name, self._as_array(name, x))
+            for name, x in feeds.items()
+            if name not in on_card
+        ]
+        outputs = {name: exported(name, y, stream) for name, y in out.items()}
+        self._native.run_on_card(on_card, on_host, outputs, stream)
 
     def cancel(self) -> None:
         """Makes the runs that have begun raise Cancelled, before their next node."""
