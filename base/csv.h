@@ -18,7 +18,8 @@ struct Csv {
   std::vector<Row> rows;            // Without the blank ones. Each is as long as the header.
 };
 
-// Comma-separated UTF-8 with one record to a line. Cells are trimmed.
+// UTF-8 with one record to a line, and commas, semicolons or tabs as its header has them. Cells are
+// trimmed. Beside semicolons, a number's decimal comma becomes a point.
 absl::StatusOr<Csv> ParseCsv(std::string_view text);
 
 }  // namespace grapnel

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "base/enum_names.h"
@@ -55,7 +56,7 @@ bool Parse(std::string_view text, Type& type) {
 }
 template <Enum E>
 bool Parse(std::string_view text, E& value) {
-  const std::optional<E> parsed = EnumNamed<E>(text);
+  const std::optional<E> parsed = EnumNamed<E>(absl::AsciiStrToLower(text));
   value = parsed.value_or(value);
   return parsed.has_value();
 }

@@ -5,6 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "base/enum_names.h"
 #include "base/status.h"
+#include "base/suggestions.h"
 #include "base/text.h"
 #include "costs/devices/cards.h"
 #include "costs/profiles/profile.h"
@@ -90,7 +91,9 @@ absl::Status CheckDeviceName(const std::string& name) {
   if (name == "cpu" || KnownCards().contains(absl::AsciiStrToLower(name)) ||
       name.find_first_of("./") != std::string::npos || std::filesystem::exists(name, ignored))
     return absl::OkStatus();
-  return Invalid(Quoted(name), " is not ", DeviceNames());
+  std::vector<std::string> known = {"cpu"};
+  for (const auto& [card_name, card] : KnownCards()) known.push_back(card_name);
+  return Invalid(Quoted(name), " is not ", DeviceNames(), DidYouMean(name, known));
 }
 
 absl::Status CheckPrecision(const SessionOptions& session) {
@@ -138,6 +141,18 @@ absl::StatusOr<Device> OpenDevice(const DeviceRequest& request, const SessionOpt
              Printable(path)));
   device.profile = std::make_shared<Profile>(std::move(profile));
   return device;
+}
+
+absl::StatusOr<std::vector<Device>> OpenDevices(const std::vector<std::string>& names,
+                                                DeviceRequest common, const SessionOptions& session,
+                                                int64_t max_bytes, Notes& notes) {
+  std::vector<Device> devices;
+  for (const std::string& name : names) {
+    common.name = name;
+    ASSIGN_OR_RETURN(devices.emplace_back(), OpenDevice(common, session, notes));
+    devices.back().memory_bytes = std::min(devices.back().memory_bytes, max_bytes);
+  }
+  return devices;
 }
 
 absl::Status UseCalibration(const DeviceRequest& request, SessionOptions& session, Notes& notes) {

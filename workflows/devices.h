@@ -30,6 +30,10 @@ absl::Status CheckDeviceName(const std::string& name);
 // With the threads, precision and algorithms of `session`. Notes say where a profile does not fit.
 absl::StatusOr<Device> OpenDevice(const DeviceRequest& request, const SessionOptions& session,
                                   Notes& notes);
+// Each is taken to have at most `max_bytes`. All but the name of `common` holds for each.
+absl::StatusOr<std::vector<Device>> OpenDevices(const std::vector<std::string>& names,
+                                                DeviceRequest common, const SessionOptions& session,
+                                                int64_t max_bytes, Notes& notes);
 
 // Of a session on this host.
 absl::Status CheckPrecision(const SessionOptions& session);

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_join.h"
 #include "base/status.h"
+#include "base/suggestions.h"
 #include "base/text.h"
 #include "costs/estimator.h"
 #include "graph/op_traits.h"
@@ -12,27 +13,27 @@
 namespace grapnel {
 namespace {
 
-std::string FeedFlag(const std::string& tensor, const Shape& shape) {
-  const auto append = [](std::string* text, Dim dim) {
-    absl::StrAppend(text, dim.known() ? absl::StrCat(dim.value()) : "?");
-  };
-  return absl::StrCat("--feed ", Printable(tensor), "=",
-                      shape.ranked() ? absl::StrJoin(shape.dims(), "x", append) : "SHAPE");
-}
-
-// The flags that would give an input the sizes that `shape` lacks.
-std::string FlagsFor(const op::Input& input, const Shape& shape) {
-  std::string flags = FeedFlag(input.tensor, shape);
-  const std::vector<std::string> names = SizeNames(input);
+// Flags that can be pasted, and give these inputs some sizes for those that their shapes lack.
+std::string FlagsFor(const std::vector<std::pair<const op::Input*, Shape>>& lacking) {
+  std::vector<std::string> feeds;
   std::set<std::string> missing;
-  for (int axis = 0; axis < shape.rank(); ++axis) {
-    if (!shape[axis].known()) missing.insert(names[axis]);
+  for (const auto& [input, shape] : lacking) {
+    feeds.push_back(FeedFlag(input->tensor, shape));
+    const std::vector<std::string> names = SizeNames(*input);
+    if (!shape.ranked()) missing.insert("");
+    for (int axis = 0; axis < shape.rank(); ++axis) {
+      if (!shape[axis].known()) missing.insert(names[axis]);
+    }
   }
-  if (missing.empty() || missing.contains("")) return flags;
-  flags += ", or with";
+  if (missing.contains("")) return absl::StrJoin(feeds, " ");
+  std::vector<std::string> dims;
+  dims.reserve(missing.size());
   for (const std::string& name : missing)
-    absl::StrAppend(&flags, " --dim ", Printable(name), "=SIZE");
-  return flags;
+    dims.push_back("--dim " + ShellWord(absl::StrCat(name, "=", kAssumedSize)));
+  // A decoder has dozens of inputs, and a few names.
+  constexpr size_t kMostFeeds = 3;
+  return absl::StrCat(absl::StrJoin(dims, " "),
+                      feeds.size() > kMostFeeds ? "" : ", or " + absl::StrJoin(feeds, " "));
 }
 
 absl::Status CheckNamesExist(const Model& model) {
@@ -52,6 +53,13 @@ absl::Status CheckNamesExist(const Model& model) {
 }
 
 }  // namespace
+
+std::string FeedFlag(const std::string& tensor, const Shape& shape) {
+  const std::string sizes = !shape.ranked()     ? "SHAPE"
+                            : shape.rank() == 0 ? "scalar"
+                                                : absl::StrJoin(AssumeSizes(shape).sizes(), "x");
+  return "--feed " + ShellWord(absl::StrCat(tensor, "=", sizes));
+}
 
 absl::StatusOr<ShapeMap> GivenShapes(const Model& model) {
   ShapeMap shapes = model.shapes;
@@ -97,6 +105,7 @@ absl::StatusOr<ShapeMap> ChooseShapes(const Model& model, UnknownSizes policy, N
   ShapeMap shapes = model.shapes;
   std::vector<std::string> assumed;
   std::string example;
+  std::vector<std::pair<const op::Input*, Shape>> lacking;
   for (const Node* node : inputs) {
     const op::Input& input = *node->As<op::Input>();
     const std::string& tensor = input.tensor;
@@ -110,14 +119,19 @@ absl::StatusOr<ShapeMap> ChooseShapes(const Model& model, UnknownSizes policy, N
     const bool is_settled = shape.is_static();
     if (lacks_batch(shape)) shape.at(0) = batch;
     if (!shape.is_static() && policy == UnknownSizes::kAsk) {
-      return Invalid("input ", Quoted(tensor), " has the shape ", declared.ToString(),
-                     "; give its sizes with ", FlagsFor(input, shape));
+      lacking.emplace_back(&input, shape);
+      continue;
     }
     if (shape.ranked()) shapes[tensor] = shape = AssumeSizes(shape);
     if (is_settled) continue;
     assumed.push_back(
         absl::StrCat(Quoted(tensor), " as ", shape.ranked() ? shape.ToString() : "unknown"));
     if (example.empty()) example = FeedFlag(tensor, shape);
+  }
+  if (!lacking.empty()) {
+    const op::Input& first = *lacking[0].first;
+    return Invalid("input ", Quoted(first.tensor), " has the shape ", first.type.shape.ToString(),
+                   "; give the sizes that you expect, as in ", FlagsFor(lacking));
   }
   constexpr size_t kMaxListed = 4;
   if (assumed.size() > kMaxListed) {

@@ -4,6 +4,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "base/status.h"
+#include "base/suggestions.h"
 #include "base/text.h"
 
 namespace grapnel {
@@ -53,6 +54,21 @@ absl::Status AddDefaultOutputs(Graph& graph) {
   return absl::OkStatus();
 }
 
+// For a name that a user typed. The search for near ones is too slow for a mere test of a name.
+absl::StatusOr<Value*> FindOrSuggest(Graph& graph, const std::string& name) {
+  absl::StatusOr<Value*> found = FindTensor(graph, name);
+  if (found.ok() || graph.Find(TensorName::Parse(name).node) != nullptr) return found;
+  std::vector<std::string> known;
+  for (const Node* node : graph.nodes()) {
+    const auto* input = node->As<op::Input>();
+    const auto* output = node->As<op::Output>();
+    known.push_back(input != nullptr    ? input->tensor
+                    : output != nullptr ? output->tensor
+                                        : node->name());
+  }
+  return Invalid(found.status().message(), DidYouMean(name, known));
+}
+
 absl::Status AddFetchedOutputs(Graph& graph, const std::vector<std::string>& fetches) {
   absl::flat_hash_set<std::string> wanted;
   for (const std::string& fetch : fetches) {
@@ -63,7 +79,7 @@ absl::Status AddFetchedOutputs(Graph& graph, const std::vector<std::string>& fet
       RETURN_IF_ERROR(AddWaitingOutput(graph, node));
       continue;
     }
-    ASSIGN_OR_RETURN(Value * value, FindTensor(graph, tensor));
+    ASSIGN_OR_RETURN(Value * value, FindOrSuggest(graph, tensor));
     RETURN_IF_ERROR(AddOutput(graph, tensor, value));
   }
   for (Node* output : graph.NodesOf<op::Output>()) {
@@ -169,7 +185,7 @@ absl::Status SelectInterface(Graph& graph, const std::vector<Feed>& feeds,
   for (const Feed& feed : feeds) {
     const Node* input = FindInput(graph, CanonicalName(graph, feed.tensor));
     ASSIGN_OR_RETURN(Value * value,
-                     input != nullptr ? input->output() : FindTensor(graph, feed.tensor));
+                     input != nullptr ? input->output() : FindOrSuggest(graph, feed.tensor));
     if (std::ranges::count(fed, value) > 0) return Invalid(Quoted(feed.tensor), " is fed twice");
     fed.push_back(value);
   }

@@ -198,6 +198,13 @@ TEST(Timings, OnlyAFileWithoutOpsIsAListOfForwardConvolutions) {
   EXPECT_FALSE(ParseTimings("op," + columns + "," + sizes, false).ok());
 }
 
+TEST(Timings, ReadAsSpreadsheetsSaveThem) {
+  for (const char* text :
+       {"op;m;n;k;time_us\r\nmatmul;2;3;4;1,5", "op;m;n;k;time_us\nmatmul;2;3;4;1.5",
+        "op\tm\tn\tk\ttime_us\nmatmul\t2\t3\t4\t1.5"})
+    EXPECT_EQ(ParseTimings(text, true).value()[0].time_us, 1.5) << text;
+}
+
 TEST(Timings, DamageNamesTheRowAndTheCause) {
   const std::string header = "op,m,n,k,time_us\nmatmul,1,1,1,1\n";
   for (const auto& [text, cause] : std::vector<std::pair<std::string, std::string>>{
@@ -214,7 +221,8 @@ TEST(Timings, DamageNamesTheRowAndTheCause) {
            {"op,m,n,k,m,time_us\nmatmul,1,1,1,1,1", "two columns named m"},
            {header + ",2,2,2,2", "row 3: column op is empty"},
            {"Timings,,,,\n" + header, "the header must be the first row"},
-           {"op;m;n;k;time_us\nmatmul;1;1;1;1,5", "commas"},
+           {"op m n k time_us\nmatmul 1 1 1 1", "commas"},
+           {"op;m;n;k;time_us\nmatmul;1;1;1.024;1,5", "row 2: '1.024' has a point"},
            {std::string("\xFF\xFEo\0p\0", 6), "UTF-8"},
            {"op,m,n,k,time_us\n", "no rows"}})
     EXPECT_THAT(ParseTimings(text, true).status().message(), HasSubstr(cause)) << text;
