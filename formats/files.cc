@@ -8,10 +8,12 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "formats/custom_ops.h"
+#include "formats/export_advice.h"
 #include "formats/native/native.h"
 #include "formats/npy/npy.h"
 #include "formats/onnx/onnx.h"
 #include "formats/tensorflow/graph_def.h"
+#include "graph/op_traits.h"
 
 namespace grapnel {
 namespace {
@@ -70,8 +72,7 @@ absl::StatusOr<ModelFile> Decode(const SharedBytes& bytes, const std::string& pa
     return tensorflow::ReadSavedModel(bytes, EncodingOf(path), FolderOf(path), options);
   if (!options.signature.empty()) return Invalid("only a SavedModel has signatures to choose from");
   if (!options.tags.empty()) return Invalid("only a SavedModel has tags to choose from");
-  if (!is_native && EndsIn(path, ".onnx"))
-    return onnx::Read(bytes, on_disk ? path : "", options.custom_ops);
+  if (!is_native && EndsIn(path, ".onnx")) return onnx::Read(bytes, on_disk ? path : "", options);
   if (!is_native && EndsIn(path, ".meta")) return tensorflow::ReadMetaGraph(bytes, options);
   ModelFile file{.is_native = is_native};
   ASSIGN_OR_RETURN(file.graph, is_native ? native::Read(bytes)
@@ -88,6 +89,14 @@ absl::StatusOr<ModelFile> DecodeWithCustomOps(const SharedBytes& bytes, const st
                                               bool on_disk, const ReadOptions& options) {
   ASSIGN_OR_RETURN(ModelFile file, Decode(bytes, path, on_disk, options));
   RETURN_IF_ERROR(AttachCustomOps(file.graph, options.custom_ops));
+  if (options.summarizes && file.is_native) {
+    file.summary.format = "Grapnel's format";
+    for (const Node* node : file.graph.nodes()) {
+      if (!node->Is<op::Output>()) ++file.summary.ops[OpSummary(node->op())].in_graph;
+    }
+  } else if (options.summarizes && file.graph.source.format != SourceFormat::kOnnx) {
+    file.summary = tensorflow::Summarize(file.graph);
+  }
   return file;
 }
 
@@ -135,10 +144,20 @@ absl::StatusOr<WrittenModel> WriteOnce(const Graph& graph, ModelFormat format,
 absl::StatusOr<ModelFile> ReadModel(const std::string& path, const ReadOptions& options) {
   std::error_code ignored;
   const std::string file = fs::is_directory(path, ignored) ? SavedModelIn(path) : path;
-  if (file.empty() && !path.empty())
-    return Invalid(Printable(path), ": the folder has no saved_model.pb");
+  if (file.empty() && !path.empty()) {
+    const std::string advice = ExportAdvice(path);
+    return Invalid(Printable(path), ": the folder has no saved_model.pb",
+                   advice.empty() ? "" : ". ", advice);
+  }
   ASSIGN_OR_RETURN(const SharedBytes bytes, ReadOrMapFile(file));
-  return Within(DecodeWithCustomOps(bytes, file, /*on_disk=*/true, options), Printable(path));
+  absl::StatusOr<ModelFile> model = DecodeWithCustomOps(bytes, file, /*on_disk=*/true, options);
+  if (!model.ok() && !native::HasMagic(bytes.view) && !ExportAdvice(file).empty())
+    return Invalid(Printable(path), ": ", ExportAdvice(file));
+  return Within(std::move(model), Printable(path));
+}
+
+std::string PathOf(const Graph& graph, const Node& node) {
+  return graph.source.format == SourceFormat::kOnnx ? onnx::PathOf(node) : node.name();
 }
 
 absl::StatusOr<ModelFile> ParseModel(const SharedBytes& bytes, const std::string& name,
@@ -198,6 +217,8 @@ bool IsPartOfSavedModel(const std::string& name) {
 
 absl::Status RaiseOpset(Graph& graph, int64_t opset) {
   if (graph.source.format != SourceFormat::kOnnx) return Invalid("only an ONNX model has an opset");
+  graph.source.dialect.has_whole_layer_norm = opset >= 17;
+  graph.source.dialect.has_whole_gelu = opset >= 20;
   return onnx::RaiseOpset(graph, opset);
 }
 

@@ -25,6 +25,9 @@ absl::StatusOr<absl::Cord> SerializeModel(const Graph& graph, ModelFormat format
 // The nodes and names that the model will have in the format that it came from, or in ours.
 absl::StatusOr<WrittenModel> RehearseWriting(const Graph& graph, ModelFormat format);
 
+// The node's name after those of the layers around it, as far as its file tells them.
+std::string PathOf(const Graph& graph, const Node& node);
+
 // Whether the path suits what would be written there.
 absl::Status CheckDestination(SourceFormat source, ModelFormat format, const std::string& path);
 // A file of ONNX's external data is never replaced, since any model may still refer to it.
@@ -35,6 +38,7 @@ absl::StatusOr<WrittenModel> WriteModel(const Graph& graph, ModelFormat format,
 bool IsPartOfSavedModel(const std::string& name);
 
 // For ONNX. It does nothing to a model that is at this opset or a later one.
+// The optimizer may then write that opset's whole ops for their parts.
 absl::Status RaiseOpset(Graph& graph, int64_t opset);
 // Makes the graph's own format able to hold weights that are quantized to this type.
 absl::Status AllowQuantizedOps(Graph& graph, DType weights);

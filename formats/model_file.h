@@ -19,6 +19,17 @@ struct ReadOptions {
   bool checks_large_weights = true;
   CustomOps custom_ops;
   std::string tags;  // Of a SavedModel's MetaGraph, with commas between. By default, serve.
+  bool summarizes = false;
+};
+
+// A file in its own format's words.
+struct FileSummary {
+  struct Count {
+    int in_graph = 0, in_bodies = 0;
+  };
+  std::string format, producer;
+  std::map<std::string, int64_t> opsets;
+  std::map<std::string, Count> ops;
 };
 
 struct ModelFile {
@@ -29,6 +40,7 @@ struct ModelFile {
   bool is_native = false;
   // Of a MetaGraph: the nodes that one step runs, which leaves out initializers and savers.
   std::vector<std::string> step_ends;
+  FileSummary summary;  // If it was asked for.
 };
 
 struct WrittenModel {

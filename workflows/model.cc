@@ -6,6 +6,7 @@
 #include "base/enum_names.h"
 #include "base/memory.h"
 #include "base/status.h"
+#include "base/suggestions.h"
 #include "base/text.h"
 #include "formats/files.h"
 #include "graph/editing/nesting.h"
@@ -80,11 +81,13 @@ absl::StatusOr<Node*> InputNamed(const Graph& graph, std::string name) {
   if (Node* input = FindInput(graph, CanonicalName(graph, name))) return input;
   std::vector<std::string> names;
   for (const Node* input : graph.NodesOf<op::Input>())
-    names.push_back(Quoted(input->As<op::Input>()->tensor));
+    names.push_back(input->As<op::Input>()->tensor);
+  const std::string nearest = DidYouMean(name, names);
+  for (std::string& known : names) known = Quoted(known);
   // A training step has hundreds.
   constexpr size_t kMostListed = 12;
   if (names.size() > kMostListed) names.resize(kMostListed), names.emplace_back("...");
-  return Invalid(Quoted(name), " is not among the inputs: ", absl::StrJoin(names, ", "));
+  return Invalid(Quoted(name), " is not among the inputs: ", absl::StrJoin(names, ", "), nearest);
 }
 
 absl::Status SetFeed(Model& model, std::string name,
@@ -110,9 +113,12 @@ absl::Status CheckFeeds(const Model& model) {
 }
 
 absl::StatusOr<Model> LoadModel(ModelRequest request, Notes& notes) {
-  const ReadOptions options{
-      request.signature, request.use == ModelRequest::kStep && request.fetches.empty(),
-      request.use == ModelRequest::kValues, request.extensions.rules.ops, request.tags};
+  const ReadOptions options{request.signature,
+                            request.use == ModelRequest::kStep && request.fetches.empty(),
+                            request.use == ModelRequest::kValues,
+                            request.extensions.rules.ops,
+                            request.tags,
+                            request.use == ModelRequest::kShapes};
   ASSIGN_OR_RETURN(ModelFile file, request.bytes ? ParseModel(*request.bytes, request.path, options)
                                                  : ReadModel(request.path, options));
   std::ranges::copy(file.notes, std::back_inserter(notes));
@@ -121,7 +127,9 @@ absl::StatusOr<Model> LoadModel(ModelRequest request, Notes& notes) {
               .format = file.is_native ? ModelFormat::kNative : ModelFormat::kStandard,
               .extensions = request.extensions,
               .dims = request.dims,
-              .trips = request.trips};
+              .trips = request.trips,
+              .file = std::move(file.summary),
+              .page_title = request.page_title};
   if (request.fetches.empty()) model.step_ends = std::move(file.step_ends);
   if (request.use != ModelRequest::kValues && !MayNeedMeasuring(model.graph))
     RETURN_IF_ERROR(StripWeightsIfLarge(model.graph));

@@ -43,6 +43,7 @@ struct ModelRequest {
   std::optional<int64_t> trips;
   // kShapes reads no large weights, and kStep also leaves out what a MetaGraph only sets up.
   enum Use { kValues, kShapes, kStep } use = kValues;
+  std::string page_title;
   std::optional<SharedBytes> bytes;  // With them, the path only names the format.
   Extensions extensions;
   // Adds the feeds, bindings or fetches whose names can be told only beside the graph.
@@ -65,9 +66,12 @@ struct Model {
   std::optional<int64_t> max_bytes;  // Values are computed twice if that is what it takes to fit.
   std::shared_ptr<const ForwardModel> forward;  // If it is a training step that was just derived.
 
+  FileSummary file;        // If it was loaded only for its shapes.
+  std::string page_title;  // Empty unless its reports are to have a page.
+
   Model Clone() const {
-    return {graph.Clone(), shapes,    values, nodes, data_files, format,
-            extensions,    step_ends, dims,   trips, max_bytes,  forward};
+    return {graph.Clone(), shapes, values, nodes,     data_files, format, extensions,
+            step_ends,     dims,   trips,  max_bytes, forward,    file,   page_title};
   }
 };
 

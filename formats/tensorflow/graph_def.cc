@@ -35,6 +35,7 @@ absl::StatusOr<WrittenModel> WriteGraphDef(const Graph& graph, Encoding encoding
   WrittenModel written;
   if (graph.source.format == SourceFormat::kSavedModel) {
     ASSIGN_OR_RETURN(written, ExportServingGraph(graph, file));
+    written.nodes = file.node_size();
   } else {
     Graph named = graph.Clone();
     RETURN_IF_ERROR(RestoreInterfaceNames(named));

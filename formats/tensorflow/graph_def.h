@@ -21,6 +21,9 @@ absl::StatusOr<ModelFile> ReadSavedModel(const SharedBytes& bytes, Encoding enco
 absl::StatusOr<std::vector<std::string>> ListMetaGraphs(const SharedBytes& bytes,
                                                         Encoding encoding);
 
+// Of a graph that was just read. A SavedModel's calls are inlined by then, and its weights frozen.
+FileSummary Summarize(const Graph& graph);
+
 // Inputs and Outputs keep the names they are fed and fetched by. These fail on ops that TensorFlow
 // lacks.
 absl::StatusOr<WrittenModel> WriteGraphDef(const Graph& graph, Encoding encoding);
