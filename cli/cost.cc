@@ -5,9 +5,9 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/progress.h"
 #include "reports/html.h"
 #include "reports/trace.h"
-#include "reports/training.h"
 #include "workflows/calibrate.h"
 
 namespace grapnel::cli {
@@ -48,17 +48,26 @@ absl::Status AddBatches(const Arguments& arguments, const BatchPricer& pricer, c
 absl::StatusOr<std::string> Cost(const Arguments& arguments, Model model, Notes& notes) {
   ASSIGN_OR_RETURN(const Device device,
                    OpenDevice(arguments.device, arguments.execution.session, notes));
+  ProgressBar bar;
+  bar.Show("pricing");
   std::optional<BatchPricer> pricer;
   // A fixed batch can only be made to fit.
   const bool only_fits = arguments.recomputes && !WithOpenBatch(model).ok();
   if (!arguments.batches.empty() || (arguments.budget && !only_fits)) {
     ASSIGN_OR_RETURN(pricer, PriceBatches(model, device, arguments.execution));
   }
-  const Outline before = arguments.report.empty() ? Outline() : OutlineOf(model.graph);
+  const LoadedOutline before(model);
+  const Origins origins = arguments.by == Grouping::kScope ? Origins(model.graph) : Origins();
   ASSIGN_OR_RETURN(
       const PricedModel priced,
       PriceModel(std::move(model), device, arguments.execution, notes, arguments.recomputes));
-  Report report = CostReport(priced, arguments.json, arguments.rows);
+  const bool rolls_up = arguments.by != Grouping::kNode;
+  std::vector<CostGroup> groups;
+  if (rolls_up) groups = RollUp(priced.cost, origins, arguments.by, arguments.depth);
+  Report report =
+      CostReport(priced, arguments.json, arguments.rows,
+                 rolls_up ? GroupsTable(groups, priced.cost, arguments.by, arguments.rows) : "");
+  if (rolls_up) report.json["groups"] = GroupsJson(groups);
   if (pricer) RETURN_IF_ERROR(AddBatches(arguments, *pricer, device, report));
 
   std::vector<FileContents> files;
@@ -66,12 +75,8 @@ absl::StatusOr<std::string> Cost(const Arguments& arguments, Model model, Notes&
     files.push_back({arguments.trace, absl::Cord(Trace(priced.cost, device.description))});
   if (!arguments.cost_graph.empty())
     files.push_back({arguments.cost_graph, absl::Cord(AsCostGraphDef(priced))});
-  if (!arguments.report.empty()) {
-    Page page{"cost",      arguments.model, before,           priced.graph,
-              priced.cost, device,          priced.decisions, notes};
-    page.memory_curve = MemoryCurveJson(priced.memory_curve);
-    files.push_back({arguments.report, HtmlPage(page)});
-  }
+  if (!arguments.report.empty())
+    files.push_back({arguments.report, HtmlPage(PageOf("cost", before, priced, notes))});
   RETURN_IF_ERROR(WriteFiles(files));
   return arguments.json ? Dump(report.json) : report.text;
 }

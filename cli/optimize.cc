@@ -2,9 +2,9 @@
 #include <array>
 #include <csignal>
 
-#include "base/enum_names.h"
 #include "base/status.h"
 #include "cli/commands.h"
+#include "cli/progress.h"
 #include "formats/files.h"
 #include "reports/format.h"
 #include "reports/html.h"
@@ -38,17 +38,18 @@ absl::StatusOr<std::string> Optimize(const Arguments& arguments, Model model, No
   RETURN_IF_ERROR(ChooseDevice(arguments.device, arguments.execution, options, notes));
   const ModelFormat format = FormatFor(options.pipeline.target);
   RETURN_IF_ERROR(CheckDestination(model.graph.source.format, format, arguments.output));
-  const Outline before = arguments.report.empty() ? Outline() : OutlineOf(model.graph);
+  const LoadedOutline before(model);
+  ProgressBar bar;
+  options.progress = [&](std::string_view stage) { bar.Show(stage); };
   ASSIGN_OR_RETURN(const OptimizedModel result, OptimizeModel(std::move(model), options, notes));
   std::optional<DeferredInterrupts> deferred(std::in_place);
   // The report comes first, so that a bad path for it leaves the model as it was.
-  if (const PricedModel& priced = result.priced; !arguments.report.empty()) {
-    Page page{"optimize",  arguments.model, before,           priced.graph,
-              priced.cost, priced.device,   priced.decisions, notes};
-    page.figures = {{"before optimizing", Microseconds(result.before_us)},
-                    {"verification", std::string(NameOf(result.verdict.outcome))}};
+  if (!arguments.report.empty()) {
+    ASSIGN_OR_RETURN(const WrittenModel rehearsed, RehearseWriting(result.graph, format));
+    const Page page = OptimizationPage(before, result, rehearsed.nodes, notes);
     RETURN_IF_ERROR(WriteFiles({{arguments.report, HtmlPage(page)}}));
   }
+  bar.Show("writing");
   ASSIGN_OR_RETURN(const WrittenModel written, WriteModel(result.graph, format, arguments.output));
   deferred.reset();
   std::ranges::copy(written.notes, std::back_inserter(notes));

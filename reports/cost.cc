@@ -42,6 +42,11 @@ std::string Provenance(const GraphCost& total, const Device& device) {
                       credit.empty() ? "" : absl::StrCat("measurements by ", credit, "\n"));
 }
 
+std::string Backing(const GraphCost& total, const Device& device) {
+  return absl::StrCat("\n", RuntimeOf(device), " runtime, ", NameOf(device.precision), ", on ",
+                      Provenance(total, device));
+}
+
 void AddSchedule(const GraphCost& cost, Report& report) {
   const CriticalPath path = FindCriticalPath(cost);
   const MemoryPeak peak = FindMemoryPeak(cost);
@@ -54,17 +59,17 @@ void AddSchedule(const GraphCost& cost, Report& report) {
                                  {"bytes", peak.bytes},
                                  {"tensors", std::move(tensors)}};
   absl::StrAppend(&report.text, "critical path ", Microseconds(path.time_us), ", through ",
-                  path.nodes.size(), " of ", cost.nodes.size(), " nodes\n");
+                  path.nodes.size(), " of ", cost.nodes.size(), " steps of the plan\n");
   absl::StrAppend(&report.text, "peak memory ", Bytes(cost.peak_bytes()), ": weights ",
                   Bytes(cost.weight_bytes), ", activations ", Bytes(cost.activation_bytes),
                   ", workspace ", Bytes(cost.workspace_bytes), "\n");
   if (peak.node == nullptr) return;
-  constexpr size_t kListed = 5;
-  absl::StrAppend(&report.text, "most is live at ", peak.node->Label(), ": ", Bytes(peak.bytes),
-                  " in ", peak.tensors.size(), " tensors\n");
+  constexpr size_t kListed = 3;
+  absl::StrAppend(&report.text, "most is live at ", Printable(Shortened(peak.node->name())), ": ",
+                  Bytes(peak.bytes), " in ", peak.tensors.size(), " tensors\n");
   for (size_t i = 0; i < std::min(kListed, peak.tensors.size()); ++i)
     absl::StrAppend(&report.text, "  ", Bytes(peak.tensors[i].bytes), "  ",
-                    Printable(peak.tensors[i].value->name()), "\n");
+                    Printable(Shortened(peak.tensors[i].value->name())), "\n");
 }
 
 // By op, since a graph may have thousands of such nodes.
@@ -80,13 +85,26 @@ void AddUnknown(const GraphCost& cost, Report& report) {
     if (cost.time_us > 0) share += price.time_us / cost.time_us;
   }
   Json& unknown = report.json["unknown"] = Json::array();
-  std::vector<std::vector<std::string>> rows = {{"share", "nodes", "unknown", "op"}};
   for (const auto& [key, total] : groups) {
     unknown.push_back(
         {{"what", key.first}, {"op", key.second}, {"count", total.first}, {"share", total.second}});
-    rows.push_back({Percent(total.second), absl::StrCat(total.first), key.first, key.second});
   }
-  if (!groups.empty()) absl::StrAppend(&report.text, "\n", Table("rrll", rows));
+  constexpr size_t kMostListed = 4;
+  for (const auto& [what, lead] : {std::pair("op", "unknown ops: "),
+                                   {"shape", "ops with an unknown shape: "},
+                                   {"trip_count", "loops with unknown trips: "}}) {
+    std::vector<std::pair<int, std::string>> found;
+    for (const auto& [key, total] : groups) {
+      if (key.first == what) found.emplace_back(total.first, key.second);
+    }
+    std::ranges::sort(found, std::greater());
+    for (size_t i = 0; i < std::min(found.size(), kMostListed); ++i)
+      absl::StrAppend(&report.text, i == 0 ? lead : ", ", found[i].first, " ",
+                      Printable(Shortened(found[i].second)));
+    if (found.size() > kMostListed)
+      absl::StrAppend(&report.text, ", and ", found.size() - kMostListed, " more kinds");
+    if (!found.empty()) report.text += "\n";
+  }
 }
 
 }  // namespace
@@ -165,7 +183,8 @@ std::string CostText(const GraphCost& total, const std::vector<NodeLabel>& label
     const auto& cost = total.nodes[i].cost;
     if (limit == 0 || rows.size() <= limit) {
       add_row(cost.time_us, cost.work, NameOf(cost.bound),
-              labels[i].steps + (cost.winograd ? " (Winograd)" : ""), labels[i].name);
+              labels[i].steps + (cost.winograd ? " (Winograd)" : ""),
+              limit > 0 ? Shortened(labels[i].name) : labels[i].name);
       if (device.profile && cost.basis != Basis::kCalibrated) rows.back()[0].insert(0, "~");
     } else {
       rest.work += cost.work;
@@ -177,18 +196,19 @@ std::string CostText(const GraphCost& total, const std::vector<NodeLabel>& label
             "(--rows 0 lists all)");
   add_row(total.time_us, total.work, "", "total",
           absl::StrCat("(", Interval(total.low_us, total.high_us), ")"));
-  return absl::StrCat(Table("rrrrrlll", rows), "\n", RuntimeOf(device), " runtime, ",
-                      NameOf(device.precision), ", on ", Provenance(total, device));
+  return Table("rrrrrlll", rows) + Backing(total, device);
 }
 
-Report CostReport(const PricedModel& priced, bool as_json, size_t limit) {
+Report CostReport(const PricedModel& priced, bool as_json, size_t limit, const std::string& table) {
   std::vector<NodeLabel> labels;
   labels.reserve(priced.cost.nodes.size());
   for (const auto& [node, cost] : priced.cost.nodes)
     labels.push_back({node->name(), OpName(node->op()), OpSummary(node->op())});
   Report report;
   if (as_json) report.json = CostJson(priced.cost, labels, priced.device);
-  if (!as_json) report.text = CostText(priced.cost, labels, priced.device, limit);
+  if (!as_json)
+    report.text = table.empty() ? CostText(priced.cost, labels, priced.device, limit)
+                                : table + Backing(priced.cost, priced.device);
   if (priced.cost.parts) AddRunParts(*priced.cost.parts, report);
   AddSchedule(priced.cost, report);
   if (priced.step) AddStep(*priced.step, report);

@@ -22,12 +22,9 @@ Json CostJson(const GraphCost& cost, const std::vector<NodeLabel>& labels, const
 std::string CostText(const GraphCost& cost, const std::vector<NodeLabel>& labels,
                      const Device& device, size_t limit);
 
-// Both forms are built together, and the one that was asked for is whole.
-struct Report {
-  Json json;
-  std::string text;
-};
-Report CostReport(const PricedModel& priced, bool as_json, size_t limit);
+// Only the form that is asked for is whole. A `table` takes the place of that of the nodes.
+Report CostReport(const PricedModel& priced, bool as_json, size_t limit,
+                  const std::string& table = "");
 
 }  // namespace grapnel
 

@@ -44,6 +44,8 @@ std::string Explain(const OptimizedModel& result) {
 }
 
 Json OptimizationJson(const OptimizedModel& result, const WrittenModel& written) {
+  Json removed = Json::object();
+  for (const Removal& removal : result.removals) removed[removal.pass] = removal.nodes;
   return {{"nodes_before", result.nodes_before},
           {"nodes_after", written.nodes},
           {"time_before_us", result.before_us},
@@ -52,6 +54,7 @@ Json OptimizationJson(const OptimizedModel& result, const WrittenModel& written)
            {{"outcome", NameOf(result.verdict.outcome)},
             {"message", result.verdict.message},
             {"share", result.verdict.share}}},
+          {"removed", std::move(removed)},
           {"decisions", DecisionsJson(result.priced.decisions)},
           // ordered_json would search all earlier keys for each new one.
           {"names", Json::object_t(written.names.begin(), written.names.end())}};
@@ -62,10 +65,23 @@ std::string OptimizationText(const OptimizedModel& result, const WrittenModel& w
   const std::vector<Decision>& decisions = result.priced.decisions;
   const auto applied = std::ranges::count(decisions, true, &Decision::applied);
   std::vector<std::vector<std::string>> rows = {
-      {"nodes", absl::StrCat(result.nodes_before, " -> ", written.nodes)},
-      {"predicted time", absl::StrCat(Microseconds(result.before_us), " -> ",
-                                      Microseconds(result.priced.cost.time_us))},
-      {"rewrites", absl::StrCat(applied, " applied, ", decisions.size() - applied, " refused")}};
+      {"nodes", absl::StrCat(result.nodes_before, " -> ", written.nodes)}};
+  int left = result.nodes_before;
+  for (const Removal& removal : result.removals) {
+    rows.push_back({"", absl::StrFormat("%+6d  %s", -removal.nodes, removal.pass)});
+    left -= removal.nodes;
+  }
+  if (left != written.nodes)
+    rows.push_back(
+        {"", absl::StrFormat("%+6d  %s", written.nodes - left,
+                             written.nodes > left ? "new in the file that was written"
+                                                  : "became weights, or were merged in writing")});
+  rows.push_back({"predicted time", absl::StrCat(Microseconds(result.before_us), " -> ",
+                                                 Microseconds(result.priced.cost.time_us))});
+  if (!decisions.empty())
+    rows.push_back(
+        {"fusions and folds", absl::StrCat(applied, " made, ", decisions.size() - applied,
+                                           " refused; --explain lists them")});
   if (result.verdict.outcome == Verdict::kPassed)
     rows.push_back({"verified", result.verdict.message});
   rows.push_back({"wrote", path});

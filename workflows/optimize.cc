@@ -39,7 +39,7 @@ absl::Status FixAllSizes(Model& model, Notes& notes) {
 // Repeats the pipeline with a check after each pass.
 absl::Status Blame(const Model& model, const ShapeMap& shapes, const VerifierOptions& checks,
                    PipelineOptions options, const Verdict& verdict) {
-  options.after_change = [&](const Graph& partial) {
+  options.after_change = [&](const Graph& partial, std::string_view) {
     const Verdict so_far = Verify(model, partial, shapes, checks);
     return so_far.outcome == Verdict::kFailed ? absl::InternalError(so_far.message)
                                               : absl::OkStatus();
@@ -81,8 +81,8 @@ absl::StatusOr<OptimizedModel> OptimizeModel(Model model, OptimizeOptions option
   if (!given.empty() && !options.fix_shapes) options.pipeline.expected_shapes = shapes;
   const Device& device = options.pipeline.device;
   const Assumptions assumptions{model.trips};
-  OptimizedModel result{
-      .nodes_before = model.nodes, .priced = {.device = device}, .priced_shapes = shapes};
+  OptimizedModel result;
+  result.nodes_before = model.nodes, result.priced.device = device, result.priced_shapes = shapes;
   {
     const absl::StatusOr<Graph> pinned =
         SpecializeToPrice(model.graph, shapes, model.values, assumptions);
@@ -94,7 +94,17 @@ absl::StatusOr<OptimizedModel> OptimizeModel(Model model, OptimizeOptions option
       options.verify && CheckFitsInMemory(SaturatingMul(WeightBytes(model.graph), 2)).ok();
   result.graph = verifies ? model.graph.Clone() : std::move(model.graph);
   if (options.opset) RETURN_IF_ERROR(RaiseOpset(result.graph, *options.opset));
-  ASSIGN_OR_RETURN(result.priced.decisions, RunPipeline(result.graph, options.pipeline));
+  options.progress("rewriting");
+  {
+    RemovalTracker tracker(result.graph);
+    PipelineOptions tracked = options.pipeline;
+    tracked.after_change = [&](const Graph&, std::string_view pass) {
+      tracker.AfterPass(pass);
+      return absl::OkStatus();
+    };
+    ASSIGN_OR_RETURN(result.priced.decisions, RunPipeline(result.graph, tracked));
+    result.removals = tracker.Removals();
+  }
   if (model.max_bytes) {
     ASSIGN_OR_RETURN(
         FittedGraph fitted,
@@ -109,6 +119,7 @@ absl::StatusOr<OptimizedModel> OptimizeModel(Model model, OptimizeOptions option
   Verdict& verdict = result.verdict;
   verdict.message =
       options.verify ? "two copies of the weights do not fit in memory" : "turned off";
+  options.progress("verifying");
   if (verifies) verdict = Verify(model, result.graph, shapes, checks);
   if (verdict.outcome == Verdict::kFailed)
     return Blame(model, shapes, checks, options.pipeline, verdict);

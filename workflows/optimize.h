@@ -8,6 +8,7 @@
 #include "workflows/devices.h"
 #include "workflows/model.h"
 #include "workflows/price.h"
+#include "workflows/removals.h"
 
 namespace grapnel {
 
@@ -19,6 +20,7 @@ struct OptimizeOptions {
   double tolerance = 1e-4;
   bool fix_shapes = false;
   std::optional<int64_t> opset;  // That an ONNX model is raised to.
+  std::function<void(std::string_view stage)> progress = [](std::string_view) {};
 };
 
 struct OptimizedModel {
@@ -29,6 +31,7 @@ struct OptimizedModel {
   ShapeMap priced_shapes;
   Verdict verdict;
   std::optional<int> repeated_nodes;  // If it was fitted to a memory budget.
+  std::vector<Removal> removals;
 };
 
 // Sets the device that decides for `options`' target.

@@ -5,6 +5,7 @@
 #include "absl/strings/str_format.h"
 #include "base/enum_names.h"
 #include "base/status.h"
+#include "base/suggestions.h"
 #include "base/text.h"
 #include "formats/tensorflow/cost_graph.h"
 #include "graph/infer.h"
@@ -25,9 +26,9 @@ void NoteDoubts(const GraphCost& cost, Notes& notes) {
     return entry.node != nullptr && IsLoop(*entry.node);
   });
   if (loop != cost.nodes.end())
-    notes.push_back(
-        absl::StrCat("the trip count of the loop at ", loop->node->Label(),
-                     " is unknown: each such loop is priced for one trip; --trips N sets them"));
+    notes.push_back(absl::StrCat(
+        "the trip count of the loop at ", loop->node->Label(),
+        " is unknown: each such loop is priced for one trip; set them as in --trips 10"));
   const auto search = std::ranges::find_if(cost.nodes, [](const NodeCost& entry) {
     return entry.node != nullptr && IsSearch(entry.node->op());
   });
@@ -44,9 +45,13 @@ void NoteDoubts(const GraphCost& cost, Notes& notes) {
              (is_if ? node->Is<op::If>() : RoleOf(node->op()) == Role::kSwitch) &&
              !node->inputs().empty() && !IsLoop(*node->inputs().back()->node());
     });
-    if (branch != cost.nodes.end())
-      notes.push_back(absl::StrCat("the branch at ", branch->node->Label(), " is undecided, so ",
-                                   priced, "; --bind NAME=VALUE sets a flag"));
+    if (branch == cost.nodes.end()) continue;
+    const Value* flag = is_if ? branch->node->input(0) : branch->node->inputs().back();
+    notes.push_back(
+        absl::StrCat("the branch at ", branch->node->Label(), " is undecided, so ", priced,
+                     flag->aliases.empty()
+                         ? ""
+                         : "; choose one as in --bind " + ShellWord(flag->aliases.front() + "=0")));
   }
   const auto unpriced = [](const NodeCost& entry) {
     return entry.cost.bound == Bound::kUnknown && (entry.node == nullptr || !IsLoop(*entry.node));
@@ -54,8 +59,8 @@ void NoteDoubts(const GraphCost& cost, Notes& notes) {
   if (const auto first = std::ranges::find_if(cost.nodes, unpriced); first != cost.nodes.end()) {
     notes.push_back(
         absl::StrCat("the totals are lower bounds: ", std::ranges::count_if(cost.nodes, unpriced),
-                     " of ", cost.nodes.size(), " nodes have an unknown op or shape, such as ",
-                     first->node->Label(), "; --feed NAME=SHAPE starts the graph after one"));
+                     " of ", cost.nodes.size(), " steps have an unknown op or shape, such as ",
+                     first->node->Label(), "; feeding a tensor after it starts the graph there"));
   }
   if (const double share = cost.ShareOf(Basis::kExtrapolated); share >= 0.01)
     notes.push_back(absl::StrFormat("%.0f%% %s", 100 * share, kExtrapolationNote));
@@ -73,9 +78,10 @@ void AssumeBatchOfReaders(Graph& graph, Notes& notes) {
       if (shape.rank() < 1 || shape[0].known()) continue;
       shape.at(0) = 1;
       if (std::exchange(is_first, false))
-        notes.push_back(absl::StrCat(
-            "unknown batch: taking ", Quoted(node->output(i)->name()), " as ", shape.ToString(),
-            ", and likewise other data that is read; choose with --feed NAME=SHAPE"));
+        notes.push_back(absl::StrCat("unknown batch: taking ", Quoted(node->output(i)->name()),
+                                     " as ", shape.ToString(),
+                                     ", and likewise other data that is read; choose with ",
+                                     FeedFlag(node->output(i)->name(), shape)));
     }
   }
 }
