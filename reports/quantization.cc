@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "absl/strings/str_format.h"
+#include "base/status.h"
 #include "base/text.h"
+#include "reports/html.h"
 
 namespace grapnel {
 namespace {
@@ -39,6 +41,22 @@ Json QuantizationJson(const QuantizedModel& result) {
           {"range_runs", result.range_runs},
           {"held_out_runs", result.held_out_runs},
           {"layers", std::move(layers)}};
+}
+
+absl::StatusOr<absl::Cord> QuantizationHtml(const Model& model, const QuantizedModel& result,
+                                            const Device& device, const ExecutionOptions& execution,
+                                            const Notes& notes) {
+  Model quantized = model.Clone();
+  quantized.graph = result.graph.Clone();
+  quantized.shapes = result.priced_shapes;
+  Notes repeated;
+  ASSIGN_OR_RETURN(const PricedModel priced,
+                   PriceModel(std::move(quantized), device, execution, repeated));
+  const LoadedOutline before(model);
+  Page page = PageOf("quantize", before, priced, notes);
+  page.figures = {{"in fp32", Microseconds(result.float_us)}};
+  page.quantized_layers = QuantizationJson(result)["layers"];
+  return HtmlPage(page);
 }
 
 std::string QuantizationText(const QuantizedModel& result, const std::string& path, bool explain) {

@@ -42,6 +42,8 @@ function chart(across, up, marks) {
   );
 }
 
+const asTeraflops = (gflops) => String(Number((gflops / 1000).toPrecision(3)));
+
 function roofline(layers, gflops, gigabytesPerSecond) {
   const kMostDots = 2000;
   const dots = layers
@@ -51,7 +53,7 @@ function roofline(layers, gflops, gigabytesPerSecond) {
   const ridge = gflops / gigabytesPerSecond;
   const across = { ...logAxis([ridge, ...dots.map((dot) => dot.intensity)]), format: asCount, title: "flops per byte" };
   const foot = across.low * gigabytesPerSecond;
-  const up = { ...logAxis([gflops, foot, ...dots.map((dot) => dot.rate)]), format: asCount, title: "GFLOP/s" };
+  const up = { ...logAxis([gflops, foot, ...dots.map((dot) => dot.rate)]), format: asTeraflops, title: "TFLOP/s" };
   return chart(across, up, (x, y) => [
     svg("path", { class: "roof", d: `M${x(across.low)} ${y(foot)}L${x(ridge)} ${y(gflops)}H${PLOT.right}` }),
     ...dots.map(({ layer, intensity, rate }) =>
@@ -64,7 +66,7 @@ function roofline(layers, gflops, gigabytesPerSecond) {
           fill: BOUND_COLOURS[layer.bound] ?? BOUND_COLOURS.launch,
           opacity: 0.6,
         },
-        svg("title", {}, `${layer.name}\n${layer.steps}, ${asTime(layer.us)}, ${asCount(rate)} GFLOP/s`),
+        svg("title", {}, `${layer.name}\n${layer.steps}, ${asTime(layer.us)}, ${asTeraflops(rate)} TFLOP/s`),
       ),
     ),
     ...Object.entries(BOUND_COLOURS).map(([bound, colour], i) =>

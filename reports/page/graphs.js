@@ -98,18 +98,19 @@ class GraphView {
   }
 }
 
-function showGraphs({ before, after, decisions }) {
+function showGraphs({ before, after, decisions, nodes_before, nodes_after }, onClick) {
   const groupOf = findGroups([
-    ...decisions.filter((made) => made.applied && made.replaced.length > 1).map((made) => [made.node, ...made.replaced]),
+    ...decisions.filter((made) => made.applied && made.replaced.length > 1).map((made) => made.replaced),
     ...after.filter((node) => node.replaced.length > 0).map((node) => [node.name, ...node.replaced]),
   ]);
   const keyOf = (node) => groupOf(node.name) ?? node.name;
   function choose(chosen, clicked) {
     for (const view of views) view.choose((node) => keyOf(node) === keyOf(chosen), view !== clicked);
+    if (clicked) onClick(chosen);
   }
   const views = [new GraphView(byId("before"), before, groupOf, choose), new GraphView(byId("after"), after, groupOf, choose)];
-  byId("before-title").textContent = `Before: ${before.length} nodes`;
-  byId("after-title").textContent = `After: ${after.length} nodes`;
+  byId("before-title").textContent = `Before: the file's ${nodes_before} nodes`;
+  byId("after-title").textContent = nodes_after === null ? "After: as it would run" : `After: ${nodes_after} nodes`;
 
   const find = byId("find");
   let skipped = 0;

@@ -2,8 +2,10 @@ const data = JSON.parse(byId("data").textContent);
 
 document.title = byId("title").textContent = `grapnel ${data.command} ${data.model}`;
 const backing = data.calibrated_share > 0 ? `${asPercent(data.calibrated_share)} of the prediction is` : "not";
+const sizes = data.inputs.slice(0, 4).join(", ") + (data.inputs.length > 4 ? `, and ${data.inputs.length - 4} more` : "");
 byId("device").textContent =
-  `${data.device}; ${backing} calibrated. The charts show ${data.is_measured ? "measured" : "predicted"} times.`;
+  `${data.device}, in ${data.precision}, with the ${data.runtime} runtime; ${backing} calibrated. ` +
+  `${sizes && `Inputs: ${sizes}. `}The charts show ${data.is_measured ? "measured" : "predicted"} times.`;
 byId("figures").append(
   ...data.figures.map(([label, value]) => html("div", {}, html("b", {}, value), html("span", { class: "quiet" }, label))),
 );
@@ -54,7 +56,8 @@ byId("by-layer").append(
     layers,
     [
       ["Node", "name"],
-      ["Steps", "steps"],
+      ["Op", "steps"],
+      ["Kernel", "kernel"],
       ["Output", "type"],
       ["Bound", "bound"],
       ["Flops", "flops", asCount],
@@ -66,7 +69,12 @@ byId("by-layer").append(
     { first: 10 },
   ),
 );
-showGraphs(data);
+const layerNamed = new Map(data.schedule.map((layer) => [layer.name, layer]));
+const afterNamed = new Map(data.after.map((node) => [node.name, node]));
+showScopes(data.schedule, (layer) =>
+  showDetails(afterNamed.get(layer.name) ?? { ...layer, operands: [], replaced: [] }, layer),
+);
+showGraphs(data, (node) => showDetails(node, afterNamed.get(node.name) === node ? layerNamed.get(node.name) : undefined));
 byId("decisions").append(
   table(
     data.decisions

@@ -5,8 +5,8 @@ import json
 import re
 
 import pytest
-from command import EXAMPLE, attempt, grapnel, succeed
-from onnx import TensorProto, helper, save
+from command import EXAMPLE, ROOT, attempt, grapnel, succeed
+from onnx import TensorProto, helper, parser, save
 
 HOSTILE = [
     "</script><script>document.title='taken'</script>",
@@ -80,6 +80,46 @@ def test_each_command_draws_every_part(command, tmp_path):
     assert all(parts["counts"]) and parts["group"] > 1 and parts["fetched"] == 0
     assert "conv+bias+side+relu" in parts["decisions"]
     assert ("Measured" in parts["heads"]) == (command == "bench")
+
+
+def test_a_scope_opens_and_a_node_tells_what_it_replaced(tmp_path):
+    model = ROOT / "tests/formats/encoder.onnx"
+    grapnel(
+        "cost",
+        model,
+        "--dim=batch=64",
+        "--device=t4",
+        "--precision=fp16",
+        "--report",
+        tmp_path / "page.html",
+    )
+    header, axes, path, details, weights = ask(
+        tmp_path / "page.html",
+        """const bar = (text) => [...document.querySelectorAll("#icicle b")].find((x) => x.textContent == text);
+        bar("first").click();
+        const path = texts("#scope-path")[0];
+        bar("matmul+bias+relu").click();
+        document.querySelector("#measures [value=weight_bytes]").click();
+        return [texts("#device")[0], texts("#roofline text"), path, texts("#details dd"), texts("#icicle button")]""",
+    )
+    assert all(words in header for words in ("T4", "fp16", "fused runtime", "x f32[64,4]"))
+    assert "TFLOP/s" in axes and path == "encoder/first"
+    assert "f32[64,4]" in details[2] and details[-1].split() == [
+        "/encoder/first/Gemm",
+        "/encoder/first/Relu",
+    ]
+    assert weights == ["first 80 B", "matmul+bias+relu 80 B"]
+
+
+def test_channels_first_fusions_are_coloured_before_too(tmp_path):
+    text = """<ir_version: 8, opset_import: ["": 17]>
+        g (float[1,8,9,9] x, float[8,8,3,3] w) => (float[1,8,7,7] y) { c = Conv(x, w) y = Relu(c) }"""
+    save(parser.parse_model(text), tmp_path / "m.onnx")
+    grapnel("cost", tmp_path / "m.onnx", "--report", tmp_path / "page.html")
+    assert ask(tmp_path / "page.html", 'return texts("#before .fused span:first-of-type")') == [
+        "c",
+        "y",
+    ]
 
 
 def test_names_stay_text(tmp_path):
