@@ -1,7 +1,10 @@
 #include "workflows/calibrate.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
 #include <set>
 
 #include "absl/strings/match.h"
@@ -11,6 +14,7 @@
 #include "calibration/calibration.h"
 #include "costs/devices/cards.h"
 #include "costs/fitting/card_fitting.h"
+#include "workflows/devices.h"
 
 namespace grapnel {
 namespace {
@@ -44,6 +48,23 @@ absl::Status KeepChosenCards(const std::vector<std::string>& choices,
   return absl::OkStatus();
 }
 
+// Checked first, so that minutes of measuring are not lost.
+absl::StatusOr<std::string> ProfileDestination(const CalibrationRequest& request) {
+  std::filesystem::path path = request.output;
+  std::error_code error;
+  if (path.empty()) {
+    if (request.cache_folder.empty())
+      return Invalid("there is no home folder; name a file with -o");
+    std::filesystem::create_directories(request.cache_folder, error);
+    path = HostProfilePath(request.cache_folder, request.threads);
+  }
+  if (std::filesystem::is_directory(path, error))
+    return Invalid(Printable(path.string()), ": is a folder");
+  if (access(std::filesystem::absolute(path, error).parent_path().c_str(), W_OK) != 0)
+    return absl::ErrnoToStatus(errno, Printable(path.string()));
+  return path.string();
+}
+
 // The known card whose data sheet explains the rows best.
 const Card& NearestCard(const std::vector<TimingRow>& rows) {
   const auto error_of = [&](const auto& known) {
@@ -71,6 +92,20 @@ absl::StatusOr<Profile> CalibrateHost(int threads, double seconds,
                   FitSamples(measured.samples)};
   progress(1);
   return profile;
+}
+
+absl::StatusOr<StoredProfile> CalibrateAndStore(const CalibrationRequest& request, Notes& notes) {
+  ASSIGN_OR_RETURN(const std::string path, ProfileDestination(request));
+  ASSIGN_OR_RETURN(Profile profile,
+                   request.timings.empty()
+                       ? CalibrateHost(request.threads, request.seconds, request.progress)
+                       : CalibrateCard(request.timings, request.cards, notes));
+  profile.credit = request.credit;
+  ASSIGN_OR_RETURN(const std::string text, PrintProfile(profile));
+  // Extreme timings could give a profile that is then refused.
+  RETURN_IF_ERROR(Within(ParseProfile(text).status(), "the timings cannot be fitted"));
+  RETURN_IF_ERROR(WriteFiles({{path, absl::Cord(text)}}));
+  return StoredProfile{path, std::move(profile)};
 }
 
 absl::StatusOr<std::vector<TimingRow>> ReadTimings(const std::string& path, bool measured) {

@@ -15,6 +15,22 @@ namespace grapnel {
 absl::StatusOr<Profile> CalibrateHost(int threads, double seconds,
                                       const std::function<void(double)>& progress);
 
+struct CalibrationRequest {
+  std::string output;  // By default in the cache folder, where the device "cpu" is looked for.
+  std::string cache_folder, credit;
+  int threads = 1;
+  double seconds = 160;
+  std::function<void(double)> progress = [](double) {};
+  std::vector<std::string> timings, cards;  // With timings, it measures nothing.
+};
+
+struct StoredProfile {
+  std::string path;
+  Profile profile;
+};
+
+absl::StatusOr<StoredProfile> CalibrateAndStore(const CalibrationRequest& request, Notes& notes);
+
 absl::StatusOr<std::vector<TimingRow>> ReadTimings(const std::string& path, bool measured);
 
 // Fits the rows whose device is among `cards`. Without any, the files must hold one card.
