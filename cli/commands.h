@@ -5,6 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "reports/rollup.h"
+#include "workflows/bench.h"
+#include "workflows/calibrate.h"
 #include "workflows/devices.h"
 #include "workflows/optimize.h"
 #include "workflows/price.h"
@@ -29,6 +32,8 @@ struct Arguments {
 
   // cost and bench
   int rows = 30;
+  Grouping by = Grouping::kNode;
+  int depth = 0;
   // cost, compare and place
   Ints batches;
   std::optional<Budget> budget;
@@ -40,9 +45,7 @@ struct Arguments {
   std::vector<Precision> precisions;
   std::string prices;
   // calibrate
-  std::vector<std::string> timings, cards;
-  std::string credit;
-  double calibration_seconds = 160;
+  CalibrationRequest calibration;
   // optimize
   OptimizeOptions optimize;
   bool explain = false;
@@ -54,8 +57,7 @@ struct Arguments {
   bool list_nodes = false;
   // bench
   bool profile = false;
-  double seconds = 2;
-  int runs = 5;
+  BenchRequest bench;
 };
 
 // Why a --feed, --bind or --dim argument is malformed; empty if it is not.

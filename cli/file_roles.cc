@@ -41,7 +41,7 @@ bool Overlap(const std::string& a, const std::string& b) {
 
 FileRoles::FileRoles(const Arguments& arguments) {
   Reads(std::string(kModelRole), arguments.model);
-  for (const std::string& path : arguments.timings) Reads("--timings", path);
+  for (const std::string& path : arguments.calibration.timings) Reads("--timings", path);
   Reads("--data", arguments.data);
   std::vector<std::string> devices = arguments.devices;
   devices.push_back(arguments.device.name);

@@ -6,11 +6,15 @@
 #include "CLI/CLI.hpp"
 #include "absl/log/globals.h"
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
 #include "base/enum_names.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/help_format.h"
 #include "cli/query/query.h"
 #include "grapnel/c_api.h"
 
@@ -23,11 +27,10 @@ constexpr int kBadUsage = 2;
 constexpr std::pair<const char*, const char*> kExamples[] = {
     {"inspect", "grapnel inspect saved_model/ --signature serving_default"},
     {"cost",
-     "grapnel cost model.onnx --report cost.html\n"
+     "grapnel cost model.onnx --by scope --report cost.html\n"
      "grapnel cost model.onnx --train --optimizer adam --recompute\n"
      "grapnel cost model.pb --device h100 --precision fp16 --batches 1,8,64"},
-    {"compare",
-     "grapnel compare model.onnx --batches 1,32 --max-latency-us 20000 --prices cards.csv"},
+    {"compare", "grapnel compare model.onnx --batches 1,32 --max-latency 20ms --prices cards.csv"},
     {"place", "grapnel place model.pb --device cpu --device a100 --max-memory 8GiB"},
     {"calibrate", "grapnel calibrate"},
     {"optimize",
@@ -50,7 +53,9 @@ Printout OnModel(const Arguments& arguments, Notes& notes) {
   return Within(kCommand(arguments, std::move(model), notes), Printable(arguments.model));
 }
 
-bool IsTable(const std::string& path) { return absl::EndsWithIgnoreCase(path, ".csv"); }
+bool IsTable(const std::string& path) {
+  return absl::EndsWithIgnoreCase(path, ".csv") || absl::EndsWithIgnoreCase(path, ".tsv");
+}
 
 Printout CostOfModelOrRows(const Arguments& arguments, Notes& notes) {
   return IsTable(arguments.model) ? CostRows(arguments, notes)
@@ -59,6 +64,19 @@ Printout CostOfModelOrRows(const Arguments& arguments, Notes& notes) {
 
 std::string CheckDevice(const std::string& name) {
   return std::string(CheckDeviceName(name).message());
+}
+
+// Takes a time such as "20ms" for a flag whose bare numbers count this many microseconds.
+std::function<std::string(std::string)> InUnitsOf(double us) {
+  return [us](const std::string& text) {
+    for (const auto& [unit, unit_us] :
+         {std::pair("us", 1.0), {"µs", 1.0}, {"ms", 1e3}, {"s", 1e6}}) {
+      std::string_view number = text;
+      if (double count = 0; absl::ConsumeSuffix(&number, unit) && absl::SimpleAtod(number, &count))
+        return absl::StrFormat("%.17g", count * unit_us / us);
+    }
+    return text;
+  };
 }
 
 void RequirePrecision(const SessionOptions& session) {
@@ -72,6 +90,7 @@ class CommandLine {
     arguments_.execution.session.threads = std::min(AvailableThreads(), kMaxThreads);
     const std::string& cache = arguments_.device.cache_folder = CacheFolder();
     if (!cache.empty()) arguments_.execution.session.autotune_cache = cache + "/autotune.pb";
+    app_.formatter(std::make_shared<HelpFormat>());
     app_.require_subcommand(1);
     AddCommand("inspect", "Show a model's inputs, outputs and ops",
                OnModel<Inspect, ModelRequest::kShapes>)
@@ -90,10 +109,11 @@ class CommandLine {
     AddBackend(AddCommand("run", "Compute a model's outputs", OnModel<Run>));
     CLI::App& bench = AddRows(AddBackend(AddCommand("bench", "Time a model", OnModel<Bench>)));
     bench.add_flag("--profile", arguments_.profile, "Time each node too");
-    bench.add_option("--seconds", arguments_.seconds, "How long to keep running")
+    bench.add_option("--seconds", arguments_.bench.seconds, "How long to keep running")
+        ->transform(InUnitsOf(1e6))
         ->check(CLI::Range(0.0, 3600.0))
         ->capture_default_str();
-    bench.add_option("--runs", arguments_.runs, "The least number of timed runs")
+    bench.add_option("--runs", arguments_.bench.least_runs, "The least number of timed runs")
         ->check(CLI::Range(1, 1000000))
         ->capture_default_str();
     app_.add_subcommand("query", "Answer JSON lines on standard input with JSON lines")
@@ -130,6 +150,10 @@ class CommandLine {
   }
 
   int Main(int argc, char** argv) {
+    if (argc == 1) {
+      std::cout << app_.help();
+      return kBadUsage;
+    }
     try {
       app_.parse(argc, argv);
       if (arguments_.device.name == "cpu" && arguments_.devices.empty())
@@ -155,7 +179,6 @@ class CommandLine {
       absl::StrAppend(&all, "\n", lines);
     }
     app_.footer(all);
-    app_.get_formatter()->enable_footer_formatting(false);
   }
 
   template <typename Enum>
@@ -165,7 +188,8 @@ class CommandLine {
     return command
         .add_option_function<std::string>(
             name, [&value](const std::string& text) { value = *EnumNamed<Enum>(text); }, help)
-        ->check(CLI::IsMember(names))
+        ->transform(CLI::IsMember(names, CLI::ignore_case))
+        ->type_name(absl::StrJoin(names, "|"))
         ->default_str(std::string(NameOf(value)));
   }
 
@@ -185,14 +209,17 @@ class CommandLine {
         ->required();
     command
         .add_option("--signature", arguments_.signature,
-                    "Of a SavedModel; by default serving_default")
+                    "A SavedModel's signature (by default serving_default)")
         ->type_name("KEY");
-    command.add_option("--tags", arguments_.tags, "Of a SavedModel's MetaGraph; by default serve")
+    command
+        .add_option("--tags", arguments_.tags,
+                    "The tags of a SavedModel's MetaGraph (by default serve)")
         ->type_name("TAG,TAG");
     command
-        .add_option("--feed", arguments_.feeds,
-                    "Start at a tensor, with these values or this shape")
-        ->type_name("NAME=FILE.npy|NAME=1x224x224x3")
+        .add_option(
+            "--feed", arguments_.feeds,
+            "Start at a tensor, with a shape such as 1x224x224x3 or the values in a .npy file")
+        ->type_name("NAME=SHAPE|FILE")
         ->allow_extra_args(false)
         ->check(CheckFeed);
     command
@@ -214,6 +241,7 @@ class CommandLine {
   void AddPricedDevice(CLI::App& command) {
     command
         .add_option("--device", arguments_.device.name, "The device to price for: " + DeviceNames())
+        ->type_name("NAME")
         ->check(CheckDevice)
         ->capture_default_str();
   }
@@ -221,15 +249,14 @@ class CommandLine {
   CLI::Option* AddThreads(CLI::App& command) {
     return command
         .add_option("--threads", arguments_.execution.session.threads,
-                    "By default, every core available")
+                    "How many threads to use (by default every core)")
         ->check(CLI::Range(1, kMaxThreads))
         ->each([this](const std::string&) { arguments_.device.threads_given = true; });
   }
 
   void AddThreadsAndPasses(CLI::App& command) {
     AddThreads(command);
-    std::vector<std::string> names;
-    for (const Pass& pass : OptionalPasses()) names.emplace_back(pass.name);
+
     command
         .add_option_function<std::vector<std::string>>(
             "--disable-pass",
@@ -239,7 +266,7 @@ class CommandLine {
             "Skip a pass that `optimize --list-passes` lists")
         ->allow_extra_args(false)
         ->delimiter(',')
-        ->check(CLI::IsMember(names).description(""))
+        ->check([](const std::string& name) { return std::string(CheckPassName(name).message()); })
         ->type_name("NAME");
   }
 
@@ -294,13 +321,17 @@ class CommandLine {
     AddChoice(command, "--runtime", arguments_.device.runtime,
               "On a card: a graph runtime such as TensorRT, PyTorch op by op, or torch.compile");
     command.add_option("--batches", arguments_.batches, batches_help)
+        ->type_name("1,8,64")
         ->allow_extra_args(false)
         ->delimiter(',')
         ->check(CLI::Range(int64_t{1}, BatchPricer::kMaxBatch));
     command
         .add_option_function<double>(
-            "--max-latency-us", [this](double us) { budget().time_us = us; }, latency_help)
-        ->check(CLI::Range(0.0, 1e15).description(""));
+            "--max-latency,--max-latency-us", [this](double us) { budget().time_us = us; },
+            latency_help + "; a bare number is microseconds")
+        ->transform(InUnitsOf(1))
+        ->check(CLI::Range(0.0, 1e15))
+        ->type_name("20ms");
   }
 
   void AddTraining(CLI::App& command) {
@@ -319,7 +350,8 @@ class CommandLine {
               options.optimizer = EnumNamed<UpdateRule>(name);
             },
             "Also update the weights")
-        ->check(CLI::IsMember({"sgd", "momentum", "adam"}))
+        ->transform(CLI::IsMember({"sgd", "momentum", "adam"}, CLI::ignore_case))
+        ->type_name("sgd|momentum|adam")
         ->needs(train);
   }
 
@@ -330,7 +362,7 @@ class CommandLine {
                                         "Each takes the batch, and they sum their gradients")
                             ->type_name("N")
                             ->needs("--train");
-    command.add_option("--gpus-per-node", parallel.gpus_per_node)
+    command.add_option("--gpus-per-node", parallel.gpus_per_node, "How many share a machine")
         ->type_name("N")
         ->capture_default_str()
         ->needs(gpus);
@@ -343,7 +375,9 @@ class CommandLine {
 
   void AddQuantize(CLI::App& command) {
     QuantizeOptions& options = arguments_.quantize;
-    command.add_option("-o,--output", arguments_.output, "The file to write")->required();
+    command.add_option("-o,--output", arguments_.output, "The file to write")
+        ->type_name("FILE")
+        ->required();
     CLI::Option* data =
         command
             .add_option("--data", arguments_.data,
@@ -356,14 +390,16 @@ class CommandLine {
               options.weights.dtype = name == "int4" ? DType::kI4 : DType::kI8;
             },
             "By channel or by block. Without --data, only they are quantized")
-        ->check(CLI::IsMember({"int8", "int4"}));
+        ->transform(CLI::IsMember({"int8", "int4"}, CLI::ignore_case))
+        ->type_name("int8|int4");
     command.add_option("--block", options.weights.block, "How many 4-bit weights share a scale")
         ->capture_default_str();
     command.add_flag("!--float-activations", options.quantizes_activations,
                      "Quantize only the weights, and use the data to measure");
     command
-        .add_option("--max-error", options.max_error,
-                    "Of the outputs' standard deviation; by default 0.1")
+        .add_option(
+            "--max-error", options.max_error,
+            "The error to allow, as a share of the outputs' standard deviation (by default 0.1)")
         ->needs(data);
     AddChoice(command, "--target", options.target, "Standard ONNX, or a Grapnel model");
     AddPricedDevice(command);
@@ -379,6 +415,7 @@ class CommandLine {
     command
         .add_option("--device", arguments_.devices,
                     "Once for each; by default those in --prices, or else every built-in card")
+        ->type_name("NAME")
         ->allow_extra_args(false)
         ->delimiter(',')
         ->check(CheckDevice);
@@ -393,7 +430,9 @@ class CommandLine {
             "Once for each; by default fp32 and fp16")
         ->allow_extra_args(false)
         ->delimiter(',')
-        ->check(CLI::IsMember(std::vector<std::string>(names.begin(), names.end())));
+        ->transform(
+            CLI::IsMember(std::vector<std::string>(names.begin(), names.end()), CLI::ignore_case))
+        ->type_name(absl::StrJoin(names, "|"));
     AddThreadsAndPasses(command);
     AddRuntimeAndBatches(command, "The batch sizes to price", "The most that a run may take");
     AddMemory(command, "The most memory that a run may use");
@@ -408,6 +447,10 @@ class CommandLine {
                                              ", or single ops as the rows of a .csv file");
     AddPricedDevice(command);
     AddRows(AddExecution(command));
+    AddChoice(command, "--by", arguments_.by,
+              "List nodes, or sum them by their op or by their layer");
+    command.add_option("--depth", arguments_.depth, "Sum by scope, this many levels down")
+        ->check(CLI::Range(1, 64));
     AddRuntimeAndBatches(command, "Price these batch sizes too",
                          "Find the largest batch within this");
     AddMemoryAndTrace(command, "Find the largest batch within this");
@@ -418,10 +461,12 @@ class CommandLine {
     command.parse_complete_callback([this, &command] {
       for (const char* flag :
            {"--feed", "--dim", "--fetch", "--bind", "--batches", "--max-latency-us", "--max-memory",
-            "--trips", "--trace", "--cost-graph", "--report", "--train", "--recompute"}) {
+            "--trips", "--trace", "--cost-graph", "--report", "--train", "--recompute", "--by",
+            "--depth"}) {
         if (IsTable(arguments_.model) && command.count(flag) > 0)
           throw CLI::ValidationError(flag, "it needs a model, not a .csv file");
       }
+      if (arguments_.depth > 0 && command.count("--by") == 0) arguments_.by = Grouping::kScope;
       if (arguments_.recomputes && command.count("--max-memory") > 0)
         arguments_.max_bytes = budget().bytes;
     });
@@ -431,6 +476,7 @@ class CommandLine {
     command
         .add_option("--device", arguments_.devices,
                     "Once for each: " + DeviceNames() + ". Inputs and outputs are on the first")
+        ->type_name("NAME")
         ->required()
         ->allow_extra_args(false)
         ->delimiter(',')
@@ -441,7 +487,8 @@ class CommandLine {
                     "The link's gigabytes per second")
         ->check(CLI::Range(1e-6, 1e6).description(""))
         ->capture_default_str();
-    command.add_option("--link-us", arguments_.link.latency_us, "Its latency")
+    command.add_option("--link-us", arguments_.link.latency_us, "Its latency in microseconds")
+        ->transform(InUnitsOf(1))
         ->check(CLI::Range(0.0, 1e9).description(""))
         ->capture_default_str();
     AddMemoryAndTrace(command, "The most to use of each device");
@@ -452,22 +499,25 @@ class CommandLine {
         command
             .add_option("-o,--output", arguments_.output, "By default, where --device cpu finds it")
             ->type_name("PROFILE");
-    CLI::Option* timings =
-        command.add_option("--timings", arguments_.timings, "Fit these rows, and measure nothing")
-            ->type_name("FILE.csv")
-            ->needs(output);
-    command.add_option("--card", arguments_.cards, "Keep the rows of this device")
+    CLI::Option* timings = command
+                               .add_option("--timings", arguments_.calibration.timings,
+                                           "Fit these rows, and measure nothing")
+                               ->type_name("FILE.csv")
+                               ->needs(output);
+    command.add_option("--card", arguments_.calibration.cards, "Keep the rows of this device")
         ->type_name("NAME")
         ->needs(timings);
-    command.add_option("--credit", arguments_.credit, "Whose measurements these are");
+    command.add_option("--credit", arguments_.calibration.credit, "Whose measurements these are");
     command.add_option("--device", "What to measure; for a GPU, see docs/calibration.md")
         ->check(CLI::IsMember({"cpu", "cuda"}))
+        ->type_name("cpu|cuda")
         ->each([timings](const std::string& name) {
           if (name == "cuda" && timings->count() == 0)
             throw CLI::ValidationError("a GPU's profile is fitted from --timings");
         });
     AddThreads(command)->excludes(timings);
-    command.add_option("--seconds", arguments_.calibration_seconds, "About how long to take")
+    command.add_option("--seconds", arguments_.calibration.seconds, "About how long to take")
+        ->transform(InUnitsOf(1e6))
         ->check(CLI::Range(1.0, 170.0))
         ->capture_default_str()
         ->excludes(timings);
@@ -477,6 +527,7 @@ class CommandLine {
     OptimizeOptions& options = arguments_.optimize;
     command
         .add_option("-o,--output", arguments_.output, "The file to write, or a SavedModel's folder")
+        ->type_name("PATH")
         ->required();
     AddChoice(command, "--target", options.pipeline.target,
               "The input's format with standard ops, or a Grapnel model of fused ones");
@@ -488,7 +539,9 @@ class CommandLine {
     command
         .add_flag("--require-verify", options.require_verify, "Fail unless every op was checked")
         ->excludes(no_verify);
-    command.add_option("--tolerance", options.tolerance, "Of each output's largest magnitude")
+    command
+        .add_option("--tolerance", options.tolerance,
+                    "The difference to allow, as a share of each output's largest magnitude")
         ->check(CLI::NonNegativeNumber)
         ->capture_default_str();
     command.add_flag("--fix-shapes", options.fix_shapes,

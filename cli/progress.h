@@ -19,6 +19,8 @@ class ProgressBar {
   ProgressBar& operator=(const ProgressBar&) = delete;
   ~ProgressBar() { Draw(""); }
 
+  // For work whose length is not known.
+  void Show(std::string_view stage) { Draw(std::string(stage) + "..."); }
   void Show(std::string_view stage, double share) {
     constexpr int kWidth = 30;
     const auto filled = static_cast<int>(share * kWidth);

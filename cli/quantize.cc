@@ -20,7 +20,7 @@ absl::StatusOr<std::string> Quantize(const Arguments& arguments, Model model, No
   if (!arguments.data.empty()) {
     ASSIGN_OR_RETURN(options.data, ReadArraysFile(arguments.data));
   }
-  const Outline before = arguments.report.empty() ? Outline() : OutlineOf(model.graph);
+
   std::optional<ProgressBar> bar(std::in_place);
   options.progress = [&](std::string_view stage, int64_t done, int64_t total) {
     bar->Show(stage, static_cast<double>(done) / static_cast<double>(total));
@@ -29,16 +29,9 @@ absl::StatusOr<std::string> Quantize(const Arguments& arguments, Model model, No
   bar.reset();
   const Json json = QuantizationJson(result);
   if (!arguments.report.empty()) {
-    model.graph = result.graph.Clone();
-    model.shapes = result.priced_shapes;
-    Notes repeated;
-    ASSIGN_OR_RETURN(const PricedModel priced,
-                     PriceModel(std::move(model), options.device, arguments.execution, repeated));
-    Page page{"quantize",  arguments.model, before,           priced.graph,
-              priced.cost, priced.device,   priced.decisions, notes};
-    page.figures = {{"in fp32", Microseconds(result.float_us)}};
-    page.quantized_layers = json["layers"];
-    RETURN_IF_ERROR(WriteFiles({{arguments.report, HtmlPage(page)}}));
+    ASSIGN_OR_RETURN(const absl::Cord page,
+                     QuantizationHtml(model, result, options.device, arguments.execution, notes));
+    RETURN_IF_ERROR(WriteFiles({{arguments.report, page}}));
   }
   ASSIGN_OR_RETURN(const WrittenModel written, WriteModel(result.graph, format, arguments.output));
   std::ranges::copy(written.notes, std::back_inserter(notes));

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "base/text.h"
@@ -36,7 +37,10 @@ bool IsFile(const std::string& text) { return text.ends_with(".npy"); }
 std::optional<Shape> ParseShape(const std::string& text) {
   if (text == "scalar") return Shape::Scalar();
   Ints sizes;
-  for (std::string_view word : absl::StrSplit(text, 'x')) {
+  // People also type a shape as Python prints it.
+  const std::string bare =
+      absl::StrReplaceAll(text, {{",)", ""}, {"(", ""}, {")", ""}, {"[", ""}, {"]", ""}});
+  for (std::string_view word : absl::StrSplit(bare, absl::ByAnyChar("xX,"))) {
     if (!absl::SimpleAtoi(word, &sizes.emplace_back()) || sizes.back() < 0) return std::nullopt;
   }
   return sizes;
@@ -138,6 +142,7 @@ absl::StatusOr<Model> Load(const Arguments& arguments, ModelRequest::Use use, No
                                     ? LoadTrainingStep(request, arguments.training, notes)
                                     : LoadModel(request, notes));
   model.max_bytes = arguments.max_bytes;
+  if (!arguments.report.empty()) model.page_title = arguments.model;
   for (const std::string& path : model.data_files) roles.Reads("the model's weights", path);
   RETURN_IF_ERROR(roles.Check());
   return model;

@@ -27,6 +27,16 @@ T Must(Result<T> result) {
   return *std::move(result);
 }
 
+// The JSON library starts a message with a code in brackets, which tells a user nothing.
+std::string MessageOf(const std::exception& error) {
+  const std::string message = error.what();
+  return message.starts_with("[json.") ? message.substr(message.find("] ") + 2) : message;
+}
+
+std::runtime_error Under(const std::string& key, const std::exception& error) {
+  return std::runtime_error(key + ": " + MessageOf(error));
+}
+
 // An object whose keys must all be asked for.
 class Fields {
  public:
@@ -42,7 +52,16 @@ class Fields {
     try {
       return Has(key) ? As<T>(object_[key]) : standard;
     } catch (const std::exception& error) {
-      throw std::runtime_error(key + ": " + error.what());
+      throw Under(key, error);
+    }
+  }
+
+  // For a value that is read further after Get().
+  static auto Reading(const std::string& key, const auto& read) {
+    try {
+      return read();
+    } catch (const std::exception& error) {
+      throw Under(key, error);
     }
   }
 
@@ -181,7 +200,8 @@ class Server {
     std::list<std::vector<int64_t>> storage;
     std::vector<Tensor> inputs;
     for (const Json& operand : query.Get<Json::array_t>("inputs"))
-      inputs.push_back(OperandOf(operand, storage));
+      inputs.push_back(Fields::Reading("inputs[" + std::to_string(inputs.size()) + "]",
+                                       [&] { return OperandOf(operand, storage); }));
     const Options options = OptionsOf(query);
     const Estimator estimator = EstimatorFor(options).second;
     query.CheckAllAsked();
@@ -216,7 +236,9 @@ class Server {
                      training.gpus_per_node,
                      training.node_gigabytes_per_second};
     for (const auto& [name, shape] : shapes) {
-      feeds.push_back({name, GRAPNEL_UNKNOWN, Fields::As<std::vector<int64_t>>(shape)});
+      feeds.push_back({name, GRAPNEL_UNKNOWN, Fields::Reading("feeds: " + name, [&] {
+                         return Fields::As<std::vector<int64_t>>(shape);
+                       })});
       options.feeds.push_back({.name = name, .ranked = false});
       load_key.push_back(name);
     }
@@ -230,7 +252,8 @@ class Server {
     };
     const auto sized = [&] {
       std::map<std::string, int64_t> sizes;
-      for (const auto& [name, size] : dims) sizes[name] = Fields::As<int64_t>(size);
+      for (const auto& [name, size] : dims)
+        sizes[name] = Fields::Reading("dims: " + name, [&] { return Fields::As<int64_t>(size); });
       const Model model = has_trips ? Must(open().model.WithTrips(trips)) : open().model;
       return sizes.empty() ? model : Must(model.WithDims(sizes));
     };
@@ -310,7 +333,7 @@ void AnswerQueries(std::istream& in, std::ostream& out) {
       id = query.Get<Json>("id");
       reply = server.Answer(query);
     } catch (const std::exception& error) {
-      reply = {{"error", error.what()}};
+      reply = {{"error", MessageOf(error)}};
     }
     if (!id.is_null()) reply["id"] = id;
     out << reply.dump(-1, ' ', false, Json::error_handler_t::replace) << '\n' << std::flush;

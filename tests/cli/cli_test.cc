@@ -56,7 +56,7 @@ TEST(Cost, AsksForUnknownSizesWhereOptimizeAssumesThem) {
   const std::string model = Saved("x = f32[?,?,3]; relu(x)");
   const Outcome asked = Grapnel("cost", model);
   EXPECT_EQ(asked.status, 1);
-  EXPECT_THAT(asked.err, HasSubstr("--feed x=1x?x3"));
+  EXPECT_THAT(asked.err, HasSubstr("--feed x=1x64x3"));
   const Outcome assumed = Grapnel("optimize", model, "-o", Scratch("o.pb"));
   EXPECT_EQ(assumed.status, 0);
   EXPECT_THAT(assumed.err, HasSubstr("[1,64,3]"));

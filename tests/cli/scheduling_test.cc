@@ -21,7 +21,7 @@ TEST(Calibrate, LeavesAProfileWhereTheCpuFindsItAndFlagsOneThatDoesNotFit) {
   EXPECT_EQ(cost("").json()["calibrated"], false);
   const Outcome calibrated = Command(program, "calibrate --seconds 1 --threads 1 --json");
   ASSERT_EQ(calibrated.status, 0) << calibrated.err;
-  EXPECT_THAT(calibrated.err, HasSubstr("#] 100%"));
+  EXPECT_THAT(calibrated.err, Not(HasSubstr("#]"))) << "a pipe gets no progress bar";
   const nlohmann::json priced = cost("--threads 1").json();
   EXPECT_EQ(priced["calibrated"], true);
   EXPECT_LT(priced["low_us"], priced["time_us"]);

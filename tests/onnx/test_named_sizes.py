@@ -60,7 +60,7 @@ def test_names_are_shown_kept_and_pinned_only_on_request(target, model, tmp_path
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ([], "--dim length=SIZE"),
+        ([], "--dim length=64"),
         (["--dim=lenght=5"], "the names are batch, length"),
         (["--dim=length=5", "--dim=length=6"], "two sizes"),
         (["--dim=length=5", "--feed=x=1x6x4"], "given as 5, but input 'x' has 6"),
