@@ -5,6 +5,7 @@ namespace {
 
 constexpr Dialect kOnnxDialect{.names_each_output = true,
                                .declares_inputs = true,
+                               .lists_tensors_apart = true,
                                .takes_vector_flags = true,
                                .carries_invariants = false,
                                .fuses_epilogues = false,

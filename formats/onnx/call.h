@@ -143,6 +143,10 @@ absl::StatusOr<Window> ReadPaddedWindow(Call& call, const Ints& size);
 // The place of each maximum that a MaxPool found.
 Value* PoolIndices(Call& call, Value* pooled, const Ints& size, const Window& window);
 
+// A rotary embedding. `x` is [batch, heads, sequence, depth], and the other two broadcast over half
+// of its last axis. The pairs are neighbours if `interleaved`, and otherwise lie half a head apart.
+Value* Rotated(Call& call, Value* x, Value* cosines, Value* sines, bool interleaved, int64_t pairs,
+               int64_t depth);
 // Spells a Loop, a Scan or a SequenceMap as a While.
 absl::StatusOr<std::shared_ptr<const Graph>> SpellLoop(const Node& loop);
 

@@ -7,6 +7,7 @@
 #include "formats/messages.h"
 #include "formats/onnx/functions.h"
 #include "formats/onnx/onnx.h"
+#include "formats/onnx/value_info.h"
 #include "formats/onnx/writer.h"
 #include "graph/editing/interface.h"
 #include "graph/editing/nesting.h"
@@ -46,6 +47,8 @@ class GraphWriter : public Writer {
   absl::StatusOr<std::map<std::string, std::string>> WriteMain() {
     WriteInterface<op::Input>(*proto_.mutable_input());
     RETURN_IF_ERROR(WriteNodes(WriteInterface<op::Output>(*proto_.mutable_output())));
+    ASSIGN_OR_RETURN(const std::vector<Node*> order, TopologicalOrder(graph_));
+    DeclareProvedSizes(graph_, order, names_, proto_);
     std::map<std::string, std::string> survivors;
     for (const auto& [value, name] : names_) {
       for (const std::string& alias : value->aliases) survivors[alias] = name;

@@ -8,6 +8,7 @@
 #include "formats/onnx/functions.h"
 #include "formats/onnx/onnx.h"
 #include "formats/onnx/opaque_nodes.h"
+#include "formats/onnx/summary.h"
 #include "graph/editing/interface.h"
 #include "graph/editing/nesting.h"
 #include "graph/infer.h"
@@ -609,16 +610,17 @@ std::vector<std::string> KnownOps() {
 }
 
 absl::StatusOr<ModelFile> Read(const SharedBytes& bytes, const std::string& path,
-                               const CustomOps& custom_ops) {
+                               const ReadOptions& options) {
   ox::ModelProto model;
   RETURN_IF_ERROR(ParseBinary(bytes, "an ONNX model", model));
   if (model.graph().output().empty())
     return Invalid("it has no outputs, so it may not be an ONNX model");
   ModelFile result{.nodes = model.graph().node_size()};
+  if (options.summarizes) result.summary = Summarize(model);
   ASSIGN_OR_RETURN(result.data_files, LoadExternalData(model, path));
   ox::GraphProto& proto = *model.mutable_graph();
   const InterfaceNames interface(proto);
-  File file{Functions(model), custom_ops};
+  File file{Functions(model), options.custom_ops};
   RETURN_IF_ERROR(file.functions.CheckCallsOf(proto.node()));
 
   Scope scope(result.graph, file, StandardOpset(model.opset_import(), 0));

@@ -12,7 +12,9 @@ namespace grapnel::onnx {
 // Weights stay in `bytes`, or in the files beside `path` that the model names. Without a path, it
 // may name none.
 absl::StatusOr<ModelFile> Read(const SharedBytes& bytes, const std::string& path,
-                               const CustomOps& custom_ops);
+                               const ReadOptions& options);
+// The node's name after those of the layers around it, with a slash before it.
+std::string PathOf(const Node& node);
 
 // Restores what Read() gives a source and Grapnel's format cannot store.
 absl::Status RestoreSource(Source& source);

@@ -5,6 +5,7 @@
 #include "graph/addressing/geometry.h"
 #include "graph/editing/pattern.h"
 #include "graph/op_traits.h"
+#include "graph/standard_bodies.h"
 
 // Each op that a row adds or a pass makes, in the spelling of the model's opset.
 
@@ -163,6 +164,10 @@ struct Ops {
       ox::NodeProto& clip = Emit("Clip", Ins(1));
       SetFloat(clip, "min", 0);
       SetFloat(clip, "max", 6);
+    } else if (unary.kind == UnaryKind::kGelu || unary.kind == UnaryKind::kGeluTanh) {
+      if (writer.opset() < 20) return Lacking();
+      SetText(Emit("Gelu", Ins(1)), "approximate",
+              unary.kind == UnaryKind::kGelu ? "none" : "tanh");
     } else if (unary.kind == UnaryKind::kHardSwish && writer.opset() < 14) {
       const std::string gate = writer.FreshName(node.name() + "/gate");
       SetFloat(writer.Emit(node, "HardSigmoid", Ins(1), {gate}), "alpha", 1.0 / 6);
@@ -172,6 +177,16 @@ struct Ops {
     }
     return absl::OkStatus();
   }
+  absl::Status operator()(const op::Composite& composite) const {
+    using enum NormBody::Operand;
+    if (NormBody::Of(composite) != NormBody{.centers = true} || writer.opset() < 17 ||
+        Known(kAxes).value_or(Ints()) != Ints{-1} || !node.input(kEpsilon)->facts.KnownScalar())
+      return Lacking();
+    SetFloat(Emit("LayerNormalization", {In(kX), In(kScale), In(kBias)}), "epsilon",
+             *node.input(kEpsilon)->facts.KnownScalar());
+    return absl::OkStatus();
+  }
+
   absl::Status operator()(const op::BiasAdd& add) const {
     const Node& core = *node.input(0)->node();
     if (TakesBias(core)) return *VisitIfHandled<absl::Status>(Ops{core, writer, &node}, core.op());
@@ -282,7 +297,7 @@ struct Ops {
 }  // namespace
 
 absl::Status WriteNode(const Node& node, Writer& writer) {
-  if (IsFused(node.op())) return Lacking();
+  if (IsFused(node.op()) && !node.Is<op::Composite>()) return Lacking();
   if (TakesBias(node)) return absl::OkStatus();
   const std::optional<absl::Status> status =
       VisitIfHandled<absl::Status>(Ops{node, writer}, node.op());

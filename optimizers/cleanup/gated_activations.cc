@@ -70,7 +70,7 @@ absl::Status ForEachSpelling(Rewriter& rewriter, Value** x, auto visit) {
     offer(kSwish, swish);
     offer(kHardSwish, hard_swish);
     // A standard file would only spell these out again, in a way that its runtime may not fuse.
-    if (rewriter.writes_standard()) return status;
+    if (rewriter.writes_standard() && !rewriter.dialect().has_whole_gelu) return status;
     offer(kGelu, gelu);
     offer(kGeluTanh, gelu_tanh);
     return status;

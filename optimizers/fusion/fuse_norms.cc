@@ -97,6 +97,7 @@ absl::Status FuseNorm(Rewriter& rewriter, Value* unit, Value* deviation, double 
   const bool centers =
       match::Sub(match::Any(&x), match::Inner(MeanOfRows(match::Same(&x))))(deviation) &&
       IsReadOnlyBy(deviation, NodesBetween(deviation, unit));
+  if (!centers && rewriter.writes_standard()) return absl::OkStatus();
   if (!centers) x = deviation;
   Value* last = unit;
   Value* scale = TakeColumnStep(BinaryKind::kMul, last);
@@ -114,7 +115,8 @@ absl::Status FuseNorm(Rewriter& rewriter, Value* unit, Value* deviation, double 
 }  // namespace
 
 absl::Status FuseNorms(Rewriter& rewriter) {
-  if (rewriter.writes_standard()) return absl::OkStatus();
+  if (rewriter.writes_standard() && !rewriter.dialect().has_whole_layer_norm)
+    return absl::OkStatus();
   Value* deviation = nullptr;
   double epsilon = 0;
   const auto unit_rows = UnitRows(&deviation, &epsilon);

@@ -4,6 +4,7 @@
 #include "graph/composite.h"
 #include "graph/editing/nesting.h"
 #include "graph/op_traits.h"
+#include "graph/standard_bodies.h"
 #include "optimizers/passes.h"
 
 // Expands fused ops into plain ones, in the order that TensorFlow's own remapper fuses.
@@ -93,8 +94,21 @@ absl::Status ExpandComposite(Rewriter& rewriter, Node* node) {
   return rewriter.Replace(node, build, values.back());
 }
 
+bool IsWrittenWhole(const Rewriter& rewriter, const Node& node) {
+  if (!rewriter.writes_standard() || node.output_count() == 0 ||
+      node.output()->dtype() != DType::kF32)
+    return false;
+  if (const auto* unary = node.As<op::Unary>())
+    return rewriter.dialect().has_whole_gelu &&
+           (unary->kind == UnaryKind::kGelu || unary->kind == UnaryKind::kGeluTanh);
+  const auto* composite = node.As<op::Composite>();
+  return rewriter.dialect().has_whole_layer_norm && composite != nullptr &&
+         NormBody::Of(*composite) == NormBody{.centers = true};
+}
+
 bool NeedsExpanding(const Rewriter& rewriter, const Node& node) {
-  if (!IsFused(node.op()) && !node.Is<op::Affine>()) return false;
+  if ((!IsFused(node.op()) && !node.Is<op::Affine>()) || IsWrittenWhole(rewriter, node))
+    return false;
   const DType dtype = node.output()->dtype();
   if (dtype == DType::kQI8) return false;
   // Fusion could not put these together again.
@@ -140,7 +154,9 @@ absl::Status Unfuse(Rewriter& rewriter) {
   if (!rewriter.writes_standard()) RETURN_IF_ERROR(InlineCalls(rewriter.graph()));
   if (!rewriter.graph().NodesOf<op::Composite>().empty()) {
     RETURN_IF_ERROR(rewriter.ForEachNode([&](Node* node) {
-      return node->Is<op::Composite>() ? ExpandComposite(rewriter, node) : absl::OkStatus();
+      return node->Is<op::Composite>() && !IsWrittenWhole(rewriter, *node)
+                 ? ExpandComposite(rewriter, node)
+                 : absl::OkStatus();
     }));
   }
   RETURN_IF_ERROR(rewriter.ForEachNode([&](Node* node) {
@@ -160,7 +176,7 @@ absl::Status LowerToStandard(Rewriter& rewriter) {
   RETURN_IF_ERROR(Unfuse(rewriter));
   return rewriter.ForEachNode([&](Node* node) {
     const auto* unary = node->As<op::Unary>();
-    if (unary == nullptr) return absl::OkStatus();
+    if (unary == nullptr || IsWrittenWhole(rewriter, *node)) return absl::OkStatus();
     Builder build(rewriter.graph(), *node);
     Value* parts = SpellActivation(build, unary->kind, node->input(0), rewriter.dialect());
     return parts != nullptr ? rewriter.Replace(node, build, parts) : build.status();

@@ -64,6 +64,37 @@ def test_attention_reaches_its_kernel_without_repeating_heads(tmp_path):
     assert not {"strided copy", "reference"} & set(kernels)
 
 
+@pytest.mark.parametrize(
+    ("held", "new", "lengths"), [(0, 4, [4, 4]), (6, 1, [7, 4]), (9, 1, [3, 8])]
+)
+@pytest.mark.parametrize("more", ["", ", local_window_size = 3, softcap = 2.0", ", do_rotary = 1"])
+def test_group_query_attention(held, new, lengths, more, tmp_path):
+    rotary = {"cos": real(12, 8), "sin": real(12, 8)} if "rotary" in more else {}
+    feeds = {"q": real(2, new, 64), "k": real(2, new, 32), "v": real(2, new, 32)}
+    # A cache holds zeros past each batch's length.
+    is_held = np.arange(held)[:, None] < np.reshape(lengths, (2, 1, 1, 1)) - new
+    feeds |= {name: real(2, 2, held, 16) * is_held for name in ("pk", "pv")}
+    feeds |= {"last": np.int32(lengths) - 1, "total": np.array(max(lengths), np.int32), **rotary}
+    call = f"com.microsoft.GroupQueryAttention<num_heads = 4, kv_num_heads = 2{more}>"
+    check(tmp_path, f"{call}({', '.join(feeds)})", "y, keys, values", **feeds)
+
+
+def test_a_raised_opset_gets_whole_ops_and_proved_sizes(tmp_path):
+    model = parse(
+        "(float[B,S,8] x) => (float[B,S,8] y)",
+        """one = Constant<value_float = 1.0>() half = Constant<value_float = 0.5>()
+        root = Constant<value_float = 1.41421356>() tiny = Constant<value_float = 1e-5>()
+        m = ReduceMean<axes = [-1]>(x) d = Sub(x, m) s = Mul(d, d) v = ReduceMean<axes = [-1]>(s)
+        e = Add(v, tiny) r = Sqrt(e) n = Div(d, r)
+        a = Div(n, root) b = Erf(a) c = Add(b, one) g = Mul(n, c) y = Mul(g, half)""",
+        opset=13,
+    )
+    written = keeps_results(model, tmp_path, {"x": real(2, 3, 8)}, flags=["--opset=20"])
+    assert [node.op_type for node in written.graph.node] == ["LayerNormalization", "Gelu"]
+    sizes = written.graph.value_info[0].type.tensor_type.shape.dim
+    assert [size.dim_param or size.dim_value for size in sizes] == ["B", "S", 8]
+
+
 LENGTHS = np.int32([5, 3])
 FLAGS = np.int32([[1, 1, 1, 1, 1], [1, 1, 1, 0, 0]])
 

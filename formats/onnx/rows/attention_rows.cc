@@ -1,7 +1,8 @@
-// Attention as one op: the standard's, and the two that ONNX Runtime's optimizer writes. Each is
+// Attention as one op: the standard's, and the three that ONNX Runtime's optimizer writes. Each is
 // spelled in the plain ops that the attention pass looks for.
 #include <cfloat>
 #include <cmath>
+#include <ranges>
 
 #include "formats/onnx/call.h"
 
@@ -110,6 +111,11 @@ absl::Status PrependCache(Call& call, int first, Heads& heads) {
   return absl::OkStatus();
 }
 
+Value* SoftCapped(Call& call, Value* scores) {
+  const double cap = call.Float("softcap", 0);
+  return cap > 0 ? (call.Of(scores) / cap).Map(UnaryKind::kTanh) * cap : scores;
+}
+
 // A mask that is shorter than the keys hides the rest.
 Value* PaddedMask(Call& call, Value* mask, Value* keys) {
   if (!call.build().status().ok() || mask->shape().rank() < 1) return mask;
@@ -147,10 +153,7 @@ Results StandardAttention(Call& call) {
   RETURN_IF_ERROR(PrependCache(call, kPastKeys, heads));
   AttentionWriter attention(call, heads, call[kPastKeys]);
   ASSIGN_OR_RETURN(Value * scores, attention.Scores());
-  Value* capped = scores;
-  if (const double cap = call.Float("softcap", 0); cap > 0)
-    capped =
-        build.Binary(kMul, build.Unary(UnaryKind::kTanh, build.Binary(kDiv, scores, cap)), cap);
+  Value* capped = SoftCapped(call, scores);
 
   if (call[kMask] != nullptr) {
     Value* mask = PaddedMask(call, call[kMask], heads.k);
@@ -250,9 +253,80 @@ Results MultiHeadAttention(Call& call) {
   return call.GiveAll({y, heads.k, heads.v});
 }
 
+// A cache as long as `length`, with each batch's new rows at its own positions, which are
+// [batch, sequence]. Rows that were never written are zeros.
+Value* UpdatedCache(Call& call, Value* past, Expr fresh, Expr positions, Expr length) {
+  if (past == nullptr) return fresh.Pad(2, 0, length - fresh.Size(2));
+  const Expr cache = call.Of(past).Pad(2, 0, length - call.Of(past).Size(2));
+  const Expr lines =
+      call.Iota(fresh.Size(0) * fresh.Size(1)).Reshape({fresh.Size(0), fresh.Size(1), 1});
+  const Expr rows = (lines * length + positions.ExpandDims(1)).Reshape({-1, 1});
+  return cache.Reshape({-1, fresh.Size(3)})
+      .Then(op::ScatterNd{}, {rows, fresh.Reshape({-1, fresh.Size(3)})})
+      .Reshape({cache.Sizes()});
+}
+
+// Causal attention for decoders. Each batch has a length of its own within one padded cache.
+// -> y, all keys, all values
+Results GroupQueryAttention(Call& call) {
+  enum { kQ, kK, kV, kPastKeys, kPastValues, kLastPositions, kTotal, kCosines, kSines, kCount };
+  ASSIGN_OR_RETURN(const int64_t of_queries, HeadCount(call, "num_heads"));
+  ASSIGN_OR_RETURN(const int64_t of_keys, HeadCount(call, "kv_num_heads"));
+  const bool rotates = call.Int("do_rotary", 0) != 0, is_packed = call[kK] == nullptr;
+  const bool has_extras =
+      std::ranges::any_of(call.operands() | std::views::drop(kCount), std::identity());
+  if (has_extras || call.Int("smooth_softmax", 0) > 0 || call.Int("qk_output", 0) != 0)
+    return Unsupported("given positions, a bias, sinks or scores");
+  if (call[kLastPositions] == nullptr || call[kTotal] == nullptr ||
+      is_packed != (call[kV] == nullptr) ||
+      (call[kPastKeys] == nullptr) != (call[kPastValues] == nullptr) ||
+      (rotates && (call[kCosines] == nullptr || call[kSines] == nullptr)))
+    return Invalid("it lacks an operand");
+  const Dim width = call.shape(kQ)[std::max(call.shape(kQ).rank() - 1, 0)];
+  const Dim pairs = rotates && call.shape(kCosines).rank() == 2 ? call.shape(kCosines)[1] : Dim();
+  if (call.shape(kQ).rank() != 3 || !width.known() || (rotates && !pairs.known()))
+    return Unsupported("the sizes of its heads are unknown");
+  const int64_t depth = width.value() / (of_queries + (is_packed ? 2 * of_keys : 0));
+
+  ArrayBuilder& build = call.Enclose();
+  Values parts = {call[kQ], call[kK], call[kV]};
+  if (is_packed) {
+    const Expr widths = call.Indices({of_queries * depth, of_keys * depth, of_keys * depth});
+    ASSIGN_OR_RETURN(parts, call.Give(op::Split{3, true}, {call[kQ], widths, call.Index(2)}));
+  }
+  Heads heads{call.SplitHeads(parts[0], of_queries), call.SplitHeads(parts[1], of_keys),
+              call.SplitHeads(parts[2], of_keys)};
+  // A prompt starts at 0, even in a batch that is shorter than its padding.
+  const Expr sequence = call.In(kQ).Size(1),
+             total = call.In(kTotal).As(DType::kI64).Reshape({1}).Squeeze(0);
+  const Expr lengths = call.In(kLastPositions).As(DType::kI64).Reshape({-1, 1}) + 1;
+  const Expr positions = (lengths - sequence).AtLeast(0) + call.In(kQ).Positions(1);
+  if (rotates) {
+    const bool interleaved = call.Int("rotary_interleaved", 0) != 0;
+    const Expr cosines = call.In(kCosines).Gather(positions).ExpandDims(1),
+               sines = call.In(kSines).Gather(positions).ExpandDims(1);
+    for (Value** x : {&heads.q, &heads.k})
+      *x = Rotated(call, *x, cosines, sines, interleaved, pairs.value(), depth);
+  }
+  call.Find("rotary_interleaved");
+  const Expr length =
+      call[kPastKeys] != nullptr ? total.AtLeast(call.In(kPastKeys).Size(2)) : total;
+  heads.k = UpdatedCache(call, call[kPastKeys], call.Of(heads.k), positions, length);
+  heads.v = UpdatedCache(call, call[kPastValues], call.Of(heads.v), positions, length);
+
+  AttentionWriter attention(call, heads, nullptr);
+  ASSIGN_OR_RETURN(Value * scores, attention.Scores());
+  const Expr ages = positions.ExpandDims(1).ExpandDims(3) - call.Iota(length);
+  const int64_t window = call.Int("local_window_size", -1);
+  attention.Allow(window < 0 ? ages >= 0 : (ages >= 0).And(ages < window), -INFINITY);
+  Value* y = call.JoinHeads(attention.Mix(attention.Weights(SoftCapped(call, scores))));
+  return call.GiveAll({build.Cast(y, call.dtype()), heads.k, heads.v});
+}
+
 }  // namespace
 
 void AddAttentionRows(Rows& rows) {
+  rows["com.microsoft.GroupQueryAttention"] = {1, GroupQueryAttention};
   rows["Attention"] = {3, StandardAttention};
   rows["com.microsoft.Attention"] = {2, SelfAttention};
   rows["com.microsoft.MultiHeadAttention"] = {1, MultiHeadAttention};

@@ -47,7 +47,8 @@ Results Multinomial(Call& call) {
 // (x, [ratio], [whether it is training]) -> y, the mask of what is kept
 Results Dropout(Call& call) {
   for (const char* of_training : {"ratio", "seed"}) call.Find(of_training);
-  const bool may_train = call[2] != nullptr && call.facts(2).KnownScalar() != 0;
+  const bool may_train = call[2] != nullptr && call.facts(2).KnownScalar() != 0 &&
+                         (call[1] == nullptr || call.facts(1).KnownScalar() != 0);
   if (!may_train && !call.Gives(1)) return call.Give(op::Identity{}, {call[0]});
   // Before opset 10 the mask is of x's type, and before 12 runtimes differ on its values.
   if (!may_train && call.opset() < 12) return call.Give(op::Identity{}, {call[0]});

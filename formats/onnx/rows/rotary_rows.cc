@@ -7,27 +7,6 @@ namespace {
 
 using enum BinaryKind;
 
-// `x` is [batch, heads, sequence, depth], and the other two broadcast over half of its last axis.
-// The pairs are neighbours if `interleaved`, and otherwise lie half a head apart.
-Value* Rotated(Call& call, Value* x, Value* cosines, Value* sines, bool interleaved, int64_t pairs,
-               int64_t depth) {
-  Builder& build = call.build();
-  const auto columns = [&](int64_t begin, int64_t end, int64_t step) {
-    return call.Add(op::StridedSlice{.ellipsis_mask = 1},
-                    {x, call.Indices({0, begin}), call.Indices({0, end}), call.Indices({1, step})});
-  };
-  Value* a = interleaved ? columns(0, 2 * pairs, 2) : columns(0, pairs, 1);
-  Value* b = interleaved ? columns(1, 2 * pairs, 2) : columns(pairs, 2 * pairs, 1);
-  Values parts = {build.Binary(kSub, build.Binary(kMul, a, cosines), build.Binary(kMul, b, sines)),
-                  build.Binary(kAdd, build.Binary(kMul, a, sines), build.Binary(kMul, b, cosines))};
-  if (interleaved)
-    parts = {call.Add(op::Reshape{true},
-                      {call.Add(op::Pack{4}, parts), call.Indices({0, 0, 0, 2 * pairs})})};
-  if (2 * pairs < depth) parts.push_back(columns(2 * pairs, depth, 1));
-  parts.push_back(call.Index(3));
-  return call.Add(op::Concat{}, parts);
-}
-
 // The tables have a row for each position, or without `positions`, for each token.
 Results RotaryEmbedding(Call& call, int cosines, int sines, int positions) {
   ASSIGN_OR_RETURN(const int rank, call.Rank());
@@ -66,6 +45,35 @@ Results RotaryEmbedding(Call& call, int cosines, int sines, int positions) {
 }
 
 }  // namespace
+
+Value* Rotated(Call& call, Value* x, Value* cosines, Value* sines, bool interleaved, int64_t pairs,
+               int64_t depth) {
+  using enum BinaryKind;
+  Builder& build = call.build();
+  const auto columns = [&](int64_t begin, int64_t end, int64_t step) {
+    return call.Add(op::StridedSlice{.ellipsis_mask = 1},
+                    {x, call.Indices({0, begin}), call.Indices({0, end}), call.Indices({1, step})});
+  };
+  Value* a = interleaved ? columns(0, 2 * pairs, 2) : columns(0, pairs, 1);
+  Value* b = interleaved ? columns(1, 2 * pairs, 2) : columns(pairs, 2 * pairs, 1);
+  // This is how PyTorch's models spell it, and so what the optimizer looks for.
+  if (!interleaved && 2 * pairs == depth) {
+    const auto join = [&](Value* first, Value* second) {
+      return call.Add(op::Concat{}, {first, second, call.Index(3)});
+    };
+    Value* straight = build.Binary(kMul, x, join(cosines, cosines));
+    Value* swapped = join(build.Unary(UnaryKind::kNeg, b), a);
+    return build.Binary(kAdd, straight, build.Binary(kMul, swapped, join(sines, sines)));
+  }
+  Values parts = {build.Binary(kSub, build.Binary(kMul, a, cosines), build.Binary(kMul, b, sines)),
+                  build.Binary(kAdd, build.Binary(kMul, a, sines), build.Binary(kMul, b, cosines))};
+  if (interleaved)
+    parts = {call.Add(op::Reshape{true},
+                      {call.Add(op::Pack{4}, parts), call.Indices({0, 0, 0, 2 * pairs})})};
+  if (2 * pairs < depth) parts.push_back(columns(2 * pairs, depth, 1));
+  parts.push_back(call.Index(3));
+  return call.Add(op::Concat{}, parts);
+}
 
 void AddRotaryRows(Rows& rows) {
   rows["RotaryEmbedding"] = {3, [](Call& call) {
