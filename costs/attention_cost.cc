@@ -21,8 +21,18 @@ AttentionCost AttentionCost::Of(const AttentionPlan& plan, const Device& device)
   // applied an element at a time, and keys are transposed in tiles of four by four, at an
   // instruction each.
   const double per_score_vector = 6 + Properties(UnaryKind::kExp).instructions +
-                                  3 * plan.body.adds_bias +
+                                  3 * (plan.body.adds_bias + plan.body.adds_positions) +
+                                  plan.body.caps * Properties(UnaryKind::kTanh).instructions +
                                   (plan.body.fills != AttentionBody::kNowhere ? 2 * lanes : 0);
+  if (plan.is_decoding()) {
+    // Each multiply-add has a load beside it, and summing a score's lanes takes eight instructions.
+    const double scores = Real(plan.heads * plan.queries) * keys / device.threads;
+    const double floats =
+        (scores + Real(plan.heads * plan.queries * plan.value_depth)) * device.threads;
+    return {scores * (2 * (Real(CeilDiv(plan.depth, lanes)) + value_vectors) + 8) * instruction_us,
+            scores / lanes * per_score_vector * instruction_us, 2 * device.launch_us,
+            static_cast<int64_t>(std::min(floats, 1e18)) * 4};
+  }
   const double transposing = plan.k.strides.back() == 1 ? 0 : keys * Real(plan.depth);
   const double floats =
       (packed + key_vectors * AttentionPlan::kQueriesAtOnce) * lanes * device.threads;

@@ -301,6 +301,8 @@ class Terms {
   double FunctionSteps(const Op& op) const {
     if (kernel_ == KernelId::kRowNorm) return 0;
     if (const auto* composite = std::get_if<op::Composite>(&op)) {
+      // Its loop is built for the narrowest vectors, and takes about four instructions for each.
+      if (composite->kind == CompositeKind::kRotary) return device_.lanes;
       double steps = 0;
       for (const CompositeStep& step : *composite->steps) steps += 2 + FunctionSteps(step.op);
       return steps;

@@ -17,7 +17,8 @@ absl::StatusOr<std::vector<Facts>> InferComposite(const op::Composite& composite
   for (int i = 0; i < in.size(); ++i) values.push_back(in[i]);
   for (const CompositeStep& step : *composite.steps) {
     if (!Holds<op::Unary, op::Binary, op::Affine, op::Conv, op::MatMul, op::Reduce, op::Select,
-               op::Softmax, op::Transpose, op::Quantize, op::Dequantize>(step.op))
+               op::Softmax, op::Transpose, op::Quantize, op::Dequantize, op::Cast, op::Slice,
+               op::Concat>(step.op))
       return Invalid("a composite cannot hold ", OpName(step.op));
     Operands operands;
     for (int64_t position : step.operands) {

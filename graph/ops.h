@@ -76,10 +76,11 @@ struct Epilogue {
 // clang-format off
 enum class CompositeKind {
   kPrologue, kBlock, kChain, kLayerNorm, kRmsNorm, kAttention, kIntegerProduct, kNarrowProduct,
+  kRotary,
 };
 // clang-format on
 constexpr std::string_view EnumNames(CompositeKind) {
-  return "prologue block chain layer_norm rms_norm attention integer_product narrow_product";
+  return "prologue block chain layer_norm rms_norm attention integer_product narrow_product rotary";
 }
 
 // What is known of an op that is not understood: a rule for its shape, or its part in control flow

@@ -50,6 +50,9 @@ op::Composite Spell(const AttentionBody& body) {
   const int64_t k = step(kMul, step(op::Transpose{}, {kK, kKAxes}), kScale);
   const int64_t v = step(op::Transpose{}, {kV, kVAxes});
   int64_t scores = step(op::MatMul{}, {q, k});
+  if (body.caps)
+    scores = step(kMul, step(op::Unary{UnaryKind::kTanh}, {scores}), body.cap_operand());
+  if (body.adds_positions) scores = step(kAdd, scores, body.positions_operand());
   const int64_t condition = body.condition_operand(), fill = condition + 1;
   if (body.fills == body.kWhereTrue) scores = step(op::Select{}, {condition, fill, scores});
   if (body.fills == body.kWhereFalse) scores = step(op::Select{}, {condition, scores, fill});
@@ -60,6 +63,20 @@ op::Composite Spell(const AttentionBody& body) {
                    {step(kNotEqual, weights, weights), body.replacement_operand(), weights});
   step(op::Transpose{}, {step(op::MatMul{}, {weights, v}), kResultAxes});
   return step.Finish(CompositeKind::kAttention);
+}
+
+op::Composite Spell(const RotaryBody&) {
+  using enum BinaryKind;
+  using enum RotaryBody::Operand;
+  StepWriter step(kOperandCount);
+  const int64_t x = step(op::Transpose{}, {kX, kAxes});
+  const int64_t first = step(op::Slice{}, {x, kFirstBegin, kSizes});
+  const int64_t second = step(op::Slice{}, {x, kSecondBegin, kSizes});
+  const int64_t swapped =
+      step(op::Concat{}, {step(op::Unary{UnaryKind::kNeg}, {second}), first, kLastAxis});
+  const int64_t straight = step(kMul, x, kCosines);
+  step(kAdd, straight, step(kMul, swapped, kSines));
+  return step.Finish(CompositeKind::kRotary);
 }
 
 // Every form of one body. Composites share these steps, so most are recognized by their address.
@@ -95,13 +112,19 @@ const Spellings<NormBody>& NormSpellings() {
   return *all;
 }
 
+const Spellings<RotaryBody>& RotarySpellings() {
+  static const auto* const all = new Spellings(std::vector<RotaryBody>(1));
+  return *all;
+}
+
 const Spellings<AttentionBody>& AttentionSpellings() {
   static const auto* const all = [] {
     using enum AttentionBody::Filling;
     std::vector<AttentionBody> bodies;
     for (const AttentionBody::Filling fills : {kNowhere, kWhereTrue, kWhereFalse}) {
-      for (const bool adds_bias : {false, true})
-        bodies.insert(bodies.end(), {{fills, adds_bias, false}, {fills, adds_bias, true}});
+      for (int flags = 0; flags < 16; ++flags)
+        bodies.push_back(
+            {fills, (flags & 1) != 0, (flags & 2) != 0, (flags & 4) != 0, (flags & 8) != 0});
     }
     return new Spellings(bodies);
   }();
@@ -113,6 +136,16 @@ const Spellings<AttentionBody>& AttentionSpellings() {
 op::Composite NormBody::ToOp() const { return NormSpellings().OpOf(*this); }
 std::optional<NormBody> NormBody::Of(const op::Composite& composite) {
   return NormSpellings().BodyOf(composite);
+}
+
+RotaryBody::Halves RotaryBody::HalvesOf(const Ints& dims) {
+  Halves halves{Ints(dims.size()), Ints(dims.size()), Ints(dims.size(), -1)};
+  halves.second_begin.back() = halves.sizes.back() = dims.back() / 2;
+  return halves;
+}
+op::Composite RotaryBody::ToOp() const { return RotarySpellings().OpOf(*this); }
+std::optional<RotaryBody> RotaryBody::Of(const op::Composite& composite) {
+  return RotarySpellings().BodyOf(composite);
 }
 
 op::Composite AttentionBody::ToOp() const { return AttentionSpellings().OpOf(*this); }

@@ -30,18 +30,51 @@ struct AttentionBody {
   enum Operand { kQ, kK, kV, kQAxes, kKAxes, kVAxes, kResultAxes, kScale, kFirstOptional };
   enum Filling { kNowhere, kWhereTrue, kWhereFalse };
 
-  Filling fills = kNowhere;   // (condition, number): replaces those scores with the number.
-  bool adds_bias = false;     // (bias): is then added to the scores. It is mostly a mask.
-  bool replaces_nan = false;  // (number): stands for each NaN of the softmax, as in a masked row.
+  Filling fills = kNowhere;     // (condition, number): replaces those scores with the number.
+  bool adds_bias = false;       // (bias): is then added to the scores. It is mostly a mask.
+  bool replaces_nan = false;    // (number): stands for each NaN of the softmax, as in a masked row.
+  bool caps = false;            // (number): before all those, a score becomes number * tanh(score).
+  bool adds_positions = false;  // (bias): is added after the cap and before the masks.
   bool operator==(const AttentionBody&) const = default;
+
+  // The gradient's kernel and the GPU's library take only this much.
+  bool is_basic() const { return !caps && !adds_positions; }
 
   int condition_operand() const { return kFirstOptional; }
   int bias_operand() const { return kFirstOptional + (fills != kNowhere ? 2 : 0); }
   int replacement_operand() const { return bias_operand() + adds_bias; }
-  int operand_count() const { return replacement_operand() + replaces_nan; }
+  int cap_operand() const { return replacement_operand() + replaces_nan; }
+  int positions_operand() const { return cap_operand() + caps; }
+  int operand_count() const { return positions_operand() + adds_positions; }
 
   op::Composite ToOp() const;
   static std::optional<AttentionBody> Of(const op::Composite& composite);
+};
+
+// x * cosines + concat(-second, first) * sines, where those are the halves of each row of x, which
+// is first transposed. So each pair of numbers that lie half a row apart is turned by its angle.
+struct RotaryBody {
+  enum Operand {
+    kX,
+    kAxes,
+    kCosines,
+    kSines,
+    kFirstBegin,
+    kSecondBegin,
+    kSizes,
+    kLastAxis,
+    kOperandCount
+  };
+  bool operator==(const RotaryBody&) const = default;
+
+  // The operands that cut the halves out of a tensor of these sizes.
+  struct Halves {
+    Ints first_begin, second_begin, sizes;
+  };
+  static Halves HalvesOf(const Ints& dims);
+
+  op::Composite ToOp() const;
+  static std::optional<RotaryBody> Of(const op::Composite& composite);
 };
 
 }  // namespace grapnel

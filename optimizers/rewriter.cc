@@ -151,19 +151,24 @@ bool Rewriter::Pays(const Node* node, std::string_view rewrite, const std::vecto
       has_calibrated_fusion |= estimator_.device().profile && IsFused(added->op());
     }
   }
-  RecordApplied(node, rewrite, absorbed);
-  Decision& decision = decisions_.back();
-  decision.before_us = before;
-  decision.after_us = after;
+
   // A fusion seldom loses, and the fitted prices of different kernels each err by a tenth or so.
   // Over the synthetic blocks of benchmarks/choices.cc, trusting them fully lost 3.1% of the time,
   // and this margin 1.8%. A wider one gained nothing more.
   constexpr double kCalibratedMargin = 1.25;
-  if (after < before * (has_calibrated_fusion ? kCalibratedMargin : 1)) return true;
-  decision.applied = false;
-  decision.reason = "it is not predicted to be faster";
-  Discard(build);
-  return false;
+  const bool pays = after < before * (has_calibrated_fusion ? kCalibratedMargin : 1);
+  RecordPriced(node, rewrite, absorbed, before, after, pays);
+  if (!pays) Discard(build);
+  return pays;
+}
+
+void Rewriter::RecordPriced(const Node* node, std::string_view rewrite,
+                            const std::vector<Node*>& absorbed, double before_us, double after_us,
+                            bool pays) {
+  RecordApplied(node, rewrite, absorbed);
+  Decision& decision = decisions_.back();
+  decision.before_us = before_us, decision.after_us = after_us, decision.applied = pays;
+  if (!pays) decision.reason = "it is not predicted to be faster";
 }
 
 absl::Status Rewriter::ReplaceIfOneKernelPays(const std::vector<Node*>& absorbed,

@@ -104,6 +104,8 @@ class Rewriter {
   void Discard(const Builder& build);
   void RecordApplied(const Node* node, std::string_view rewrite,
                      const std::vector<Node*>& absorbed);
+  void RecordPriced(const Node* node, std::string_view rewrite, const std::vector<Node*>& absorbed,
+                    double before_us, double after_us, bool pays);
   void RecordRefusal(const Node* node, std::string_view rewrite, std::string reason);
 
  private:

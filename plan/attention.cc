@@ -54,7 +54,8 @@ std::optional<AttentionPlan> AttentionPlan::Of(const op::Composite& composite,
 
   const auto is_number = [&](int operand) { return in[operand].shape().elements() == 1; };
   const bool fills = body->fills != body->kNowhere;
-  if (!is_number(kScale) || (fills && !is_number(body->condition_operand() + 1)) ||
+  if (!is_number(kScale) || (body->caps && !is_number(body->cap_operand())) ||
+      (fills && !is_number(body->condition_operand() + 1)) ||
       (body->replaces_nan && !is_number(body->replacement_operand())))
     return std::nullopt;
   Ints scores = plan.q.dims;
@@ -64,6 +65,7 @@ std::optional<AttentionPlan> AttentionPlan::Of(const op::Composite& composite,
   };
   if (fills) plan.condition = spread(body->condition_operand());
   if (body->adds_bias) plan.bias = spread(body->bias_operand());
+  if (body->adds_positions) plan.positions = spread(body->positions_operand());
   return plan;
 }
 

@@ -18,8 +18,8 @@ struct AttentionPlan {
   static constexpr int64_t kQueriesAtOnce = 48;
 
   AttentionBody body;
-  // Each ends in the two axes of one head's matrix. The last two are spread over the scores.
-  StridedView q, k, v, result, condition, bias;
+  // Each ends in the two axes of one head's matrix. The last three are spread over the scores.
+  StridedView q, k, v, result, condition, bias, positions;
   int64_t heads = 0, queries = 0, keys = 0, depth = 0, value_depth = 0;
   int64_t group_size = 1;  // So many heads in a row share their keys and values.
 
@@ -27,6 +27,12 @@ struct AttentionPlan {
   int64_t PartsOfHead(int threads) const {
     const int64_t even = threads / std::gcd<int64_t>(heads, threads);
     return queries >= even * kQueriesAtOnce ? even : std::min(CeilDiv(threads, heads), queries);
+  }
+
+  // With so few queries for each key, the keys and values are read where they lie, and not packed.
+  bool is_decoding() const {
+    return queries <= 2 && queries * group_size <= 16 && keys > 0 && k.strides.end()[-2] == 1 &&
+           v.strides.back() == 1;
   }
 
   // For static types. Empty if the kernel does not take the op.

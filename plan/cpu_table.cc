@@ -7,6 +7,7 @@
 #include "plan/chain.h"
 #include "plan/kernel_tables.h"
 #include "plan/quantized_products.h"
+#include "plan/rotary.h"
 
 namespace grapnel {
 namespace {
@@ -65,6 +66,7 @@ struct CpuRows {
     if (!std::ranges::all_of(in, is_unconverted, &Facts::dtype)) return kReference;
     if (NormBody::Of(composite) && NormalizesRows()) return kRowNorm;
     if (AttentionPlan::Of(composite, in)) return kAttention;
+    if (RotaryPlan::Of(composite, in)) return kVectorLoop;
     return RunsAsChain(composite, in) ? kVectorChain : kStepByStep;
   }
 

@@ -125,7 +125,8 @@ struct Descriptor<op::Composite> : Computation<op::Composite> {
       return b.SetEach({kX, kScale, kBias}, grad, {b.Dy(), b.In(kX), b.In(kScale)});
     }
     const std::optional<AttentionBody> attention = AttentionBody::Of(op);
-    if (!attention || b.WantsAnyFrom(AttentionBody::kScale)) return b.ThroughSteps(op);
+    if (!attention || !attention->is_basic() || b.WantsAnyFrom(AttentionBody::kScale))
+      return b.ThroughSteps(op);
     Values operands = b.operands();
     operands.push_back(b.Dy());
     b.SetEach({AttentionBody::kQ, AttentionBody::kK, AttentionBody::kV},

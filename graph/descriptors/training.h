@@ -48,7 +48,7 @@ struct Descriptor<op::AttentionGrad> : Computation<op::AttentionGrad> {
   Inferred Forward() const {
     const op::Composite forward{CompositeKind::kAttention, op.steps};
     const std::optional<AttentionBody> body = op.steps ? AttentionBody::Of(forward) : std::nullopt;
-    if (!body || body->operand_count() != in.size() - 1)
+    if (!body || !body->is_basic() || body->operand_count() != in.size() - 1)
       return Invalid("its steps are not attention's");
     Operands operands;
     for (int i = 0; i + 1 < in.size(); ++i) operands.push_back(in[i]);

@@ -71,6 +71,14 @@ Ints Shape::sizes() const {
   return sizes;
 }
 
+std::optional<Ints> Shape::SizesWithOneOpen() const {
+  Ints sizes;
+  for (const Dim size : dims_) sizes.push_back(size.known() ? size.value() : -1);
+  const auto open = std::ranges::count(sizes, -1);
+  if (!ranked_ || open > 1 || (open == 1 && std::ranges::count(sizes, 0) > 0)) return std::nullopt;
+  return sizes;
+}
+
 Dim Shape::elements() const {
   if (!ranked_) return {};
   Dim product = 1;

@@ -81,6 +81,8 @@ class Shape {
 
   bool is_static() const;
   Ints sizes() const;  // Of a static shape.
+  // As a reshape takes them, with -1 for an unknown one. Empty if that would not tell the shape.
+  std::optional<Ints> SizesWithOneOpen() const;
   Dim elements() const;
 
   bool operator==(const Shape& other) const {

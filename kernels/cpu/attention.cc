@@ -60,7 +60,7 @@ class Attention {
     constexpr float kHidden = -1e37F, kVisible = -1e30F;
     const AttentionBody& body = plan_.body;
     const bool fills = body.fills != body.kNowhere;
-    if (!fills && !body.adds_bias) return plan_.keys;
+    if ((!fills && !body.adds_bias) || body.adds_positions) return plan_.keys;
     const uint8_t* flags =
         fills ? HeadMatrix<uint8_t>(buffers.in[body.condition_operand()], plan_.condition, head)
                     .Row(query)
@@ -111,8 +111,10 @@ class Attention {
 }  // namespace
 
 Prepared AttentionKernel(const Task& task) {
+  AttentionPlan plan = *AttentionPlan::Of(task.op, task.in);
+  if (plan.is_decoding()) return DecodingAttentionKernel(task, std::move(plan));
   ScratchLayout scratch;
-  Attention attention(task, *AttentionPlan::Of(task.op, task.in), scratch);
+  Attention attention(task, std::move(plan), scratch);
   return Infallible(std::move(attention), scratch.bytes());
 }
 

@@ -148,26 +148,38 @@ inline uint64_t WeighScores(const AttentionPlan& plan, const Buffers& buffers, i
   static_assert(AttentionPlan::kQueriesAtOnce <= 64);
   const AttentionBody& body = plan.body;
   const RowKernels& rows = Rows();
-  if (body.fills != body.kNowhere)
-    FillMaskedScores(plan, buffers, head, queries, n, scores,
-                     *buffers.In(body.condition_operand() + 1));
-  if (body.adds_bias) {
-    const HeadMatrix<float> bias(buffers.in[body.bias_operand()], plan.bias, head);
+  for (int64_t i = 0; body.caps && i < queries.size(); ++i) {
+    float* row = scores.From(i).data;
+    rows.unary(UnaryKind::kTanh, 0, row, row, n);
+    rows.binary(BinaryKind::kMul, 0, row, true, buffers.In(body.cap_operand()), false, row, n);
+  }
+  const auto add = [&](int operand, const StridedView& view) {
+    const HeadMatrix<float> bias(buffers.in[operand], view, head);
     for (int64_t i = 0; i < queries.size(); ++i) {
       float* row = scores.From(i).data;
       rows.binary(BinaryKind::kAdd, 0, row, true, bias.Row(queries.begin + i),
                   bias.column_step != 0, row, n);
     }
-  }
+  };
+  if (body.adds_positions) add(body.positions_operand(), plan.positions);
+  if (body.fills != body.kNowhere)
+    FillMaskedScores(plan, buffers, head, queries, n, scores,
+                     *buffers.In(body.condition_operand() + 1));
+  if (body.adds_bias) add(body.bias_operand(), plan.bias);
+  // A mask of -100, as Swin's, would give subnormal weights, which multiply a hundred times slower.
+  // Weights under 2e-35 of the largest cannot show in a sum of floats, and are taken as zero.
+  constexpr float kLeastExponent = -80;
   uint64_t replaced = 0;
   for (int64_t i = 0; i < queries.size(); ++i) {
     float* row = scores.From(i).data;
-    if (rows.softmax(row, row, n) || !body.replaces_nan) continue;
+    if (rows.softmax(row, row, n, kLeastExponent) || !body.replaces_nan) continue;
     std::fill_n(row, n, *buffers.In(body.replacement_operand()));
     replaced |= uint64_t{1} << i;
   }
   return replaced;
 }
+
+Prepared DecodingAttentionKernel(const Task& task, AttentionPlan plan);
 
 }  // namespace grapnel::cpu
 

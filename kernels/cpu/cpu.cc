@@ -31,7 +31,7 @@ Prepared PrepareTask(const Task& task) {
       return from_families(TypedLoops);
     case kVectorLoop:
     case kVectorSum:
-      return from_families(Elementwise, Reductions, Normalization, TrainingPasses);
+      return from_families(Rotations, Elementwise, Reductions, Normalization, TrainingPasses);
     case kByteLoop:
       return from_families(ByteLoops);
     case kInteger:

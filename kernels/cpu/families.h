@@ -52,6 +52,7 @@ Prepared PrepareTask(const Task& task);
 std::optional<Prepared> Movement(const Task& task);
 std::optional<Prepared> TypedLoops(const Task& task);
 std::optional<Prepared> Elementwise(const Task& task);
+std::optional<Prepared> Rotations(const Task& task);
 std::optional<Prepared> Reductions(const Task& task);
 
 std::optional<Prepared> Convolutions(const Task& task);

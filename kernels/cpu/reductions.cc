@@ -120,7 +120,9 @@ struct ReductionKernels {
           ParallelFor(count / n, 4 * n, [&](int64_t begin, int64_t end, int) {
             for (int64_t at = begin * n; at < end * n; at += n) {
               if (softmax.log) LogSoftmaxRow(buffers.In(0) + at, buffers.Out() + at, n);
-              if (!softmax.log) Rows().softmax(buffers.In(0) + at, buffers.Out() + at, n);
+              constexpr float kLogOfLeastFloat = -104;
+              if (!softmax.log)
+                Rows().softmax(buffers.In(0) + at, buffers.Out() + at, n, kLogOfLeastFloat);
             }
           });
         });

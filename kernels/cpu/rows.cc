@@ -186,12 +186,12 @@ void Normalize(const NormTerms& given, const float* x, float* y, int64_t n) {
 }
 
 // Subtracting the maximum keeps every exponential at most 1.
-HWY_FLATTEN bool Softmax(const float* x, float* y, int64_t n) {
+HWY_FLATTEN bool Softmax(const float* x, float* y, int64_t n, float least_exponent) {
   const float largest = Extreme(false, x, n);
-  WithUnary(UnaryKind::kExp, 0, [&](auto exp) {
-    ForLanes(n, [&](auto lanes) {
-      lanes.Store(exp(hn::Sub(lanes.Load(x, largest), Splat(largest))), y);
-    });
+  ForLanes(n, [&](auto lanes) {
+    const Vec exponent = hn::Sub(lanes.Load(x, largest), Splat(largest));
+    const auto vanishes = hn::Lt(exponent, Splat(least_exponent));
+    lanes.Store(hn::IfThenZeroElse(vanishes, Exp(hn::IfThenZeroElse(vanishes, exponent))), y);
   });
   const float sum = Sum(y, n);
   const Vec share = Splat(1 / sum);

@@ -74,7 +74,8 @@ struct RowKernels {
 
   void (*normalize)(const NormTerms& terms, const float* x, float* y, int64_t n);
   // False if the row came out as NaN, as it does with a NaN or with no finite maximum.
-  bool (*softmax)(const float* x, float* y, int64_t n);
+  // What lies further below the maximum than `least_exponent` gives exactly zero.
+  bool (*softmax)(const float* x, float* y, int64_t n, float least_exponent);
 };
 
 // For the widest vectors that this processor has.

@@ -93,8 +93,8 @@ std::vector<Route> AttentionRoutes(const Task& task) {
   using enum AttentionBody::Operand;
   const Element element = ProductElement(task);
   std::optional<AttentionPlan> plan = AttentionPlan::Of(std::get<op::Composite>(task.op), task.in);
-  if (!plan || BytesOf(element) != 2 || plan->q.dims.size() < 3 || plan->keys == 1 ||
-      plan->depth % kWide != 0 || plan->value_depth % kWide != 0)
+  if (!plan || !plan->body.is_basic() || BytesOf(element) != 2 || plan->q.dims.size() < 3 ||
+      plan->keys == 1 || plan->depth % kWide != 0 || plan->value_depth % kWide != 0)
     return {};
   // The library only adds to the scores, and a row that is all -inf gives zeros there.
   const AttentionBody& body = plan->body;

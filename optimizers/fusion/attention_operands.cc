@@ -32,11 +32,12 @@ std::optional<Repetition> RepetitionBehind(Value* repeated) {
   const auto copies = match::Inner(match::OpOf<op::BroadcastTo>(match::Any(&original)));
   if (!IsAbsorbable(repeated) || !match::OpOf<op::Reshape>(copies)(repeated)) return std::nullopt;
   const Shape& copied = repeated->node()->input(0)->shape();
-  if (!copied.is_static() || !original->shape().is_static()) return std::nullopt;
+
   for (int axis = 0; axis + 1 < copied.rank(); ++axis) {
-    Ints before = copied.sizes(), after = before;
-    const int64_t count = std::exchange(before[axis + 1], 1);
-    after[axis] *= count;
+    if (!copied[axis].known() || !copied[axis + 1].known()) continue;
+    Dims before = copied.dims(), after = before;
+    const int64_t count = std::exchange(before[axis + 1], 1).value();
+    after[axis] = after[axis].value() * count;
     after.erase(after.begin() + axis + 1);
     if (count > 1 && original->shape() == before && repeated->shape() == after)
       return Repetition{original, axis, count};
@@ -63,12 +64,26 @@ bool Transposed::StepBack(std::vector<Node*>& passed) {
   return true;
 }
 
+void Transposed::StepOverUnitAxis(Builder& build) {
+  if (unit_axis < 0 || !source->node()->Is<op::ExpandDims, op::Reshape>()) return;
+  Dims without = source->shape().dims();
+  without.erase(without.begin() + unit_axis);
+  if (source->node()->input(0)->shape() != Shape(without)) return;
+  Transposed inner(source->node()->input(0));
+  if (std::vector<Node*> passed; !inner.StepBack(passed)) return;
+  // The unit axis moves to the front of the transpose's operand.
+  for (int64_t& axis : axes)
+    axis = axis == unit_axis ? 0 : 1 + inner.axes[axis - (axis > unit_axis)];
+  source = build.Add(op::ExpandDims{},
+                     {inner.source, build.Constant("axis", Tensor::Scalar(DType::kI32, 0))});
+}
+
 std::optional<HeadGroups> HeadGroups::Take(const Shape& scores, Transposed& k, Transposed& v,
                                            std::vector<Node*>& passed) {
   const std::optional<Repetition> keys = RepetitionBehind(k.source),
                                   values = RepetitionBehind(v.source);
-  if (!keys || !values || keys->count != values->count || !scores.is_static() ||
-      std::ssize(k.axes) != scores.rank() || std::ssize(v.axes) != scores.rank())
+  if (!keys || !values || keys->count != values->count || std::ssize(k.axes) != scores.rank() ||
+      std::ssize(v.axes) != scores.rank())
     return std::nullopt;
   HeadGroups groups;
   groups.rank_ = scores.rank();
@@ -82,12 +97,13 @@ std::optional<HeadGroups> HeadGroups::Take(const Shape& scores, Transposed& k, T
                   {operand->source->node(), operand->source->node()->input(0)->node()});
     operand->source = repetition.original;
     operand->axes = WithSplitAxis(operand->axes, repetition.axis);
+    operand->unit_axis = repetition.axis + 1;
   }
   return groups;
 }
 
 Value* HeadGroups::SplitAxis(Builder& build, Value* x, int64_t axis) const {
-  Ints sizes = x->shape().sizes();
+  Ints sizes = x->shape().SizesWithOneOpen().value();
   const int64_t inner = sizes[axis] == 1 ? 1 : size_;
   sizes[axis] /= inner;
   sizes.insert(sizes.begin() + axis + 1, inner);

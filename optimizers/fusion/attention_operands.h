@@ -17,8 +17,12 @@ struct Transposed {
   // Moves `source` back over one transpose, and adds that to `passed`.
   bool StepBack(std::vector<Node*>& passed);
 
+  // Does the same where only the adding of `unit_axis` lies between the two.
+  void StepOverUnitAxis(Builder& build);
+
   Value* source;
   Ints axes;
+  int unit_axis = -1;
 };
 
 // Where several query heads share their keys and values, exporters copy those for each head:
@@ -30,7 +34,7 @@ struct Transposed {
 // broadcast the originals instead.
 class HeadGroups {
  public:
-  // For known sizes. If both were copied so, moves them back to their originals and lists the nodes
+  // If both were copied so, moves them back to their originals and lists the nodes
   // passed.
   static std::optional<HeadGroups> Take(const Shape& scores, Transposed& k, Transposed& v,
                                         std::vector<Node*>& passed);

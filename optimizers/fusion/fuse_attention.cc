@@ -49,16 +49,27 @@ class AttentionFinder {
     }
 
     Builder build(rewriter_->graph(), *result->node());
-    std::vector<Value*> optional = {condition_, fill_, bias_, replacement_};
+    std::vector<Value*> optional = {
+        condition_,
+        fill_,
+        window_axes_.empty() ? bias_ : BiasOfJoinedWindows(build),
+        replacement_,
+        cap_ ? build.Constant("cap", Tensor::Scalar(DType::kF32, *cap_)) : nullptr,
+        positions_};
+    RETURN_IF_ERROR(build.status());
     std::erase(optional, nullptr);
     const Shape& scores = softmax_->output()->shape();
     const auto is_static = [](const Value* value) { return value->shape().is_static(); };
     const bool may_split = std::ssize(q.axes) == scores.rank() && is_static(q.source) &&
-                           is_static(result) && std::ranges::all_of(optional, is_static);
+                           is_static(result) &&
+                           std::ranges::all_of(optional, [](const Value* mask) {
+                             return mask->shape().SizesWithOneOpen().has_value();
+                           });
     const std::optional<HeadGroups> groups =
         may_split ? HeadGroups::Take(scores, k, v, absorbed_) : std::nullopt;
     if (groups) {
       groups->Split(build, q);
+      for (Transposed* shared : {&k, &v}) shared->StepOverUnitAxis(build);
       for (Value*& operand : optional) operand = groups->Split(build, operand);
       result_axes = groups->Split(result_axes);
     }
@@ -137,7 +148,8 @@ class AttentionFinder {
   }
 
   // The product of queries and keys. Going back from the softmax, a bias may come before a filling,
-  // and both before the scales. Either operand of a sum could be the scores, so it tries each.
+  // then a bias by position, and all those before the scales. Either operand of a sum could be the
+  // scores, so it tries each.
   Node* FindScoring(Value* scores) {
     Node* node = scores->node();
     if (!IsAbsorbable(scores)) return Stop(scores, " has another reader");
@@ -147,10 +159,21 @@ class AttentionFinder {
       is_past_masks_ = true;
       return FindScoring(unscaled);
     }
+    if (Value* unmasked = TakeWindowMask(scores)) return FindScoring(unmasked);
+    // A soft cap is cap * tanh(scores / cap).
+    if (node->Is<op::Unary>() && node->As<op::Unary>()->kind == UnaryKind::kTanh && !cap_ &&
+        TakesEveryForm()) {
+      cap_ = std::exchange(scale_, 1);
+      body_.caps = is_past_masks_ = true;
+      absorbed_.push_back(node);
+      return FindScoring(node->input(0));
+    }
     const auto* binary = node->As<op::Binary>();
     const auto* select = node->As<op::Select>();
-    const bool adds = binary != nullptr && binary->kind == BinaryKind::kAdd && bias_ == nullptr;
-    const bool fills = select != nullptr && select->broadcasts;
+    const bool is_masked = bias_ != nullptr || condition_ != nullptr;
+    const bool adds =
+        binary != nullptr && binary->kind == BinaryKind::kAdd && (!is_masked || TakesEveryForm());
+    const bool fills = select != nullptr && select->broadcasts && condition_ == nullptr;
     Stop(scores, " is not a scale, a mask or the product of queries and keys");
     if (is_past_masks_ || (!adds && !fills)) return nullptr;
     const int first = fills ? 1 : 0;
@@ -165,7 +188,9 @@ class AttentionFinder {
       trial.absorbed_.push_back(node);
       if (fills) {
         trial.body_.fills = taken == 2 ? AttentionBody::kWhereTrue : AttentionBody::kWhereFalse;
-        trial.condition_ = node->input(0), trial.fill_ = other, trial.is_past_masks_ = true;
+        trial.condition_ = node->input(0), trial.fill_ = other;
+      } else if (is_masked) {
+        trial.body_.adds_positions = trial.is_past_masks_ = true, trial.positions_ = other;
       } else {
         trial.body_.adds_bias = true, trial.bias_ = other;
       }
@@ -175,6 +200,46 @@ class AttentionFinder {
       }
     }
     return nullptr;
+  }
+
+  // Only the CPU's forward kernel has a cap and a second bias.
+  bool TakesEveryForm() const {
+    return rewriter_->target() == Target::kCpu && !rewriter_->awaits_gradients;
+  }
+
+  // Attention within windows splits the first axis of its scores in two, adds a mask for each
+  // window, and joins the axes again. This gives the scores before that, or null.
+  Value* TakeWindowMask(Value* scores) {
+    using match::Any, match::Inner, match::OpOf;
+    Value *unmasked = nullptr, *mask = nullptr;
+    const auto sum = Inner(match::Add(Inner(OpOf<op::Reshape>(Any(&unmasked))), Any(&mask)));
+    if (bias_ != nullptr || condition_ != nullptr || is_past_masks_ ||
+        !OpOf<op::Reshape>(sum)(scores))
+      return nullptr;
+    Value* masked = scores->node()->input(0);
+    const Shape &joined = scores->shape(), &split = masked->shape();
+    if (!joined.is_static() || !split.is_static() || !mask->shape().is_static() ||
+        unmasked->shape() != joined || joined.rank() < 3 || split.rank() != joined.rank() + 1 ||
+        !std::equal(joined.dims().begin() + 1, joined.dims().end(), split.dims().begin() + 2))
+      return nullptr;
+    window_axes_ = {split[0].value(), split[1].value()};
+    body_.adds_bias = true, bias_ = mask;
+    absorbed_.insert(absorbed_.end(),
+                     {scores->node(), masked->node(),
+                      masked->node()->input(masked->node()->input(0) == mask)->node()});
+    return unmasked;
+  }
+
+  Value* BiasOfJoinedWindows(Builder& build) const {
+    Ints sizes = bias_->shape().sizes();
+    sizes.insert(sizes.begin(), softmax_->output()->shape().rank() + 1 - sizes.size(), 1);
+    std::ranges::copy(window_axes_, sizes.begin());
+    Value* each = bias_->shape().elements() == Product(sizes)
+                      ? bias_
+                      : build.Add(op::BroadcastTo{},
+                                  {bias_, build.Constant("sizes", Tensor::Indices(sizes))});
+    sizes[1] *= sizes[0];
+    return build.Reshape(each, Ints(sizes.begin() + 1, sizes.end()));
   }
 
   Node* Stop(const Value* value, std::string_view obstacle) {
@@ -198,7 +263,10 @@ class AttentionFinder {
   AttentionBody body_;
   std::vector<Node*> absorbed_;
   double scale_ = 1;
-  Value *condition_ = nullptr, *fill_ = nullptr, *bias_ = nullptr, *replacement_ = nullptr;
+  std::optional<double> cap_;
+  Value *condition_ = nullptr, *fill_ = nullptr, *bias_ = nullptr, *replacement_ = nullptr,
+        *positions_ = nullptr;
+  Ints window_axes_;  // The two sizes that the bias has for the scores' first axis.
   bool is_past_masks_ = false;
   const Value* stopped_at_ = nullptr;
   std::string_view obstacle_;

@@ -107,7 +107,9 @@ class RuntimeWalk {
   }
 
   void Store(const Value& value, StridedView view, int64_t element_bytes) {
-    ValueOnCard& stored = values_[&value] = {element_bytes, std::move(view), &value};
+    ValueOnCard& stored = values_[&value];
+    stored.element_bytes = element_bytes, stored.view = std::move(view);
+    stored.root = &value, stored.in_registers = false;
     stored.reads = {{&value, stored.bytes()}};
   }
 
