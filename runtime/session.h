@@ -54,6 +54,11 @@ struct RunControl {
   std::map<std::string, void*> destinations;
   std::function<bool()> is_cancelled;  // Asked before each node on the host.
 
+  // A session that finds its sizes as it runs may extend a tensor that starts one of these, and
+  // give
+  // the longer one as the result of a concat.
+  std::vector<Tensor> roomy_buffers;
+
   int64_t most_trips = kSaturated;  // Of all loops together. More are ResourceExhausted.
   BranchObserver observe;           // Is told of each body or side that runs.
 

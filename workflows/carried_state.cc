@@ -27,12 +27,15 @@ std::vector<std::pair<std::string, std::string>> PairsByName(const Graph& graph)
 }  // namespace
 
 absl::StatusOr<CarriedState> CarriedState::Create(
-    const Graph& graph, std::vector<std::pair<std::string, std::string>> pairs) {
+    std::shared_ptr<ShapedSessions> sessions,
+    std::vector<std::pair<std::string, std::string>> pairs) {
+  CarriedState state;
+  state.sessions_ = std::move(sessions);
+  const Graph& graph = state.sessions_->graph();
   if (pairs.empty()) pairs = PairsByName(graph);
   if (pairs.empty())
     return Invalid(
         "no input has an output named like NAME.next, or with present for past; list the pairs");
-  CarriedState state;
   for (const auto& [from, to] : pairs) {
     ASSIGN_OR_RETURN(const Node* input, InputNamed(graph, from));
     const Node* output = FindOutput(graph, to);
@@ -42,66 +45,126 @@ absl::StatusOr<CarriedState> CarriedState::Create(
     if (type.dtype != next.dtype || type.shape.Contradicts(next.shape))
       return Invalid("output ", Quoted(to), " is ", next.ToString(), ", and cannot be fed to ",
                      Quoted(from), ", which is ", type.ToString());
-    const Carry carry{input->As<op::Input>()->tensor, output->As<op::Output>()->tensor,
+    const Carry carry{input->As<op::Input>()->tensor, output->As<op::Output>()->tensor, type,
                       input->inputs().empty() ? std::nullopt : input->input(0)->facts.constant};
     if (std::ranges::any_of(state.carries_, [&](const Carry& other) {
           return other.input == carry.input || other.output == carry.output;
         }))
       return Invalid(Quoted(from), " or ", Quoted(to), " is in two pairs");
     state.carries_.push_back(carry);
-    state.types_.push_back(type);
   }
+  if (state.sessions_->MayLeaveSizesOpen()) RETURN_IF_ERROR(state.InstallCaches());
   return state;
+}
+
+absl::Status CarriedState::InstallCaches() {
+  Graph graph = sessions_->graph().Clone();
+  std::string variant;
+  for (Carry& carry : carries_) {
+    ASSIGN_OR_RETURN(carry.cache, GrowingCache::Install(graph, carry.input, carry.output));
+    if (carry.cache) absl::StrAppend(&variant, Quoted(carry.input), Quoted(carry.output));
+  }
+  if (variant.empty()) return absl::OkStatus();
+  RETURN_IF_ERROR(graph.Reinfer());
+  sessions_ = sessions_->Variant(variant, std::move(graph));
+  return absl::OkStatus();
 }
 
 absl::Status CarriedState::Feed(ShapeMap& shapes, TensorMap& feeds) {
   const auto batched =
       std::ranges::find_if(shapes, [](const auto& fed) { return fed.second.rank() > 0; });
   const int64_t batch = batched != shapes.end() ? batched->second[0].value() : 1;
-  for (size_t i = 0; i < carries_.size(); ++i) {
-    Carry& carry = carries_[i];
-    if (shapes.contains(carry.input)) continue;
-    std::optional<Tensor> value = carry.value;
-    if (!value) {
-      const Shape& shape = types_[i].shape;
-      if (!shape.ranked())
+  for (Carry& carry : carries_) {
+    const bool is_fed = shapes.contains(carry.input);
+    if (!is_fed && carry.value) {
+      shapes[carry.input] = (feeds[carry.input] = *carry.value).dims();
+      continue;
+    }
+    if (!is_fed) {
+      if (!carry.type.shape.ranked())
         return Invalid("input ", Quoted(carry.input),
                        " has an unknown rank, so feed it the first time");
       Ints sizes;
-      for (const Dim size : shape.dims())
+      for (const Dim size : carry.type.shape.dims())
         sizes.push_back(size.known() ? size.value() : sizes.empty() ? batch : 0);
-      ASSIGN_OR_RETURN(value, Tensor::Zeros(types_[i].dtype, sizes));
+      ASSIGN_OR_RETURN(feeds[carry.input], Tensor::Zeros(carry.type.dtype, sizes));
+      shapes[carry.input] = sizes;
     }
-    shapes[carry.input] = value->dims();
-    feeds[carry.input] = *value;
+    if (!carry.cache) continue;
+    Shape& shape = shapes[carry.input];
+    if (shape.Contradicts(carry.type.shape))
+      return Invalid("input ", Quoted(carry.input), " is ", carry.type.shape.ToString(),
+                     ", but is fed ", shape.ToString());
+    shape = carry.cache->Stored(shape);
+    if (const auto fed = feeds.find(carry.input); fed != feeds.end()) {
+      ASSIGN_OR_RETURN(fed->second, carry.cache->Stored(fed->second));
+    }
   }
+  if (feeds.size() == shapes.size()) OpenGrowingSizes(shapes);
   return absl::OkStatus();
+}
+
+// Since the last run, each size must have stayed, or have grown just as the caches have. A mask
+// over the past and the new token is then the caches' length plus one.
+void CarriedState::OpenGrowingSizes(ShapeMap& shapes) const {
+  const auto first =
+      std::ranges::find_if(carries_, [](const Carry& carry) { return carry.cache.has_value(); });
+  if (first == carries_.end() || last_shapes_.size() != shapes.size()) return;
+  const int64_t length = shapes.at(first->input)[0].value(),
+                growth = length - last_shapes_.at(first->input)[0].value();
+  const Dim symbol = Dim::Derived("cache length", {});
+  ShapeMap opened = shapes;
+  for (auto& [name, shape] : opened) {
+    const auto last = last_shapes_.find(name);
+    if (last == last_shapes_.end() || last->second.rank() != shape.rank()) return;
+    for (int axis = 0; axis < shape.rank(); ++axis) {
+      const int64_t size = shape[axis].value(), change = size - last->second[axis].value();
+      if (change != 0 && (change != growth || growth < 0)) return;
+      if (change != 0) shape.at(axis) = size == length ? symbol : symbol + Dim(size - length);
+    }
+  }
+  shapes = std::move(opened);
 }
 
 absl::StatusOr<TensorMap> CarriedState::Run(Session& session, const TensorMap& feeds,
                                             RunControl control) {
-  std::vector<std::optional<Tensor>> next(carries_.size());
-  for (size_t i = 0; i < carries_.size() && session.is_static(); ++i) {
-    const Carry& carry = carries_[i];
+  std::vector<Carry> next = carries_;
+  for (Carry& carry : next) {
     const Value& made = *FindOutput(session.graph(), carry.output)->input(0);
-    if (control.destinations.contains(carry.output) || made.facts.type.bytes() == 0) continue;
+    const std::optional<Tensor> last = std::exchange(carry.value, std::nullopt);
+    if (carry.cache) control.roomy_buffers.push_back(carry.cache->buffer());
+    if (!session.is_static() || control.destinations.contains(carry.output) ||
+        made.facts.type.bytes() == 0)
+      continue;
     if (carry.is_writable && made.node()->Is<op::Update>()) {
-      next[i] = carry.value;
+      carry.value = last;
     } else {
-      ASSIGN_OR_RETURN(next[i], Tensor::Allocate(made.dtype(), made.shape().sizes()));
+      ASSIGN_OR_RETURN(carry.value, carry.cache
+                                        ? carry.cache->Reserve(made.facts.type)
+                                        : Tensor::Allocate(made.dtype(), made.shape().sizes()));
     }
-    control.destinations[carry.output] = next[i]->mutable_data();
+    control.destinations[carry.output] = carry.value->mutable_data();
   }
   ASSIGN_OR_RETURN(TensorMap results, session.Run(feeds, control));
-  for (size_t i = 0; i < carries_.size(); ++i) {
-    if (next[i]) continue;
-    const Tensor& result = results.at(carries_[i].output);
-    ASSIGN_OR_RETURN(next[i], Tensor::Allocate(result.dtype(), result.dims()));
-    std::ranges::copy(result.bytes().view, next[i]->mutable_data<char>());
+  for (Carry& carry : next) {
+    const Tensor& result = results.at(carry.output);
+    if (carry.cache && carry.cache->Holds(result)) carry.value = result;
+    if (carry.value) continue;
+    ASSIGN_OR_RETURN(carry.value, carry.cache ? carry.cache->Reserve(result.type())
+                                              : Tensor::Allocate(result.dtype(), result.dims()));
+    std::ranges::copy(result.bytes().view, carry.value->mutable_data<char>());
   }
-  for (size_t i = 0; i < carries_.size(); ++i)
-    carries_[i].value = std::move(next[i]), carries_[i].is_writable = true;
+  // The names stay where they are, since callers hold them.
+  for (size_t i = 0; i < next.size(); ++i) {
+    carries_[i].value = std::move(next[i].value), carries_[i].cache = std::move(next[i].cache);
+    carries_[i].is_writable = true;
+  }
+  last_shapes_ = ShapesOf(feeds);
   return results;
+}
+
+absl::StatusOr<Tensor> CarriedState::ValueOf(const Carry& carry) {
+  return carry.cache ? carry.cache->AsInModel(carry.value.value()) : carry.value.value();
 }
 
 }  // namespace grapnel

@@ -1,13 +1,12 @@
 #ifndef GRAPNEL_WORKFLOWS_CARRIED_STATE_H_
 #define GRAPNEL_WORKFLOWS_CARRIED_STATE_H_
 
-#include <map>
+#include <optional>
 #include <string>
-#include <utility>
 #include <vector>
 
-#include "runtime/session.h"
-#include "workflows/model.h"
+#include "workflows/growing_cache.h"
+#include "workflows/shaped_sessions.h"
 
 namespace grapnel {
 
@@ -17,25 +16,38 @@ class CarriedState {
  public:
   struct Carry {
     std::string input, output;
+    Type type;                    // Of the input.
     std::optional<Tensor> value;  // Empty until a cache's batch is known.
     bool is_writable = false;     // Otherwise it is the model's own.
+    std::optional<GrowingCache> cache;
   };
 
   // Without pairs of an input and an output, it pairs NAME with NAME.next, and past with present.
   static absl::StatusOr<CarriedState> Create(
-      const Graph& graph, std::vector<std::pair<std::string, std::string>> pairs);
+      std::shared_ptr<ShapedSessions> sessions,
+      std::vector<std::pair<std::string, std::string>> pairs);
+
+  // Those that Feed() prepares the feeds for.
+  ShapedSessions& sessions() const { return *sessions_; }
 
   // Adds the inputs that are not fed. Each starts as its default, or else as zeros, with the feeds'
-  // batch and no length where its sizes are open.
+  // batch and no length where its sizes are open. While caches grow step by step, their length
+  // becomes a symbol in `shapes`, so that one session serves all the steps.
   absl::Status Feed(ShapeMap& shapes, TensorMap& feeds);
-  // Runs the session, and keeps its outputs. Updates are made in place.
+  // Runs the session, and keeps its outputs. Updates are made in place, and caches grow in place.
   absl::StatusOr<TensorMap> Run(Session& session, const TensorMap& feeds, RunControl control);
 
   const std::vector<Carry>& carries() const { return carries_; }
+  // As the model would be fed it.
+  static absl::StatusOr<Tensor> ValueOf(const Carry& carry);
 
  private:
+  absl::Status InstallCaches();
+  void OpenGrowingSizes(ShapeMap& shapes) const;
+
+  std::shared_ptr<ShapedSessions> sessions_;
   std::vector<Carry> carries_;
-  std::vector<Type> types_;  // Of the inputs.
+  ShapeMap last_shapes_;
 };
 
 }  // namespace grapnel

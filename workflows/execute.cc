@@ -23,18 +23,21 @@ absl::StatusOr<std::vector<Decision>> OptimizeToRun(Graph& graph, const Device& 
                              .disabled = options.disabled_passes,
                              .host = host,
                              .expected_shapes = expected_shapes,
-                             .stage = options.stage});
+                             .stage = options.stage,
+                             .widens_halves = !device.card});
 }
 
 absl::StatusOr<std::unique_ptr<Session>> Compile(Graph graph, const Extensions& extensions,
                                                  const ExecutionOptions& options,
-                                                 std::vector<Decision>& decisions) {
+                                                 std::vector<Decision>& decisions,
+                                                 const ShapeMap& expected_shapes) {
   SessionOptions session = options.session;
   session.host_backend = extensions.backend;
   if (session.host_backend && session.backend == BackendKind::kCuda)
     return Unsupported("a host's backend runs only beside the CPU's");
   RETURN_IF_ERROR(CheckHasKernels(graph));
-  ASSIGN_OR_RETURN(decisions, OptimizeToRun(graph, session.device(), options, extensions.rules));
+  ASSIGN_OR_RETURN(decisions, OptimizeToRun(graph, session.device(), options, extensions.rules,
+                                            expected_shapes));
   if (options.max_bytes) {
     ASSIGN_OR_RETURN(FittedGraph fitted,
                      FitInMemory(graph, Estimator(session.device(), Estimator::kLeaveUnpriced),

@@ -35,7 +35,8 @@ inline int64_t FlopsToFindSizes(const SessionOptions& options) {
 // For a graph that is specialized to its feeds.
 absl::StatusOr<std::unique_ptr<Session>> Compile(Graph graph, const Extensions& extensions,
                                                  const ExecutionOptions& options,
-                                                 std::vector<Decision>& decisions);
+                                                 std::vector<Decision>& decisions,
+                                                 const ShapeMap& expected_shapes = {});
 
 struct RunnableModel {
   std::unique_ptr<Session> session;

@@ -159,6 +159,9 @@ absl::StatusOr<std::vector<Decision>> RewriteAsRuntime(Graph& graph, const Devic
                            .stage = options.stage};
   if (device.runtime != Runtime::kFused) KeepPyTorchOps(pipeline);
   if (device.runtime == Runtime::kEager) pipeline.disabled.insert("channels_last");
+  // The roofline cannot tell what these runtimes would merge.
+  pipeline.disabled.insert("siblings");
+  if (graph.NodesOf<op::Dequantize>().empty()) pipeline.disabled.insert("quantized");
   // A card's libraries have quantized kernels of their own.
   pipeline.host.takes_regions &= graph.NodesOf<op::Dequantize>().empty();
   // No pass absorbs a tensor that is fetched.

@@ -8,6 +8,7 @@
 #include "costs/devices/hardware.h"
 #include "kernels/packed_weights.h"
 #include "optimizers/pipeline.h"
+#include "optimizers/specialization/open_sizes.h"
 
 namespace grapnel {
 
@@ -43,6 +44,15 @@ absl::StatusOr<std::unique_ptr<ShapedSessions>> ShapedSessions::Create(Model mod
   return std::unique_ptr<ShapedSessions>(new ShapedSessions(std::move(model), std::move(options)));
 }
 
+std::shared_ptr<ShapedSessions> ShapedSessions::Variant(const std::string& name, Graph graph) {
+  const std::scoped_lock lock(mutex_);
+  std::shared_ptr<ShapedSessions>& variant = variants_[name];
+  if (variant == nullptr)
+    variant.reset(
+        new ShapedSessions({.graph = std::move(graph), .extensions = model_.extensions}, options_));
+  return variant;
+}
+
 absl::Status ShapedSessions::With(const ShapeMap& shapes, const TensorMap& feeds,
                                   absl::FunctionRef<absl::Status(Session&)> use) {
   {
@@ -69,6 +79,8 @@ absl::StatusOr<ShapedSessions::Bound> ShapedSessions::Take(const ShapeMap& shape
     if (input->used() && input->inputs().empty() && !shapes.contains(name))
       return Invalid("input ", Quoted(name), " is not fed");
   }
+  if (!std::ranges::all_of(shapes, [](const auto& fed) { return fed.second.is_static(); }))
+    return TakeOrBind(shapes, feeds, /*most_elements=*/-1, /*must_be_static=*/false);
   // Most models compile from shapes alone, and others from their flags and sizes. The rest find
   // their sizes as they run, except on a GPU, where they are compiled for each feed's data.
   const bool on_card = options_.session.backend == BackendKind::kCuda;
@@ -95,8 +107,12 @@ absl::StatusOr<ShapedSessions::Bound> ShapedSessions::TakeOrBind(const ShapeMap&
                                                                  bool must_be_static) {
   std::string key;
   TensorMap values;
+  bool has_open_sizes = false;
   for (const auto& [name, shape] : shapes) {
     absl::StrAppend(&key, Quoted(name), shape.ToString());
+    for (const Dim size : shape.dims()) {
+      if (!size.known()) absl::StrAppend(&key, size.symbol(), ","), has_open_sizes = true;
+    }
     const auto fed = feeds.find(name);
     if (fed == feeds.end() || fed->second.elements() > most_elements) continue;
     // The session outlives the caller's memory.
@@ -117,7 +133,9 @@ absl::StatusOr<ShapedSessions::Bound> ShapedSessions::TakeOrBind(const ShapeMap&
   ASSIGN_OR_RETURN(Graph graph,
                    Specialize(model_.graph, shapes, values, FlopsToFindSizes(options_.session)));
   if (must_be_static) RETURN_IF_ERROR(CheckStatic(graph));
-  ASSIGN_OR_RETURN(auto session, Compile(std::move(graph), model_.extensions, options_, unread));
+  if (has_open_sizes) RETURN_IF_ERROR(ReadOpenSizesAtTheirSource(graph));
+  ASSIGN_OR_RETURN(auto session, Compile(std::move(graph), model_.extensions, options_, unread,
+                                         has_open_sizes ? ShapesOf(feeds) : ShapeMap()));
   return Bound{std::move(key), std::move(session)};
 }
 

@@ -31,6 +31,15 @@ class ShapedSessions {
 
   const Graph& graph() const { return model_.graph; }
 
+  // Whether `shapes` may have symbols, with the actual sizes in `feeds`. Such a session finds its
+  // sizes as it runs, which neither a card nor a memory budget allows.
+  bool MayLeaveSizesOpen() const {
+    return options_.session.backend != BackendKind::kCuda && !options_.max_bytes;
+  }
+  // Sessions for an edited copy of graph(), which share the packed weights. Asking for one name
+  // again gives the first.
+  std::shared_ptr<ShapedSessions> Variant(const std::string& name, Graph graph);
+
  private:
   struct Bound {
     std::string key;
@@ -53,6 +62,7 @@ class ShapedSessions {
   std::condition_variable returned_;
   size_t lent_ = 0, most_lent_ = 0;
   std::list<Bound> idle_;  // The latest first.
+  std::map<std::string, std::shared_ptr<ShapedSessions>> variants_;
 };
 
 }  // namespace grapnel

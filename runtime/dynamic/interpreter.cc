@@ -25,6 +25,34 @@ absl::StatusOr<double> FlagOf(const Datum& datum, const Dialect& dialect) {
 
 bool IsStep(const Node& node) { return !IsFree(node.op()); }
 
+// A concat of two along the first axis, if its first operand has room after it. Only the one
+// concat that gives the carried output may take that room.
+std::optional<Tensor> AppendInPlace(const Node& node, const Data& in, const RunControl& control) {
+  if (control.roomy_buffers.empty() || !node.Is<op::Concat>() || in.size() != 3 ||
+      !node.input(0)->node()->Is<op::Input>() || node.input(2)->facts.KnownScalar() != 0 ||
+      !in[0].tensor || !in[1].tensor)
+    return std::nullopt;
+  const Tensor &head = *in[0].tensor, &tail = *in[1].tensor;
+  const std::string_view held = head.bytes().view, added = tail.bytes().view;
+  const auto buffer =
+      std::ranges::find(control.roomy_buffers, held.data(),
+                        [](const Tensor& whole) { return whole.bytes().view.data(); });
+  const auto is_output = [](const Use& use) { return use.node->Is<op::Output>(); };
+  const auto joins = [](const Use& use) { return use.node->Is<op::Concat>(); };
+  if (buffer == control.roomy_buffers.end() ||
+      held.size() + added.size() > buffer->bytes().view.size() || head.dims().empty() ||
+      head.dims().size() != tail.dims().size() ||
+      !std::equal(head.dims().begin() + 1, head.dims().end(), tail.dims().begin() + 1) ||
+      std::ranges::none_of(node.output()->uses(), is_output) ||
+      std::ranges::count_if(node.input(0)->uses(), joins) > 1)
+    return std::nullopt;
+  std::ranges::copy(added, Tensor(*buffer).mutable_data<char>() + held.size());
+  Ints dims = head.dims();
+  dims[0] += tail.dims()[0];
+  return *Tensor::Share(head.dtype(), dims,
+                        {{held.data(), held.size() + added.size()}, buffer->bytes().owner});
+}
+
 // A graph of one node, with Inputs for operands, and constants for those that may decide its form.
 absl::StatusOr<Graph> Alone(const Node& node, const Source& source, const Data& in) {
   Graph graph;
@@ -155,6 +183,8 @@ absl::Status Interpreter::RunSite(Run& run, Site& site, Data& in, Data& out) {
     out.swap(in);
   } else if (node.Is<op::Constant>()) {
     out.push_back({node.As<op::Constant>()->value});
+  } else if (std::optional<Tensor> longer = AppendInPlace(node, in, run.control)) {
+    out.push_back({std::move(longer)});
   } else if (node.Is<op::List>()) {
     ASSIGN_OR_RETURN(out.emplace_back(), RunListOp(node, in));
   } else {
