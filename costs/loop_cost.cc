@@ -58,9 +58,11 @@ class LoopCounter {
     LoopCost cost = Finishing(plan, rows * vectors);
     cost.kind = KernelClass::kNarrow;
     cost.product_us = Products(rows * vectors * Real(plan.depth()));
-    // A shift, a mask and a subtraction, and for a copy also a product and a store.
+    // A shift, a mask and a subtraction, and for a copy also a product and a store. Halves
+    // take one conversion for the first three.
     cost.copy_us =
-        Steps(vectors * Real(plan.depth()) * (rows <= NarrowPlan::kRowsInRegisters ? 3 * rows : 5));
+        Steps(vectors * Real(plan.depth()) * (rows <= NarrowPlan::kRowsInRegisters ? 3 * rows : 5) /
+              (plan.bits == 16 ? 2 : 1));
     cost.memory = {panels * Panel() * plan.packed_words() * 4,
                    (plan.block_rows() + NarrowPlan::kDeepestPart) * Panel() * 4 * device_.threads};
     cost.details = {Real(plan.bits), Real(plan.block), Real(plan.depth()) * Real(plan.columns())};

@@ -114,7 +114,7 @@ BlockingCost ChooseConvolution(const Query& query, const Device& device) {
 // By instruction counts, or by a profile that has measured each kernel on work like this.
 KernelId ChooseFilterGradient(const Query& query, const Device& device) {
   // oneDNN's filter gradients reached about this share of the peak on an Ice Lake Xeon.
-  constexpr double kLibraryShareOfPeak = 0.72;
+  constexpr double kLibraryShareOfPeak = 0.8;
   const Work work = CountWork(query.op, Operands(query.in), query.out);
   std::vector<KernelId> kernels = {KernelId::kOneDnn};
   std::vector<double> times = {2 * Real(work.macs) / device.fma_gflops / 1e3 / kLibraryShareOfPeak};
@@ -159,7 +159,7 @@ KernelChoice ChooseOnCpu(const Query& query, const Device& device) {
   if (general == KernelId::kReference || general == KernelId::kStridedCopy ||
       general == KernelId::kPatchCopy || general == KernelId::kRowGather ||
       general == KernelId::kTypedLoop || general == KernelId::kInteger ||
-      general == KernelId::kByteLoop)
+      general == KernelId::kNarrowWeights || general == KernelId::kByteLoop)
     return {general};
   if (const auto conversion = ConversionOf(query.op, query.in, query.out, /*widens=*/true)) {
     // Converted types keep their own precision, and quantized sums must stay exact.

@@ -29,13 +29,22 @@ absl::Status SwapPools(Rewriter& rewriter);
 absl::Status HoistStrides(Rewriter& rewriter);
 absl::Status FuseNorms(Rewriter& rewriter);
 absl::Status FuseAttention(Rewriter& rewriter);
+absl::Status FuseRotary(Rewriter& rewriter);
 absl::Status FuseRegions(Rewriter& rewriter);
+absl::Status MergeSiblings(Rewriter& rewriter);
+absl::Status WidenHalves(Rewriter& rewriter);
 absl::Status NarrowIntegerSums(Rewriter& rewriter);
 absl::Status MoveConversions(Rewriter& rewriter);
 absl::Status FuseQuantizedProducts(Rewriter& rewriter);
 absl::Status DequantizeConstants(Rewriter& rewriter);
 absl::Status LowerToStandard(Rewriter& rewriter);
 absl::Status AnchorConstants(Rewriter& rewriter);
+
+// Whether it casts a constant of 16 bits to f32.
+inline bool WidensWeights(const Node& node) {
+  return node.Is<op::Cast>() && node.output()->dtype() == DType::kF32 &&
+         IsHalf(node.input(0)->dtype()) && node.input(0)->node()->Is<op::Constant>();
+}
 
 // Replaces a node that has another layout with its channels-last form between transposes.
 absl::Status ConvertToChannelsLast(Rewriter& rewriter, Node* node);

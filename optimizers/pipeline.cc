@@ -1,5 +1,6 @@
 #include "optimizers/pipeline.h"
 
+#include "base/suggestions.h"
 #include "base/text.h"
 #include "graph/step.h"
 #include "optimizers/passes.h"
@@ -59,6 +60,11 @@ constexpr Pass kFuseRegions{
 // These parts of it come first, since an epilogue would take their scales and masks.
 constexpr Pass kFuseNorms{kFuseRegions.name, "", passes::FuseNorms};
 constexpr Pass kFuseAttention{kFuseRegions.name, "", passes::FuseAttention};
+constexpr Pass kFuseRotary{kFuseRegions.name, "", passes::FuseRotary};
+constexpr Pass kSiblings{"siblings", "joins matmuls or convolutions that read one tensor",
+                         passes::MergeSiblings};
+constexpr Pass kHalves{"halves", "keeps a 16-bit model's activations in f32 when it runs on a CPU",
+                       passes::WidenHalves};
 constexpr Pass kQuantized{
     "quantized",
     "runs products of quantized tensors in integers, and keeps quantized weights narrow",
@@ -114,7 +120,8 @@ class Pipeline {
     // A host's passes are promised plain ops, at the sizes that they will run at.
     if (awaits_sizes && !options_.host.passes.empty()) return absl::OkStatus();
     RETURN_IF_ERROR(RunHostPasses());
-    if (options_.host.takes_regions) RETURN_IF_ERROR(Run({kFuseNorms, kFuseAttention}));
+    if (options_.host.takes_regions)
+      RETURN_IF_ERROR(Run({kFuseNorms, kFuseAttention, kFuseRotary}));
     RETURN_IF_ERROR(Run({kFuseEpilogues}));
     if (IsQuantized()) {
       RETURN_IF_ERROR(CleanUp());
@@ -126,10 +133,20 @@ class Pipeline {
     RETURN_IF_ERROR(CleanUp());
     // These price kernels that need constant biases, so they follow the folding.
     RETURN_IF_ERROR(Run({kSwapPools, kStrides}));
-    return options_.host.takes_regions ? Run({kFuseRegions}) : absl::OkStatus();
+    if (!options_.host.takes_regions) return absl::OkStatus();
+    RETURN_IF_ERROR(Run({kFuseRegions}));
+    // A session's sizes share their packed weights, which new joined ones would undo.
+    if (options_.stage != Stage::kWhole) return absl::OkStatus();
+    const int64_t revision = graph_.revision();
+    RETURN_IF_ERROR(Run({kSiblings}));
+    return graph_.revision() == revision ? absl::OkStatus() : Run({kFoldConstants});
   }
 
-  bool IsQuantized() const { return !graph_.NodesOf<op::Dequantize>().empty(); }
+  bool IsQuantized() const {
+    return std::ranges::any_of(graph_.nodes(), [](const Node* node) {
+      return node->Is<op::Dequantize>() || passes::WidensWeights(*node);
+    });
+  }
 
   absl::Status CleanUp() {
     for (int round = 0; round < kMaxCleanupRounds && graph_.revision() != clean_revision_;
@@ -162,7 +179,7 @@ class Pipeline {
     // A rewrite may leave helpers that nothing reads, and they would count as readers.
     if (!options_.disabled.contains(kPrune.name)) graph_.Prune();
     RETURN_IF_ERROR(rewriter.RefreshFacts());
-    return options_.after_change ? options_.after_change(graph_) : absl::OkStatus();
+    return options_.after_change ? options_.after_change(graph_, name) : absl::OkStatus();
   }
 
   Graph& graph_;
@@ -175,12 +192,19 @@ class Pipeline {
 }  // namespace
 
 const std::vector<Pass>& OptionalPasses() {
-  static const auto* const passes =
-      new std::vector{kPrune,      kUnfuse,     kBranches,      kIdentities,    kFoldConstants,
-                      kArithmetic, kDuplicates, kFlowConstants, kBodies,        kChannelsLast,
-                      kDilation,   kPad,        kFoldBatchNorm, kFuseEpilogues, kFuseGradients,
-                      kSwapPools,  kStrides,    kFuseRegions,   kRecurrence,    kQuantized};
+  static const auto* const passes = new std::vector{
+      kPrune,         kUnfuse,        kBranches,      kIdentities,   kFoldConstants, kArithmetic,
+      kDuplicates,    kFlowConstants, kBodies,        kChannelsLast, kDilation,      kPad,
+      kFoldBatchNorm, kFuseEpilogues, kFuseGradients, kSwapPools,    kStrides,       kFuseRegions,
+      kRecurrence,    kQuantized,     kSiblings,      kHalves};
   return *passes;
+}
+
+absl::Status CheckPassName(const std::string& name) {
+  std::vector<std::string> names;
+  for (const Pass& pass : OptionalPasses()) names.emplace_back(pass.name);
+  if (std::ranges::count(names, name) > 0) return absl::OkStatus();
+  return Invalid("there is no pass ", Quoted(name), DidYouMean(name, names));
 }
 
 absl::StatusOr<std::vector<Decision>> RunPipeline(Graph& graph, const PipelineOptions& options) {
@@ -191,6 +215,7 @@ absl::StatusOr<std::vector<Decision>> RunPipeline(Graph& graph, const PipelineOp
   Pipeline pipeline(graph, options);
   if (!resumes) RETURN_IF_ERROR(pipeline.Run({kPrune, kUnfuse}));
   RETURN_IF_ERROR(pipeline.CleanUp());
+  if (options.widens_halves && !resumes) RETURN_IF_ERROR(pipeline.Run({kHalves}));
   RETURN_IF_ERROR(pipeline.Run({kFlowConstants}));
   RETURN_IF_ERROR(pipeline.CleanUp());
   if (options.stage == Stage::kBeforeGradients) {

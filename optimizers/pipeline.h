@@ -20,6 +20,7 @@ struct Pass {
 
 // Those that may be disabled.
 const std::vector<Pass>& OptionalPasses();
+absl::Status CheckPassName(const std::string& name);
 
 // A session does once all that holds at any size, and only the rest for each set of sizes.
 // kBeforeGradients only cleans up, and forms the composites that have gradients of their own.
@@ -35,10 +36,12 @@ struct PipelineOptions {
   // These run last, before any lowering to standard ops.
   std::vector<Pass> extra_passes;
   // Called after each pass that changed the graph. A failure ends the pipeline, and names the pass.
-  std::function<absl::Status(const Graph&)> after_change;
+  std::function<absl::Status(const Graph&, std::string_view pass)> after_change;
   // kAfterSizes is for a graph that went through kBeforeSizes, and was then specialized.
   Stage stage = Stage::kWhole;
   bool fuses_attention = true;
+  // Only for a graph that is about to run: it rounds less often than the model says.
+  bool widens_halves = false;
 };
 
 absl::StatusOr<std::vector<Decision>> RunPipeline(Graph& graph, const PipelineOptions& options);

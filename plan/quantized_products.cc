@@ -11,8 +11,8 @@
 namespace grapnel {
 namespace {
 
-// Reads steps of the form [dequantize...], product, [quantize]. A fused qi8 convolution is such a
-// product on its own.
+// Reads steps of the form [dequantize...], product, [quantize, dequantize, add, [activation]],
+// [quantize]. A fused qi8 convolution is such a product on its own.
 class QuantizedSteps {
  public:
   QuantizedSteps(const Op& op, const std::vector<Facts>& in) : in_(in) {
@@ -32,7 +32,10 @@ class QuantizedSteps {
   std::optional<QuantizedProduct> Product() {
     if (steps_.empty()) return std::nullopt;
     const bool quantizes = steps_.size() > 1 && Holds<op::Quantize>(steps_.back().op);
-    const CompositeStep& core = steps_.end()[-1 - quantizes];
+    const auto found = std::ranges::find_if(
+        steps_, [](const CompositeStep& step) { return Holds<op::Conv, op::MatMul>(step.op); });
+    if (found == steps_.end()) return std::nullopt;
+    const CompositeStep& core = *found;
     const std::optional<Geometry> geometry = GeometryOfCore(core);
     if (!geometry) return std::nullopt;
     const Epilogue& given = *EpilogueOf(core.op);
@@ -50,6 +53,7 @@ class QuantizedSteps {
          plain(at.side_scale),
          {},
          {},
+         {},
          given.activation,
          given.alpha,
          given.bias_last}};
@@ -60,6 +64,9 @@ class QuantizedSteps {
       if (!scale) return std::nullopt;
       if (*scale == 0) epilogue.side = {};
     }
+    const std::span<const CompositeStep> residual(found + 1, steps_.end() - quantizes);
+    if (!residual.empty() && !ReadResidual(residual, PositionOf(core), epilogue))
+      return std::nullopt;
     if (quantizes) {
       const Ints& operands = steps_.back().operands;
       epilogue.result = {-1, Given(operands[1]), Given(operands[2])};
@@ -71,7 +78,7 @@ class QuantizedSteps {
     const DType side = epilogue.side.values < 0 ? DType::kF32 : in_[epilogue.side.values].dtype();
     const bool suits =
         is_plain_ && IsPerTensor(product.x) && IsPerTensor(epilogue.side) &&
-        IsPerTensor(epilogue.result) &&
+        IsPerTensor(epilogue.result) && IsPerTensor(epilogue.term) &&
         (side == DType::kF32 || side == DType::kQI8 || IsByte(side)) &&
         in_[product.w.values].constant &&
         std::ranges::all_of(std::array{product.x.scale, product.w.scale, epilogue.scale,
@@ -99,7 +106,6 @@ class QuantizedSteps {
 
  private:
   std::optional<Geometry> GeometryOfCore(const CompositeStep& core) const {
-    if (!Holds<op::Conv, op::MatMul>(core.op)) return std::nullopt;
     const Shape &x = values_[core.operands[0]].shape(), &w = values_[core.operands[1]].shape();
     if (const auto* conv = std::get_if<op::Conv>(&core.op)) {
       if (conv->window.rank() > 2 || conv->filter != FilterLayout::kHwio ||
@@ -116,6 +122,37 @@ class QuantizedSteps {
                             Ints{1, 1, depth, w[!product.transpose_b].value()});
   }
 
+  int64_t PositionOf(const CompositeStep& step) const {
+    return std::ssize(in_) + (&step - steps_.data());
+  }
+
+  // False unless the steps round the product, add a tensor of its shape, and perhaps activate that.
+  bool ReadResidual(std::span<const CompositeStep> steps, int64_t product,
+                    QuantizedEpilogue& epilogue) {
+    if (steps.size() < 3 || steps.size() > 4 || epilogue.side.values >= 0 ||
+        epilogue.activation != UnaryKind::kIdentity || !Holds<op::Quantize>(steps[0].op) ||
+        !Holds<op::Dequantize>(steps[1].op) || !IsByte(values_[product + 1].dtype()))
+      return false;
+    const Ints &rounding = steps[0].operands, &terms = steps[2].operands;
+    const auto* sum = std::get_if<op::Binary>(&steps[2].op);
+    if (rounding[0] != product ||
+        steps[1].operands != Ints{product + 1, rounding[1], rounding[2]} || sum == nullptr ||
+        sum->kind != BinaryKind::kAdd || std::ranges::count(terms, product + 2) != 1)
+      return false;
+    const int64_t side = terms[terms[0] == product + 2];
+    epilogue.term = {-1, Given(rounding[1]), Given(rounding[2])};
+    epilogue.side = Read(side);
+    epilogue.bias_last = false;
+    if (steps.size() == 4) {
+      const auto* activation = std::get_if<op::Unary>(&steps[3].op);
+      if (activation == nullptr || !IsClamp(activation->kind) ||
+          steps[3].operands[0] != product + 3)
+        return false;
+      epilogue.activation = activation->kind;
+    }
+    return values_[side].shape().sizes() == values_[product].shape().sizes();
+  }
+
   // A position that must be one of the node's operands.
   int Given(int64_t position) {
     is_plain_ &= position < std::ssize(in_);
@@ -126,6 +163,7 @@ class QuantizedSteps {
     const CompositeStep* step =
         position < std::ssize(in_) ? nullptr : &steps_[position - in_.size()];
     const auto* dequantize = step != nullptr ? std::get_if<op::Dequantize>(&step->op) : nullptr;
+    if (step != nullptr && Holds<op::Cast>(step->op)) return {Given(step->operands[0])};
     if (dequantize == nullptr) return {Given(position)};
     return {Given(step->operands[0]), Given(step->operands[1]), Given(step->operands[2]),
             dequantize->granularity};
@@ -176,9 +214,12 @@ std::optional<NarrowPlan> NarrowPlan::Of(const Op& op, const std::vector<Facts>&
   QuantizedSteps steps(op, in);
   const std::optional<QuantizedProduct> product = steps.Product();
   if (!product || in[product->x.values].dtype() != DType::kF32 ||
-      in[product->w.values].shape().rank() != 2 || product->w.zero < 0)
+      in[product->w.values].shape().rank() != 2)
     return std::nullopt;
   const DType stored = in[product->w.values].dtype();
+  if (IsHalf(stored) && product->depth() % kWeightsInAWord == 0)
+    return NarrowPlan{*product, 16, product->depth()};
+  if (product->w.zero < 0) return std::nullopt;
   const bool in_blocks =
       !steps.IsPerTensor(product->w) && steps.AreScalesAlong(*product, /*in_blocks=*/true);
   const Tensor& zeros = *in[product->w.zero].constant;

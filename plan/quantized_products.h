@@ -20,9 +20,10 @@ struct QuantizedOperand {
 };
 
 // What follows the sums: activation(sums * scale + bias + side), which may then be quantized.
+// Where a file quantizes both terms of a residual sum, the first is rounded as `term` says.
 struct QuantizedEpilogue {
   int scale = -1, bias = -1, side_scale = -1;
-  QuantizedOperand side, result;
+  QuantizedOperand side, result, term;
   UnaryKind activation = UnaryKind::kIdentity;
   float alpha = 0;
   bool bias_last = false;
@@ -54,7 +55,7 @@ struct IntegerPlan : QuantizedProduct {
   static std::optional<IntegerPlan> Of(const Op& op, const std::vector<Facts>& in);
 };
 
-// Floats by constant integers of 8 or 4 bits, which are widened as they are read.
+// Floats by constant floats of 16 bits or integers of 8 or 4, which are widened as they are read.
 struct NarrowPlan : QuantizedProduct {
   // Up to so many rows, each widens the weights in registers. More share a widened copy.
   static constexpr int64_t kRowsInRegisters = 2;
@@ -67,7 +68,7 @@ struct NarrowPlan : QuantizedProduct {
   int64_t block_rows() const;
   // For one column, in 32-bit words: each block's scale, its zero point, and its weights.
   int64_t packed_words() const {
-    return CeilDiv(depth(), block) * (1 + has_zeros) + depth() * bits / 32;
+    return (bits == 16 ? 0 : CeilDiv(depth(), block) * (1 + has_zeros)) + depth() * bits / 32;
   }
 
   static std::optional<NarrowPlan> Of(const Op& op, const std::vector<Facts>& in);

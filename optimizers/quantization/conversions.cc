@@ -144,7 +144,7 @@ absl::Status DequantizeConstants(Rewriter& rewriter) {
     return rewriter.awaits_sizes && use.operand == 1 && use.node->Is<op::Conv, op::MatMul>();
   };
   return rewriter.ForEachNode([&](Node* node) -> absl::Status {
-    if (!node->Is<op::Dequantize>() || node->pinned() ||
+    if (!(node->Is<op::Dequantize>() || WidensWeights(*node)) || node->pinned() ||
         !std::ranges::all_of(node->inputs(), ConstantOf) ||
         std::ranges::any_of(node->output()->uses(), may_take_it))
       return absl::OkStatus();

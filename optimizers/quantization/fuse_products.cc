@@ -19,27 +19,57 @@ namespace {
 
 Node* DequantizeBehind(const Value* value) {
   Node* node = value->node();
-  return node->Is<op::Dequantize>() && !node->pinned() ? node : nullptr;
+  return (node->Is<op::Dequantize>() || WidensWeights(*node)) && !node->pinned() ? node : nullptr;
+}
+
+template <typename Kind>
+Node* SoleReaderOfKind(const Node* node) {
+  Node* reader = node != nullptr ? SoleReader(node->output()) : nullptr;
+  return reader != nullptr && reader->Is<Kind>() && !reader->pinned() ? reader : nullptr;
+}
+
+// Files quantize both terms of a residual sum. These are the quantize, dequantize, add and clamp
+// that follow such a term, or none.
+std::vector<Node*> ResidualAfter(const Node* product) {
+  Node* quantize = SoleReaderOfKind<op::Quantize>(product);
+  Node* dequantize = SoleReaderOfKind<op::Dequantize>(quantize);
+  Node* sum = SoleReaderOfKind<op::Binary>(dequantize);
+  if (sum == nullptr) return {};
+  std::vector<Node*> nodes = {quantize, dequantize, sum};
+  Node* activation = SoleReaderOfKind<op::Unary>(sum);
+  if (activation != nullptr && IsClamp(activation->As<op::Unary>()->kind))
+    nodes.push_back(activation);
+  return nodes;
 }
 
 // False if no kernel takes this form.
-absl::StatusOr<bool> TryQuantizedForm(Rewriter& rewriter, Node* product, CompositeKind kind) {
+absl::StatusOr<bool> TryQuantizedForm(Rewriter& rewriter, Node* product, CompositeKind kind,
+                                      const std::vector<Node*>& residual = {}) {
   std::vector<Node*> nodes = {DequantizeBehind(product->input(1))};
-  const auto take_bytes = [&](int operand) {
-    Node* node = operand < 0 ? nullptr : DequantizeBehind(product->input(operand));
-    const bool suits =
-        node != nullptr && IsPerTensorConversion(*node) && IsByte(node->input(0)->dtype());
+  const auto take_bytes = [&](const Value* operand) {
+    Node* node = DequantizeBehind(operand);
+    const bool suits = node != nullptr && node->Is<op::Dequantize>() &&
+                       IsPerTensorConversion(*node) && IsByte(node->input(0)->dtype());
     if (suits && std::ranges::count(nodes, node) == 0) nodes.push_back(node);
     return suits;
   };
   if (kind == CompositeKind::kIntegerProduct) {
-    if (!take_bytes(0)) return false;
-    take_bytes(LocateEpilogue(product->op(), product->inputs().size()).side);
+    if (!take_bytes(product->input(0))) return false;
+    if (const int side = LocateEpilogue(product->op(), product->inputs().size()).side; side >= 0)
+      take_bytes(product->input(side));
+  }
+  if (!residual.empty()) {
+    const Node& sum = *residual[2];
+    const Value* side = sum.input(sum.input(0)->node() == residual[1]);
+    if (side->node() == residual[1]) return false;
+    take_bytes(side);
   }
   nodes.push_back(product);
-  Node* reader = SoleReader(product->output());
+  nodes.insert(nodes.end(), residual.begin(), residual.end());
+  const Value* result = nodes.back()->output();
+  Node* reader = SoleReader(result);
   if (reader != nullptr && reader->Is<op::Quantize>() && IsPerTensorConversion(*reader) &&
-      IsByte(reader->output()->dtype()) && reader->input(0) == product->output())
+      IsByte(reader->output()->dtype()) && reader->input(0) == result)
     nodes.push_back(reader);
 
   const CompositeCall call = MakeComposite(kind, nodes);
@@ -67,13 +97,19 @@ absl::Status FuseQuantizedProducts(Rewriter& rewriter) {
       return absl::OkStatus();
     const Node* weights = DequantizeBehind(node->input(1));
     if (weights == nullptr || ConstantOf(weights->input(0)) == nullptr) return absl::OkStatus();
+    if (const std::vector<Node*> residual = ResidualAfter(node); !residual.empty()) {
+      ASSIGN_OR_RETURN(const bool is_fused,
+                       TryQuantizedForm(rewriter, node, CompositeKind::kIntegerProduct, residual));
+      if (is_fused) return absl::OkStatus();
+    }
     for (const CompositeKind kind :
          {CompositeKind::kIntegerProduct, CompositeKind::kNarrowProduct}) {
       ASSIGN_OR_RETURN(const bool is_fused, TryQuantizedForm(rewriter, node, kind));
       if (is_fused) return absl::OkStatus();
     }
-    rewriter.RecordRefusal(node, "quantized product",
-                           "no kernel takes its form, so it runs in floats");
+    if (weights->Is<op::Dequantize>())
+      rewriter.RecordRefusal(node, "quantized product",
+                             "no kernel takes its form, so it runs in floats");
     return absl::OkStatus();
   });
 }

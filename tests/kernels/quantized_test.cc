@@ -44,10 +44,16 @@ std::string DrawnFilter(Draw& draw, const Ints& dims, int axis) {
 void ExpectOneKernel(Draw& draw, std::string text, const std::string& dims, int64_t channels,
                      std::string_view kernel) {
   if (draw.Chance(60)) text = absl::StrCat("add(", text, ", ", DrawnScales(draw, {channels}), ")");
-  if (draw.Chance(30) && kernel == "integer")
-    text = absl::StrCat("add(", text, ", ", DrawnActivation(draw, dims), ")");
+  const bool has_side = draw.Chance(50) && kernel == "integer",
+             rounds_term = has_side && draw.Chance(50);
+  if (rounds_term)
+    text = absl::StrFormat("dequantize(quantize(%1$s, 0.5, %2$s), 0.5, %2$s)", text,
+                           DrawnIntegers(draw, draw.Pick({"u8", "i8"}), {}));
+  if (has_side) text = absl::StrCat("add(", text, ", ", DrawnActivation(draw, dims), ")");
   if (draw.Chance(50))
-    text = absl::StrCat(draw.Pick({"relu", "relu6", "leaky_relu{alpha=0.5}"}), "(", text, ")");
+    text =
+        absl::StrCat(draw.Pick({"relu", "relu6", rounds_term ? "relu" : "leaky_relu{alpha=0.5}"}),
+                     "(", text, ")");
   if (draw.Chance(60) && kernel == "integer")
     text = absl::StrCat("quantize(", text, ", ", draw.Pick({"0.125", "2"}), ", ",
                         DrawnIntegers(draw, draw.Pick({"u8", "i8"}), {}), ")");

@@ -53,8 +53,10 @@ std::string AttentionText(std::string_view weights, int batch = 2, int heads = 3
 }
 
 constexpr std::array kAttentionWeights = {
-    "w = softmax(s)", "w = softmax(add(bias, div(s, f32[]{3})))",
+    "w = softmax(s)",
+    "w = softmax(add(bias, div(s, f32[]{3})))",
     "w = softmax(select(flags, f32[]{-1e9}, s))",
+    "w = softmax(add(bias, mul(tanh(div(s, f32[]{3})), f32[]{3})))",
     "w = softmax(add(select(flags, mul(s, f32[]{2}), f32[]{-1e9}), bias))",
     "p = softmax(select(flags, f32[]{-inf}, s)); w = select(not_equal(p, p), f32[]{0}, p)"};
 
@@ -79,7 +81,7 @@ TEST(Attention, TakesAMaskWhoseSizesAreNotProvablyTheScores) {
 TEST(Attention, SaysWhyASoftmaxWasLeftAlone) {
   EXPECT_THAT(ForOurKernels(AttentionText("w = softmax(s); s")).refusals,
               HasSubstr("'s' has another reader"));
-  EXPECT_THAT(ForOurKernels(AttentionText("t = tanh(s); w = softmax(t)")).refusals,
+  EXPECT_THAT(ForOurKernels(AttentionText("t = erf(s); w = softmax(t)")).refusals,
               HasSubstr("'t' is not a scale"));
   // Scaling after the mask scales the mask too.
   EXPECT_THAT(ForOurKernels(AttentionText("w = softmax(mul(add(s, bias), f32[]{2}))")).expression,
@@ -130,6 +132,21 @@ TEST(OneRow, KeepsItsPackedKernelBesideAResidualAndAGate) {
   }
 }
 
+TEST(Siblings, AreOneProductWhereLaunchesCostMoreThanTheSplit) {
+  Device slow_to_launch = VectorDevice();
+  slow_to_launch.launch_us = 1000;
+  for (const char* text :
+       {"x = f32[2,5,16]; relu(matmul(x, #f32[16,8])); relu(matmul(x, #f32[16,24])); "
+        "relu(matmul(x, #f32[16,3]))",
+        "x = f32[1,9,9,4]; bias_add(conv(x, #f32[3,3,4,8]), #f32[8]); bias_add(conv(x, "
+        "#f32[3,3,4,5]), #f32[5]);"
+        "bias_add(conv(x, #f32[3,3,4,2]), #f32[2]); bias_add(conv(x, #f32[1,1,4,2]), #f32[2])"})
+    EXPECT_THAT(Optimize(text, Target::kCpu, slow_to_launch).expression, HasSubstr("split"));
+  EXPECT_THAT(
+      ForOurKernels("x = f32[256,64]; matmul(x, #f32[64,64]); matmul(x, #f32[64,128])").refusals,
+      HasSubstr("not predicted to be faster"));
+}
+
 TEST(TiedWeights, AreNotTransposedWhenTheGraphRuns) {
   Graph graph = Parse("w = #f32[40,8]; matmul(gather(w, i32[3], i32[]{0}), transpose(w, <1,0>))");
   const Graph original = graph.Clone();
@@ -172,6 +189,79 @@ TEST_P(AttentionKernel, SpreadsANaNInAHiddenValue) {
   const Optimized fused = ForOurKernels(text);
   EXPECT_THAT(KernelsOf(fused.graph, {}), ::testing::Contains("attention"));
   EXPECT_TRUE(SameResults(fused.graph, Parse(text), 2e-5, /*threads=*/1));
+}
+
+TEST_P(AttentionKernel, TakesABiasByPositionBeforeItsMask) {
+  for (const char* queries : {"1", "50"}) {
+    for (const char* masked :
+         {"add(S, f32[6,1,1,20])", "select(bool[Q,20], S, -1e30)",
+          "reshape(add(reshape(S, <2,3,2,Q,20>), select(bool[3,1,Q,20], 0, -100)), <6,2,Q,20>)",
+          "reshape(add(f32[1,6,1,1,20], reshape(S, <1,6,2,Q,20>)), <6,2,Q,20>)"}) {
+      std::string text = absl::StrCat("matmul(softmax(", masked, "), f32[6,2,20,8])");
+      text = absl::StrReplaceAll(
+          text, {{"S", "add(matmul{transpose_b}(f32[6,2,Q,8], f32[6,2,20,8]), f32[2,Q,20])"}});
+      text = absl::StrReplaceAll(text, {{"Q", queries}});
+      const Optimized fused = ForOurKernels(text);
+      EXPECT_THAT(KernelsOf(fused.graph, {}), ::testing::Contains("attention")) << text;
+      EXPECT_THAT(fused.expression, Not(HasSubstr("softmax")));
+      EXPECT_TRUE(SameResults(fused.graph, Parse(text), 2e-5)) << text;
+    }
+  }
+}
+
+TEST_P(AttentionKernel, RotatesInOnePassHoweverTheHalvesAreCut) {
+  const auto rotated = [](std::string_view halves) {
+    return absl::StrCat(
+        "x = transpose(f32[2,90,3,20], <0,2,1,3>);", halves,
+        "add(mul(concat(neg(high), low, i32[]{3}), f32[90,20]), mul(f32[2,1,90,20], x))");
+  };
+  for (const char* halves :
+       {"low = slice(x, <0,0,0,0>, <2,3,90,10>); high = slice(x, <0,0,0,10>, <-1,-1,-1,-1>);",
+        "parts = split{count=2}(i32[]{-1}, x); low = identity(parts); high = identity(parts:1);"}) {
+    const Optimized fused = ForOurKernels(rotated(halves));
+    EXPECT_THAT(fused.expression, ::testing::StartsWith("rotary(in"));
+    EXPECT_THAT(KernelsOf(fused.graph, {}), ElementsAre("vector loop"));
+    for (const int threads : {1, 4})
+      EXPECT_TRUE(SameResults(fused.graph, Parse(rotated(halves)), 1e-6, threads));
+  }
+  const std::string other =
+      rotated("low = slice(x, <0,0,0,1>, <2,3,90,10>); high = slice(x, <0,0,0,10>, <2,3,90,10>);");
+  EXPECT_THAT(ForOurKernels(other).expression, Not(HasSubstr("rotary")));
+}
+
+TEST_P(AttentionKernel, DecodesFromKeysInEitherOrder) {
+  for (const char* keys : {"keys = f32[2,2,301,70]; v = f32[2,2,301,70];",
+                           "keys = transpose(f32[301,2,2,70], <1,2,0,3>); v = "
+                           "transpose(f32[301,2,2,70], <1,2,0,3>);"}) {
+    const std::string text = absl::StrCat(
+        keys,
+        "s = matmul{transpose_b}(f32[2,6,1,70], reshape(broadcast_to(expand_dims(keys, "
+        "i32[]{2}), <2,2,3,301,70>), <2,6,301,70>));"
+        "matmul(softmax(add(s, f32[2,1,1,301])), reshape(broadcast_to(expand_dims(v, "
+        "i32[]{2}), <2,2,3,301,70>), <2,6,301,70>))");
+    const Optimized fused = ForOurKernels(text);
+    EXPECT_THAT(KernelsOf(fused.graph, {}), ElementsAre("attention")) << text;
+    for (const int threads : {1, 3})
+      EXPECT_TRUE(SameResults(fused.graph, Parse(text), 2e-5, threads));
+  }
+}
+
+TEST_P(AttentionKernel, SixteenBitWeightsStayNarrowBesideFloatActivations) {
+  for (const std::string type : {"f16", "bf16"}) {
+    for (const int rows : {1, 2, 50}) {
+      const std::string text = absl::StrReplaceAll(
+          "x = T[R,512]; h = tanh(add(mul(matmul(x, #T[512,520]), T[]{0.05}), #T[520])); "
+          "matmul{transpose_b}(h, #T[70,520])",
+          {{"T", type}, {"R", absl::StrCat(rows)}});
+      Graph graph = Parse(text);
+      ASSERT_TRUE(
+          RunPipeline(graph,
+                      {.target = Target::kCpu, .device = VectorDevice(), .widens_halves = true})
+              .ok());
+      EXPECT_EQ(std::ranges::count(KernelsOf(graph, {}), "narrow weights"), 2) << Expression(graph);
+      EXPECT_TRUE(SameResults(graph, Parse(text), type == "f16" ? 3e-3 : 2e-2)) << text;
+    }
+  }
 }
 
 // With few keys, some rows are masked whole.

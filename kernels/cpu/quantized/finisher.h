@@ -29,6 +29,7 @@ class Finisher {
         factors_at_(scratch.ReserveFloats(columns_)),
         zeros_(epilogue_.bias < 0 ? columns_ : 0),
         y_type_(task.out[0].dtype),
+        term_type_(epilogue_.term.zero < 0 ? DType::kU8 : task.in[epilogue_.term.zero].dtype()),
         side_type_(epilogue_.side.values < 0 ? DType::kF32
                                              : task.in[epilogue_.side.values].dtype()) {
     for (const int scale : {scales_sums ? product.w.scale : -1, epilogue_.scale}) {
@@ -48,6 +49,10 @@ class Finisher {
     return {.factors = factors,
             .bias = epilogue_.bias < 0 ? zeros_.data() : buffers.In(epilogue_.bias),
             .bias_last = epilogue_.bias_last,
+            .term_code = epilogue_.term.scale < 0
+                             ? std::nullopt
+                             : std::optional(CodeOf(buffers, epilogue_.term.scale,
+                                                    epilogue_.term.zero, term_type_)),
             .side = buffers.In(epilogue_.side.values),
             .side_is_bytes = side_type_ != DType::kF32,
             .side_code = side,
@@ -76,7 +81,7 @@ class Finisher {
   int x_scale_;
   int64_t factors_at_;
   std::vector<float> zeros_;
-  DType y_type_, side_type_;
+  DType y_type_, term_type_, side_type_;
   std::vector<std::pair<int, bool>> scales_;  // Each with whether it has a number for each column.
 };
 

@@ -161,12 +161,21 @@ class IntegerProduct {
     if (last - first < width.size || last_row - first_row < height.size)
       std::memset(to, zero, plan_.depth());
     const int64_t together = width.dilation == 1 ? last - first : 1;
+    // A first layer's rows are a few bytes long, and a call would cost more than copying them.
+    const auto copy = [bytes = together * channels](uint8_t* target, const uint8_t* source) {
+      const auto both_ends = [&](auto size) {
+        std::memcpy(target, source, size);
+        std::memcpy(target + bytes - size, source + bytes - size, size);
+      };
+      if (bytes >= 16 && bytes <= 32) return both_ends(std::integral_constant<int64_t, 16>());
+      if (bytes >= 8 && bytes < 16) return both_ends(std::integral_constant<int64_t, 8>());
+      std::memcpy(target, source, bytes);
+    };
     for (int64_t i = first_row; i < last_row; ++i) {
       const uint8_t* source =
           image + (index * height.input + height.Source(y, i)) * width.input * channels;
       for (int64_t tap = first; tap < last; tap += together)
-        std::memcpy(to + (i * width.size + tap) * channels,
-                    source + width.Source(x, tap) * channels, together * channels);
+        copy(to + (i * width.size + tap) * channels, source + width.Source(x, tap) * channels);
     }
   }
 

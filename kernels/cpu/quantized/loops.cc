@@ -178,8 +178,8 @@ HWY_FLATTEN void MultiplyRowOf(const NarrowPanel& p, const float* x, float* y) {
       },
       [&](const float* scales) {
         Unroll<kSumVectors>([&](auto v) {
-          totals[v] = hn::MulAdd(std::exchange(sums[v], Splat(0)),
-                                 hn::Load(kFloats, scales + v * kLanes), totals[v]);
+          totals[v] = hn::MulAdd(sums[v], hn::Load(kFloats, scales + v * kLanes), totals[v]);
+          sums[v] = Splat(0);
         });
       });
   Unroll<kSumVectors>([&](auto v) { hn::StoreU(totals[v], kFloats, y + v * kLanes); });
@@ -196,10 +196,46 @@ HWY_FLATTEN void WidenOf(const NarrowPanel& p, int64_t first, int64_t last, floa
       [](const float*) {});
 }
 
+// Calls visit(depth, vector, weights).
+template <typename Half>
+HWY_INLINE void ForEachHalf(const NarrowPanel& p, int64_t first, int64_t last, auto visit) {
+  const hn::Rebind<Half, decltype(kFloats)> halves;
+  const Half* row = reinterpret_cast<const Half*>(p.words) + first * kPanelWidth;
+  for (int64_t k = first; k < last; ++k, row += kPanelWidth) {
+    Unroll<kSumVectors>([&](auto v) {
+      if (v * kLanes % 32 == 0) __builtin_prefetch(row + 2048 + v * kLanes);
+      visit(k, v, hn::PromoteTo(kFloats, hn::LoadU(halves, row + v * kLanes)));
+    });
+  }
+}
+
+template <typename Half>
+HWY_FLATTEN void MultiplyRowOfHalves(const NarrowPanel& p, const float* x, float* y) {
+  Vec sums[kSumVectors];
+  Unroll<kSumVectors>([&](auto v) { sums[v] = Splat(0); });
+  ForEachHalf<Half>(p, 0, p.depth, [&](int64_t k, auto v, Vec weights) {
+    sums[v] = hn::MulAdd(Splat(x[k]), weights, sums[v]);
+  });
+  Unroll<kSumVectors>([&](auto v) { hn::StoreU(sums[v], kFloats, y + v * kLanes); });
+}
+
+template <typename Half>
+HWY_FLATTEN void WidenHalves(const NarrowPanel& p, int64_t first, int64_t last, float* y) {
+  ForEachHalf<Half>(p, first, last, [&](int64_t k, auto v, Vec weights) {
+    hn::Store(weights, kFloats, y + (k - first) * kPanelWidth + v * kLanes);
+  });
+}
+
 void MultiplyRow(const NarrowPanel& p, const float* x, float* y) {
+  if (p.bits == 16)
+    return (p.is_bf16 ? MultiplyRowOfHalves<hwy::bfloat16_t>
+                      : MultiplyRowOfHalves<hwy::float16_t>)(p, x, y);
   p.bits == 4 ? MultiplyRowOf<4>(p, x, y) : MultiplyRowOf<8>(p, x, y);
 }
 void Widen(const NarrowPanel& p, int64_t first, int64_t last, float* y) {
+  if (p.bits == 16)
+    return (p.is_bf16 ? WidenHalves<hwy::bfloat16_t> : WidenHalves<hwy::float16_t>)(p, first, last,
+                                                                                    y);
   p.bits == 4 ? WidenOf<4>(p, first, last, y) : WidenOf<8>(p, first, last, y);
 }
 
@@ -229,8 +265,11 @@ struct Coder {
         hn::ConvertTo(kFloats, hn::Xor(hn::PromoteTo(kWords, LoadBytes(lanes, row)), flip)), low);
   }
   // NaN gives the least number.
+  HWY_INLINE Vec Bound(Vec steps) const {
+    return hn::IfThenElse(hn::Gt(steps, low), hn::Min(steps, high), low);
+  }
   HWY_INLINE void Store(Vec steps, auto lanes, uint8_t* row) const {
-    const Vec bounded = hn::IfThenElse(hn::Gt(steps, low), hn::Min(steps, high), low);
+    const Vec bounded = Bound(steps);
     // Adding 1.5 * 2^23 rounds to even, and leaves the integer in the low bits.
     const Words rounded = hn::Add(hn::BitCast(kWords, hn::Add(bounded, Splat(0x1.8p23F))), zero);
     StoreBytes(
@@ -244,7 +283,9 @@ struct Coder {
 
 // Calls use(lanes, row, value) with each value, clamped if the activation is a clamp.
 HWY_INLINE void ForEachFinished(const Finishing& f, auto use) {
-  const Coder side_coder(f.side_code);
+  const ByteCode term_code = f.term_code.value_or(ByteCode());
+  const Coder side_coder(f.side_code), term_coder(term_code);
+  const Vec term_scale = Splat(term_code.scale), term_inverse = Splat(1 / term_code.scale);
   const Vec side_scale = Splat(f.side_code.scale),
             low = Splat(f.activation == UnaryKind::kRelu || f.activation == UnaryKind::kRelu6
                             ? 0
@@ -255,6 +296,8 @@ HWY_INLINE void ForEachFinished(const Finishing& f, auto use) {
     ForLanes(f.width, [&](auto lanes) {
       const Vec bias = lanes.Load(f.bias), sum = lanes.Load(sums), factor = lanes.Load(f.factors);
       Vec value = f.bias_last ? hn::Mul(sum, factor) : hn::MulAdd(sum, factor, bias);
+      if (f.term_code)
+        value = hn::Mul(hn::Round(term_coder.Bound(hn::Mul(value, term_inverse))), term_scale);
       if (f.side != nullptr) {
         const Vec side =
             f.side_is_bytes

@@ -2,6 +2,7 @@
 #define GRAPNEL_KERNELS_CPU_QUANTIZED_LOOPS_H_
 
 #include <cstdint>
+#include <optional>
 
 #include "graph/kinds.h"
 #include "kernels/cpu/convolution/direct_loops.h"
@@ -32,12 +33,14 @@ struct IntegerPanel {
 
 // One panel of weights of 8 or 4 bits. For each block it has a row of scales, perhaps one of zero
 // points, and rows of words that each hold neighbours along the depth, the first lowest.
+// A panel of 16-bit floats has only a row of those for each step of the depth.
 struct NarrowPanel {
   const float* words;
   int bits;
   int64_t depth, block;
   bool has_zeros;
   float zero;  // Otherwise.
+  bool is_bf16 = false;
 };
 
 // activation(sums * factors + bias + side), as floats or as bytes. Strides count elements.
@@ -46,7 +49,8 @@ struct Finishing {
   int64_t rows, width;
   const float *factors, *bias;
   bool bias_last;
-  const void* side;  // May be null.
+  std::optional<ByteCode> term_code;  // Rounds what the side input is added to.
+  const void* side;                   // May be null.
   bool side_is_bytes;
   ByteCode side_code;
   UnaryKind activation;

@@ -5,9 +5,9 @@
 #include "graph/addressing/granules.h"
 #include "kernels/cpu/quantized/finisher.h"
 
-// A matmul of floats by quantized weights. One row takes as long as reading the weights does, so
-// they stay narrow until they are in registers. Many rows share a part of a panel that is widened
-// into the cache.
+// A matmul of floats by quantized or 16-bit weights. One row takes as long as reading the weights
+// does, so they stay narrow until they are in registers. Many rows share a part of a panel that is
+// widened into the cache.
 
 namespace grapnel::cpu {
 namespace {
@@ -24,8 +24,32 @@ class NarrowProduct {
 
   int64_t packed_bytes() const { return panels_ * loops_.panel * plan_.packed_words() * 4; }
 
+  absl::Status PackHalves(const Task& task) {
+    const Tensor& weights = *task.in[plan_.w.values].constant;
+    is_bf16_ = weights.dtype() == DType::kBf16;
+    const StoredFilter filter(task, plan_);
+    const auto pack = [&](std::byte* memory) {
+      ParallelFor(panels_, plan_.depth() * loops_.panel, [&](int64_t begin, int64_t end, int) {
+        const auto* from = weights.data<uint16_t>();
+        auto* to = reinterpret_cast<uint16_t*>(memory) + 2 * PanelOffset(begin);
+        for (int64_t first = begin * loops_.panel; first < end * loops_.panel;
+             first += loops_.panel) {
+          for (int64_t k = 0, depth = plan_.depth(); k < depth; ++k) {
+            for (int64_t column = first; column < first + loops_.panel; ++column)
+              *to++ = column < plan_.columns() ? from[filter.Position(k, column)] : 0;
+          }
+        }
+      });
+    };
+    const std::string form = absl::StrCat("halves ", loops_.panel, " ", plan_.columns(), " ",
+                                          plan_.filter_is_transposed);
+    ASSIGN_OR_RETURN(packed_, task.Pack({plan_.w.values}, form, packed_bytes(), pack));
+    return absl::OkStatus();
+  }
+
   // Signed weights and their zero points are shifted to be unsigned.
   absl::Status Pack(const Task& task) {
+    if (plan_.bits == 16) return PackHalves(task);
     const StoredFilter filter(task, plan_);
     const int shift = filter.is_signed() ? 1 << (plan_.bits - 1) : 0;
     zero_ = static_cast<float>(filter.Zero(0) + shift);
@@ -90,7 +114,8 @@ class NarrowProduct {
                             plan_.depth(),
                             plan_.block,
                             plan_.has_zeros,
-                            zero_};
+                            zero_,
+                            is_bf16_};
     if (rows <= NarrowPlan::kRowsInRegisters) {
       for (int64_t row = 0; row < rows; ++row)
         loops_.multiply_row(panel, x.From(row).data, sums.From(row).data);
@@ -119,6 +144,7 @@ class NarrowProduct {
   Finisher finisher_;
   int64_t panels_, thread_floats_, work_at_;
   float zero_ = 0;
+  bool is_bf16_ = false;
   std::shared_ptr<std::byte> packed_;
 };
 
