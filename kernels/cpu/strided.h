@@ -62,6 +62,9 @@ class PairedViews {
     int64_t size, first, second;
   };
 
+  template <typename Word>
+  void Transpose(const Word* from, Word* to, size_t across) const;
+
   std::vector<Axis> axes_;  // Innermost first.
   int64_t elements_, first_offset_, second_offset_;
 };

@@ -173,14 +173,15 @@ Value* HoistReshapeOverFlip(Builder& build, Value* y) {
 }
 
 // matmul(x, transpose(w))  ->  matmul{transpose_b}(x, w). Folding leaves such a transpose where it
-// would copy a large matrix that others read, as when a language model's embedding is tied.
+// would copy a large matrix that others read, as when a language model's embedding is tied, and
+// where weights are fed, as in training.
 Value* AbsorbTransposedWeights(Builder& build, Value* y) {
   const auto* given = y->node()->As<op::MatMul>();
   Value* weights = nullptr;
   const Tensor* permutation = nullptr;
   if (given == nullptr ||
       !OpOf<op::Transpose>(Any(&weights), match::AnyConstant(&permutation))(y->node()->input(1)) ||
-      ConstantOf(weights) == nullptr || permutation->ToInts() != Ints{1, 0})
+      !weights->node()->Is<op::Constant, op::Input>() || permutation->ToInts() != Ints{1, 0})
     return nullptr;
   op::MatMul product = *given;
   product.transpose_b = !product.transpose_b;

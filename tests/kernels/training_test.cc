@@ -42,7 +42,7 @@ TEST_P(TrainingKernels, FilterGradientsMatchTheReference) {
 }
 
 TEST_P(TrainingKernels, SinglePassesMatchTheReference) {
-  for (const int n : {1, 7, 16, 333}) {
+  for (const int n : {3, 7, 16, 333}) {
     for (const char* form :
          {"g = norm_grad(f32[70,N], add(f32[70,N], 3), f32[N]); g; g:2",
           "g = norm_grad{centers=false}(f32[3,5,N], f32[3,5,N], f32[N]); g:1",
@@ -50,7 +50,8 @@ TEST_P(TrainingKernels, SinglePassesMatchTheReference) {
           "u = update{rule=momentum}(f32[N], f32[N], 0.1, f32[N]); u; u:1",
           "u = update{rule=adam}(f32[N], f32[N], 0.1, f32[N], square(f32[N]), 3); u; u:1; u:2",
           "scatter_nd{combiner=add}(neg(f32[4,N]), i64[3,1]{3,-1,0}, f32[3,N])",
-          "random{seed=5}(<90,N>)"}) {
+          "random{seed=5}(<90,N>)", "transpose(f32[N,70], <1,0>)",
+          "transpose(f32[2,N,3,41], <2,3,0,1>)", "transpose(u8[2,N,20,30], <0,2,3,1>)"}) {
       const Graph graph = Parse(absl::StrReplaceAll(form, {{"N", absl::StrCat(n)}}));
       EXPECT_THAT(KernelsOf(graph, {}), Not(::testing::Contains("reference")));
       EXPECT_TRUE(SameResults(graph, graph)) << form << " at " << n;

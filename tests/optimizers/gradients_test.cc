@@ -2,6 +2,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
+#include "base/enum_names.h"
 #include "graph/step.h"
 #include "optimizers/pipeline.h"
 #include "optimizers/training/derive.h"
@@ -22,7 +23,7 @@ std::vector<std::string> NamesOfOutputs(const Graph& graph, Part part) {
 
 // Holds each weight's gradient to central differences, along a few random directions. The case is
 // run in doubles, on the reference kernels.
-void ExpectRightGradients(std::string_view text) {
+void ExpectRightGradients(std::string_view text, double distance_tried = 1e-6) {
   SCOPED_TRACE(text);
   const Graph forward = Parse(absl::StrReplaceAll(text, {{"#[", "#f64["}, {"+[", "+f64["}}));
   const absl::StatusOr<Graph> step = DeriveStep(forward, {}, {});
@@ -49,7 +50,6 @@ void ExpectRightGradients(std::string_view text) {
     if (PartOf(*input) != Part::kWeight) continue;
     const std::string& name = input->As<op::Input>()->tensor;
     const Tensor &stored = *input->input(0)->facts.constant, direction = noise(stored);
-    constexpr double kStep = 1e-6;
     const auto loss = [&](double distance) {
       std::vector<double> moved = stored.ToReals(), along = direction.ToReals();
       for (size_t i = 0; i < moved.size(); ++i) moved[i] += distance * along[i];
@@ -61,7 +61,7 @@ void ExpectRightGradients(std::string_view text) {
         total += dot(results.at(output), feeds.at(output + ".grad"));
       return total;
     };
-    const double slope = (loss(kStep) - loss(-kStep)) / (2 * kStep);
+    const double slope = (loss(distance_tried) - loss(-distance_tried)) / (2 * distance_tried);
     EXPECT_NEAR(dot(derived.at(name + ".grad"), direction), slope, 1e-5 * (1 + std::abs(slope)))
         << name;
   }
@@ -129,9 +129,10 @@ TEST(Gradients, OfMovement) {
                            "space_to_batch(#[1,3,3,1], <2,2>, i32[2,2]{1,0,0,1})",
                            "batch_to_space(#[4,2,2,1], <2,2>, i32[2,2]{0,1,0,0})",
                            "patches{size=2,2 padding=same}(#[1,3,3,2])",
-                           "resize{bilinear half_pixel_centers}(#[1,3,2,2], <5,3>)",
                            "interpolate{sampling=linear}(#[1,3,2,2], i64[4]{1,5,3,2})"})
     ExpectRightGradients(text);
+  // Its result is in f32, whose rounding would drown a small step. It is linear, so any will do.
+  ExpectRightGradients("resize{bilinear half_pixel_centers}(#[1,3,2,2], <5,3>)", 1);
 }
 
 TEST(Gradients, OfLayers) {
@@ -174,7 +175,8 @@ TEST(Gradients, OfFusedNormsAndAttentionAreThoseOfTheirSteps) {
     feeds["y.grad"] = RandomFeeds(Parse("g = f32[2,50,2,7]; g")).at("g");
     const TensorMap wanted = TryRun(plain, feeds, {BackendKind::kReference}).value();
     for (const BackendKind backend : {BackendKind::kCpu, BackendKind::kReference}) {
-      for (const auto& [name, got] : TryRun(fused, feeds, {backend, 2}).value())
+      const TensorMap results = TryRun(fused, feeds, {backend, 2}).value();
+      for (const auto& [name, got] : results)
         EXPECT_LT(Compare(got, wanted.at(name)).error, 5e-5) << name << " of " << scores;
     }
   }
@@ -223,7 +225,8 @@ TEST(TrainingStep, UpdatesAsPyTorchDoes) {
       }
       for (const double gradient : {2.0, -1.0}) {
         feeds["x"] = Tensor::FromReals(DType::kF32, {1}, {gradient});
-        for (const auto& [name, value] : TryRun(step, feeds, {backend}).value()) {
+        const TensorMap results = TryRun(step, feeds, {backend}).value();
+        for (const auto& [name, value] : results) {
           if (name.ends_with(".next")) feeds[name.substr(0, name.size() - 5)] = value;
         }
       }
