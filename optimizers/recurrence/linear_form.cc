@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/addressing/indexing.h"
+#include "graph/op_traits.h"
 #include "optimizers/specialization/evaluator.h"
 #include "optimizers/specialization/specialize.h"
 
@@ -116,7 +117,10 @@ class LinearReader {
 }  // namespace
 
 const Value* BehindIdentities(const Value* value) {
-  while (value->node()->Is<op::Identity>()) value = value->node()->input(value->index());
+  // An identity of a list stays in its file's spelling.
+  while (value->node()->Is<op::Identity>() ||
+         (RoleOf(value->node()->op()) == Role::kPass && value->facts.type.is_list()))
+    value = value->node()->input(value->index());
   return value;
 }
 

@@ -32,15 +32,19 @@ class LoopRaiser {
         build_(rewriter.graph(), *loop) {}
 
   absl::Status Run() {
-    if (!trips_.is_exact || trips_.most == 0 || body_.NodesOf<op::Output>().size() != next_.size())
-      return absl::OkStatus();
+    if (body_.NodesOf<op::MatMul>().empty() || trips_.most == 0) return absl::OkStatus();
+    if (!trips_.is_exact) return Unsupported("sizes do not give its trips");
+    for (const Node* node : body_.nodes()) {
+      if (MayHaveEffects(node->op()) && RoleOf(node->op()) != Role::kPass)
+        return Unsupported(Quoted(node->name()), " may have effects");
+    }
     for (const Node* input : body_.NodesOf<op::Input>()) {
       const int64_t operand = OperandOf(input->output());
       if (!input->As<op::Input>()->varies) continue;
       if (const std::optional<FoundCell> cell = FindCell(input->output(), next_[operand]))
         return Raise(*cell);
     }
-    return absl::OkStatus();
+    return Unsupported("its body is not an LSTM, a GRU or a plain cell of fixed sizes");
   }
 
  private:
@@ -124,6 +128,8 @@ class LoopRaiser {
     }
     if (!build_.status().ok()) return Unsupported(build_.status().message());
     rewriter_.RecordApplied(loop_, NameOf(cell.op.cell), {loop_});
+    // TensorFlow's functions wait on every loop that read a variable.
+    rewriter_.graph().RedirectWaiters(loop_, states[0]->node());
     rewriter_.Replace(loop_, results);
     return absl::OkStatus();
   }
@@ -165,8 +171,8 @@ class LoopRaiser {
 absl::Status RaiseRecurrence(Rewriter& rewriter) {
   if (rewriter.graph().NodesOf<op::While>().empty()) return absl::OkStatus();
   return rewriter.ForEachNode([&](Node* node) {
-    if (node->pinned() || node->conditional()) return absl::OkStatus();
-    if (IsListOp(*node, ListKind::kStack)) {
+    if (node->conditional()) return absl::OkStatus();
+    if (IsListOp(*node, ListKind::kStack) && !node->pinned()) {
       const Node& source = *BehindIdentities(node->input(0))->node();
       if (IsListOp(source, ListKind::kUnstack)) rewriter.Replace(node, source.input(0));
     }

@@ -203,6 +203,6 @@ def test_branches_and_loops_keep_their_meaning(taken, tmp_path):
 
     tf.disable_control_flow_v2()
     try:
-        assert {"Switch", "NextIteration"} <= check(build, tmp_path, runs=False)
+        assert {"Switch", "NextIteration"} <= check(build, tmp_path)
     finally:
         tf.enable_control_flow_v2()

@@ -96,10 +96,11 @@ def test_a_keras_export_is_frozen_and_folded(tmp_path):
 def test_a_recurrent_layer_is_frozen_inside_its_loop(tmp_path):
     x = keras.Input((5, 4), name="steps")
     keras.Model(x, keras.layers.LSTM(6)(x)).export(tmp_path / "model", verbose=False)
-    ops = check(tmp_path / "model", {"steps": values(2, 5, 4)}, tmp_path, runs=False)
+    ops = check(tmp_path / "model", {"steps": values(2, 5, 4)}, tmp_path)
     assert "While" in ops
     assert "ReadVariableOp" not in ops
-    assert "trip count" in grapnel("cost", tmp_path / "model")["notes"]
+    assert grapnel("cost", tmp_path / "model")["macs"] == 5 * 4 * 6 * (4 + 6)
+    assert grapnel("inspect", tmp_path / "model")["unknown"] == []
 
 
 def test_convolutions_are_folded_in_branches_and_loops(tmp_path):
