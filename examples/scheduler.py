@@ -1,6 +1,6 @@
 """Packs models onto devices by predicted time and memory, so that the last one finishes early.
 
-python scheduler.py resnet.onnx:64 bert.onnx:8 --devices cpu t4 a100
+python scheduler.py resnet.onnx:64 bert.onnx:8 --devices cpu t4 a100 [--ray]
 """
 
 import argparse
@@ -25,6 +25,22 @@ def price(estimators: list[grapnel.Estimator], job: str) -> list[grapnel.Cost]:
     return [estimator.batches(model).cost(int(batch)) for estimator in estimators]
 
 
+def price_in_processes(
+    estimators: list[grapnel.Estimator], jobs: list[str]
+) -> list[list[grapnel.Cost]]:
+    with ProcessPoolExecutor() as pool:
+        return list(pool.map(price, [estimators] * len(jobs), jobs))
+
+
+def price_on_ray(estimators: list[grapnel.Estimator], jobs: list[str]) -> list[list[grapnel.Cost]]:
+    """Joins the cluster that RAY_ADDRESS names, or starts one. Each worker must see the models."""
+    import ray
+
+    ray.init(include_dashboard=False)
+    shipped = ray.put(estimators)
+    return list(ray.get([ray.remote(price).remote(shipped, job) for job in jobs]))
+
+
 def place(job: str, costs: list[grapnel.Cost], devices: list[Device]) -> None:
     """A device keeps all its models in memory, and runs them one after another."""
     fitting = [
@@ -45,14 +61,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="+", metavar="MODEL:BATCH")
     parser.add_argument("--devices", nargs="+", default=["cpu", "t4", "a100"])
+    parser.add_argument("--ray", action="store_true", help="price on Ray's workers")
     args = parser.parse_args()
     estimators = [grapnel.Estimator(name) for name in args.devices]
     devices = [
         Device(name, estimator.memory_bytes)
         for name, estimator in zip(args.devices, estimators, strict=True)
     ]
-    with ProcessPoolExecutor() as pool:
-        prices = list(pool.map(price, [estimators] * len(args.jobs), args.jobs))
+    prices = (price_on_ray if args.ray else price_in_processes)(estimators, args.jobs)
     priced = zip(args.jobs, prices, strict=True)
     for job, costs in sorted(priced, key=lambda pair: -min(cost.time_us for cost in pair[1])):
         place(job, costs, devices)

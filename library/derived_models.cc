@@ -49,11 +49,17 @@ grapnel_error* grapnel_quantize(const grapnel_model* model, const grapnel_quanti
                      OpenDevice(settings.device, settings.execution.session, notes));
     Model made = model->model.Clone();
     ASSIGN_OR_RETURN(QuantizedModel result, QuantizeModel(made.Clone(), request, notes));
+    Json json = QuantizationJson(result);
+    if (report != nullptr && !made.page_title.empty()) {
+      ASSIGN_OR_RETURN(const absl::Cord page,
+                       QuantizationHtml(made, result, request.device, settings.execution, notes));
+      json["page"] = std::string(page);
+    }
     made.format = FormatFor(request.target);
     made.graph = std::move(result.graph);
     made.nodes = made.graph.size();
     auto owned = std::make_unique<grapnel_model>(std::move(made), Notes(), false);
-    GiveReport(report, notes, [&] { return QuantizationJson(result); });
+    GiveReport(report, notes, [&] { return json; });
     *quantized = owned.release();
     return absl::OkStatus();
   });

@@ -5,6 +5,8 @@
 #include "library/stored_estimator.h"
 #include "reports/comparison.h"
 #include "reports/cost.h"
+#include "reports/html.h"
+#include "reports/placement.h"
 
 namespace grapnel::library {
 namespace {
@@ -83,10 +85,15 @@ grapnel_error* grapnel_price_model(const grapnel_estimator* estimator, const gra
     ASSIGN_OR_RETURN(Model fed, model->Fed(feeds, feed_count));
     Notes notes = model->notes;
     notes.insert(notes.end(), estimator->notes.begin(), estimator->notes.end());
+    if (report == nullptr) fed.page_title.clear();
+    const LoadedOutline before(fed);
     ASSIGN_OR_RETURN(const PricedModel priced,
                      PriceModel(std::move(fed), estimator->device, estimator->execution, notes));
     *cost = Summary(priced.cost, priced.cost.peak_bytes());
-    GiveReport(report, notes, [&] { return CostReport(priced, /*as_json=*/true, 0).json; });
+    GiveReport(report, notes, [&] {
+      return WithPage(CostReport(priced, /*as_json=*/true, 0).json,
+                      PageOf("cost", before, priced, notes));
+    });
     return absl::OkStatus();
   });
 }
@@ -103,6 +110,24 @@ grapnel_error* grapnel_compare(const grapnel_model* model, const grapnel_tensor*
     ASSIGN_OR_RETURN(const Comparison comparison,
                      CompareDevices(fed, std::move(request), settings.execution, notes));
     GiveReport(report, notes, [&] { return ComparisonJson(comparison); });
+    return absl::OkStatus();
+  });
+}
+
+grapnel_error* grapnel_place(const grapnel_model* model, const grapnel_tensor* feeds,
+                             size_t feed_count, const grapnel_place_options* placed,
+                             const grapnel_options* options, char** report) {
+  return Guard({model, report}, [&] {
+    ASSIGN_OR_RETURN(const Settings settings, SettingsOf(options));
+    ASSIGN_OR_RETURN(const PlaceRequest request, PlaceRequestOf(placed));
+    ASSIGN_OR_RETURN(Model fed, model->Fed(feeds, feed_count));
+    Notes notes = model->notes;
+    ASSIGN_OR_RETURN(const std::vector<Device> devices,
+                     OpenDevices(request.devices, settings.device, settings.execution.session,
+                                 request.max_bytes, notes));
+    ASSIGN_OR_RETURN(const PlacedModel result,
+                     PlaceModel(std::move(fed), devices, request.link, settings.execution, notes));
+    GiveReport(report, notes, [&] { return PlacementJson(result, request.devices); });
     return absl::OkStatus();
   });
 }

@@ -2,6 +2,7 @@
 #include "library/calls.h"
 #include "library/handles.h"
 #include "library/options.h"
+#include "reports/html.h"
 #include "reports/optimization.h"
 #include "workflows/weights.h"
 
@@ -109,6 +110,7 @@ grapnel_error* grapnel_optimize(const grapnel_model* model, const grapnel_tensor
     ASSIGN_OR_RETURN(Settings settings, SettingsOf(options));
     ASSIGN_OR_RETURN(Model rewritten, model->Fed(feeds, feed_count));
     Notes notes = model->notes;
+    const LoadedOutline before(rewritten);
     RETURN_IF_ERROR(ChooseDevice(settings.device, settings.execution, settings.optimize, notes));
     ASSIGN_OR_RETURN(OptimizedModel result,
                      OptimizeModel(rewritten.Clone(), settings.optimize, notes));
@@ -120,7 +122,10 @@ grapnel_error* grapnel_optimize(const grapnel_model* model, const grapnel_tensor
     if (std::exchange(rewritten.max_bytes, std::nullopt))
       rewritten.shapes.clear(), rewritten.values.clear(), rewritten.dims.clear();
     auto made = std::make_unique<grapnel_model>(std::move(rewritten), Notes(), false);
-    GiveReport(report, notes, [&] { return OptimizationJson(result, written); });
+    GiveReport(report, notes, [&] {
+      return WithPage(OptimizationJson(result, written),
+                      OptimizationPage(before, result, written.nodes, notes));
+    });
     *optimized = made.release();
     return absl::OkStatus();
   });

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstring>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "base/enum_names.h"
 #include "base/text.h"
@@ -26,9 +27,17 @@ absl::StatusOr<Options> Checked(const Options* options,
   return whole;
 }
 
+absl::StatusOr<std::vector<std::string>> TextsOf(const char* const* first, size_t count) {
+  ASSIGN_OR_RETURN(const auto list, ListOf(first, count));
+  std::vector<std::string> texts;
+  for (const char* text : list) texts.push_back(TextOr(text));
+  return texts;
+}
+
 template <typename Enum>
 absl::Status Choose(std::string_view field, const std::string& name, Enum& value) {
-  const std::optional<Enum> named = name.empty() ? value : EnumNamed<Enum>(name);
+  const std::optional<Enum> named =
+      name.empty() ? value : EnumNamed<Enum>(absl::AsciiStrToLower(name));
   if (!named)
     return Invalid(field, " ", Quoted(name), " is not one of ",
                    absl::StrJoin(AllNames<Enum>(), ", "));
@@ -55,8 +64,7 @@ absl::StatusOr<Settings> SettingsOf(const grapnel_options* options) {
   settings.execution.optimize = !given.no_optimize;
   ASSIGN_OR_RETURN(const auto passes, ListOf(given.disabled_passes, given.disabled_pass_count));
   for (const char* pass : passes) {
-    if (std::ranges::count(OptionalPasses(), TextOr(pass), &Pass::name) == 0)
-      return Invalid("there is no pass ", Quoted(TextOr(pass)));
+    RETURN_IF_ERROR(CheckPassName(TextOr(pass)));
     settings.execution.disabled_passes.insert(pass);
   }
   RETURN_IF_ERROR(Choose("target", TextOr(given.target), settings.optimize.pipeline.target));
@@ -85,8 +93,7 @@ absl::StatusOr<CompareRequest> CompareRequestOf(const grapnel_compare_options* o
   CompareRequest request{.prices_path = TextOr(given.prices)};
   if (given.max_time_us > 0) request.budget.time_us = given.max_time_us;
   if (given.max_bytes > 0) request.budget.bytes = given.max_bytes;
-  ASSIGN_OR_RETURN(const auto devices, ListOf(given.devices, given.device_count));
-  for (const char* device : devices) request.devices.push_back(TextOr(device));
+  ASSIGN_OR_RETURN(request.devices, TextsOf(given.devices, given.device_count));
   ASSIGN_OR_RETURN(const auto precisions, ListOf(given.precisions, given.precision_count));
   for (const char* name : precisions)
     RETURN_IF_ERROR(Choose("precision", TextOr(name), request.precisions.emplace_back()));
@@ -99,11 +106,55 @@ absl::StatusOr<CompareRequest> CompareRequestOf(const grapnel_compare_options* o
   return request;
 }
 
+absl::StatusOr<PlaceRequest> PlaceRequestOf(const grapnel_place_options* options) {
+  ASSIGN_OR_RETURN(const grapnel_place_options given, Checked(options, {}));
+  if (!(given.link_gigabytes_per_second >= 0) || !(given.link_us >= 0) || given.max_bytes < 0)
+    return Invalid("the link's speed, its latency and the most memory must not be negative");
+  PlaceRequest request;
+  ASSIGN_OR_RETURN(request.devices, TextsOf(given.devices, given.device_count));
+  if (request.devices.empty()) return Invalid("a placement needs devices");
+  if (given.link_gigabytes_per_second > 0)
+    request.link.gigabytes_per_second = given.link_gigabytes_per_second;
+  if (given.link_us > 0) request.link.latency_us = given.link_us;
+  if (given.max_bytes > 0) request.max_bytes = given.max_bytes;
+  return request;
+}
+
+absl::StatusOr<BenchRequest> BenchRequestOf(const grapnel_bench_options* options) {
+  ASSIGN_OR_RETURN(const grapnel_bench_options given, Checked(options, {}));
+  if (!(given.seconds >= 0 && given.seconds <= 3600) || given.runs < 0 || given.runs > 1000000)
+    return Invalid("a benchmark takes up to 3600 seconds, and up to 1000000 runs");
+  BenchRequest request{.times_each_node = given.profile};
+  if (given.seconds > 0) request.seconds = given.seconds;
+  if (given.runs > 0) request.least_runs = given.runs;
+  return request;
+}
+
+absl::StatusOr<CalibrationRequest> CalibrationRequestOf(const grapnel_calibrate_options* options) {
+  ASSIGN_OR_RETURN(const grapnel_calibrate_options given, Checked(options, {}));
+  if (given.threads < 0 || given.threads > kMaxThreads)
+    return Invalid("threads must be from 0 to ", kMaxThreads);
+  if (given.seconds != 0 && !(given.seconds >= 1 && given.seconds <= 170))
+    return Invalid("a calibration takes from 1 to 170 seconds");
+  CalibrationRequest request{
+      .output = TextOr(given.output),
+      .cache_folder = CacheFolder(),
+      .credit = TextOr(given.credit),
+      .threads = given.threads > 0 ? given.threads : std::min(AvailableThreads(), kMaxThreads)};
+  if (given.seconds > 0) request.seconds = given.seconds;
+  ASSIGN_OR_RETURN(request.timings, TextsOf(given.timings, given.timing_count));
+  ASSIGN_OR_RETURN(request.cards, TextsOf(given.cards, given.card_count));
+  if (request.timings.empty() ? !request.cards.empty() : request.output.empty())
+    return Invalid("a card's profile needs both timings and a path to be written to");
+  if (std::ranges::count(request.timings, request.output) > 0)
+    return Invalid(Printable(request.output), ": the profile would write over its timings");
+  return request;
+}
+
 absl::StatusOr<TrainingRequest> TrainingRequestOf(const grapnel_training_options* options) {
   ASSIGN_OR_RETURN(const grapnel_training_options given, Checked(options, {}));
   TrainingRequest request;
-  ASSIGN_OR_RETURN(const auto patterns, ListOf(given.frozen, given.frozen_count));
-  for (const char* pattern : patterns) request.options.frozen.push_back(TextOr(pattern));
+  ASSIGN_OR_RETURN(request.options.frozen, TextsOf(given.frozen, given.frozen_count));
   if (!TextOr(given.optimizer).empty())
     RETURN_IF_ERROR(Choose("optimizer", given.optimizer, request.options.optimizer.emplace()));
   if (given.gpus != 0) request.parallel.gpus = given.gpus;
@@ -142,10 +193,12 @@ absl::StatusOr<QuantizeOptions> QuantizeOptionsOf(const grapnel_quantize_options
 
 absl::StatusOr<ModelRequest> RequestOf(const grapnel_load_options* options) {
   ASSIGN_OR_RETURN(const grapnel_load_options given,
-                   Checked(options, {offsetof(grapnel_load_options, tags)}));
+                   Checked(options, {offsetof(grapnel_load_options, tags),
+                                     offsetof(grapnel_load_options, page_title)}));
   ModelRequest request{.signature = TextOr(given.signature),
                        .tags = TextOr(given.tags),
-                       .use = given.price_only ? ModelRequest::kStep : ModelRequest::kValues};
+                       .use = given.price_only ? ModelRequest::kStep : ModelRequest::kValues,
+                       .page_title = TextOr(given.page_title)};
   if (given.plugins != nullptr) request.extensions = given.plugins->extensions;
   ASSIGN_OR_RETURN(const auto feeds, ListOf(given.feeds, given.feed_count));
   for (const grapnel_tensor& feed : feeds) {
@@ -164,8 +217,7 @@ absl::StatusOr<ModelRequest> RequestOf(const grapnel_load_options* options) {
     request.bindings.emplace_back(
         name, is_number ? std::variant<double, Tensor>(value->FirstReal()) : *value);
   }
-  ASSIGN_OR_RETURN(const auto fetches, ListOf(given.fetches, given.fetch_count));
-  for (const char* fetch : fetches) request.fetches.push_back(TextOr(fetch));
+  ASSIGN_OR_RETURN(request.fetches, TextsOf(given.fetches, given.fetch_count));
   return request;
 }
 

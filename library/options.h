@@ -2,6 +2,8 @@
 #define GRAPNEL_LIBRARY_OPTIONS_H_
 
 #include "grapnel/c_api.h"
+#include "workflows/bench.h"
+#include "workflows/calibrate.h"
 #include "workflows/compare.h"
 #include "workflows/optimize.h"
 #include "workflows/quantize.h"
@@ -18,6 +20,14 @@ struct Settings {
 // Both take null for the defaults.
 absl::StatusOr<Settings> SettingsOf(const grapnel_options* options);
 absl::StatusOr<CompareRequest> CompareRequestOf(const grapnel_compare_options* options);
+struct PlaceRequest {
+  std::vector<std::string> devices;
+  Link link;
+  int64_t max_bytes = kSaturated;
+};
+absl::StatusOr<PlaceRequest> PlaceRequestOf(const grapnel_place_options* options);
+absl::StatusOr<BenchRequest> BenchRequestOf(const grapnel_bench_options* options);
+absl::StatusOr<CalibrationRequest> CalibrationRequestOf(const grapnel_calibrate_options* options);
 absl::StatusOr<TrainingRequest> TrainingRequestOf(const grapnel_training_options* options);
 // The data is not copied.
 absl::StatusOr<QuantizeOptions> QuantizeOptionsOf(const grapnel_quantize_options* options);

@@ -96,9 +96,17 @@ absl::Status RunInto(Session& session, const TensorMap& feeds, RunControl contro
 }
 
 // A session with a state is locked until the result goes.
-absl::StatusOr<std::unique_lock<std::mutex>> FeedState(grapnel_session& session, Fed& fed) {
+absl::StatusOr<std::unique_lock<std::mutex>> FeedState(grapnel_session& session, Fed& fed,
+                                                       absl::Span<const grapnel_tensor> outputs) {
   if (!session.state) return std::unique_lock<std::mutex>();
   std::unique_lock turn(session.state_mutex);
+  for (const grapnel_tensor& output : outputs) {
+    const std::string name = CanonicalName(session.sessions->graph(), TextOr(output.name));
+    for (const CarriedState::Carry& carry : session.state->carries()) {
+      if (carry.cache && carry.output == name)
+        return Invalid(Quoted(name), " is a cache that the session keeps; read it from its state");
+    }
+  }
   RETURN_IF_ERROR(session.state->Feed(fed.shapes, fed.values));
   return turn;
 }
@@ -112,8 +120,8 @@ absl::Status Run(grapnel_session& session, const grapnel_tensor* inputs, size_t 
     control.is_cancelled = [cancel] { return __atomic_load_n(cancel, __ATOMIC_RELAXED) != 0; };
   const ForkBarrier barrier;
   RETURN_IF_ERROR(control.CheckCancelled());
-  ASSIGN_OR_RETURN(const auto turn, FeedState(session, fed));
-  return session.sessions->With(fed.shapes, fed.values, [&](Session& compiled) {
+  ASSIGN_OR_RETURN(const auto turn, FeedState(session, fed, outputs));
+  return session.running().With(fed.shapes, fed.values, [&](Session& compiled) {
     return RunInto(compiled, fed.values, control, outputs, results, session.state);
   });
 }
@@ -178,8 +186,9 @@ grapnel_error* grapnel_session_prepare(grapnel_session* session, const grapnel_t
     RETURN_IF_ERROR(ListOf(outputs, output_count).status());
     ASSIGN_OR_RETURN(Fed fed, FedBy(session->sessions->graph(), inputs, input_count));
     const ForkBarrier barrier;
-    ASSIGN_OR_RETURN(const auto turn, FeedState(*session, fed));
-    return session->sessions->With(fed.shapes, fed.values, [&](Session& compiled) {
+    ASSIGN_OR_RETURN(const auto turn, FeedState(*session, fed, {outputs, output_count}));
+    for (const auto& [name, value] : fed.values) fed.shapes[name] = value.dims();
+    return session->running().With(fed.shapes, fed.values, [&](Session& compiled) {
       std::optional<TensorMap> computed;
       for (grapnel_tensor& tensor : absl::MakeSpan(outputs, output_count)) {
         ASSIGN_OR_RETURN(const Node* output, OutputFor(compiled, tensor));
@@ -231,8 +240,7 @@ grapnel_error* grapnel_session_with_state(const grapnel_session* session,
     std::vector<std::pair<std::string, std::string>> pairs;
     for (const grapnel_carry& carry : listed)
       pairs.emplace_back(TextOr(carry.input), TextOr(carry.output));
-    ASSIGN_OR_RETURN(CarriedState state,
-                     CarriedState::Create(session->sessions->graph(), std::move(pairs)));
+    ASSIGN_OR_RETURN(CarriedState state, CarriedState::Create(session->sessions, std::move(pairs)));
     std::vector<grapnel_carry> shown(state.carries().size());
     *stateful = new grapnel_session{session->sessions, std::move(state), {}, std::move(shown)};
     return absl::OkStatus();
@@ -243,12 +251,16 @@ const grapnel_carry* grapnel_session_state(grapnel_session* session, size_t* cou
   if (count != nullptr) *count = session != nullptr ? session->shown.size() : 0;
   if (session == nullptr || !session->state) return nullptr;
   const std::scoped_lock turn(session->state_mutex);
+  session->shown_values.clear();
   for (size_t i = 0; i < session->shown.size(); ++i) {
     const CarriedState::Carry& carry = session->state->carries()[i];
     grapnel_carry& shown = session->shown[i] = {carry.input.c_str(), carry.output.c_str()};
-    if (!carry.value) continue;
-    SetType(carry.value->type(), shown.value);
-    shown.value.name = shown.input, shown.value.data = const_cast<void*>(carry.value->data());
+    // Without the memory for a cache's copy, it is shown as having no value.
+    const absl::StatusOr<Tensor> value = carry.value ? CarriedState::ValueOf(carry) : Unsupported();
+    if (!value.ok()) continue;
+    SetType(value->type(), shown.value);
+    shown.value.name = shown.input;
+    shown.value.data = session->shown_values.emplace_back(*value).mutable_data();
   }
   return session->shown.data();
 }

@@ -128,12 +128,12 @@ void BindValues(nb::module_& module) {
       .def_rw("tolerance", &Options::tolerance)
       .def_rw("fix_shapes", &Options::fix_shapes);
   nb::class_<LoadOptions>(module, "LoadOptions")
-      .def("__init__",
-           [](LoadOptions* self, const std::string& signature, const std::vector<Tensor>& feeds,
-              const std::vector<Tensor>& bindings, const std::vector<std::string>& fetches,
-              bool price_only, const std::string& tags) {
-             new (self) LoadOptions{signature, feeds, bindings, fetches, {}, price_only, tags};
-           });
+      .def("__init__", [](LoadOptions* self, const std::string& signature,
+                          const std::vector<Tensor>& feeds, const std::vector<Tensor>& bindings,
+                          const std::vector<std::string>& fetches, bool price_only,
+                          const std::string& tags, const std::string& title) {
+        new (self) LoadOptions{signature, feeds, bindings, fetches, {}, price_only, tags, title};
+      });
   nb::class_<Cost>(module, "Cost")
       .def_ro("time_us", &Cost::time_us)
       .def_ro("low_us", &Cost::low_us)
@@ -190,6 +190,20 @@ void BindModel(nb::module_& module) {
           },
           Unlocked())
       .def(
+          "place",
+          [](const Model& model, const std::vector<std::string>& devices, double gbps, double us,
+             int64_t bytes, const Options& options, const std::vector<Tensor>& feeds) {
+            return Must(model.Place({devices, gbps, us, bytes}, options, feeds));
+          },
+          Unlocked())
+      .def(
+          "bench",
+          [](const Model& model, double seconds, int runs, bool profile, const Options& options,
+             const std::vector<Tensor>& feeds) {
+            return Must(model.Bench({seconds, runs, profile}, options, feeds));
+          },
+          Unlocked())
+      .def(
           "with_max_memory",
           [](const Model& model, int64_t bytes) { return Must(model.WithMaxMemory(bytes)); },
           Unlocked())
@@ -238,6 +252,14 @@ void BindModel(nb::module_& module) {
 }
 
 void BindEstimator(nb::module_& module) {
+  module.def(
+      "calibrate",
+      [](const std::string& output, double seconds, int threads,
+         const std::vector<std::string>& timings, const std::vector<std::string>& cards,
+         const std::string& credit) {
+        return Must(Calibrate({output, seconds, threads, timings, cards, credit}));
+      },
+      Unlocked());
   nb::class_<Batches>(module, "Batches")
       .def(
           "price", [](const Batches& batches, int64_t batch) { return Must(batches.Price(batch)); },

@@ -114,6 +114,9 @@ typedef struct grapnel_load_options {
   const grapnel_plugins* plugins;  // The model keeps them through every later step.
   bool price_only;                 // Reads no large weights. The model can then only be priced.
   const char* tags;                // Of a SavedModel's MetaGraph, as in "serve,gpu".
+  // With one, the reports of pricing, optimizing, quantizing and profiling also have a `page`: the
+  // command line's --report, as text.
+  const char* page_title;
 } grapnel_load_options;
 
 typedef struct grapnel_options {
@@ -149,6 +152,33 @@ typedef struct grapnel_compare_options {
   int64_t max_bytes;
   const char* prices;  // The path of a CSV file with each device's cost for an hour.
 } grapnel_compare_options;
+
+typedef struct grapnel_place_options {
+  size_t size;
+  const char* const* devices;  // The inputs and the outputs are on the first.
+  size_t device_count;
+  double link_gigabytes_per_second, link_us;
+  int64_t max_bytes;  // Of each device.
+} grapnel_place_options;
+
+typedef struct grapnel_bench_options {
+  size_t size;
+  double seconds;  // By default 2.
+  int32_t runs;    // The least number; by default 5.
+  bool profile;    // Times each node too.
+} grapnel_bench_options;
+
+typedef struct grapnel_calibrate_options {
+  size_t size;
+  const char* output;  // By default, where the device "cpu" is looked for.
+  double seconds;
+  int32_t threads;
+  const char* const* timings;  // The paths of CSV files to fit a card to. Nothing is measured.
+  size_t timing_count;
+  const char* const* cards;  // The devices whose rows are kept.
+  size_t card_count;
+  const char* credit;
+} grapnel_calibrate_options;
 
 typedef struct grapnel_training_options {
   size_t size;
@@ -231,6 +261,15 @@ grapnel_error* grapnel_optimize(const grapnel_model* model, const grapnel_tensor
 grapnel_error* grapnel_compare(const grapnel_model* model, const grapnel_tensor* feeds,
                                size_t feed_count, const grapnel_compare_options* compared,
                                const grapnel_options* options, char** report);
+
+// These three do what the commands of their names do.
+grapnel_error* grapnel_place(const grapnel_model* model, const grapnel_tensor* feeds,
+                             size_t feed_count, const grapnel_place_options* placed,
+                             const grapnel_options* options, char** report);
+grapnel_error* grapnel_bench(const grapnel_model* model, const grapnel_tensor* feeds,
+                             size_t feed_count, const grapnel_bench_options* how,
+                             const grapnel_options* options, char** report);
+grapnel_error* grapnel_calibrate(const grapnel_calibrate_options* how, char** report);
 
 // Estimators and batch pricers never change either, and may be shared.
 

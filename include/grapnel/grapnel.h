@@ -110,6 +110,7 @@ struct LoadOptions {
   std::optional<Plugins> plugins = {};
   bool price_only = false;
   std::string tags = {};
+  std::string page_title = {};
 };
 
 class Model : public Shared<grapnel_model> {
@@ -195,7 +196,7 @@ class Model : public Shared<grapnel_model> {
     return optimized;
   }
 
-  // Gives the report.
+  // These three give the report.
   Result<std::string> Compare(const CompareOptions& compared = {}, const Options& options = {},
                               const std::vector<Tensor>& feeds = {}) const {
     const auto devices = internal::ToC(compared.devices),
@@ -204,15 +205,20 @@ class Model : public Shared<grapnel_model> {
         sizeof(lists),      devices.data(),          devices.size(),          precisions.data(),
         precisions.size(),  compared.batches.data(), compared.batches.size(), compared.max_time_us,
         compared.max_bytes, compared.prices.c_str()};
-    std::string report;
-    internal::Text text(&report);
-    grapnel_error* error = internal::WithOptions(options, [&](auto* c) {
-      return grapnel_compare(get(), internal::ToC(feeds).data(), feeds.size(), &lists, c,
-                             text.place());
-    });
-    if (error != nullptr) return internal::Take(error);
-    text.Deliver();
-    return report;
+    return Ask(grapnel_compare, lists, options, feeds);
+  }
+  Result<std::string> Place(const PlaceOptions& placed, const Options& options = {},
+                            const std::vector<Tensor>& feeds = {}) const {
+    const auto devices = internal::ToC(placed.devices);
+    const grapnel_place_options c{sizeof(c),      devices.data(),
+                                  devices.size(), placed.link_gigabytes_per_second,
+                                  placed.link_us, placed.max_bytes};
+    return Ask(grapnel_place, c, options, feeds);
+  }
+  Result<std::string> Bench(const BenchOptions& how = {}, const Options& options = {},
+                            const std::vector<Tensor>& feeds = {}) const {
+    const grapnel_bench_options c{sizeof(c), how.seconds, how.runs, how.profile};
+    return Ask(grapnel_bench, c, options, feeds);
   }
 
   Status Save(const std::string& path) const {
@@ -229,6 +235,15 @@ class Model : public Shared<grapnel_model> {
   }
 
  private:
+  template <typename Call, typename How>
+  Result<std::string> Ask(Call call, const How& how, const Options& options,
+                          const std::vector<Tensor>& feeds) const {
+    return internal::Reported([&](char** report) {
+      return internal::WithOptions(options, [&](auto* c) {
+        return call(get(), internal::ToC(feeds).data(), feeds.size(), &how, c, report);
+      });
+    });
+  }
   template <typename Opener>
   static Result<Model> Open(const LoadOptions& options, const Opener& open) {
     const auto feeds = internal::ToC(options.feeds), bindings = internal::ToC(options.bindings);
@@ -243,7 +258,8 @@ class Model : public Shared<grapnel_model> {
                                  fetches.size(),
                                  options.plugins ? options.plugins->get() : nullptr,
                                  options.price_only,
-                                 options.tags.c_str()};
+                                 options.tags.c_str(),
+                                 options.page_title.c_str()};
     return internal::Make<Model>(grapnel_model_free,
                                  [&](grapnel_model** model) { return open(&c, model); });
   }
@@ -253,6 +269,15 @@ class Model : public Shared<grapnel_model> {
     return internal::FromC(first, count);
   }
 };
+
+// Gives the report.
+inline Result<std::string> Calibrate(const CalibrateOptions& how = {}) {
+  const auto timings = internal::ToC(how.timings), cards = internal::ToC(how.cards);
+  const grapnel_calibrate_options c{sizeof(c),    how.output.c_str(), how.seconds,
+                                    how.threads,  timings.data(),     timings.size(),
+                                    cards.data(), cards.size(),       how.credit.c_str()};
+  return internal::Reported([&](char** report) { return grapnel_calibrate(&c, report); });
+}
 
 class Graph : public Shared<grapnel_graph> {
  public:

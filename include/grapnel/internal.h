@@ -51,6 +51,15 @@ class Text {
   char* text_ = nullptr;
 };
 
+template <typename Call>
+Result<std::string> Reported(const Call& call) {
+  std::string report;
+  Text text(&report);
+  if (grapnel_error* error = call(text.place())) return Take(error);
+  text.Deliver();
+  return report;
+}
+
 // No exception may pass through the library.
 template <typename Callback>
 grapnel_error* CallBack(const Callback& callback) noexcept {

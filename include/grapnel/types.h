@@ -131,6 +131,29 @@ struct QuantizeOptions {
       {};  // It must not throw.
 };
 
+// See grapnel_place_options.
+struct PlaceOptions {
+  std::vector<std::string> devices = {};
+  double link_gigabytes_per_second = 0, link_us = 0;
+  int64_t max_bytes = 0;
+};
+
+// See grapnel_bench_options.
+struct BenchOptions {
+  double seconds = 2;
+  int runs = 5;
+  bool profile = false;
+};
+
+// See grapnel_calibrate_options.
+struct CalibrateOptions {
+  std::string output = {};
+  double seconds = 0;
+  int threads = 0;
+  std::vector<std::string> timings = {}, cards = {};
+  std::string credit = {};
+};
+
 // See grapnel_compare_options.
 struct CompareOptions {
   std::vector<std::string> devices = {};

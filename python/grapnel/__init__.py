@@ -4,8 +4,11 @@ from grapnel._compare import compare
 from grapnel._core import Cancelled
 from grapnel._core import version as __version__
 from grapnel._estimator import Batches, Cost, Estimator, ModuleCost, cost
+from grapnel._measure import bench, calibrate
 from grapnel._model import Model, Optimized, optimize
+from grapnel._place import place
 from grapnel._quantize import quantize
+from grapnel._report import Report
 from grapnel._session import Session
 from grapnel._tensors import TensorSpec
 from grapnel._torch import from_torch
@@ -18,12 +21,16 @@ __all__ = [
     "Model",
     "ModuleCost",
     "Optimized",
+    "Report",
     "Session",
     "TensorSpec",
     "__version__",
+    "bench",
+    "calibrate",
     "compare",
     "cost",
     "from_torch",
     "optimize",
+    "place",
     "quantize",
 ]

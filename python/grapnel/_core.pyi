@@ -26,6 +26,7 @@ class LoadOptions:
         fetches: list[str],
         price_only: bool,
         tags: str,
+        page_title: str,
         /,
     ) -> None: ...
 
@@ -53,6 +54,19 @@ class Model:
         feeds: list[Tensor],
         /,
     ) -> str: ...
+    def place(
+        self,
+        devices: list[str],
+        gbps: float,
+        us: float,
+        max_bytes: int,
+        options: Options,
+        feeds: list[Tensor],
+        /,
+    ) -> str: ...
+    def bench(
+        self, seconds: float, runs: int, profile: bool, options: Options, feeds: list[Tensor], /
+    ) -> str: ...
     def with_max_memory(self, max_bytes: int, /) -> Model: ...
     def training_step(
         self, frozen: list[str], optimizer: str, gpus: int, per_node: int, node_gbps: float, /
@@ -71,6 +85,10 @@ class Model:
     ) -> tuple[Model, str]: ...
     def save(self, path: bytes, /) -> None: ...
     def serialize(self) -> bytes: ...
+
+def calibrate(
+    output: str, seconds: float, threads: int, timings: list[str], cards: list[str], credit: str, /
+) -> str: ...
 
 class Batches:
     def price(self, batch: int, /) -> Cost: ...

@@ -1,6 +1,5 @@
 """Prices of ops and models."""
 
-import json
 import math
 import os
 from collections.abc import Mapping, Sequence
@@ -12,6 +11,7 @@ import numpy as np
 from grapnel import _core
 from grapnel._model import Model, Source, opened
 from grapnel._options import Execution, Interface, Running, Tuning, split
+from grapnel._report import Report
 from grapnel._tensors import Feed, TensorSpec, dtype_name, fed
 
 Attribute = str | float | Sequence[int]
@@ -37,12 +37,15 @@ class Cost:
     flops: int
     bytes: int
     peak_bytes: int
-    report: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    report: Report = field(default_factory=Report, repr=False, compare=False)
 
     @property
     def lower_bound(self) -> bool:
         """Whether some work is unknown, so that the true time and memory may be any larger."""
         return math.isinf(self.high_us)
+
+    def _repr_html_(self) -> str | None:
+        return self.report._repr_html_()
 
     def by_module(self) -> dict[str, ModuleCost]:
         """For a model from PyTorch, by the names of `named_modules()`. Each includes its children.
@@ -65,7 +68,7 @@ def _cost_of(native: _core.Cost) -> Cost:
 
 
 def _price(native: _core.Estimator, model: Model | Source, interface: Mapping[str, Any]) -> Cost:
-    report = json.loads(native.price(*opened(model, interface, price_only=True)))
+    report = Report.parse(native.price(*opened(model, interface, price_only=True)))
     totals = {name: report[name] for name in _TOTALS}
     if report["lower_bound"]:
         totals["high_us"] = math.inf  # JSON has no infinity.

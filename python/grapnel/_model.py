@@ -1,6 +1,5 @@
 """Loading, optimizing and saving."""
 
-import json
 import operator
 import os
 from collections.abc import Mapping
@@ -8,6 +7,7 @@ from typing import Any, Protocol, Unpack
 
 from grapnel import _core
 from grapnel._options import Interface, Optimizing, split
+from grapnel._report import Report
 from grapnel._tensors import TensorSpec, all_fed, spec_of, valued
 
 FilePath = str | os.PathLike[str]
@@ -41,8 +41,13 @@ def _load(source: Source, interface: Mapping[str, Any], price_only: bool) -> _co
     fetches = [fetches] if isinstance(fetches, str) else list(fetches)
     tags = interface.get("tags", "")
     tags = tags if isinstance(tags, str) else ",".join(tags)
+    title = (
+        os.fsencode(source).decode(errors="replace")
+        if isinstance(source, str | os.PathLike)
+        else "a model"
+    )
     options = _core.LoadOptions(
-        interface.get("signature", ""), feeds, bindings, fetches, price_only, tags
+        interface.get("signature", ""), feeds, bindings, fetches, price_only, tags, title
     )
     if isinstance(source, str | os.PathLike):
         return _core.Model.load(_encoded(source), options)
@@ -131,7 +136,7 @@ def opened(
 class Optimized(Model):
     """`report` has the keys of `grapnel optimize --json`, and `notes`."""
 
-    def __init__(self, native: _core.Model, report: dict[str, Any]) -> None:
+    def __init__(self, native: _core.Model, report: Report) -> None:
         self._native, self.report = native, report
 
 
@@ -144,7 +149,7 @@ def optimize(
     interface, settings = split(options, Optimizing)
     native, feeds = opened(model, interface)
     result, report = native.optimize(settings, feeds)
-    optimized = Optimized(result, json.loads(report))
+    optimized = Optimized(result, Report.parse(report))
     if output is not None:
         optimized.save(output)
     return optimized

@@ -49,6 +49,9 @@ class Execution(Device, Tuning, total=False): ...
 class Running(Interface, Execution, total=False): ...
 
 
+class Placing(Interface, Tuning, total=False): ...
+
+
 class Comparing(Interface, Pipeline, total=False):
     runtime: str
 

@@ -1,6 +1,5 @@
 """Quantizing."""
 
-import json
 import os
 from collections.abc import Callable, Mapping
 from typing import Unpack
@@ -10,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from grapnel._model import FilePath, Model, Optimized, Source, opened
 from grapnel._options import Quantizing, split
+from grapnel._report import Report
 from grapnel._tensors import valued
 
 
@@ -35,13 +35,15 @@ def quantize(
     if max_error is not None and not max_error > 0:
         raise ValueError("the largest error must be above 0")
     interface, settings = split(options, Quantizing)
+    if isinstance(model, Model) and interface.get("feeds"):
+        raise TypeError("pass feeds to Model(), since the model is loaded")
     native, _ = opened(model, interface)
     arrays = np.load(data) if isinstance(data, str | os.PathLike) else data or {}
     samples = [valued(name, array) for name, array in arrays.items()]
     result, report = native.quantize(
         samples, weights, block, float_activations, max_error or 0, explain, progress, settings
     )
-    quantized = Optimized(result, json.loads(report))
+    quantized = Optimized(result, Report.parse(report))
     if output is not None:
         quantized.save(output)
     return quantized

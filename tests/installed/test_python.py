@@ -130,8 +130,8 @@ def test_errors_are_ordinary(grapnel, tmp_path):
         (ValueError, "'image' is not fed", lambda: session.run({})),
         (
             NotImplementedError,
-            "Sinh",
-            lambda: grapnel.Session(onnx_model("y = Sinh(x)")).run({"x": [[1] * 3]}),
+            "StringNormalizer",
+            lambda: grapnel.Session(onnx_model("y = StringNormalizer(x)")).run({"x": [[1] * 3]}),
         ),
         (OSError, "no/out.pb", lambda: grapnel.optimize(EXAMPLE, tmp_path / "no/out.pb")),
     ]:
@@ -169,10 +169,11 @@ print(abs(served()[0].numpy() - grapnel.Session(graph).run({{"image": x}})["outp
     assert float(python("-c", script)) < 1e-4
 
 
-def test_the_scheduler_example(python, tmp_path):
+@pytest.mark.parametrize("flags", [[], ["--ray"]])
+def test_the_scheduler_example(flags, python, tmp_path):
     script = shutil.copy(ROOT / "examples/scheduler.py", tmp_path)
     jobs = [f"{EXAMPLE}:{batch}" for batch in (1, 500, 1000, 10**6)]
-    lines = python(script, *jobs, "--devices", "t4", "a100").splitlines()
+    lines = python(script, *jobs, *flags, "--devices", "t4", "a100").splitlines()
     assert lines[0] == f"{jobs[-1]} fits on no device"
     assert jobs[2] in lines[2].split()
     assert sorted(word for line in lines[1:] for word in line.split() if word in jobs) == sorted(
