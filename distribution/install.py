@@ -46,6 +46,10 @@ def copy_licences(bundled: set[Path], folder: Path) -> None:
         shutil.copyfile(ROOT / name, folder / name)
     copy_cuda_licences(folder)
     files = {str(path.relative_to(ENVIRONMENT)) for path in bundled}
+    # No package has these: GCC's hold only the exception to its licence, and Protobuf
+    # contains another project.
+    shutil.copytree(ROOT / "distribution/licences", folder, dirs_exist_ok=True)
+    unclaimed = set(files)
     for record in (ENVIRONMENT / "conda-meta").glob("*.json"):
         package = json.loads(record.read_text())
         if package["name"] not in COMPILED_IN and not files & set(package["files"]):
@@ -53,8 +57,16 @@ def copy_licences(bundled: set[Path], folder: Path) -> None:
         # GCC's packages install theirs, and the others leave them in the package cache.
         places = {ENVIRONMENT / name for name in package["files"] if "share/licenses/" in name}
         cached = Path(package["extracted_package_dir"], "info/licenses")
-        for texts in filter(Path.is_dir, {cached, *(place.parent for place in places)}):
+        folders = list(filter(Path.is_dir, {cached, *(place.parent for place in places)}))
+        if not any(any(texts.iterdir()) for texts in folders):
+            raise FileNotFoundError(
+                f"{package['name']} is bundled, but has no licence text in {cached}"
+            )
+        for texts in folders:
             shutil.copytree(texts, folder / package["name"], dirs_exist_ok=True)
+        unclaimed -= set(package["files"])
+    if unclaimed:
+        raise FileNotFoundError(f"no package gives a licence for {', '.join(sorted(unclaimed))}")
 
 
 def lay_out_installation(prefix: Path) -> None:

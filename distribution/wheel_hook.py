@@ -3,11 +3,15 @@
 import os
 import shlex
 import subprocess
+import sys
 import sysconfig
 import tempfile
 from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+# The glibc is that of the sysroot in environment.yml.
+PLATFORM = "manylinux_2_34_x86_64"
 
 
 class NativePart(BuildHookInterface):  # type: ignore[misc]
@@ -22,7 +26,8 @@ class NativePart(BuildHookInterface):  # type: ignore[misc]
         command = ["bash", "dev", "wheel-files", self.folder.name, *flags]
         subprocess.run(command, cwd=self.root, env=environment, check=True)
         build_data["force_include"][self.folder.name] = "grapnel"
-        build_data.update(pure_python=False, infer_tag=True)
+        python = f"cp{sys.version_info.major}{sys.version_info.minor}"
+        build_data.update(pure_python=False, tag=f"{python}-{python}{sys.abiflags}-{PLATFORM}")
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
         self.folder.cleanup()
