@@ -27,7 +27,7 @@ def reports_of(runs: Sequence[Run], models: Path) -> Iterator[tuple[Run, dict[st
     groups = defaultdict(list)
     for run in sorted(runs, key=lambda run: run.file):
         if (models / run.file).exists():
-            groups[run.file, run.runtime, run.batch].append(run)
+            groups[run.file, run.runtime, run.batch, run.trains].append(run)
     queries = [
         {
             "compare": str(models / file),
@@ -35,8 +35,9 @@ def reports_of(runs: Sequence[Run], models: Path) -> Iterator[tuple[Run, dict[st
             "dims": {"batch": batch},
             "devices": sorted({run.card for run in members}),
             "precisions": sorted({run.precision for run in members}),
+            "train": trains,
         }
-        for (file, runtime, batch), members in groups.items()
+        for (file, runtime, batch, trains), members in groups.items()
     ]
     lines = "\n".join(map(json.dumps, queries))
     done = subprocess.run(
@@ -76,7 +77,10 @@ def scored(priced: Sequence[Priced], by: str) -> list[Prediction]:
     ratios = np.array([run.time_us for run in runs]) / predicted
     predictions = []
     for run, us, ratio in zip(runs, predicted, ratios, strict=True):
-        others = [peer.key == run.key and getattr(peer, by) != getattr(run, by) for peer in runs]
+        others = [
+            peer.key == run.key and getattr(peer, by) != getattr(run, by) and not peer.trains
+            for peer in runs
+        ]
         low, high = interval_of(ratios[others])
         predictions.append(Prediction(us, run.time_us, low <= ratio <= high, None))
     return predictions
@@ -98,6 +102,7 @@ def whole_models(priced: Sequence[Priced]) -> dict[str, list[Prediction]]:
 
 def write_fits(priced: Sequence[Priced], kinds: Sequence[str]) -> None:
     """Fits every run. The intervals are those of the families that were left out."""
+    priced = [p for p in priced if not p.run.trains]
     ratios = np.array([p.run.time_us for p in priced]) / held_out(priced, "family")
     fits = []
     for key in ((runtime, cores) for runtime in DISPATCH_US for cores in (False, True)):

@@ -46,6 +46,7 @@ class Run:
     precision: str
     time_us: float
     rival_us: float | None = None
+    trains: bool = False  # Training steps are only scored, and take no part in a fit.
 
     @property
     def file(self) -> str:
@@ -71,18 +72,20 @@ def read(path: Path) -> list[Row]:
 
 def neusight_runs(folder: Path) -> Iterator[Run]:
     for row in read(folder / "neusight_models.csv"):
-        if row["mode"] == "inf" and row["option"] in ("", "fusion"):
+        trains = row["mode"] == "train"
+        if row["option"] in ("", "fusion"):
             yield Run(
-                "NeuSight",
+                "NeuSight's training" if trains else "NeuSight",
                 row["model"],
                 row["model"],
                 int(row["seq_len"]),
                 int(row["batch"]),
                 NEUSIGHT_CARDS[row["device"]],
-                "compiled" if row["option"] else "eager",
+                "compiled" if row["option"] == "fusion" else "eager",
                 "fp32",
                 float(row["time_us"]),
                 float(row["neusight_predicted_us"]),
+                trains,
             )
 
 

@@ -84,7 +84,7 @@ def held_out(runs: Sequence[Priced], by: str) -> Vector:
     for key, group in {(priced.run.key, getattr(priced.run, by)) for priced in runs}:
         peers = [i for i, priced in enumerate(runs) if priced.run.key == key]
         left_out = [i for i in peers if getattr(runs[i].run, by) == group]
-        seen = [runs[i] for i in peers if i not in left_out]
+        seen = [runs[i] for i in peers if i not in left_out and not runs[i].run.trains]
         fit = fit_runtime(seen, key[0], len(runs[0].kernel_us))
         times[left_out] = fit.predict([runs[i] for i in left_out])
     return times

@@ -4,28 +4,21 @@ It takes the folder that export_whole_models.py wrote.
 """
 
 import argparse
-import json
 import math
 import statistics
-import subprocess
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
+import onnx_runners as runners
 import onnxruntime
 import onnxslim
-from measure import GRAPNEL, print_header, print_row
-from onnx_models import Arrays
+from measure import print_header, print_row
+from onnx_runners import Arrays, grapnel
 
 PRODUCTS = ("Conv", "ConvTranspose", "MatMul", "Gemm", "LSTM", "GRU", "RNN")
-
-
-def grapnel(*arguments: str | Path) -> Any:
-    done = subprocess.run([GRAPNEL, *arguments, "--json"], capture_output=True, check=True)
-    return json.loads(done.stdout)
 
 
 def session_of(model: Path | bytes, threads: int) -> Any:
@@ -59,47 +52,21 @@ def count_macs(path: Path, feeds: Arrays) -> int:
     return total
 
 
-def error(actual: list[Any], expected: list[Any]) -> float:
-    if any(a.shape != b.shape for a, b in zip(actual, expected, strict=True)):
-        return math.inf
-    return max(
-        float(np.abs(a - b).max() / np.abs(b).max()) for a, b in zip(actual, expected, strict=True)
-    )
-
-
-def median_ms(session: Any, feeds: Arrays, seconds: float) -> float:
-    times: list[float] = []
-    while len(times) < 3 or sum(times) < seconds:
-        start = time.perf_counter()
-        session.run(None, feeds)
-        times.append(time.perf_counter() - start)
-    # Its threads spin for a while after a run.
-    time.sleep(0.3)
-    return 1e3 * statistics.median(times)
-
-
 def race(path: Path, folder: Path, args: argparse.Namespace) -> float:
     """Prints the model's row, and returns our speed over ONNX Runtime's."""
     arrays = dict(np.load(path.with_suffix(".npz")))
     peer = session_of(path, args.threads)
     feeds = {spec.name: arrays.pop(spec.name) for spec in peer.get_inputs()}
     outputs = [spec.name for spec in peer.get_outputs()]
-    flags = [f"--threads={args.threads}"]
-    for i, (name, value) in enumerate(feeds.items()):
-        np.save(folder / f"x{i}.npy", value)
-        flags.append(f"--feed={name}={folder}/x{i}.npy")
-    grapnel("run", path, *flags, *(f"--fetch={y}={folder}/y{i}.npy" for i, y in enumerate(outputs)))
-    actual = [np.load(folder / f"y{i}.npy") for i in range(len(outputs))]
-    theirs = peer.run(None, feeds)
-    rounds = [
-        (
-            grapnel("bench", path, *flags, f"--seconds={args.seconds}", "--runs=3")["median_us"]
-            / 1e3,
-            median_ms(peer, feeds, args.seconds),
-        )
-        for _ in range(args.rounds)
-    ]
-    speed = statistics.median(b / a for a, b in rounds)
+    flags = [*runners.feed_flags(feeds, folder), f"--threads={args.threads}"]
+    actual = runners.grapnel_outputs(path, outputs, folder, *flags)
+    theirs, run = peer.run(None, feeds), runners.in_onnxruntime(path, args.threads)
+    timers = {
+        "ours": runners.grapnel_timer(path, *flags),
+        "peer": runners.timer_of(lambda: run(feeds)),
+    }
+    rounds = runners.take_turns(timers, args.rounds, args.seconds)
+    speed = rounds.speedup("ours", "peer")
     cost = grapnel("cost", path, *flags, "--no-optimize")
     optimized = grapnel("optimize", path, *flags, "-o", folder / "out.onnx")
     print_row(
@@ -108,8 +75,8 @@ def race(path: Path, folder: Path, args: argparse.Namespace) -> float:
         f"{cost['macs']:,}",
         f"{count_macs(path, feeds):,}",
         optimized["verification"]["outcome"],
-        f"{error(actual, list(arrays.values()) or theirs):.0e}",
-        statistics.median(a for a, _ in rounds),
+        f"{runners.largest_error(actual, list(arrays.values()) or theirs):.0e}",
+        rounds.ms("ours"),
         speed,
         str(len(onnx.load(folder / "out.onnx").graph.node)),
         str(len(onnxslim.slim(onnx.load(path)).graph.node)),
