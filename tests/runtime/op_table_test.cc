@@ -16,6 +16,7 @@
 #include "graph/op_traits.h"
 #include "plan/execution_plan.h"
 #include "plan/kernel_tables.h"
+#include "tests/runtime/op_meanings.h"
 #include "tests/support/harness.h"
 
 namespace grapnel::testing {
@@ -98,13 +99,13 @@ std::string Row(const Node& node) {
   const bool is_fast = !IsSearch(node.op()) &&
                        GeneralCpuKernel(node.op(), in, node.output_types()) != KernelId::kReference;
   const bool is_on_card = !IsSearch(node.op()) && !GpuRefusal(node.op(), in, node.output_types());
-  return absl::StrCat(
-      "| `", name, "` | ", OperandsOf(node.op()), " | ", absl::StrJoin(attributes, " "), " | ",
-      absl::StrReplaceAll(absl::StrJoin(spellings, ", "), {{"_", "\\_"}}), " | ",
-      is_free
-          ? "free | free"
-          : absl::StrCat(is_fast ? "fast" : "reference", is_on_card ? " | yes" : " | on the CPU"),
-      " |\n");
+  return absl::StrCat("| `", name, "` | ", OpMeanings().at(name), " | ", OperandsOf(node.op()),
+                      " | ", absl::StrJoin(attributes, " "), " | ",
+                      absl::StrReplaceAll(absl::StrJoin(spellings, ", "), {{"_", "\\_"}}), " | ",
+                      is_free ? "free | free"
+                              : absl::StrCat(is_fast ? "fast" : "reference",
+                                             is_on_card ? " | yes" : " | on the CPU"),
+                      " |\n");
 }
 
 TEST(Manual, ListsEveryOpAsTheCodeHasIt) {
@@ -121,8 +122,8 @@ and forms may take the [reference kernels](runtime.md#kernels). No kernel [has r
 An op with `bias`, `side`, `scale` and `activation` has an epilogue: `activation(scale * op + side_scale * side + bias)`.
 Each flag that is set adds an operand, in the order bias, side, scale, side_scale.
 
-| Op | Operands | Attributes | TensorFlow | CPU | CUDA |
-|---|---|---|---|---|---|
+| Op | Computes | Operands | Attributes | TensorFlow | CPU | CUDA |
+|---|---|---|---|---|---|---|
 )";
   std::set<size_t> covered;
   for (const std::string& use : AllUses()) {

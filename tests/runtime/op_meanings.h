@@ -1,0 +1,105 @@
+#ifndef GRAPNEL_TESTS_RUNTIME_OP_MEANINGS_H_
+#define GRAPNEL_TESTS_RUNTIME_OP_MEANINGS_H_
+
+#include <map>
+#include <string_view>
+
+namespace grapnel::testing {
+
+// What docs/ops.md says that each op computes.
+inline const std::map<std::string_view, std::string_view>& OpMeanings() {
+  // clang-format off
+  static const auto* const meanings = new std::map<std::string_view, std::string_view>{
+      {"relu", "max(x, 0)"}, {"relu6", "x, limited to [0, 6]"},
+      {"leaky_relu", "x if it is positive, else alpha · x"},
+      {"elu", "x if it is positive, else eˣ − 1"}, {"sigmoid", "1 / (1 + e⁻ˣ)"},
+      {"tanh", "The hyperbolic tangent"}, {"swish", "x · sigmoid(x), also called SiLU"},
+      {"hard_swish", "x · relu6(x + 3) / 6"}, {"gelu", "x · (1 + erf(x / √2)) / 2"},
+      {"gelu_tanh", "GELU, with tanh of a cubic in place of erf"},
+      {"selu", "1.0507 x if it is positive, else 1.7581 (eˣ − 1)"}, {"softplus", "log(1 + eˣ)"},
+      {"sqrt", "√x"}, {"rsqrt", "1 / √x"}, {"reciprocal", "1 / x"}, {"exp", "eˣ"},
+      {"log", "The natural logarithm"}, {"erf", "The error function"}, {"sin", "The sine"},
+      {"cos", "The cosine"}, {"tan", "The tangent"}, {"asin", "The inverse of sin"},
+      {"acos", "The inverse of cos"}, {"atan", "The inverse of tan"},
+      {"sinh", "The hyperbolic sine"}, {"cosh", "The hyperbolic cosine"},
+      {"asinh", "The inverse of sinh"}, {"acosh", "The inverse of cosh"},
+      {"atanh", "The inverse of tanh"}, {"log1p", "log(1 + x)"}, {"expm1", "eˣ − 1"},
+      {"floor", "x, rounded down"}, {"ceil", "x, rounded up"},
+      {"round", "The nearest integer, with ties to even"}, {"abs", "The magnitude of x"},
+      {"neg", "−x"}, {"sign", "−1, 0 or 1"}, {"square", "x²"}, {"not", "True where x is false"},
+      {"add", "a + b"}, {"sub", "a − b"}, {"mul", "a · b"},
+      {"div", "a / b; integers round toward zero"}, {"floor_div", "a / b, rounded down"},
+      {"floor_mod", "The remainder, with the sign of b"}, {"pow", "a to the power b"},
+      {"max", "The larger"}, {"min", "The smaller"}, {"squared_difference", "(a − b)²"},
+      {"mul_no_nan", "a · b, or 0 where b is 0"}, {"div_no_nan", "a / b, or 0 where b is 0"},
+      {"relu_grad", "The gradient of relu, from dy and x"},
+      {"relu6_grad", "The gradient of relu6, from dy and x"},
+      {"leaky_relu_grad", "The gradient of leaky_relu, from dy and x"},
+      {"elu_grad", "The gradient of elu, from dy and y"},
+      {"sigmoid_grad", "The gradient of sigmoid, from y and dy"},
+      {"tanh_grad", "The gradient of tanh, from y and dy"},
+      {"bit_and", "The bits that both have"}, {"bit_or", "The bits that either has"},
+      {"bit_xor", "The bits that only one has"}, {"shift_left", "a, shifted up by b bits"},
+      {"shift_right", "a, shifted down by b bits"}, {"equal", "a = b"}, {"not_equal", "a ≠ b"},
+      {"less", "a < b"}, {"less_equal", "a ≤ b"}, {"greater", "a > b"}, {"greater_equal", "a ≥ b"},
+      {"and", "True where both are"}, {"or", "True where either is"},
+      {"reduce_sum", "The sum over the axes"}, {"reduce_mean", "The mean over the axes"},
+      {"reduce_prod", "The product over the axes"}, {"reduce_max", "The largest over the axes"},
+      {"reduce_min", "The smallest over the axes"}, {"reduce_all", "Whether all are true"},
+      {"reduce_any", "Whether any is true"}, {"identity", "Its operands"},
+      {"add_n", "The sum of its operands"}, {"bias_add", "x, plus a number for each channel"},
+      {"bias_grad", "The sum over all axes but the channels"},
+      {"affine", "An epilogue on its own"}, {"select", "a where the condition holds, else b"},
+      {"cast", "x in another type"}, {"fill_like", "One number, in the shape of x"},
+      {"arg_reduce", "The position of the largest or the smallest"},
+      {"softmax", "eˣ over its sum, or the logarithm of that"},
+      {"cross_entropy", "The loss of a softmax against labels, and its gradient"},
+      {"top_k", "The k largest or smallest along an axis"},
+      {"cumulative_sum", "The running sum or product along an axis"}, {"shape", "The sizes of x"},
+      {"size", "The number of elements"}, {"rank", "The number of axes"},
+      {"range", "Evenly spaced numbers, short of the limit"},
+      {"broadcast_axes", "The axes along which each of two shapes is repeated"},
+      {"concat_offsets", "The places of a concat's parts"},
+      {"invert_permutation", "The permutation that undoes it"},
+      {"reshape", "The same elements in another shape"}, {"squeeze", "x without axes of size 1"},
+      {"expand_dims", "x with a new axis of size 1"}, {"transpose", "x with its axes in another order"},
+      {"concat", "The operands, joined along an axis"}, {"pack", "The operands, stacked on a new axis"},
+      {"unpack", "Each slice along an axis, without that axis"},
+      {"split", "x, cut into parts along an axis"}, {"slice", "A box of x"},
+      {"strided_slice", "Evenly spaced elements of x"}, {"gather", "The slices at the indices"},
+      {"gather_elements", "The elements at the indices, along one axis"},
+      {"stitch", "The operands' rows, each put at its index"}, {"tile", "x, repeated along each axis"},
+      {"broadcast_to", "x, repeated to fill a shape"}, {"fill", "One number, in a shape"},
+      {"pad", "x with margins of a number, or mirrored"},
+      {"space_to_batch", "Each phase of a block of pixels, as an image of its own"},
+      {"batch_to_space", "The inverse of space_to_batch"},
+      {"depth_to_space", "Channels, spread over a block of pixels"},
+      {"resize", "An image at another size, as TensorFlow samples it"},
+      {"interpolate", "A tensor at other sizes, as ONNX samples it"},
+      {"matmul", "The product of matrices, over the last two axes"},
+      {"conv", "A convolution, without flipping the filter"},
+      {"conv_backprop_input", "The gradient of conv for x"},
+      {"conv_backprop_filter", "The gradient of conv for w"},
+      {"pool", "The largest or the mean of each window"}, {"pool_grad", "The gradient of pool"},
+      {"dilation", "Grayscale morphological dilation"}, {"dilation_grad", "The gradient of dilation"},
+      {"patches", "Each window's pixels, as channels"},
+      {"lrn", "x over a power of the squares of nearby channels"},
+      {"bit_cast", "The bits of x, as another type"}, {"random", "Random numbers"},
+      {"non_zero", "Where x is not zero"}, {"unique_rows", "Which rows are equal"},
+      {"non_max_suppression", "The best boxes that do not overlap better ones"},
+      {"gather_nd", "The slices at points"}, {"scatter_elements", "x with some elements updated"},
+      {"scatter_nd", "x with some slices updated"}, {"grid_sample", "An image, sampled at points"},
+      {"roi_align", "Each box of an image, sampled on a grid"},
+      {"fourier", "The discrete Fourier transform"}, {"determinant", "The determinant of each matrix"},
+      {"norm_grad", "The gradient of a norm"}, {"update", "One step of SGD, momentum or Adam"},
+      {"quantize", "Reals, as small integers"}, {"dequantize", "Small integers, as reals"},
+      {"recurrent", "An LSTM, a GRU or a plain RNN, over all its steps"},
+      {"batch_norm", "(x − mean) / √(variance + epsilon) · scale + offset, by channel"},
+      {"batch_norm_grad", "The gradient of batch_norm"}};
+  // clang-format on
+  return *meanings;
+}
+
+}  // namespace grapnel::testing
+
+#endif  // GRAPNEL_TESTS_RUNTIME_OP_MEANINGS_H_
