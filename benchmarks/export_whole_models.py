@@ -15,7 +15,7 @@ import transformers
 from onnx_models import download
 
 
-class Recurrent(torch.nn.Module):
+class Recurrent(torch.nn.Module):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.lstm = torch.nn.LSTM(128, 256, 2, bidirectional=True, batch_first=True)
@@ -26,7 +26,7 @@ class Recurrent(torch.nn.Module):
         return (self.head(self.gru(self.lstm(x)[0])[0]),)
 
 
-class SsdLite(torch.nn.Module):
+class SsdLite(torch.nn.Module):  # type: ignore[misc]
     """Its weights are random, so its batch norms are first fitted to random images."""
 
     def __init__(self) -> None:
@@ -44,7 +44,7 @@ class SsdLite(torch.nn.Module):
         return found["boxes"], found["scores"], found["labels"]
 
 
-class Detr(torch.nn.Module):
+class Detr(torch.nn.Module):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.model = transformers.DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50")
@@ -54,7 +54,7 @@ class Detr(torch.nn.Module):
         return found.logits, found.pred_boxes
 
 
-class WhisperDecoder(torch.nn.Module):
+class WhisperDecoder(torch.nn.Module):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         model = transformers.WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny")
