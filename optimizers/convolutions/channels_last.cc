@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "absl/container/flat_hash_set.h"
 #include "graph/addressing/indexing.h"
 #include "graph/editing/pattern.h"
 #include "graph/op_traits.h"
@@ -164,6 +165,38 @@ absl::Status SinkPastAxes(Rewriter& rewriter, Node* node) {
   return absl::OkStatus();
 }
 
+bool TakesAxes(const Node& node) { return node.Is<op::Split, op::StridedSlice, op::Interpolate>(); }
+
+bool HasNoLayout(const Node& node) {
+  return node.Is<op::Unary, op::Binary, op::AddN, op::Concat, op::Pad, op::Reduce>() ||
+         IsPerTensorConversion(node);
+}
+
+// The nodes that a channels-first op reaches, or is reached by, through ops that can move with it.
+absl::StatusOr<absl::flat_hash_set<const Node*>> AroundChannelsFirst(Rewriter& rewriter) {
+  absl::flat_hash_set<const Node*> after, before;
+  const auto spread = [](absl::flat_hash_set<const Node*>& reached, const Node* node,
+                         bool touches) {
+    if (ToChannelsLast(node->op(), node->inputs().size()) ||
+        (touches && (TakesAxes(*node) || HasNoLayout(*node))))
+      reached.insert(node);
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(rewriter.ForEachNode([&](Node* node) {
+    const auto is_after = [&](const Value* input) { return after.contains(input->node()); };
+    return spread(after, node, std::ranges::any_of(node->inputs(), is_after));
+  }));
+  absl::flat_hash_set<const Node*> read;
+  RETURN_IF_ERROR(rewriter.ForEachNodeBackwards([&](Node* node) {
+    RETURN_IF_ERROR(spread(before, node, read.contains(node)));
+    if (before.contains(node))
+      for (const Value* input : node->inputs()) read.insert(input->node());
+    return absl::OkStatus();
+  }));
+  after.merge(before);
+  return after;
+}
+
 }  // namespace
 
 absl::Status ConvertToChannelsLast(Rewriter& rewriter, Node* node) {
@@ -204,6 +237,7 @@ absl::Status ConvertToChannelsLast(Rewriter& rewriter, Node* node) {
 
 absl::Status UseChannelsLast(Rewriter& rewriter) {
   if (rewriter.writes_standard()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const auto around_images, AroundChannelsFirst(rewriter));
   return rewriter.ForEachNode([&](Node* node) {
     // A node in a branch that never runs may be invalid, and then has no shape. Its axis operands
     // may lie out of range too.
@@ -217,12 +251,13 @@ absl::Status UseChannelsLast(Rewriter& rewriter) {
                  ? ConvertToChannelsLast(rewriter, node)
                  : absl::OkStatus();
     }
-    if (node->Is<op::Split, op::StridedSlice, op::Interpolate>())
-      return SinkPastAxes(rewriter, node);
-    const bool has_no_layout =
-        node->Is<op::Unary, op::Binary, op::AddN, op::Concat, op::Pad, op::Reduce>() ||
-        IsPerTensorConversion(*node);
-    return has_no_layout ? SinkTranspose(rewriter, node) : absl::OkStatus();
+    // With three axes the transposes to and from channels last are the same one, so a sequence of
+    // tokens that was made from an image looks like a channels-first image too.
+    const auto is_sequence = [](const Value* input) { return input->shape().rank() == 3; };
+    if (!around_images.contains(node) && std::ranges::any_of(node->inputs(), is_sequence))
+      return absl::OkStatus();
+    if (TakesAxes(*node)) return SinkPastAxes(rewriter, node);
+    return HasNoLayout(*node) ? SinkTranspose(rewriter, node) : absl::OkStatus();
   });
 }
 

@@ -141,5 +141,18 @@ TEST(ChannelsLast, LeavesTransposesOnlyAtTheEdges) {
       "conv+bias+relu(transpose(x, #), #, #), #), #)), #)");
 }
 
+TEST(ChannelsLast, LeavesTokensThatWereMadeFromAnImage) {
+  EXPECT_EQ(
+      Optimize(
+          R"(patches = reshape(conv{layout=channels_first}(f32[1,3,4,4], #f32[1,1,3,8]), <1,8,16>);
+                        reduce_mean{keep_dims}(concat(#f32[1,1,8], transpose(patches, <0,2,1>), i32[]{1}), <2>))")
+          .graph.NodesOf<op::Reduce>()
+          .at(0)
+          ->input(0)
+          ->shape()
+          .sizes(),
+      (Ints{1, 17, 8}));
+}
+
 }  // namespace
 }  // namespace grapnel::testing
