@@ -103,7 +103,7 @@ class LoopCounter {
   }
 
  private:
-  int64_t Panel() const { return lanes_ * (lanes_ == 8 ? 2 : 4); }
+  int64_t Panel() const { return int64_t{lanes_} * (lanes_ == 8 ? 2 : 4); }
   double Vectors(int64_t floats) const { return Real(CeilDiv(floats, lanes_)); }
   double Steps(double count) const {
     return count * lanes_ * device_.threads / device_.vector_gflops / 1e3;

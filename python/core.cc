@@ -331,8 +331,8 @@ void BindSession(nb::module_& module) {
              const auto buffers = Describe<Buffer>(outputs);
              const nb::gil_scoped_release unlocked;
              // NOLINTNEXTLINE(performance-no-int-to-ptr): Python holds a stream as a number.
-             Check(
-                 session.RunOnCard(on_card, host_inputs, buffers, reinterpret_cast<void*>(stream)));
+             void* const handle = reinterpret_cast<void*>(stream);
+             Check(session.RunOnCard(on_card, host_inputs, buffers, handle));
            })
       // The caller has checked that the outputs' arrays are writable. Each result has its bytes.
       .def("run", [](const Session& session, const std::vector<Tensor>& inputs,

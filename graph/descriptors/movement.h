@@ -87,6 +87,7 @@ struct Descriptor<op::Concat> : Copy<op::Concat> {
     const std::optional<Ints> axis = in.back().KnownInts();
     if (!axis) return b.Refuse("its axis is computed");
     std::vector<Expr::Operand> sizes;
+    sizes.reserve(parts);
     for (int i = 0; i < parts; ++i) sizes.emplace_back(b.In(i).Size(axis->front()));
     b.SetEach(Iota(0, parts), op::Split{parts, true}, {b.Dy(), b.build().Join(sizes), b.In(parts)});
   }

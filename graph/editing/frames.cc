@@ -126,7 +126,7 @@ class Frame {
   }
 
   absl::StatusOr<std::shared_ptr<const Graph>> Extract(std::vector<Value*> results,
-                                                       std::vector<Node*> effects) {
+                                                       const std::vector<Node*>& effects) {
     auto body = std::make_shared<Graph>();
     body->source.dialect = graph_.source.dialect;
     absl::flat_hash_map<const Node*, Node*> twins;

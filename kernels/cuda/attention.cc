@@ -109,8 +109,12 @@ std::vector<Route> AttentionRoutes(const Task& task) {
   const size_t rows = plan->k.dims.size() - 2;
   std::swap(plan->k.dims[rows], plan->k.dims.back());
   std::swap(plan->k.strides[rows], plan->k.strides.back());
-  for (size_t axis = rows; axis-- > 1 && plan->k.strides[axis] == 0 && plan->v.strides[axis] == 0;)
-    plan->k.dims[axis] = plan->v.dims[axis] = 1;  // The library shares these among heads itself.
+  // The library shares keys and values among heads itself.
+  for (size_t end = rows; end > 1; --end) {
+    const size_t axis = end - 1;
+    if (plan->k.strides[axis] != 0 || plan->v.strides[axis] != 0) break;
+    plan->k.dims[axis] = plan->v.dims[axis] = 1;
+  }
   const HeadsTensor q(plan->q, task.In(kQ), element), k(plan->k, task.In(kK), element),
       v(plan->v, task.In(kV), element), result(plan->result, task.Out(), element);
   AttentionCall call{q.layout, k.layout, v.layout, result.layout, {}, static_cast<float>(*scale)};

@@ -197,7 +197,7 @@ absl::StatusOr<double> Trial::Measure(const Recipe& recipe, double best_us) {
   const bool is_first = expected_.empty();
   ASSIGN_OR_RETURN(const Run run, RunAndCheck(recipe));
   // The first run loaded the kernel, so its time says nothing about an engine.
-  const absl::StatusOr<double> rough_us =
+  absl::StatusOr<double> rough_us =
       is_first ? run.first_us : gpu_->Time([&] { return recipe.EnqueueRun(*gpu_, run.at); });
   constexpr double kClearlySlowerUs = 500;
   if (!rough_us.ok() || *rough_us > 2 * best_us + kClearlySlowerUs) return rough_us;

@@ -103,7 +103,7 @@ struct SampledKernels : Call {
       // For each bin along the side, the taps of each of its samples.
       std::vector<std::vector<WeightedPixels>> sides[2];
       for (const int side : {0, 1}) {
-        const auto corner = [&](int end) {
+        const auto corner = [&](int64_t end) {
           return static_cast<float>(boxes[4 * box + 2 * end + 1 - side]) * align.scale -
                  (align.half_pixel ? 0.5F : 0);
         };

@@ -3,6 +3,7 @@
 #include "base/status.h"
 #include "graph/attributes.h"
 #include "graph/editing/builder.h"
+#include "graph/editing/pattern.h"
 #include "graph/op_traits.h"
 #include "optimizers/passes.h"
 

@@ -2,6 +2,7 @@
 
 #include "base/status.h"
 #include "graph/editing/builder.h"
+#include "graph/editing/pattern.h"
 #include "graph/op_traits.h"
 #include "optimizers/passes.h"
 

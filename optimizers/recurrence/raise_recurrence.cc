@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "base/enum_names.h"
+#include "base/text.h"
 #include "graph/editing/expression.h"
 #include "graph/editing/nesting.h"
 #include "graph/editing/trip_count.h"

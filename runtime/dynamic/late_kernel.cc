@@ -45,6 +45,7 @@ absl::Status LateKernel::Bind(KernelContext& context, const Data& in) {
   }
   ASSIGN_OR_RETURN(const std::vector<Facts> out, InferWithValues(in, operands));
   std::vector<Operand> bound;
+  bound.reserve(in.size());
   for (size_t i = 0; i < in.size(); ++i) {
     bound.push_back({in[i].tensor->dtype(), in[i].tensor->dims(),
                      node_->input(i)->facts.constant ? std::nullopt : operands[i].constant});

@@ -129,10 +129,10 @@ cuda::EngineList EmulatedGpu::Engines(const cuda::LibraryCall& call,
     return !only.name.empty() && one.name != only.name;
   });
   for (cuda::Engine& one : engines) {
-    const std::string plan = "\xFF machine code of " + one.name;
+    std::string plan = "\xFF machine code of " + one.name;
     if (!compiles || only.plan == plan) continue;
     ++compilations;
-    one.serialize = [plan] { return plan; };
+    one.serialize = [plan = std::move(plan)] { return plan; };
   }
   return {engines};
 }

@@ -141,8 +141,8 @@ TEST(Gradients, OfLayers) {
         "matmul{transpose_a transpose_b}(#[2,1,4,3], #[3,5,4])",
         "conv{strides=2,1 padding=same}(#[2,5,4,4], #[3,2,2,6])",
         "conv{filter=depthwise dilations=2,1}(#[1,5,4,2], #[2,2,2,2])",
-        "conv{filter=oihw layout=channels_first padding=explicit pads=1,0,0,1}(#[1,2,4,4], "
-        "#[3,2,2,2])",
+        R"(conv{filter=oihw layout=channels_first padding=explicit pads=1,0,0,1}(
+               #[1,2,4,4], #[3,2,2,2]))",
         "conv_backprop_input{strides=2,2}(<1,4,4,2>, #[2,2,2,3], #[1,2,2,3])",
         "pool{size=2,2 padding=same}(#[1,3,3,2])",
         "pool{average size=2,2 strides=2,2 padding=same}(#[1,3,3,2])",

@@ -72,9 +72,9 @@ class Cudnn : public Library {
 
   absl::StatusOr<SharedGraph> GraphOf(const LibraryCall& call) const {
     const auto* conv = std::get_if<ConvCall>(&call);
-    const SharedGraph graph = conv != nullptr
-                                  ? std::make_shared<CallGraph>(*conv)
-                                  : std::make_shared<CallGraph>(std::get<AttentionCall>(call));
+    SharedGraph graph = conv != nullptr
+                            ? std::make_shared<CallGraph>(*conv)
+                            : std::make_shared<CallGraph>(std::get<AttentionCall>(call));
     graph->set_sm_version(compute_capability_);
     graph->set_device_properties(description_);
     RETURN_IF_ERROR(Finalize(*graph, handle_.get()));
