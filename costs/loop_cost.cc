@@ -35,18 +35,24 @@ class LoopCounter {
     // VNNI takes four products a lane in one instruction. Without it two take a multiply and an
     // add, for which AVX2 has a third port.
     const bool has_vnni = device_.multiplies_bytes;
-    const int64_t words = CeilDiv(plan.depth(), has_vnni ? 4 : 2);
-    cost.product_us = Products(rows * columns * Real(words) *
-                               (has_vnni      ? 1
-                                : lanes_ == 8 ? 1.5
-                                              : 2));
+    const bool in_tiles = device_.has_tiles && plan.suits_tiles();
+    const int64_t words =
+        device_.has_tiles ? plan.tiled_words() : CeilDiv(plan.depth(), has_vnni ? 4 : 2);
+    const double steps_a_word = has_vnni ? 1 : lanes_ == 8 ? 1.5 : 2;
+    // A tile takes a cycle for each row, in which vectors take two steps. Loading its operands
+    // takes as long again.
+    constexpr double kStepsATileRow = 4;
+    cost.product_us =
+        Products(rows * columns *
+                 (in_tiles ? kStepsATileRow * Real(CeilDiv(words, IntegerPlan::kTileSide))
+                           : steps_a_word * Real(words)));
     // Each row of taps is one call to copy.
     const double gathering = plan.is_pointwise() ? 0
                                                  : 40 + 20 * Real(plan.geometry.axes[1].size) +
                                                        Vectors(plan.depth()) / 2;
     cost.copy_us = Steps(rows * (gathering + (has_vnni ? 0 : 20 + 2 * Vectors(words))));
     cost.memory = {(2 + words) * RoundUp(plan.columns(), lanes_) * 4,
-                   plan.block_rows() * (words + panel) * 4 * device_.threads};
+                   plan.BlockRows(in_tiles) * (words + panel) * 4 * device_.threads};
     return cost;
   }
 

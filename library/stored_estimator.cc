@@ -46,6 +46,7 @@ absl::StatusOr<std::string> PrintEstimator(const grapnel_estimator& estimator) {
                {"precision", NameOf(estimator.device.precision)},
                {"runtime", NameOf(estimator.device.runtime.value_or(Runtime::kFused))},
                {"multiplies_bytes", estimator.device.multiplies_bytes},
+               {"has_tiles", estimator.device.has_tiles},
                {"profile", ""}};
   if (estimator.device.profile) {
     ASSIGN_OR_RETURN(json["profile"], PrintProfile(*estimator.device.profile));
@@ -65,6 +66,7 @@ absl::StatusOr<grapnel_estimator> ParseEstimator(std::string_view text) try {
   if (!precision) return Invalid("its precision is unknown");
   device.precision = *precision;
   device.multiplies_bytes = json.value("multiplies_bytes", false);
+  device.has_tiles = json.value("has_tiles", false);
   const auto runtime = EnumNamed<Runtime>(json.value("runtime", "fused"));
   if (!runtime) return Invalid("its runtime is unknown");
   RETURN_IF_ERROR(CheckRanges(device));

@@ -180,8 +180,16 @@ class QuantizedSteps {
 bool IntegerPlan::is_pointwise() const { return ConvStep{.geometry = geometry}.is_pointwise(); }
 
 // A block's rows stay in the second cache while every panel of weights passes over them.
-int64_t IntegerPlan::block_rows() const {
-  constexpr int64_t kCachedBytes = 96 << 10;
+int64_t IntegerPlan::tiled_words() const {
+  const int64_t words = CeilDiv(depth(), 4);
+  return RoundUp(words, CeilDiv(words, kTileSide));
+}
+
+int64_t IntegerPlan::BlockRows(bool in_tiles) const {
+  // Tiles use weights so fast that more rows must share each read of them.
+  constexpr int64_t kCachedBytes = 96 << 10, kCachedBytesForTiles = 512 << 10;
+  if (in_tiles)
+    return RoundUp(std::clamp<int64_t>(kCachedBytesForTiles / depth(), 32, 128), 2 * kTileSide);
   return RoundUp(std::clamp<int64_t>(kCachedBytes / depth(), 24, 96), kRowsAtOnce);
 }
 

@@ -42,7 +42,8 @@ struct QuantizedProduct {
 
 // Bytes by constant bytes, summed exactly in 32 bits.
 struct IntegerPlan : QuantizedProduct {
-  static constexpr int64_t kRowsAtOnce = 6;
+  // The rows that vectors sum at once. An AMX tile has up to kTileSide rows of as many words.
+  static constexpr int64_t kRowsAtOnce = 6, kTileSide = 16;
 
   bool is_depthwise() const { return geometry.groups > 1; }
   bool is_pointwise() const;
@@ -50,7 +51,11 @@ struct IntegerPlan : QuantizedProduct {
   int64_t Slices(int threads) const {
     return columns() > 2 * rows() || rows() < kRowsAtOnce * threads ? threads : 1;
   }
-  int64_t block_rows() const;
+  // With less, setting up the tiles takes longer than vectors take for the product.
+  bool suits_tiles() const { return rows() >= kTileSide / 2 && depth() > kTileSide; }
+  // The 32-bit words of a row, in the fewest equal parts that each fit a tile.
+  int64_t tiled_words() const;
+  int64_t BlockRows(bool in_tiles) const;
 
   static std::optional<IntegerPlan> Of(const Op& op, const std::vector<Facts>& in);
 };

@@ -23,7 +23,8 @@ Device DeviceOf(const Cpu& cpu, bool uses_winograd) {
           .uses_winograd = uses_winograd,
           .lanes = cpu.lanes,
           .memory_bytes = cpu.memory_bytes,
-          .multiplies_bytes = cpu.multiplies_bytes};
+          .multiplies_bytes = cpu.multiplies_bytes,
+          .has_tiles = cpu.has_tiles};
 }
 
 double RateOf(const Card& card, Precision precision) {

@@ -44,6 +44,7 @@ struct Device {
   // The model's weights and activations are 16-bit floats already, so nothing casts them.
   bool stores_halves = false;
   bool multiplies_bytes = false;  // A CPU with VNNI.
+  bool has_tiles = false;         // A CPU with AMX.
 
   // One whose memory is not known holds anything.
   bool Holds(int64_t bytes) const { return memory_bytes == 0 || bytes <= memory_bytes; }

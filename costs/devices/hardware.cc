@@ -65,6 +65,7 @@ Cpu ReadHost() {
           .memory_bytes = AvailableMemory()};
 #if defined(__x86_64__)
   cpu.multiplies_bytes = MultipliesBytes(__builtin_cpu_supports("avx512f") ? 16 : 8);
+  cpu.has_tiles = MultipliesByteTiles();
   cpu.has_bf16 = __builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("avx512vbmi2");
   if (__builtin_cpu_supports("avx512f")) {
     cpu.vectors = "AVX-512", cpu.lanes = 16;

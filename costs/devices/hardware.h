@@ -21,6 +21,7 @@ struct Cpu {
   int64_t last_cache_bytes = 0;
   int64_t memory_bytes = 0;
   bool multiplies_bytes = false;  // It has VNNI.
+  bool has_tiles = false;         // It has AMX.
 };
 
 // OMP_NUM_THREADS, or else the cores that this process may use, within its container's quota.

@@ -38,7 +38,8 @@ Cpu Read(const stored::Cpu& cpu, Checker& check) {
           check("cpu.second_cache_bytes", cpu.second_cache_bytes(), 1, 1e12),
           check("cpu.last_cache_bytes", cpu.last_cache_bytes(), 1, 1e12),
           check("cpu.memory_bytes", cpu.memory_bytes(), 1, 1e18),
-          cpu.multiplies_bytes()};
+          cpu.multiplies_bytes(),
+          cpu.has_tiles()};
 }
 
 Card Read(const stored::Card& card, Checker& check) {
@@ -117,6 +118,7 @@ void Write(const Cpu& cpu, stored::Profile& profile) {
   to.set_fuses(cpu.fuses);
   to.set_has_bf16(cpu.has_bf16);
   to.set_multiplies_bytes(cpu.multiplies_bytes);
+  to.set_has_tiles(cpu.has_tiles);
   to.set_second_cache_bytes(cpu.second_cache_bytes);
   to.set_last_cache_bytes(cpu.last_cache_bytes);
   to.set_memory_bytes(cpu.memory_bytes);

@@ -85,8 +85,8 @@ TEST_P(QuantizedKernels, ConvolutionsAreExact) {
 
 TEST_P(QuantizedKernels, MatMulsAreExact) {
   Draw draw(2);
-  for (int i = 0; i < 25; ++i) {
-    const int64_t rows = draw.Pick({2, 5, 7, 130}), depth = draw.Pick({1, 6, 64}),
+  for (int i = 0; i < 30; ++i) {
+    const int64_t rows = draw.Pick({2, 7, 9, 40, 290}), depth = draw.Pick({1, 6, 64, 70, 200}),
                   columns = draw.Pick({3, 33, 140});
     const bool flips = draw.Chance(50);
     ExpectOneKernel(

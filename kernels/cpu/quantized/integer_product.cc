@@ -4,6 +4,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "kernels/cpu/quantized/finisher.h"
+#include "plan/byte_products.h"
 
 // A dense convolution or a matmul of bytes. The processor multiplies unsigned by signed, so x and w
 // are shifted by 128 where they are not that, and so are their zero points a and b. Then
@@ -24,17 +25,20 @@ class IntegerProduct {
         x_type_(task.in[plan.x.values].dtype()),
         threads_(task.threads),
         slices_(plan.Slices(task.threads)),
-        words_(CeilDiv(plan.depth(), loops_.word_elements)),
+        has_tiles_(loops_.lanes == 16 && ClaimTiles()),
+        in_tiles_(has_tiles_ && plan.suits_tiles()),
+        block_rows_(plan.BlockRows(in_tiles_)),
+        words_(has_tiles_ ? plan.tiled_words() : CeilDiv(plan.depth(), loops_.word_elements)),
         padded_columns_(RoundUp(plan.columns(), loops_.lanes)),
         row_bytes_(Staggered(words_ + 4) * 4),
         reads_in_place_(plan.is_pointwise() && x_type_ == DType::kU8 && loops_.word_elements == 4 &&
-                        plan.depth() % 4 == 0),
+                        plan.depth() == 4 * words_),
         starts_at_(scratch.ReserveFloats(padded_columns_)) {
     ScratchLayout work;
-    work.ReserveFloats(plan.block_rows() * loops_.panel);
-    totals_at_ = work.ReserveFloats(plan.block_rows());
+    work.ReserveFloats(block_rows_ * loops_.panel);
+    totals_at_ = work.ReserveFloats(block_rows_);
     window_at_ = work.Reserve(row_bytes_);
-    rows_at_ = work.Reserve(reads_in_place_ ? 0 : plan.block_rows() * row_bytes_);
+    rows_at_ = work.Reserve(reads_in_place_ ? 0 : block_rows_ * row_bytes_);
     thread_bytes_ = work.bytes();
     work_at_ = scratch.Reserve(thread_bytes_ * threads_);
   }
@@ -88,7 +92,9 @@ class IntegerProduct {
     const uint32_t unsigned_zero = code.zero + (code.is_signed ? 128 : 0);
     for (int64_t column = 0; column < padded_columns_; ++column)
       starts[column] = -unsigned_zero * packed()[column];
-    const Finishing finishing = finisher_.Begin(buffers);
+    Finishing finishing = finisher_.Begin(buffers);
+    finishing.sums_are_integers = true;
+    const int64_t rows_at_once = in_tiles_ ? IntegerPlan::kTileSide : IntegerPlan::kRowsAtOnce;
     const int64_t cost =
         SaturatingMul(plan_.rows(), plan_.depth() * plan_.columns()) / 16 / threads_;
     ParallelFor(threads_, cost, [&](int64_t begin, int64_t end, int thread) {
@@ -97,10 +103,9 @@ class IntegerProduct {
         const Span run = Span{0, plan_.rows()}.Share(i / slices_, threads_ / slices_);
         const Span panels =
             Span{0, CeilDiv(plan_.columns(), loops_.panel)}.Share(i % slices_, slices_);
-        const int64_t blocks = panels.size() > 0 ? CeilDiv(run.size(), plan_.block_rows()) : 0;
+        const int64_t blocks = panels.size() > 0 ? CeilDiv(run.size(), block_rows_) : 0;
         for (int64_t block = 0; block < blocks; ++block)
-          RunBlock(buffers, finishing, code, run.Share(block, blocks, IntegerPlan::kRowsAtOnce),
-                   panels, work);
+          RunBlock(buffers, finishing, code, run.Share(block, blocks, rows_at_once), panels, work);
       }
     });
   }
@@ -126,7 +131,7 @@ class IntegerProduct {
       if (!is_pointwise) Gather(image, rows.begin + i, static_cast<uint8_t>(code.zero), window);
       const uint8_t* row = is_pointwise ? image + (rows.begin + i) * depth : window;
       if (has_zeros_) totals[i] = Total(row, depth, code.is_signed ? 0x80 : 0);
-      // What lies past the depth in the last word meets weights of zero.
+      // What lies past the depth in the last words meets weights of zero.
       if (!reads_in_place_ && row != copies.From(i).data)
         loops_.to_words(row, code.is_signed, copies.From(i).data, depth);
     }
@@ -134,11 +139,12 @@ class IntegerProduct {
                                         ? RowsOf<const uint8_t>{image, depth}.From(rows.begin)
                                         : RowsOf<const uint8_t>{copies.data, copies.stride};
     const OutRows sums{reinterpret_cast<float*>(work), loops_.panel};
+    const auto multiply = in_tiles_ ? MultiplyInTiles : loops_.multiply;
     for (int64_t panel = panels.begin; panel < panels.end && rows.size() > 0; ++panel) {
       const Span columns = ColumnsOf(panel);
-      loops_.multiply({x, rows.size(), words_, columns.size(), packed() + PanelOffset(columns),
-                       buffers.Scratch<int32_t>(starts_at_) + columns.begin, totals,
-                       has_zeros_ ? packed() + padded_columns_ + columns.begin : nullptr, sums});
+      multiply({x, rows.size(), words_, columns.size(), packed() + PanelOffset(columns),
+                buffers.Scratch<int32_t>(starts_at_) + columns.begin, totals,
+                has_zeros_ ? packed() + padded_columns_ + columns.begin : nullptr, sums});
       Finisher::Apply(loops_, finishing, sums, rows, columns);
     }
   }
@@ -183,7 +189,10 @@ class IntegerProduct {
   QuantizedLoops loops_;
   Finisher finisher_;
   DType x_type_;
-  int64_t threads_, slices_, words_, padded_columns_, row_bytes_;
+  int64_t threads_, slices_;
+  // Where there are tiles, weights are padded for them at any size, so that all share one packing.
+  bool has_tiles_, in_tiles_;
+  int64_t block_rows_, words_, padded_columns_, row_bytes_;
   bool reads_in_place_, has_zeros_ = false;
   int64_t starts_at_, totals_at_ = 0, window_at_ = 0, rows_at_ = 0, thread_bytes_ = 0, work_at_ = 0;
   std::shared_ptr<std::byte> packed_;

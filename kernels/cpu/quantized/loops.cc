@@ -80,7 +80,7 @@ HWY_FLATTEN void SumRows(const IntegerPanel& p, int64_t first, const int32_t* ah
   }
   Unroll<kRows>([&](auto row) {
     Unroll<kVectors>([&](auto v) {
-      hn::StoreU(hn::ConvertTo(kFloats, sums[row][v]), kFloats,
+      hn::StoreU(hn::BitCast(kFloats, sums[row][v]), kFloats,
                  to.data + row * to.stride + v * kLanes);
     });
   });
@@ -294,7 +294,9 @@ HWY_INLINE void ForEachFinished(const Finishing& f, auto use) {
   for (int64_t row = 0; row < f.rows; ++row) {
     const float* sums = f.sums.data + row * f.sums.stride;
     ForLanes(f.width, [&](auto lanes) {
-      const Vec bias = lanes.Load(f.bias), sum = lanes.Load(sums), factor = lanes.Load(f.factors);
+      const Vec bias = lanes.Load(f.bias), factor = lanes.Load(f.factors);
+      Vec sum = lanes.Load(sums);
+      if (f.sums_are_integers) sum = hn::ConvertTo(kFloats, hn::BitCast(kWords, sum));
       Vec value = f.bias_last ? hn::Mul(sum, factor) : hn::MulAdd(sum, factor, bias);
       if (f.term_code)
         value = hn::Mul(hn::Round(term_coder.Bound(hn::Mul(value, term_inverse))), term_scale);

@@ -28,8 +28,11 @@ struct IntegerPanel {
   const int32_t* starts;   // What each column's sum starts from.
   // If set, each sum also loses its row's total times its column's zero point.
   const int32_t *row_totals, *zeros;
-  OutRows sums;
+  OutRows sums;  // Written as integers, in the floats' places.
 };
+
+// The same on AMX, for AVX-512's panels. `words` is IntegerPlan::tiled_words().
+void MultiplyInTiles(const IntegerPanel& panel);
 
 // One panel of weights of 8 or 4 bits. For each block it has a row of scales, perhaps one of zero
 // points, and rows of words that each hold neighbours along the depth, the first lowest.
@@ -46,6 +49,7 @@ struct NarrowPanel {
 // activation(sums * factors + bias + side), as floats or as bytes. Strides count elements.
 struct Finishing {
   OutRows sums;  // They may be overwritten.
+  bool sums_are_integers;
   int64_t rows, width;
   const float *factors, *bias;
   bool bias_last;
