@@ -17,9 +17,8 @@ def asks_for_a_card(*command, **environment):
         command, capture_output=True, text=True, check=False, env=WITHOUT_CARD | environment
     )
     assert done.returncode == 1
-    assert "NVIDIA driver" in done.stderr or "no CUDA-capable device" in done.stderr, done.stderr[
-        -2000:
-    ]
+    reasons = ("NVIDIA driver", "no CUDA-capable device")
+    assert any(reason in done.stderr for reason in reasons), done.stderr[-2000:]
     return done.stderr
 
 
@@ -40,7 +39,10 @@ def test_a_wheel_finds_cudnn_in_the_wheel_beside_it(tmp_path):
     (site / "nvidia/cudnn").mkdir(parents=True)
     (site / "nvidia/cudnn/lib").symlink_to(toolkit / "lib64")
 
-    script = f"import grapnel; grapnel.Session({str(EXAMPLE)!r}, device='cuda')"
+    # A session opens the card once it knows its sizes.
+    script = f"""import grapnel, numpy
+session = grapnel.Session({str(EXAMPLE)!r}, device="cuda")
+session.run({{"image": numpy.zeros((1, 56, 56, 4), "f")}})"""
     trace = asks_for_a_card(sys.executable, "-c", script, PYTHONPATH=str(site), LD_DEBUG="libs")
     loaded = [line for line in trace.splitlines() if "calling init:" in line]
     assert any(line.endswith("nvidia/cudnn/lib/libcudnn.so.9") for line in loaded)
