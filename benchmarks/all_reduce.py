@@ -49,9 +49,8 @@ def main() -> None:
     for name, found in sorted(errors.items()):
         print(f"{name:9} {len(found):5} rows, mean error {statistics.mean(found):.1%}")
     if arguments.refit:
-        lines = [
-            "// Written by benchmarks/all_reduce.py, from AIConfigurator's measurements (Apache-2.0)."
-        ]
+        credit = "from AIConfigurator's measurements (Apache-2.0)"
+        lines = [f"// Written by benchmarks/all_reduce.py, {credit}."]
         for (card, gpus), times in sorted(curves.items()):
             listed = ", ".join(f"{predicted(times, size):.1f}" for size in SIZES)
             lines.append(f'{{"{card}", {gpus}, {{{listed}}}}},')

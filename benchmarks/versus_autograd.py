@@ -141,8 +141,12 @@ def race(name: str, folder: Path, args: argparse.Namespace) -> None:
     if args.shares:
         timers["checkpoint"] = runners.timer_of(lambda: step(twin, x, dy))
     rounds = runners.take_turns(timers, args.rounds, args.seconds)
+
+    def trade(share: float, plain: str, thrifty: str) -> str:
+        return f"{share:.0%} for {rounds.speedup(plain, thrifty) - 1:+.0%}"
+
     budgets = [
-        f"{(held[key] - held['Grapnel'] + activations) / activations:.0%} for {rounds.speedup('Grapnel', key) - 1:+.0%}"
+        trade(1 - (held["Grapnel"] - held[key]) / activations, "Grapnel", key)
         if key in held
         else "does not fit"
         for key in (f"{share:.0%}" for share in args.shares)
@@ -155,7 +159,7 @@ def race(name: str, folder: Path, args: argparse.Namespace) -> None:
         f"{cost['time_us'] / 1e3 / rounds.ms('Grapnel') - 1:+.0%}",
         f"{cost['peak_bytes'] / held['Grapnel'] - 1:+.1%}",
         *budgets,
-        f"{saved_bytes(twin, x) / saved_bytes(model, x):.0%} for {rounds.speedup('PyTorch', 'checkpoint') - 1:+.0%}"
+        trade(saved_bytes(twin, x) / saved_bytes(model, x), "PyTorch", "checkpoint")
         if args.shares
         else "",
         planning,

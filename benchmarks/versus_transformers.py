@@ -113,9 +113,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as work:
         rows = [race(Case.load(folder), Path(work), args) for folder in args.cases]
     for title, ratios in zip(("Lead", "On our output"), zip(*rows, strict=True), strict=True):
-        print(
-            f"{title}: geometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}"
-        )
+        mean = statistics.geometric_mean(ratios)
+        print(f"{title}: geometric mean {mean:.2f}, least {min(ratios):.2f}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Runs the commands of the README's first example and of each guide, on the model that they fetch."""
+"""Runs the commands of the README and of each guide, on the model that they fetch."""
 
 import os
 import re

@@ -25,8 +25,8 @@ def test_the_generating_example_gives_the_tokens_of_whole_prompts(grapnel):
         => (float[B,S,50] logits, float[B,2,T,8] present_k, float[B,2,T,8] present_v) {
             e = Gather(words, input_ids) p = Gather(places, position_ids) x = Add(e, p)
             q = MatMul(x, wq)
-            a, present_k, present_v =
-                Attention<is_causal = 1, q_num_heads = 4, kv_num_heads = 2>(q, x, x, "", past_k, past_v)
+            a, present_k, present_v = Attention<is_causal = 1, q_num_heads = 4, kv_num_heads = 2>(
+                q, x, x, "", past_k, past_v)
             logits = MatMul(a, out) }""")
     random = np.random.default_rng(0)
     for name, shape in {

@@ -125,9 +125,11 @@ def test_an_index_out_of_range_is_named(body, tmp_path):
 
 def test_random_ops_follow_their_seeds_and_are_verified(tmp_path):
     body = """
-        a = RandomNormalLike<mean = 2.0, scale = 3.0>(x)  b = RandomNormalLike<mean = 2.0, scale = 3.0>(x)
+        a = RandomNormalLike<mean = 2.0, scale = 3.0>(x)
+        b = RandomNormalLike<mean = 2.0, scale = 3.0>(x)
         c = RandomUniform<low = 1.0, high = 3.0, shape = [20000], seed = 5.0>()
-        p = Constant<value = float {0.25}>()  on = Constant<value = bool {1}>()  d = Dropout(x, p, on)
+        p = Constant<value = float {0.25}>()  on = Constant<value = bool {1}>()
+        d = Dropout(x, p, on)
         logits = Constant<value = float[1, 2] {0, 1.0986123}>()
         e = Multinomial<sample_size = 20000>(logits)"""
     outputs = "float[] a, float[] b, float[] c, float[] d, int32[] e"

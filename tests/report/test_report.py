@@ -95,12 +95,14 @@ def test_a_scope_opens_and_a_node_tells_what_it_replaced(tmp_path):
     )
     header, axes, path, details, weights = ask(
         tmp_path / "page.html",
-        """const bar = (text) => [...document.querySelectorAll("#icicle b")].find((x) => x.textContent == text);
+        """const bar = (text) =>
+            [...document.querySelectorAll("#icicle b")].find((x) => x.textContent == text);
         bar("first").click();
         const path = texts("#scope-path")[0];
         bar("matmul+bias+relu").click();
         document.querySelector("#measures [value=weight_bytes]").click();
-        return [texts("#device")[0], texts("#roofline text"), path, texts("#details dd"), texts("#icicle button")]""",
+        return [texts("#device")[0], texts("#roofline text"), path,
+                texts("#details dd"), texts("#icicle button")]""",
     )
     assert all(words in header for words in ("T4", "fp16", "fused runtime", "x f32[64,4]"))
     assert "TFLOP/s" in axes and path == "encoder/first"
@@ -113,7 +115,8 @@ def test_a_scope_opens_and_a_node_tells_what_it_replaced(tmp_path):
 
 def test_channels_first_fusions_are_coloured_before_too(tmp_path):
     text = """<ir_version: 8, opset_import: ["": 17]>
-        g (float[1,8,9,9] x, float[8,8,3,3] w) => (float[1,8,7,7] y) { c = Conv(x, w) y = Relu(c) }"""
+        g (float[1,8,9,9] x, float[8,8,3,3] w) => (float[1,8,7,7] y) {
+            c = Conv(x, w) y = Relu(c) }"""
     save(parser.parse_model(text), tmp_path / "m.onnx")
     grapnel("cost", tmp_path / "m.onnx", "--report", tmp_path / "page.html")
     assert ask(tmp_path / "page.html", 'return texts("#before .fused span:first-of-type")') == [
