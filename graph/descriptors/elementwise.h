@@ -22,7 +22,7 @@ inline Dim Combine(BinaryKind kind, Dim a, Dim b) {
     case kMul:
       return a * b;
     case kSub:
-      return known && y != -kSaturated - 1 ? a + -y : Dim();
+      return Difference(a, b);
     case kMax:
       return known ? std::max(x, y) : Dim::Derived("max", {a, b});
     case kMin:

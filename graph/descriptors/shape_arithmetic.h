@@ -42,6 +42,13 @@ inline std::optional<double> StepsOfRange(const op::Range& range, const Operands
   return leads_away ? -1 : static_cast<double>(distance / *step + (distance % *step != 0 ? 1 : 0));
 }
 
+// The length of a range that counts up by ones between sizes, as from `past` to `past + tokens`.
+inline Dim LengthBetweenSizes(const Operands& in) {
+  if (!in[0].tracked || !in[1].tracked || in[2].tracked != Dims{1}) return {};
+  const Dim length = Difference(in[1].tracked->front(), in[0].tracked->front());
+  return length.value() >= 0 ? length : Dim();
+}
+
 template <>
 struct Descriptor<op::ShapeOf> : ShapeQuery<op::ShapeOf> {
   Letters Signature() const { return Many('a'); }
@@ -81,7 +88,7 @@ struct Descriptor<op::Range> : Computation<op::Range> {
   Inferred Infer() const {
     for (int i = 0; i < 3; ++i) RETURN_IF_ERROR(OneIndex("each bound", in[i]).status());
     const std::optional<double> steps = StepsOfRange(op, in);
-    if (!steps) return One(in[0].dtype(), Shape::OfRank(1));
+    if (!steps) return One(in[0].dtype(), Shape::Vector(LengthBetweenSizes(in)));
     if (!std::isfinite(*steps)) return Invalid("no range has a zero step or an infinite bound");
     if (*steps < 0 && !op.may_be_empty) return Invalid("no range steps away from its limit");
     if (*steps > kMaxElements) return Invalid("it is past the limit of 2^48 elements");

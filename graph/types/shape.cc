@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <functional>
+#include <numeric>
 
 #include "absl/hash/hash.h"
+#include "absl/numeric/int128.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "base/enum_names.h"
@@ -13,22 +15,56 @@
 namespace grapnel {
 namespace {
 
-// The inverse of an odd number modulo 2^64, by Newton's iteration.
-uint64_t Inverse(uint64_t odd) {
-  uint64_t inverse = odd;
-  for (int i = 0; i < 5; ++i) inverse *= 2 - odd * inverse;
-  return inverse;
+constexpr uint64_t kPrime = (uint64_t{1} << 61) - 1;
+
+uint64_t ModularSum(uint64_t a, uint64_t b) { return (a + b) % kPrime; }
+
+// 2^61 is 1 modulo the prime, so the high bits are added to the low ones.
+uint64_t ModularProduct(uint64_t a, uint64_t b) {
+  const absl::uint128 product = absl::uint128(a) * b;
+  return ModularSum(static_cast<uint64_t>(product) & kPrime, static_cast<uint64_t>(product >> 61));
+}
+
+// By Fermat's little theorem, the inverse of b is b to the power of the prime less two.
+uint64_t ModularQuotient(uint64_t a, uint64_t b) {
+  for (uint64_t power = kPrime - 2; power > 0 && b != 1; power /= 2, b = ModularProduct(b, b)) {
+    if (power % 2 == 1) a = ModularProduct(a, b);
+  }
+  return a;
+}
+
+int64_t CommonFactor(Dim a, Dim b) {
+  return std::gcd(std::max(a.value(), -kSaturated), std::max(b.value(), -kSaturated));
 }
 
 }  // namespace
 
+// Symbols that cancel leave a number. One that does not cancel is this small once in 2^44 times.
+Dim Dim::WithFingerprint(int64_t factor, uint64_t fingerprint) {
+  constexpr uint64_t kLargestNumber = 1 << 16;
+  if (fingerprint <= kLargestNumber) return static_cast<int64_t>(fingerprint);
+  if (kPrime - fingerprint <= kLargestNumber) return -static_cast<int64_t>(kPrime - fingerprint);
+  Dim dim;
+  dim.factor_ = factor, dim.fingerprint_ = fingerprint;
+  return dim;
+}
+
+uint64_t Dim::fingerprint() const {
+  return known() ? ModularSum(factor_ % static_cast<int64_t>(kPrime), kPrime) : fingerprint_;
+}
+
+uint64_t Dim::symbol() const {
+  if (known() || anonymous()) return fingerprint_;
+  return ModularQuotient(fingerprint_, Dim(factor_).fingerprint());
+}
+
 Dim Dim::Derived(std::string_view formula, std::initializer_list<Dim> operands) {
-  uint64_t symbol = absl::HashOf(formula);
+  uint64_t hash = absl::HashOf(formula);
   for (Dim operand : operands) {
     if (operand.anonymous()) return {};
-    symbol = absl::HashOf(symbol, operand.factor_, operand.symbol_);
+    hash = absl::HashOf(hash, operand.fingerprint_, operand.known() ? operand.factor_ : 0);
   }
-  return {1, symbol | 3};  // Odd, so that it can be divided out, and never kNoSymbol.
+  return WithFingerprint(1, hash % kPrime);
 }
 
 Dim Dim::Named(std::string_view name, int axis) {
@@ -38,20 +74,41 @@ Dim Dim::Named(std::string_view name, int axis) {
 Dim operator+(Dim a, Dim b) {
   if (a == 0) return b;
   if (b == 0) return a;
-  if (a.symbol_ == b.symbol_) return {SaturatingAdd(a.factor_, b.factor_), a.symbol_};
-  return a.symbol_ > b.symbol_ ? Dim::Derived("+", {a, b}) : Dim::Derived("+", {b, a});
+  if (a.known() && b.known()) return SaturatingAdd(a.factor_, b.factor_);
+  if (a.anonymous() || b.anonymous()) return {};
+  const uint64_t total = ModularSum(a.fingerprint(), b.fingerprint());
+  const bool are_alike = ModularProduct(a.fingerprint(), Dim(b.factor_).fingerprint()) ==
+                         ModularProduct(b.fingerprint(), Dim(a.factor_).fingerprint());
+  Dim sum = Dim::WithFingerprint(
+      are_alike ? SaturatingAdd(a.factor_, b.factor_) : CommonFactor(a, b), total);
+  if (a.factor_ > 0 && b.factor_ > 0) sum.term_ = a.fingerprint();
+  return sum;
 }
 
 Dim operator*(Dim a, Dim b) {
   if (a == 0 || b == 0) return 0;
-  return {SaturatingMul(a.factor_, b.factor_), a.symbol_ * b.symbol_};
+  if (a == 1 || b == 1) return a == 1 ? b : a;
+  const int64_t factor = SaturatingMul(a.factor_, b.factor_);
+  if (a.known() && b.known()) return factor;
+  if (a.anonymous() || b.anonymous()) return {};
+  return Dim::WithFingerprint(factor, ModularProduct(a.fingerprint(), b.fingerprint()));
 }
 
 Dim ExactQuotient(Dim a, Dim b) {
   if (a.anonymous() || b.anonymous() || b.factor_ <= 0) return {};
   if (a == 0) return 0;
-  if (a.factor_ % b.factor_ != 0) return Dim::Derived("/", {a, b});
-  return {a.factor_ / b.factor_, a.symbol_ * Inverse(b.symbol_)};
+  const bool divides = a.factor_ % b.factor_ == 0;
+  const int64_t factor = divides ? a.factor_ / b.factor_ : 1;
+  if (divides && b * factor == a) return factor;
+  return Dim::WithFingerprint(factor, ModularQuotient(a.fingerprint(), b.fingerprint()));
+}
+
+Dim Difference(Dim a, Dim b) {
+  if (a.anonymous() || b.anonymous() || b.factor_ < -kSaturated) return {};
+  if (b == 0 || (a.known() && b.known())) return a + -b.factor_;
+  const Dim rest = Dim::WithFingerprint(CommonFactor(a, b),
+                                        ModularSum(a.fingerprint(), kPrime - b.fingerprint()));
+  return rest.known() || a.term_ == b.fingerprint() || a.term_ == rest.fingerprint() ? rest : Dim();
 }
 
 std::optional<Ints> KnownValues(const Dims& dims) {
@@ -63,37 +120,49 @@ std::optional<Ints> KnownValues(const Dims& dims) {
   return values;
 }
 
-bool Shape::is_static() const { return ranked_ && std::ranges::all_of(dims_, &Dim::known); }
+const Dims Shape::kNoDims;
+
+Shape::Shape(Dims dims) : dims_(std::make_shared<Dims>(std::move(dims))) {}
+Shape::Shape(const Ints& dims) : dims_(std::make_shared<Dims>(dims.begin(), dims.end())) {}
+
+Dim& Shape::at(size_t axis) {
+  if (dims_.use_count() > 1) dims_ = std::make_shared<Dims>(*dims_);
+  return (*dims_)[axis];
+}
+
+bool Shape::is_static() const { return ranked() && std::ranges::all_of(*dims_, &Dim::known); }
 
 Ints Shape::sizes() const {
   Ints sizes;
-  for (Dim dim : dims_) sizes.push_back(dim.value());
+  sizes.reserve(dims().size());
+  for (Dim dim : dims()) sizes.push_back(dim.value());
   return sizes;
 }
 
 std::optional<Ints> Shape::SizesWithOneOpen() const {
   Ints sizes;
-  for (const Dim size : dims_) sizes.push_back(size.known() ? size.value() : -1);
+  for (const Dim size : dims()) sizes.push_back(size.known() ? size.value() : -1);
   const auto open = std::ranges::count(sizes, -1);
-  if (!ranked_ || open > 1 || (open == 1 && std::ranges::count(sizes, 0) > 0)) return std::nullopt;
+  if (!ranked() || open > 1 || (open == 1 && std::ranges::count(sizes, 0) > 0)) return std::nullopt;
   return sizes;
 }
 
 Dim Shape::elements() const {
-  if (!ranked_) return {};
+  if (!ranked()) return {};
   Dim product = 1;
-  for (Dim dim : dims_) product = product * dim;
+  for (Dim dim : dims()) product = product * dim;
   return product;
 }
 
 bool Shape::Contradicts(const Shape& other) const {
-  if (!ranked_ || !other.ranked_) return false;
-  return !std::ranges::equal(dims_, other.dims_, [](Dim a, Dim b) { return !a.Contradicts(b); });
+  if (!ranked() || !other.ranked()) return false;
+  return !std::ranges::equal(dims(), other.dims(), [](Dim a, Dim b) { return !a.Contradicts(b); });
 }
 
 Shape Shape::KnownPart() const {
-  Shape known = *this;
-  std::ranges::replace_if(known.dims_, std::not_fn(&Dim::known), Dim());
+  if (!ranked()) return {};
+  Dims known = *dims_;
+  std::ranges::replace_if(known, std::not_fn(&Dim::known), Dim());
   return known;
 }
 
@@ -101,7 +170,7 @@ absl::Status Shape::Validate() const {
   if (rank() > kMaxRank) return Invalid("rank ", rank(), " is past the limit of ", kMaxRank);
   // An empty tensor's other axes are bounded too, since strides multiply them.
   int64_t extent = 1;
-  for (Dim dim : dims_) {
+  for (Dim dim : dims()) {
     if (!dim.known()) continue;
     if (dim.value() < 0) return Invalid("shape ", ToString(), " has a negative size");
     extent = SaturatingMul(extent, std::max<int64_t>(dim.value(), 1));
@@ -113,11 +182,11 @@ absl::Status Shape::Validate() const {
 }
 
 std::string Shape::ToString() const {
-  if (!ranked_) return "[*]";
+  if (!ranked()) return "[*]";
   const auto append = [](std::string* text, Dim dim) {
     absl::StrAppend(text, dim.known() ? absl::StrCat(dim.value()) : "?");
   };
-  return absl::StrCat("[", absl::StrJoin(dims_, ",", append), "]");
+  return absl::StrCat("[", absl::StrJoin(dims(), ",", append), "]");
 }
 
 Shape Refine(const Shape& a, const Shape& b) {

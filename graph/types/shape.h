@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <initializer_list>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -17,12 +18,17 @@ namespace grapnel {
 inline constexpr int kMaxRank = 32;
 inline constexpr int64_t kMaxElements = int64_t{1} << 48;
 
-// An integer that is known, a multiple of a symbol, or wholly unknown.
+// An integer that is known, a polynomial in symbols that stand for sizes, or wholly unknown.
+//
+// A polynomial is kept as its *fingerprint*: its value modulo the prime 2^61 - 1 when each symbol
+// is a random number. Sums, products and exact quotients act on fingerprints as on any number, so
+// (a + b) * c and c * b + a * c get the same one without being put in a normal form. Two
+// polynomials that differ get the same one with a chance of their degree in 2^61.
 class Dim {
  public:
   Dim() = default;
   // NOLINTNEXTLINE(google-explicit-constructor): a number is a Dim.
-  Dim(int64_t value) : factor_(value), symbol_(kNoSymbol) {}
+  Dim(int64_t value) : factor_(value), fingerprint_(kKnown) {}
 
   // The result of a formula that Dim cannot hold. Equal formulas on equal operands are equal.
   static Dim Derived(std::string_view formula, std::initializer_list<Dim> operands);
@@ -30,14 +36,16 @@ class Dim {
   // A size that a file names. Exporters reuse a name across axes, so only on one axis is it equal.
   static Dim Named(std::string_view name, int axis);
 
-  bool known() const { return symbol_ == kNoSymbol; }
-  bool anonymous() const { return symbol_ == kAnonymous; }
+  bool known() const { return fingerprint_ == kKnown; }
+  bool anonymous() const { return fingerprint_ == kAnonymous; }
+  // A size that is not known is value() times an integer, for which symbol() stands.
   int64_t value() const { return factor_; }
-  uint64_t symbol() const { return symbol_; }
+  uint64_t symbol() const;
 
   // Whether the two are provably equal, or provably not. Often they are neither.
   bool operator==(const Dim& other) const {
-    return !anonymous() && symbol_ == other.symbol_ && factor_ == other.factor_;
+    return !anonymous() && fingerprint_ == other.fingerprint_ &&
+           (!known() || factor_ == other.factor_);
   }
   bool Contradicts(Dim other) const { return known() && other.known() && factor_ != other.factor_; }
 
@@ -45,15 +53,18 @@ class Dim {
   friend Dim operator*(Dim a, Dim b);
   // For a division known to leave no remainder.
   friend Dim ExactQuotient(Dim a, Dim b);
+  // a - b, if that is a number or what is left of a sum. Any other difference is wholly unknown,
+  // since it may be negative, and ops read a negative size or index in a way of their own.
+  friend Dim Difference(Dim a, Dim b);
 
  private:
-  // Symbols multiply modulo 2^64, so products compare equal in any order and association.
-  static constexpr uint64_t kAnonymous = 0;
-  static constexpr uint64_t kNoSymbol = 1;
-  Dim(int64_t factor, uint64_t symbol) : factor_(factor), symbol_(symbol) {}
+  static constexpr uint64_t kAnonymous = ~uint64_t{0}, kKnown = kAnonymous - 1;
+  static Dim WithFingerprint(int64_t factor, uint64_t fingerprint);
+  uint64_t fingerprint() const;  // Of a known one too.
 
   int64_t factor_ = 1;
-  uint64_t symbol_ = kAnonymous;
+  uint64_t fingerprint_ = kAnonymous;
+  uint64_t term_ = kAnonymous;  // In a sum of two that are not negative: the first's fingerprint.
 };
 
 using Dims = std::vector<Dim>;
@@ -62,22 +73,23 @@ using Dims = std::vector<Dim>;
 inline Dim Refine(Dim a, Dim b) { return a.anonymous() || b.known() ? b : a; }
 std::optional<Ints> KnownValues(const Dims& dims);
 
+// Copies share their sizes until one is changed.
 class Shape {
  public:
   Shape() = default;  // Of unknown rank.
   // NOLINTBEGIN(google-explicit-constructor): a list of sizes is a Shape.
-  Shape(Dims dims) : ranked_(true), dims_(std::move(dims)) {}
-  Shape(const Ints& dims) : ranked_(true), dims_(dims.begin(), dims.end()) {}
+  Shape(Dims dims);
+  Shape(const Ints& dims);
   // NOLINTEND(google-explicit-constructor)
   static Shape Scalar() { return Dims(); }
   static Shape Vector(Dim size) { return Dims{size}; }
   static Shape OfRank(int64_t rank) { return Dims(rank); }
 
-  bool ranked() const { return ranked_; }
-  int rank() const { return ranked_ ? static_cast<int>(dims_.size()) : -1; }
-  const Dims& dims() const { return dims_; }
-  Dim operator[](size_t axis) const { return ranked_ ? dims_[axis] : Dim(); }
-  Dim& at(size_t axis) { return dims_[axis]; }
+  bool ranked() const { return dims_ != nullptr; }
+  int rank() const { return ranked() ? static_cast<int>(dims_->size()) : -1; }
+  const Dims& dims() const { return ranked() ? *dims_ : kNoDims; }
+  Dim operator[](size_t axis) const { return ranked() ? (*dims_)[axis] : Dim(); }
+  Dim& at(size_t axis);  // The reference holds until the shape is copied.
 
   bool is_static() const;
   Ints sizes() const;  // Of a static shape.
@@ -86,7 +98,7 @@ class Shape {
   Dim elements() const;
 
   bool operator==(const Shape& other) const {
-    return ranked_ && other.ranked_ && dims_ == other.dims_;
+    return ranked() && other.ranked() && *dims_ == *other.dims_;
   }
   bool Contradicts(const Shape& other) const;
 
@@ -98,8 +110,8 @@ class Shape {
   std::string ToString() const;
 
  private:
-  bool ranked_ = false;
-  Dims dims_;
+  static const Dims kNoDims;
+  std::shared_ptr<Dims> dims_;
 };
 
 // For shapes that do not contradict each other.
