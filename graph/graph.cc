@@ -29,7 +29,7 @@ Operands OperandsOf(const std::vector<Value*>& values) {
 
 bool AreProvablySame(const Facts& a, const Facts& b) {
   const auto address = [](const Facts& facts) {
-    return facts.constant ? facts.constant->bytes().view.data() : nullptr;
+    return facts.constant ? facts.constant->address() : nullptr;
   };
   return a.type == b.type && a.tracked == b.tracked &&
          a.constant.has_value() == b.constant.has_value() && address(a) == address(b);
@@ -108,6 +108,8 @@ Graph Graph::Clone() const {
     Node* twin = twins[node->id_] = copy.Create(node->name_, node->op_);
     twin->notes = node->notes;
     twin->conditional_ = node->conditional_;
+    twin->inputs_.reserve(node->inputs_.size());
+    twin->use_slots_.reserve(node->inputs_.size());
     for (const auto& value : node->outputs_) {
       Value& output = *twin->outputs_.emplace_back(std::make_unique<Value>(twin, value->index_));
       output.facts = value->facts;
@@ -128,6 +130,7 @@ Graph Graph::Clone() const {
 
 Node* Graph::Create(std::string_view name, Op op) {
   Node* node = nodes_.emplace_back(std::make_unique<Node>()).get();
+  is_live_.push_back(true);
   node->id_ = id_limit() - 1;
   node->op_ = std::move(op);
   Rename(node, name);
@@ -249,6 +252,7 @@ void Graph::Detach(Node* node) {
   for (Node* other : std::exchange(node->waits_on_, {})) --other->waiter_count_;
   by_name_.erase(node->name_);
   node->removed_ = true;
+  is_live_[node->id_] = false;
   // Let go of weights now, so that folding never holds two copies of a model.
   node->op_ = op::NoOp{};
   for (const auto& value : node->outputs_) value->facts.constant.reset();
@@ -331,8 +335,9 @@ Node* Graph::Find(std::string_view name) const {
 
 std::vector<Node*> Graph::nodes() const {
   std::vector<Node*> live;
-  for (const auto& node : nodes_) {
-    if (!node->removed_) live.push_back(node.get());
+  live.reserve(by_name_.size());
+  for (size_t id = 0; id < nodes_.size(); ++id) {
+    if (is_live_[id]) live.push_back(nodes_[id].get());
   }
   return live;
 }

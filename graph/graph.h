@@ -202,6 +202,7 @@ class Graph {
   absl::Status Reinfer(Node* node, const Operands& operands);
 
   std::vector<std::unique_ptr<Node>> nodes_;
+  std::vector<bool> is_live_;  // By id. Listing the nodes then reads none of them.
   absl::flat_hash_map<std::string, Node*> by_name_;
   int64_t next_suffix_ = 1;
   int64_t revision_ = 0;

@@ -11,7 +11,7 @@ absl::StatusOr<std::shared_ptr<std::byte>> PackedWeights::Get(
   Key key;
   key.second = std::move(form);
   for (const Tensor& source : sources)
-    key.first.emplace_back(source.bytes().view.data(), source.bytes().view.size());
+    key.first.emplace_back(source.address(), source.type().bytes());
   const std::scoped_lock lock(mutex_);
   if (copies_.size() >= sweep_at_) {
     std::erase_if(copies_, [](const auto& entry) { return entry.second.expired(); });

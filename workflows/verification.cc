@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "costs/estimator.h"
 #include "graph/custom_op.h"
+#include "graph/op_traits.h"
 #include "runtime/random_feeds.h"
 #include "runtime/verification/coverage.h"
 #include "runtime/verification/stand_ins.h"
@@ -18,10 +19,30 @@
 namespace grapnel {
 namespace {
 
+// The work of all its nodes, which bounds its memory too and takes no plan to find. Empty unless
+// all of it can be counted.
+std::optional<Work> TotalWork(const Graph& graph) {
+  Work total;
+  for (const Node* node : graph.nodes()) {
+    const std::vector<Type> out = node->output_types();
+    if (node->verbatim() != nullptr || !std::ranges::all_of(out, &Type::is_static))
+      return std::nullopt;
+    if (node->Is<op::Input, op::Constant>()) total += {.bytes = out[0].bytes()};
+  }
+  for (const Node* node : graph.nodes()) {
+    if (!IsFree(node->op())) total += CountWork(node->op(), node->operands(), node->output_types());
+  }
+  return total;
+}
+
 // A small file may declare tensors that would take hours, or all of memory, to check.
 absl::StatusOr<int64_t> BytesIfAffordable(const Graph& graph) {
   constexpr int64_t kMaxFlops = 10'000'000'000'000;
   constexpr int64_t kCopiesHeld = 4;
+  if (const std::optional<Work> work = TotalWork(graph); work && work->flops <= kMaxFlops) {
+    constexpr int64_t kFewBytes = 64 << 20;
+    if (work->bytes <= kFewBytes) return kCopiesHeld * work->bytes;
+  }
   ASSIGN_OR_RETURN(const GraphCost cost,
                    Estimator(SessionOptions().device(), Estimator::kAssume).Price(graph));
   const int64_t bytes = SaturatingAdd(SaturatingMul(cost.weight_bytes, 2),

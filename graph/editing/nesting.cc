@@ -26,7 +26,7 @@ bool SaysTheSame(const Facts& a, const Facts& b) {
         first, second, [](Dim x, Dim y) { return x == y || (x.anonymous() && y.anonymous()); });
   };
   const auto bytes = [](const Facts& facts) {
-    return facts.constant ? facts.constant->bytes().view.data() : nullptr;
+    return facts.constant ? facts.constant->address() : nullptr;
   };
   return a.dtype() == b.dtype() && a.shape().ranked() == b.shape().ranked() &&
          alike(a.shape().dims(), b.shape().dims()) && bytes(a) == bytes(b) &&

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "graph/types/tensor.h"
 
 namespace grapnel {
@@ -43,7 +44,7 @@ class Operands {
   const Facts& back() const { return *facts_.back(); }
 
  private:
-  std::vector<const Facts*> facts_;
+  absl::InlinedVector<const Facts*, 6> facts_;
 };
 
 }  // namespace grapnel

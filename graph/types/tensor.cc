@@ -3,11 +3,13 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <cstring>
 #include <limits>
 #include <mutex>
 
+#include "absl/hash/hash.h"
 #include "base/memory.h"
 #include "base/status.h"
 
@@ -62,6 +64,8 @@ struct Tensor::Buffer {
   std::once_flag copied;
   std::vector<double> aligned_copy;
   bool stripped = false;
+  std::optional<Packing> packing;
+  std::atomic<size_t> hash = 0;  // Until it is first asked for.
 
   ~Buffer() { ForgetPages(bytes.view); }
 };
@@ -69,7 +73,9 @@ struct Tensor::Buffer {
 Tensor::Tensor() : Tensor(DType::kF32, {0}, {}) {}
 
 Tensor::Tensor(DType dtype, Ints dims, SharedBytes bytes)
-    : dtype_(dtype), dims_(std::move(dims)), buffer_(std::make_shared<Buffer>()) {
+    : dtype_(dtype),
+      sizes_(std::make_shared<Sizes>(Sizes{std::move(dims)})),
+      buffer_(std::make_shared<Buffer>()) {
   buffer_->bytes = std::move(bytes);
 }
 
@@ -117,7 +123,35 @@ Tensor Tensor::FromInts(DType dtype, Ints dims, const Ints& values) {
   return {dtype, std::move(dims), Encode(dtype, values)};
 }
 
-const SharedBytes& Tensor::bytes() const { return buffer_->bytes; }
+Tensor Tensor::Packed(Packing packing) const {
+  Tensor packed(dtype_, dims(), {});
+  packed.buffer_->packing = std::move(packing);
+  packed.buffer_->hash = HashOfFirstBytes();
+  return packed;
+}
+
+const Packing* Tensor::packing() const { return buffer_->packing ? &*buffer_->packing : nullptr; }
+
+const void* Tensor::address() const {
+  if (packing() != nullptr) return packing()->memory.get();
+  return bytes().view.data();
+}
+
+size_t Tensor::HashOfFirstBytes() const {
+  constexpr size_t kSampledBytes = 4096;
+  if (buffer_->hash == 0) buffer_->hash = absl::HashOf(bytes().view.substr(0, kSampledBytes)) | 1;
+  return buffer_->hash;
+}
+
+const SharedBytes& Tensor::bytes() const {
+  if (packing() == nullptr) return buffer_->bytes;
+  std::call_once(buffer_->copied, [&] {
+    const auto plain = std::make_shared<std::vector<char>>(type().bytes());
+    packing()->unpack(packing()->memory.get(), plain->data());
+    buffer_->bytes = {{plain->data(), plain->size()}, plain};
+  });
+  return buffer_->bytes;
+}
 
 const void* Tensor::AlignedData() const {
   const std::string_view view = bytes().view;
@@ -138,7 +172,7 @@ Ints Tensor::ToInts() const { return Decode<int64_t>(dtype_, bytes().view); }
 
 Tensor Tensor::Reshaped(Ints dims) const {
   Tensor reshaped = *this;
-  reshaped.dims_ = std::move(dims);
+  reshaped.sizes_ = std::make_shared<Sizes>(Sizes{std::move(dims)});
   return reshaped;
 }
 

@@ -1,7 +1,9 @@
 #ifndef GRAPNEL_GRAPH_TYPES_TENSOR_H_
 #define GRAPNEL_GRAPH_TYPES_TENSOR_H_
 
+#include <functional>
 #include <memory>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -10,6 +12,13 @@
 #include "graph/types/shape.h"
 
 namespace grapnel {
+
+// Weights in the order that a kernel reads them.
+struct Packing {
+  std::string form;  // Tells apart all such orders.
+  std::shared_ptr<std::byte> memory;
+  std::function<void(const std::byte* packed, char* row_major)> unpack;
+};
 
 // A dense row-major array. Copies share one buffer, which only its creator writes.
 class Tensor {
@@ -32,11 +41,19 @@ class Tensor {
   }
 
   DType dtype() const { return dtype_; }
-  const Ints& dims() const { return dims_; }
-  Type type() const { return {dtype_, dims_}; }
-  int64_t elements() const { return Product(dims_); }
+  const Ints& dims() const { return sizes_->dims; }
+  Type type() const { return {dtype_, sizes_->shape}; }
+  int64_t elements() const { return Product(dims()); }
 
   bool stripped() const;
+
+  // The same elements, kept only in packed form. Whoever reads them after all gets a plain copy,
+  // which then stays.
+  Tensor Packed(Packing packing) const;
+  const Packing* packing() const;  // Null for any other tensor.
+  // These two unpack nothing. Tensors with one address start with the same bytes.
+  const void* address() const;
+  size_t HashOfFirstBytes() const;
 
   // The bytes where they lie, which inside a mapped file may be misaligned.
   const SharedBytes& bytes() const;
@@ -59,11 +76,15 @@ class Tensor {
 
  private:
   struct Buffer;
+  struct Sizes {
+    Ints dims;
+    Shape shape = dims;
+  };
   Tensor(DType dtype, Ints dims, SharedBytes bytes);
   const void* AlignedData() const;
 
   DType dtype_ = DType::kF32;
-  Ints dims_;
+  std::shared_ptr<const Sizes> sizes_;
   std::shared_ptr<Buffer> buffer_;
 };
 

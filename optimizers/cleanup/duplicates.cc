@@ -9,7 +9,6 @@ namespace grapnel::passes {
 namespace {
 
 // Large constants are told apart by their first bytes, so that most weights are never read.
-constexpr size_t kSampledBytes = 4096;
 constexpr size_t kMaxLookAlikes = 8;
 
 struct Key {
@@ -31,7 +30,7 @@ Key KeyOf(const Node& node) {
   if (const auto* constant = node.As<op::Constant>()) {
     return {.op = constant->value.type().ToString(),
             .device = node.notes.device,
-            .sample = absl::HashOf(constant->value.bytes().view.substr(0, kSampledBytes))};
+            .sample = constant->value.HashOfFirstBytes()};
   }
   OpText text = ToText(node.op());
   Key key{std::move(text.name),
@@ -47,8 +46,8 @@ Key KeyOf(const Node& node) {
 bool HaveSameBytes(const Node& a, const Node& b) {
   if (!a.Is<op::Constant>()) return a.output_count() == b.output_count();
   const Tensor &first = a.As<op::Constant>()->value, &second = b.As<op::Constant>()->value;
-  if (first.bytes().view.data() == second.bytes().view.data()) return true;
-  if (first.stripped() || second.stripped()) return false;
+  if (first.address() == second.address()) return true;
+  if (first.stripped() || second.stripped() || first.packing() || second.packing()) return false;
   const bool same = first.bytes().view == second.bytes().view;
   ForgetPages(first.bytes().view);
   ForgetPages(second.bytes().view);
