@@ -10,6 +10,8 @@ namespace {
 
 // For each vector: storing a sum with its bias and clamp, copying an input, and a prologue.
 constexpr double kStoreSteps = 4, kGatherSteps = 3, kPrologueSteps = 4;
+// A vector that one core packs and another reads takes as long as several instructions.
+constexpr double kPackSteps = 16;
 // Each of a depthwise convolution's multiply-adds has half a load beside it.
 constexpr double kDepthwiseSteps = 1.5;
 
@@ -61,6 +63,12 @@ struct Thread {
                                            : 0;
     Steps steps = ProductSteps(conv, pixels, plan.slices, InBf16());
     steps.other += copies * pixels * Real(kernel_rows) * Vectors(conv.depth() / kernel_rows);
+    // A gate and the moments each take one more pass over results that are in cache.
+    if (conv.gate >= 0 || conv.gives_moments)
+      steps.other += kStoreSteps * pixels * Vectors(conv.geometry.out_channels, plan.slices);
+    if (conv.filter_is_fed)
+      steps.other +=
+          kPackSteps * Real(conv.depth()) * Vectors(conv.geometry.out_channels, device.threads);
     // Each run of pixels reads all its weights, and each slice all its pixels.
     const double again =
         Real(runs - 1) * Real(conv.depth()) * Real(conv.geometry.out_channels) +

@@ -31,7 +31,10 @@ struct Sizes {
   KernelMemory operator()(const DirectPlan& plan) const {
     const double rows =
         (plan.gathers() + (device.precision == Precision::kBf16)) * Real(plan.block_pixels) + 1;
-    return Of(Panels(plan.conv), rows * Real(plan.conv.depth() + 16));
+    const ConvStep& conv = plan.conv;
+    const double fed = conv.filter_is_fed ? Panels(conv) : 0,
+                 moments = conv.gives_moments ? 7 * Real(conv.geometry.out_channels) : 0;
+    return Of(Panels(conv) - fed, rows * Real(conv.depth() + 16) + fed / device.threads + moments);
   }
   KernelMemory operator()(const BlockPlan& plan) const {
     const Geometry& geometry = plan.depthwise.geometry;

@@ -101,9 +101,13 @@ BlockingCost ChooseConvolution(const Query& query, const Device& device) {
     return CheapestDirect(ConvStepsOf(query.op, query.in), device);
   if (!Holds<op::Conv, op::ConvBackpropInput, op::Composite>(query.op)) return {};
   const ConvSteps steps = ConvStepsOf(query.op, query.in);
+  // In bf16 a filter is packed once, and from rows of outputs.
+  if (device.precision != Precision::kFp32 && !steps.convs.empty() &&
+      (steps.convs[0].gives_moments || steps.convs[0].gate >= 0))
+    return {};
   if (BlockingCost block = CheapestBlock(steps, device); block.is_own()) return block;
   const BlockingCost direct = CheapestDirect(steps, device);
-  if (Holds<op::Composite>(query.op)) return direct;
+  if (Holds<op::Composite>(query.op) || GivesMoments(query.op)) return direct;
   const BlockingCost winograd = CheapestWinograd(query.op, query.in, query.out, device);
   Candidates candidates(1);
   if (direct.is_own()) candidates.push_back(direct);
@@ -182,6 +186,7 @@ KernelChoice ChooseOnCpu(const Query& query, const Device& device) {
             .in_bf16 = device.precision == Precision::kBf16,
             .blocking = std::make_shared<const Blocking>(own.plan)};
   }
+  if (GivesMoments(query.op)) return {KernelId::kReference};
   return general == KernelId::kStepByStep
              ? ChooseSteps(std::get<op::Composite>(query.op), query, device)
              : KernelChoice{general};

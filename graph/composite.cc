@@ -18,7 +18,7 @@ absl::StatusOr<std::vector<Facts>> InferComposite(const op::Composite& composite
   for (const CompositeStep& step : *composite.steps) {
     if (!Holds<op::Unary, op::Binary, op::Affine, op::Conv, op::MatMul, op::Reduce, op::Select,
                op::Softmax, op::Transpose, op::Quantize, op::Dequantize, op::Cast, op::Slice,
-               op::Concat>(step.op))
+               op::Concat, op::Reshape>(step.op))
       return Invalid("a composite cannot hold ", OpName(step.op));
     Operands operands;
     for (int64_t position : step.operands) {
@@ -27,6 +27,7 @@ absl::StatusOr<std::vector<Facts>> InferComposite(const op::Composite& composite
       operands.push_back(values[position]);
     }
     ASSIGN_OR_RETURN(const std::vector<Facts> out, Infer(step.op, operands));
+    if (out.size() > 1) return Invalid("a step of a composite has one result");
     values.push_back({out[0].type});
   }
   return values;

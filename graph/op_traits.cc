@@ -36,6 +36,7 @@ std::string CoreName(const Op& op) {
             if (composite.kind == CompositeKind::kChain) return "elementwise";
             if (composite.kind == CompositeKind::kBlock) return "conv_block";
             if (composite.kind == CompositeKind::kNarrowProduct) return "narrow_matmul";
+            if (composite.kind == CompositeKind::kGatedProduct) return "gated_matmul";
             if (composite.kind == CompositeKind::kIntegerProduct)
               return IsConvolution(composite) ? "integer_conv" : "integer_matmul";
             return composite.kind == CompositeKind::kPrologue ? "conv"
@@ -82,8 +83,13 @@ EpilogueOperands LocateEpilogue(const Op& op, size_t operand_count) {
   return at;
 }
 
+bool GivesMoments(const Op& op) {
+  const auto* conv = std::get_if<op::Conv>(&op);
+  return conv != nullptr && conv->moments;
+}
+
 bool IsFused(const Op& op) {
-  if (Holds<op::Composite>(op)) return true;
+  if (Holds<op::Composite>(op) || GivesMoments(op)) return true;
   if (const auto* grad = std::get_if<op::BatchNormGrad>(&op)) return grad->relu;
   if (const auto* grad = std::get_if<op::ConvBackpropFilter>(&op)) return grad->bias_grad;
   const Epilogue* epilogue = EpilogueOf(op);
@@ -187,6 +193,7 @@ std::string OpSummary(const Op& op) {
       *text += OpSummary(step.op);
     });
   }
+  if (GivesMoments(op)) return summary + "+moments";
   if (Holds<op::BatchNormGrad>(op)) return "relu_grad+" + summary;
   if (Holds<op::ConvBackpropFilter>(op)) return summary + "+bias_grad";
   const Epilogue& epilogue = *EpilogueOf(op);

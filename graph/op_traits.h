@@ -26,6 +26,7 @@ struct EpilogueOperands {
 EpilogueOperands LocateEpilogue(const Op& op, size_t operand_count);
 
 bool IsFused(const Op& op);
+bool GivesMoments(const Op& op);
 
 // kNone unless the op is opaque.
 Role RoleOf(const Op& op);

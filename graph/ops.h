@@ -71,16 +71,17 @@ struct Epilogue {
 // kPrologue is a per-channel step and the convolution that reads it. kBlock is a depthwise
 // convolution with a pointwise one before it, after it, or both. kChain is elementwise ops.
 // kIntegerProduct is a convolution or a matmul of dequantized operands, which may quantize its
-// result. kNarrowProduct is a matmul that only widens its weights. The others have the bodies of
-// standard_bodies.h.
+// result. kNarrowProduct is a matmul that only widens its weights, and kGatedProduct one that is
+// then multiplied by a tensor of its shape. The others have the bodies of standard_bodies.h.
 // clang-format off
 enum class CompositeKind {
   kPrologue, kBlock, kChain, kLayerNorm, kRmsNorm, kAttention, kIntegerProduct, kNarrowProduct,
-  kRotary,
+  kRotary, kGatedProduct,
 };
 // clang-format on
 constexpr std::string_view EnumNames(CompositeKind) {
-  return "prologue block chain layer_norm rms_norm attention integer_product narrow_product rotary";
+  return "prologue block chain layer_norm rms_norm attention integer_product narrow_product rotary "
+         "gated_product";
 }
 
 // What is known of an op that is not understood: a rule for its shape, or its part in control flow
@@ -553,12 +554,15 @@ struct MatMul {           // (a, b, epilogue...)
   Epilogue epilogue;
   GRAPNEL_OP("matmul", matrices, transpose_a, transpose_b, epilogue)
 };
-struct Conv {  // (x, w, epilogue...); the ratio of x's channels to w's is the number of groups.
+// (x, w, epilogue...) -> y, [the mean and the biased variance of each channel of y]
+// The ratio of x's channels to w's is the number of groups.
+struct Conv {
   Window window;
   FilterLayout filter = FilterLayout::kHwio;
   Epilogue epilogue;
   int64_t groups = 0;  // If the file states them.
-  GRAPNEL_OP("conv", window, filter, epilogue, groups)
+  bool moments = false;
+  GRAPNEL_OP("conv", window, filter, epilogue, groups, moments)
 };
 struct ConvBackpropInput {  // (x_shape, w, dy, epilogue...); also transposed convolution.
   Window window;

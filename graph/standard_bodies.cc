@@ -33,9 +33,10 @@ class StepWriter {
 op::Composite Spell(const NormBody& body) {
   using enum BinaryKind;
   using enum NormBody::Operand;
-  StepWriter step(kOperandCount);
+  StepWriter step(kOperandCount + body.adds_residual);
   const op::Reduce mean{ReduceKind::kMean, /*keep_dims=*/true};
-  const int64_t x = body.centers ? step(kSub, kX, step(mean, {kX, kAxes})) : int64_t{kX};
+  int64_t x = body.adds_residual ? step(kAdd, kX, NormBody::kResidual) : int64_t{kX};
+  if (body.centers) x = step(kSub, x, step(mean, {x, kAxes}));
   const int64_t variance = step(mean, {step(op::Unary{UnaryKind::kSquare}, {x}), kAxes});
   const int64_t inverse = step(op::Unary{UnaryKind::kRsqrt}, {step(kAdd, variance, kEpsilon)});
   step(kAdd, step(kMul, step(kMul, x, inverse), kScale), kBias);
@@ -65,15 +66,17 @@ op::Composite Spell(const AttentionBody& body) {
   return step.Finish(CompositeKind::kAttention);
 }
 
-op::Composite Spell(const RotaryBody&) {
+op::Composite Spell(const RotaryBody& body) {
   using enum BinaryKind;
   using enum RotaryBody::Operand;
-  StepWriter step(kOperandCount);
+  StepWriter step(body.operand_count());
   const int64_t x = step(op::Transpose{}, {kX, kAxes});
-  const int64_t first = step(op::Slice{}, {x, kFirstBegin, kSizes});
-  const int64_t second = step(op::Slice{}, {x, kSecondBegin, kSizes});
-  const int64_t swapped =
+  const int64_t rows = body.interleaves ? step(op::Reshape{}, {x, RotaryBody::kPairSizes}) : x;
+  const int64_t first = step(op::Slice{}, {rows, kFirstBegin, kSizes});
+  const int64_t second = step(op::Slice{}, {rows, kSecondBegin, kSizes});
+  int64_t swapped =
       step(op::Concat{}, {step(op::Unary{UnaryKind::kNeg}, {second}), first, kLastAxis});
+  if (body.interleaves) swapped = step(op::Reshape{}, {swapped, RotaryBody::kRowSizes});
   const int64_t straight = step(kMul, x, kCosines);
   step(kAdd, straight, step(kMul, swapped, kSines));
   return step.Finish(CompositeKind::kRotary);
@@ -108,12 +111,14 @@ class Spellings {
 };
 
 const Spellings<NormBody>& NormSpellings() {
-  static const auto* const all = new Spellings<NormBody>({{.centers = true}, {.centers = false}});
+  static const auto* const all =
+      new Spellings<NormBody>({{true, false}, {false, false}, {true, true}, {false, true}});
   return *all;
 }
 
 const Spellings<RotaryBody>& RotarySpellings() {
-  static const auto* const all = new Spellings(std::vector<RotaryBody>(1));
+  static const auto* const all =
+      new Spellings(std::vector<RotaryBody>{{.interleaves = false}, {.interleaves = true}});
   return *all;
 }
 
@@ -138,6 +143,12 @@ std::optional<NormBody> NormBody::Of(const op::Composite& composite) {
   return NormSpellings().BodyOf(composite);
 }
 
+Ints RotaryBody::HalvedSizes(Ints dims) const {
+  if (!interleaves) return dims;
+  dims.back() /= 2;
+  dims.push_back(2);
+  return dims;
+}
 RotaryBody::Halves RotaryBody::HalvesOf(const Ints& dims) {
   Halves halves{Ints(dims.size()), Ints(dims.size()), Ints(dims.size(), -1)};
   halves.second_begin.back() = halves.sizes.back() = dims.back() / 2;

@@ -14,8 +14,10 @@ namespace grapnel {
 // mean is taken as zero, which is RMSNorm.
 struct NormBody {
   enum Operand { kX, kAxes, kEpsilon, kScale, kBias, kOperandCount };
+  static constexpr int kResidual = kOperandCount;
 
   bool centers = true;
+  bool adds_residual = false;  // (residual): is first added to x.
   bool operator==(const NormBody&) const = default;
 
   op::Composite ToOp() const;
@@ -65,7 +67,15 @@ struct RotaryBody {
     kLastAxis,
     kOperandCount
   };
+  static constexpr int kPairSizes = kOperandCount, kRowSizes = kOperandCount + 1;
+
+  // (sizes in pairs, sizes in rows): neighbours are turned instead, as rows of two.
+  bool interleaves = false;
   bool operator==(const RotaryBody&) const = default;
+
+  int operand_count() const { return kOperandCount + (interleaves ? 2 : 0); }
+  // The sizes of the tensor whose rows are halved, for an x of these.
+  Ints HalvedSizes(Ints dims) const;
 
   // The operands that cut the halves out of a tensor of these sizes.
   struct Halves {

@@ -16,9 +16,10 @@ bool KernelTakesPitch(const KernelChoice& kernel, const Node& node, int operand)
       DirectCandidates(ConvStepsOf(node.op(), OperandFacts(node)), /*threads=*/1);
   if (direct.empty()) return false;
   const DirectPlan& plan = direct[0];
-  if (operand < 0) return plan.conv.side < 0;
+  if (operand < 0) return plan.conv.side < 0 && !plan.conv.gives_moments;
   const bool also_scales = plan.prologue && plan.prologue->scale == operand;
-  return operand == plan.conv.image && operand != plan.conv.side && !also_scales;
+  return operand == plan.conv.image && operand != plan.conv.side && operand != plan.conv.gate &&
+         !also_scales;
 }
 
 }  // namespace

@@ -94,8 +94,9 @@ struct Descriptor<SomeOp> : Computation<SomeOp> {
 // Whether a norm's operands are those that NormGrad stands for.
 inline bool IsOverRows(const Operands& in) {
   using enum NormBody::Operand;
-  return in[kAxes].KnownInts() == Ints{-1} && in[kEpsilon].KnownScalar() &&
-         in[kScale].shape().rank() == 1 && in[kScale].shape() == in[kBias].shape();
+  return in.size() == kOperandCount && in[kAxes].KnownInts() == Ints{-1} &&
+         in[kEpsilon].KnownScalar() && in[kScale].shape().rank() == 1 &&
+         in[kScale].shape() == in[kBias].shape();
 }
 
 template <>

@@ -130,9 +130,16 @@ struct Descriptor<op::Conv> : Computation<op::Conv> {
         return Invalid("the image has ", given.value(), " channels, but the filter takes ",
                        taken.value());
     }
-    return One(in[0].dtype(), shape);
+    if (!op.moments) return One(in[0].dtype(), shape);
+    if (in[0].dtype() != DType::kF32 || op.window.layout != Layout::kChannelsLast ||
+        op.filter != FilterLayout::kHwio || !op.epilogue.empty())
+      return Invalid("only a plain convolution in f32 and with channels last gives moments");
+    const Facts vector{{DType::kF32, Shape::Vector(shape[op.window.rank() + 1])}};
+    return std::vector<Facts>{{{DType::kF32, shape}}, vector, vector};
   }
-  Operations Count(const Types& out) const { return {.macs = ConvMacs(op, in[1].type, out[0])}; }
+  Operations Count(const Types& out) const {
+    return {.macs = ConvMacs(op, in[1].type, out[0]), .steps = Per(out[0], op.moments ? 2 : 0)};
+  }
   void Gradient(Backward& b) const {
     // The backprops take no filter with its outputs first.
     const bool moves = op.filter == FilterLayout::kOihw;

@@ -39,7 +39,7 @@ struct Step {
     const Epilogue& epilogue = *EpilogueOf(op);
     if (epilogue.scale || epilogue.lazy_side) return std::nullopt;
     const EpilogueOperands at = LocateEpilogue(op, operands.size());
-    for (const int operand : {1, at.bias, at.side_scale}) {
+    for (const int operand : {GivesMoments(op) ? -1 : 1, at.bias, at.side_scale}) {
       if (operand >= 0 && !Operand(operand).constant) return std::nullopt;
     }
     const ConvStep step{
@@ -52,7 +52,9 @@ struct Step {
         .side = Position(at.side),
         .side_scale =
             at.side_scale < 0 ? 1 : static_cast<float>(*Operand(at.side_scale).KnownScalar()),
-        .filter_is_transposed = Holds<op::MatMul>(op) && std::get<op::MatMul>(op).transpose_b};
+        .filter_is_transposed = Holds<op::MatMul>(op) && std::get<op::MatMul>(op).transpose_b,
+        .filter_is_fed = !Operand(1).constant,
+        .gives_moments = GivesMoments(op)};
     return step.pixels() > 0 ? std::optional(step) : std::nullopt;
   }
 
@@ -92,8 +94,25 @@ bool AreUsable(const std::vector<Facts>& values) {
   });
 }
 
+ConvSteps StepsOfGatedProduct(const op::Composite& composite, const std::vector<Facts>& in) {
+  const std::vector<CompositeStep>& steps = *composite.steps;
+  const absl::StatusOr<std::vector<Facts>> values = InferComposite(composite, Operands(in));
+  const auto* gating = std::get_if<op::Binary>(&steps.back().op);
+  const Ints& factors = steps.back().operands;
+  if (!values.ok() || !AreUsable(*values) || steps.size() != 2 || !Holds<op::MatMul>(steps[0].op) ||
+      gating == nullptr || gating->kind != BinaryKind::kMul ||
+      std::ranges::count(factors, std::ssize(in)) != 1)
+    return {};
+  std::optional<ConvStep> product = Step{steps[0].op, steps[0].operands, *values}.AsConv();
+  const int64_t gate = std::ranges::min(factors);
+  if (!product || in[gate].shape() != (*values)[in.size()].shape()) return {};
+  product->gate = static_cast<int>(gate);
+  return {.convs = {*product}};
+}
+
 ConvSteps StepsOfComposite(const op::Composite& composite, const std::vector<Facts>& in) {
   const std::vector<CompositeStep>& steps = *composite.steps;
+  if (composite.kind == CompositeKind::kGatedProduct) return StepsOfGatedProduct(composite, in);
   if (!Holds<op::Conv>(steps.back().op)) return {};
   const absl::StatusOr<std::vector<Facts>> values = InferComposite(composite, Operands(in));
   if (!values.ok() || !AreUsable(*values)) return {};

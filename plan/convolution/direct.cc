@@ -8,7 +8,9 @@ namespace {
 // What a thread may keep between steps and still find in its second cache.
 constexpr int64_t kCachedFloats = 48 << 10;
 
-bool IsDepthwise(const ConvStep& conv) { return conv.side < 0 && HasDepthwiseLoop(conv.geometry); }
+bool IsDepthwise(const ConvStep& conv) {
+  return conv.side < 0 && !conv.gives_moments && HasDepthwiseLoop(conv.geometry);
+}
 
 bool IsDensePointwise(const ConvStep& conv) {
   return conv.geometry.groups == 1 && conv.is_pointwise();
@@ -52,7 +54,8 @@ std::vector<DirectPlan> DirectCandidates(const ConvSteps& steps, int threads) {
   if (conv.geometry.groups != 1 || (steps.prologue && !conv.is_pointwise())) return {};
   DirectPlan plan{conv, steps.prologue};
   std::vector<DirectPlan> plans;
-  for (; plan.slices <= threads; ++plan.slices) {
+  // Moments are summed over whole rows.
+  for (; plan.slices <= (conv.gives_moments ? 1 : threads); ++plan.slices) {
     if (threads % plan.slices != 0) continue;
     // Weights that stay in cache cost nothing to read again, and small blocks write in order.
     const bool weights_stay =
