@@ -17,7 +17,9 @@
 #include "graph/op_traits.h"
 #include "graph/traversal.h"
 #include "plan/conversion.h"
+#include "plan/convolution/panels.h"
 #include "plan/recurrence.h"
+#include "plan/schedule.h"
 
 namespace grapnel {
 namespace {
@@ -373,6 +375,10 @@ absl::StatusOr<GraphCost> Estimator::Price(const Graph& graph, std::vector<Deman
     reuse.Run(*node, cost.work.bytes);
     total.Append(node, cost);
     total.workspace_bytes = SaturatingAdd(total.workspace_bytes, cost.memory.packed_bytes);
+    for (const Value* weights : node->inputs()) {
+      if (kernel.id == KernelId::kDirect && PanelsToKeep(*weights, device_.lanes, device_.threads))
+        total.workspace_bytes -= KnownBytes(*weights);
+    }
     scratch_bytes = std::max(scratch_bytes, cost.memory.scratch_bytes);
   }
   total.workspace_bytes = SaturatingAdd(total.workspace_bytes, scratch_bytes);

@@ -56,6 +56,7 @@ struct Kernel {
   int64_t scratch_bytes = 0;
   int64_t packed_bytes = 0;  // Of the constants that it keeps in a form of its own.
   std::string engine;        // What a library chose, if one runs it.
+  int unread_operand = -1;   // A constant that it has packed. A run may pass null for it.
 };
 
 class Backend {

@@ -138,7 +138,8 @@ class HostSession : public Session {
         const Value* external = plan_.places[value].external;
         const std::optional<Tensor>& constant = (external ? external : value)->facts.constant;
         if (external && !constant) call.fed.emplace_back(call.in.size(), external);
-        call.in.push_back(constant ? constant->data() : nullptr);
+        const bool is_read = std::ssize(call.in) != call.kernel.unread_operand;
+        call.in.push_back(constant && is_read ? constant->data() : nullptr);
       }
       Address(*node, call);
     }

@@ -12,6 +12,7 @@
 #include "graph/op_traits.h"
 #include "graph/traversal.h"
 #include "kernels/reference/reference.h"
+#include "plan/convolution/panels.h"
 #include "plan/execution_plan.h"
 #include "runtime/session_parts.h"
 
@@ -22,7 +23,8 @@ absl::Status CheckStatic(const Graph& graph) {
   for (const Node* node : graph.nodes()) {
     if (node->verbatim() != nullptr && CustomOpOf(node->op()) == nullptr)
       return Unsupported("what ", node->Label(), " does depends on data");
-    for (const Type& type : node->output_types()) {
+    for (int i = 0; i < node->output_count(); ++i) {
+      const Type& type = node->output(i)->facts.type;
       if (type.is_static()) continue;
       RETURN_IF_ERROR(Within(InferAgain(*node, node->operands()).status(), node->Label()));
       return Unsupported(node->Label(), " has the unknown shape ", type.shape.ToString());
@@ -110,8 +112,25 @@ Device SessionOptions::DeviceOn(const Cpu& cpu) const {
   return host;
 }
 
+void KeepOnlyPackedWeights(Graph& graph, const SessionOptions& options) {
+  if (options.backend != BackendKind::kCpu || options.host_backend) return;
+  const Device device = options.device();
+  if (device.precision != Precision::kFp32 || device.preferred_kernel == KernelId::kOneDnn) return;
+  for (Node* node : graph.NodesOf<op::Constant>()) {
+    const std::optional<PanelLayout> panels =
+        PanelsToKeep(*node->output(), device.lanes, device.threads);
+    op::Constant weights = *node->As<op::Constant>();
+    if (!panels || weights.value.packing() != nullptr) continue;
+    weights.value = panels->Packed(weights.value).value_or(weights.value);
+    graph.SetOp(node, weights);
+    node->output()->facts.constant = weights.value;
+  }
+}
+
 absl::StatusOr<std::unique_ptr<Session>> Session::Create(Graph graph,
                                                          const SessionOptions& options) {
+  // Sessions that share their packed weights are made from a graph that has been through this.
+  if (!options.packed_weights) KeepOnlyPackedWeights(graph, options);
   auto owned = std::make_unique<Graph>(std::move(graph));
   ASSIGN_OR_RETURN(std::unique_ptr<Session> session, Over(*owned, options));
   session->owned_graph_ = std::move(owned);

@@ -76,6 +76,10 @@ absl::Status CheckMayRun(const Graph& graph);
 // then planned ahead. A GPU takes no other graphs.
 absl::Status CheckStatic(const Graph& graph);
 
+// Replaces the large matrices that only our matmul reads by their packed form, one at a time, so
+// that a model is not held twice. One for which there is no memory stays as it is.
+void KeepOnlyPackedWeights(Graph& graph, const SessionOptions& options);
+
 // A graph made ready to run: kernels prepared, weights packed, and memory planned. One thread may
 // use it at a time.
 class Session {

@@ -40,8 +40,21 @@ absl::StatusOr<std::unique_ptr<ShapedSessions>> ShapedSessions::Create(Model mod
   options.stage = Stage::kAfterSizes;
   options.max_bytes = model.max_bytes;
   RETURN_IF_ERROR(CheckMayRun(model.graph));
+  // Each set of sizes copies the graph, and no run reads where its nodes came from.
+  for (Node* node : model.graph.nodes()) {
+    node->notes.replaced = {};
+    for (int i = 0; i < node->output_count(); ++i) node->output(i)->aliases.clear();
+  }
+  options.session.host_backend = model.extensions.backend;
   options.session.packed_weights = std::make_shared<PackedWeights>();
   return std::unique_ptr<ShapedSessions>(new ShapedSessions(std::move(model), std::move(options)));
+}
+
+// This waits for the first use, by which time the caller may have let go of its model. Each matrix
+// is then freed as it is packed.
+const Graph& ShapedSessions::graph() const {
+  std::call_once(weights_packed_, [&] { KeepOnlyPackedWeights(model_.graph, options_.session); });
+  return model_.graph;
 }
 
 std::shared_ptr<ShapedSessions> ShapedSessions::Variant(const std::string& name, Graph graph) {
@@ -74,7 +87,7 @@ absl::Status ShapedSessions::With(const ShapeMap& shapes, const TensorMap& feeds
 
 absl::StatusOr<ShapedSessions::Bound> ShapedSessions::Take(const ShapeMap& shapes,
                                                            const TensorMap& feeds) {
-  for (const Node* input : model_.graph.NodesOf<op::Input>()) {
+  for (const Node* input : graph().NodesOf<op::Input>()) {
     const std::string& name = input->As<op::Input>()->tensor;
     if (input->used() && input->inputs().empty() && !shapes.contains(name))
       return Invalid("input ", Quoted(name), " is not fed");

@@ -29,7 +29,7 @@ class ShapedSessions {
   absl::Status With(const ShapeMap& shapes, const TensorMap& feeds,
                     absl::FunctionRef<absl::Status(Session&)> use);
 
-  const Graph& graph() const { return model_.graph; }
+  const Graph& graph() const;
 
   // Whether `shapes` may have symbols, with the actual sizes in `feeds`. Such a session finds its
   // sizes as it runs, which neither a card nor a memory budget allows.
@@ -51,7 +51,8 @@ class ShapedSessions {
   absl::StatusOr<Bound> TakeOrBind(const ShapeMap& shapes, const TensorMap& feeds,
                                    int64_t most_elements, bool must_be_static);
 
-  const Model model_;
+  mutable Model model_;  // Only graph() changes it, once.
+  mutable std::once_flag weights_packed_;
   const ExecutionOptions options_;
   const size_t most_at_once_;
   // The elements of the largest feed whose value may decide a shape or a branch.

@@ -109,7 +109,8 @@ absl::Status LateKernel::Run(KernelContext& context, const Data& in, Data& out) 
   }
   sources_.clear();
   targets_.clear();
-  for (const Datum& datum : in) sources_.push_back(datum.tensor->data());
+  for (int i = 0; i < std::ssize(in); ++i)
+    sources_.push_back(i != kernel_.unread_operand ? in[i].tensor->data() : nullptr);
   for (const auto& [dtype, dims] : results_) {
     ASSIGN_OR_RETURN(out.emplace_back().tensor, context.pool->Allocate(dtype, dims));
     targets_.push_back(out.back().tensor->mutable_data());

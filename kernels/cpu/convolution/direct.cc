@@ -1,7 +1,9 @@
 #include <algorithm>
 
 #include "kernels/cpu/convolution/packed_filter.h"
+#include "kernels/cpu/convolution/running_moments.h"
 #include "kernels/cpu/parallel.h"
+#include "kernels/cpu/rows.h"
 
 // A dense convolution as a product: each output pixel's inputs are a row, times the packed filter.
 
@@ -22,9 +24,21 @@ class DirectConv {
         // A block of rows, another for its bf16 form, and the prologue's scale.
         thread_floats_(((plan.gathers() + in_bf16_) * plan.block_pixels + 1) * row_stride_),
         work_at_(scratch.ReserveFloats(thread_floats_ * threads_)),
-        zeros_(plan.gathers() ? plan.conv.depth() : 0) {}
+        fed_at_(scratch.Reserve(filter_.fed_bytes())),
+        zeros_(plan.gathers() ? plan.conv.depth() : 0) {
+    if (plan.conv.gives_moments) moments_.emplace(task.Channels(), threads_, scratch);
+  }
 
   void operator()(const Buffers& buffers) const {
+    const ConvStep& conv = plan_.conv;
+    conv.filter_is_fed
+        ? Run(buffers, filter_.Fed(buffers.In(conv.filter), buffers.scratch + fed_at_))
+        : Run(buffers, filter_);
+    if (moments_) moments_->Finish(buffers, buffers.Out(1), buffers.Out(2));
+  }
+
+ private:
+  void Run(const Buffers& buffers, const PackedFilter& filter) const {
     const ConvStep& conv = plan_.conv;
     const int64_t cost =
         SaturatingMul(conv.pixels(), conv.depth() * conv.geometry.out_channels) / 4 / threads_;
@@ -33,16 +47,33 @@ class DirectConv {
       for (int64_t i = begin; i < end; ++i) {
         const Span run = Span{0, conv.pixels()}.Share(i / plan_.slices, threads_ / plan_.slices);
         const int64_t blocks = CeilDiv(run.size(), plan_.block_pixels);
+        if (moments_) moments_->Clear(buffers, i);
         for (int64_t block = 0; block < blocks; ++block) {
           const Span pixels = run.Share(block, blocks, DirectPlan::kPixelsAtOnce);
-          if (pixels.size() > 0) RunBlock(buffers, pixels, i % plan_.slices, work);
+          if (pixels.size() == 0) continue;
+          RunBlock(buffers, filter, pixels, i % plan_.slices, work);
+          if (conv.gate >= 0) ApplyGate(buffers, pixels, filter.panels(i % plan_.slices));
+          if (moments_)
+            moments_->Add(buffers, i, buffers.Out() + pixels.begin * y_stride_, pixels.size());
         }
       }
     });
   }
 
- private:
-  void RunBlock(const Buffers& buffers, Span pixels, int64_t slice, float* work) const {
+  void ApplyGate(const Buffers& buffers, Span pixels,
+                 const std::vector<PackedFilter::Panel>& panels) const {
+    if (panels.empty()) return;
+    const int64_t first = panels.front().channels.begin, n = panels.back().channels.end - first;
+    const InRows gate{buffers.In(plan_.conv.gate), plan_.conv.geometry.out_channels};
+    const auto multiply = Rows().binary;
+    for (int64_t pixel = pixels.begin; pixel < pixels.end; ++pixel) {
+      float* y = buffers.Out() + pixel * y_stride_ + first;
+      multiply(BinaryKind::kMul, 0, y, true, gate.From(pixel, first).data, true, y, n);
+    }
+  }
+
+  void RunBlock(const Buffers& buffers, const PackedFilter& filter, Span pixels, int64_t slice,
+                float* work) const {
     const ConvStep& conv = plan_.conv;
     const InRows image{buffers.In(conv.image), x_stride_};
     InRows x = image.From(pixels.begin);
@@ -53,8 +84,8 @@ class DirectConv {
       x = {rows.data, rows.stride};
       rows = rows.From(plan_.block_pixels);
     }
-    filter_.MultiplySlice(
-        slice, filter_.Operands(x, pixels.size(), rows), pixels.size(),
+    filter.MultiplySlice(
+        slice, filter.Operands(x, pixels.size(), rows), pixels.size(),
         InRows{buffers.In(conv.side), conv.geometry.out_channels}.From(pixels.begin),
         OutRows{buffers.Out(), y_stride_}.From(pixels.begin));
   }
@@ -127,8 +158,9 @@ class DirectConv {
   DirectLoops loops_;
   PackedFilter filter_;
   bool in_bf16_;
-  int64_t threads_, x_stride_, y_stride_, row_stride_, thread_floats_, work_at_;
+  int64_t threads_, x_stride_, y_stride_, row_stride_, thread_floats_, work_at_, fed_at_;
   std::vector<float> zeros_;
+  std::optional<RunningMoments> moments_;
 };
 
 }  // namespace
@@ -138,7 +170,13 @@ Prepared DirectKernel(const Task& task, const DirectPlan& plan) {
   const int64_t packed_bytes = filter.bytes();
   ScratchLayout scratch;
   DirectConv conv(task, plan, std::move(filter), scratch);
-  return Infallible(std::move(conv), scratch.bytes(), packed_bytes);
+  Kernel kernel = Infallible(std::move(conv), scratch.bytes(), packed_bytes);
+  // A composite lists a value once, whatever else it is to the steps.
+  const ConvStep& step = plan.conv;
+  if (!step.filter_is_fed && !plan.prologue && step.filter != step.image &&
+      step.filter != step.side && step.filter != step.gate)
+    kernel.unread_operand = step.filter;
+  return kernel;
 }
 
 }  // namespace grapnel::cpu

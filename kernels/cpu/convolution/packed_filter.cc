@@ -10,23 +10,12 @@ namespace grapnel::cpu {
 
 namespace {
 
-// A panel is a row of biases, then a row for each word of depth. Rows are padded to whole vectors.
 // In bf16, a word holds one channel's weights at two neighbouring depths.
-void PackPanel(const Task& task, const ConvStep& conv, Span channels, bool in_bf16, float* to) {
+void PackInBf16(const Task& task, const ConvStep& conv, Span channels, float* to) {
   const DirectLoops& loops = Direct();
   const InRows filter{task.Constant(conv.filter), conv.geometry.out_channels};
   const int64_t first = channels.begin, width = channels.size(),
                 stride = RoundUp(width, loops.lanes);
-  if (conv.bias >= 0) std::copy_n(task.Constant(conv.bias) + first, width, to);
-  to += stride;
-  if (conv.filter_is_transposed) {
-    for (int64_t i = 0; i < width; ++i) {
-      const float* column = filter.data + (first + i) * conv.depth();
-      for (int64_t k = 0; k < conv.depth(); ++k) to[k * stride + i] = column[k];
-    }
-    return;
-  }
-  if (!in_bf16) return loops.copy(filter.From(0, first), {to, stride}, conv.depth(), width);
   for (int64_t word = 0; 2 * word < conv.depth(); ++word) {
     std::vector<float> pairs(2 * width);
     for (int64_t k = 2 * word; k < std::min(2 * word + 2, conv.depth()); ++k) {
@@ -48,8 +37,8 @@ absl::StatusOr<PackedFilter> PackedFilter::Of(const Task& task, const ConvStep& 
   packed.depth_ = CeilDiv(conv.depth(), per_word);
   packed.multiply_ = in_bf16 ? loops.multiply_bf16 : loops.multiply;
   if (in_bf16) packed.narrow_ = loops.narrow;
-  const int64_t floats = (1 + packed.depth_) * RoundUp(channels, loops.lanes);
-  packed.bytes_ = floats * int64_t{sizeof(float)};
+  PanelLayout& layout = packed.layout_;
+  layout = {packed.depth_, channels, loops.lanes, conv.filter_is_transposed};
   for (int64_t slice = 0; slice < slices; ++slice) {
     const Span share = Span{0, channels}.Share(
         slice, slices, CeilDiv(channels, loops.panel) >= 4 * slices ? loops.panel : loops.lanes);
@@ -57,26 +46,49 @@ absl::StatusOr<PackedFilter> PackedFilter::Of(const Task& task, const ConvStep& 
     for (int64_t first = share.begin; first < share.end; first += loops.panel) {
       const int64_t width = std::min(loops.panel, share.end - first);
       panels.push_back({{first, first + width}, RoundUp(width, loops.lanes)});
+      layout.starts.push_back(first);
     }
   }
 
-  // Every panel but the last is whole vectors wide, so its first channel tells where it starts.
-  const auto start_of = [&](const Panel& panel, std::byte* memory) {
-    return reinterpret_cast<float*>(memory) + (1 + packed.depth_) * panel.channels.begin;
-  };
-  std::string form = absl::StrCat(in_bf16 ? "direct bf16 " : "direct ", channels,
-                                  conv.filter_is_transposed ? " transposed" : "");
-  for (const Panel& panel : packed.panels_ | std::views::join)
-    absl::StrAppend(&form, " ", panel.channels.begin);
-  const auto pack = [&](std::byte* memory) {
+  packed.bytes_ = RoundUp(channels, loops.lanes) * int64_t{sizeof(float)};
+  const auto pad_bias = [&](std::byte* memory) {
     std::fill_n(memory, packed.bytes_, std::byte{0});
-    for (const Panel& panel : packed.panels_ | std::views::join)
-      PackPanel(task, conv, panel.channels, in_bf16, start_of(panel, memory));
+    if (conv.bias >= 0)
+      std::copy_n(task.Constant(conv.bias), channels, reinterpret_cast<float*>(memory));
   };
-  ASSIGN_OR_RETURN(packed.memory_, task.Pack({conv.filter, conv.bias}, form, packed.bytes_, pack));
-  for (Panel& panel : packed.panels_ | std::views::join)
-    panel.bias = start_of(panel, packed.memory_.get());
+  ASSIGN_OR_RETURN(packed.bias_, task.Pack({conv.bias}, absl::StrCat("bias ", packed.bytes_),
+                                           packed.bytes_, pad_bias));
+  if (conv.filter_is_fed) return packed;
+
+  const Tensor& filter = *task.in[conv.filter].constant;
+  const std::string form = absl::StrCat(in_bf16 ? "bf16 " : "", layout.form());
+  const auto pack = [&](std::byte* memory) {
+    if (!in_bf16) return layout.Pack(filter, memory);
+    std::fill_n(memory, layout.bytes(), std::byte{0});
+    for (const Panel& panel : packed.panels_ | std::views::join)
+      PackInBf16(task, conv, panel.channels,
+                 reinterpret_cast<float*>(memory) + packed.depth_ * panel.channels.begin);
+  };
+  if (filter.packing() != nullptr && filter.packing()->form == form) {
+    packed.memory_ = filter.packing()->memory;
+    packed.bytes_ -= filter.type().bytes();
+  } else {
+    ASSIGN_OR_RETURN(packed.memory_, task.Pack({conv.filter}, form, layout.bytes(), pack));
+  }
+  packed.bytes_ += layout.bytes();
+  packed.weights_ = reinterpret_cast<const float*>(packed.memory_.get());
   return packed;
+}
+
+PackedFilter PackedFilter::Fed(const float* filter, std::byte* scratch) const {
+  ParallelFor(std::ssize(layout_.starts), depth_ * layout_.lanes,
+              [&](int64_t begin, int64_t end, int) {
+                for (int64_t panel = begin; panel < end; ++panel)
+                  layout_.PackPanel(panel, reinterpret_cast<const char*>(filter), scratch);
+              });
+  PackedFilter fed = *this;
+  fed.weights_ = reinterpret_cast<const float*>(scratch);
+  return fed;
 }
 
 // Each panel reads all the rows of x again, so those rows, the panel and the one being prefetched
@@ -98,11 +110,11 @@ void PackedFilter::MultiplySlice(int64_t slice, InRows x, int64_t rows, InRows s
           ProductOf(panel, x.From(0, words.begin), rows, side.From(0, panel.channels.begin),
                     y.From(0, panel.channels.begin));
       product.depth = words.size();
-      product.weights = panel.WeightsAt(words.begin);
+      product.weights = WeightsAt(panel, words.begin);
       if (i + 1 < panels.size()) {
-        product.next_weights = panels[i + 1].WeightsAt(words.begin);
+        product.next_weights = WeightsAt(panels[i + 1], words.begin);
       } else if (!is_last_part) {
-        product.next_weights = panels[0].WeightsAt(words.end);
+        product.next_weights = WeightsAt(panels[0], words.end);
       }
       if (part > 0) {
         product.bias = kNoBias.data();

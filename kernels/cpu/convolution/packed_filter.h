@@ -6,6 +6,7 @@
 #include "kernels/cpu/convolution/direct_loops.h"
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/parallel.h"
+#include "plan/convolution/panels.h"
 
 namespace grapnel::cpu {
 
@@ -15,14 +16,16 @@ class PackedFilter {
   // Each slice of the output channels starts a panel of its own.
   static absl::StatusOr<PackedFilter> Of(const Task& task, const ConvStep& conv, int64_t slices);
 
+  // What it holds beyond the graph's own constants.
   int64_t bytes() const { return bytes_; }
+
+  // A filter that is fed is packed on each run, into so much scratch memory.
+  int64_t fed_bytes() const { return conv_.filter_is_fed ? layout_.bytes() : 0; }
+  PackedFilter Fed(const float* filter, std::byte* scratch) const;
 
   struct Panel {
     Span channels;
-    int64_t stride;     // From one row to the next.
-    const float* bias;  // The first row. Those of the weights follow it.
-
-    const float* WeightsAt(int64_t word) const { return bias + (1 + word) * stride; }
+    int64_t stride;  // From one row to the next.
   };
   const std::vector<Panel>& panels(int64_t slice) const { return panels_[slice]; }
 
@@ -41,6 +44,10 @@ class PackedFilter {
   void MultiplySlice(int64_t slice, InRows x, int64_t rows, InRows side, OutRows y) const;
 
  private:
+  // Every panel but the last is whole vectors wide, so its first channel tells where it starts.
+  const float* WeightsAt(const Panel& panel, int64_t word) const {
+    return weights_ + depth_ * panel.channels.begin + word * panel.stride;
+  }
   PanelProduct ProductOf(const Panel& panel, InRows x, int64_t rows, InRows side, OutRows y) const {
     return {x,
             side,
@@ -48,9 +55,9 @@ class PackedFilter {
             rows,
             depth_,
             panel.channels.size(),
-            panel.bias,
-            panel.WeightsAt(0),
-            panel.WeightsAt(depth_),
+            reinterpret_cast<const float*>(bias_.get()) + panel.channels.begin,
+            WeightsAt(panel, 0),
+            WeightsAt(panel, depth_),
             conv_.side_scale,
             conv_.activation,
             conv_.alpha};
@@ -60,7 +67,9 @@ class PackedFilter {
   int64_t depth_ = 0;  // In words.
   void (*multiply_)(const PanelProduct&) = nullptr;
   void (*narrow_)(InRows, OutRows, int64_t, int64_t) = nullptr;
-  std::shared_ptr<std::byte> memory_;
+  PanelLayout layout_;
+  std::shared_ptr<std::byte> memory_, bias_;
+  const float* weights_ = nullptr;
   int64_t bytes_ = 0;
   std::vector<std::vector<Panel>> panels_;
 };
