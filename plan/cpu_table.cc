@@ -64,16 +64,18 @@ struct CpuRows {
       return dtype == DType::kF32 || dtype == DType::kBool || IsIndex(dtype);
     };
     if (!std::ranges::all_of(in, is_unconverted, &Facts::dtype)) return kReference;
-    if (NormBody::Of(composite) && NormalizesRows()) return kRowNorm;
+    if (const auto norm = NormBody::Of(composite); norm && NormalizesRows(*norm)) return kRowNorm;
     if (AttentionPlan::Of(composite, in)) return kAttention;
     if (RotaryPlan::Of(composite, in)) return kVectorLoop;
     return RunsAsChain(composite, in) ? kVectorChain : kStepByStep;
   }
 
-  bool NormalizesRows() const {
+  bool NormalizesRows(const NormBody& body) const {
     using enum NormBody::Operand;
     const Shape& x = in[kX].shape();
-    if (in.size() != kOperandCount || x.rank() < 1) return false;
+    if (in.size() != kOperandCount + body.adds_residual || x.rank() < 1 ||
+        (body.adds_residual && in[NormBody::kResidual].shape() != x))
+      return false;
     const Shape row = Shape::Vector(x.dims().back());
     return in[kAxes].KnownInts() == Ints{-1} && in[kEpsilon].shape().rank() == 0 &&
            in[kScale].shape() == row && in[kBias].shape() == row;

@@ -13,6 +13,7 @@ namespace grapnel {
 // are contiguous.
 struct RotaryPlan {
   StridedView x, cosines, sines;
+  bool interleaves = false;
 
   // For static types. Empty if the kernel does not take the op.
   static std::optional<RotaryPlan> Of(const op::Composite& composite, const std::vector<Facts>& in);

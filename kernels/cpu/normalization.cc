@@ -111,14 +111,21 @@ struct NormalizationKernels {
 
 Prepared RowNormKernel(const Task& task) {
   using enum NormBody::Operand;
-  const bool centers = NormBody::Of(std::get<op::Composite>(task.op))->centers;
+  const NormBody body = *NormBody::Of(std::get<op::Composite>(task.op));
   const int64_t n = task.Channels(), rows = task.Elements() / n;
   return Infallible([=](const Buffers& buffers) {
-    const NormTerms terms{centers, *buffers.In(kEpsilon), buffers.In(kScale), buffers.In(kBias)};
+    const NormTerms terms{body.centers, *buffers.In(kEpsilon), buffers.In(kScale),
+                          buffers.In(kBias)};
     ParallelFor(rows, n, [&](int64_t begin, int64_t end, int) {
-      const auto normalize = Rows().normalize;
-      for (int64_t row = begin; row < end; ++row)
-        normalize(terms, buffers.In(kX) + row * n, buffers.Out() + row * n, n);
+      const RowKernels& loops = Rows();
+      for (int64_t row = begin; row < end; ++row) {
+        const float* x = buffers.In(kX) + row * n;
+        float* y = buffers.Out() + row * n;
+        if (body.adds_residual)
+          loops.binary(BinaryKind::kAdd, 0, x, true, buffers.In(NormBody::kResidual) + row * n,
+                       true, y, n);
+        loops.normalize(terms, body.adds_residual ? y : x, y, n);
+      }
     });
   });
 }

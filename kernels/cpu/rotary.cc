@@ -4,6 +4,22 @@
 #include "kernels/cpu/parallel.h"
 
 namespace grapnel::cpu {
+namespace {
+
+// Pair i starts at kStep * i, and its second number lies `gap` further on.
+template <int kStep>
+void TurnPairs(const float* x, const float* cosines, const float* sines, float* y, int64_t pairs,
+               int64_t gap) {
+#pragma omp simd
+  for (int64_t i = 0; i < pairs; ++i) {
+    const int64_t a = kStep * i, b = a + gap;
+    const float first = x[a], second = x[b];
+    y[a] = first * cosines[a] - second * sines[a];
+    y[b] = second * cosines[b] + first * sines[b];
+  }
+}
+
+}  // namespace
 
 std::optional<Prepared> Rotations(const Task& task) {
   const auto* composite = std::get_if<op::Composite>(&task.op);
@@ -22,12 +38,8 @@ std::optional<Prepared> Rotations(const Task& task) {
                     *sines = buffers.In(kSines) + plan.sines.At(row * n);
         for (const int64_t last = std::min(end, row - row % run + run); row < last; ++row) {
           float* y = buffers.Out() + row * n;
-#pragma omp simd
-          for (int64_t i = 0; i < half; ++i) {
-            const float first = x[i], second = x[half + i];
-            y[i] = first * cosines[i] - second * sines[i];
-            y[half + i] = second * cosines[half + i] + first * sines[half + i];
-          }
+          plan.interleaves ? TurnPairs<2>(x, cosines, sines, y, half, 1)
+                           : TurnPairs<1>(x, cosines, sines, y, half, half);
           x += plan.x.strides[run_axis];
           cosines += plan.cosines.strides[run_axis], sines += plan.sines.strides[run_axis];
         }

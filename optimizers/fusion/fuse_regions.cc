@@ -3,6 +3,7 @@
 #include "graph/composite.h"
 #include "graph/editing/pattern.h"
 #include "graph/op_traits.h"
+#include "graph/standard_bodies.h"
 #include "optimizers/passes.h"
 #include "plan/chain.h"
 
@@ -70,6 +71,40 @@ absl::Status FusePrologue(Rewriter& rewriter, Node* node) {
   return FuseBest(rewriter, CompositeKind::kPrologue, {{step, node}});
 }
 
+// activation(matmul(x, w)) * gate  ->  the product, done while the matmul's rows are in cache
+absl::Status FuseGate(Rewriter& rewriter, Node* node) {
+  std::vector<Nodes> candidates;
+  for (const Value* factor : node->inputs()) {
+    if (factor->node()->Is<op::MatMul>() && SoleReader(factor) == node)
+      candidates.push_back({factor->node(), node});
+  }
+  return FuseBest(rewriter, CompositeKind::kGatedProduct, candidates);
+}
+
+// norm(x + residual)  ->  one pass, where no epilogue has taken the sum
+absl::Status FuseResidual(Rewriter& rewriter, Node* node) {
+  std::optional<NormBody> body = NormBody::Of(*node->As<op::Composite>());
+  Value *x = nullptr, *residual = nullptr;
+  if (!body || body->adds_residual ||
+      !match::Inner(match::Add(match::Any(&x), match::Any(&residual)))(node->input(0)) ||
+      x->shape() != residual->shape())
+    return absl::OkStatus();
+  body->adds_residual = true;
+  std::vector<Value*> operands = node->inputs();
+  operands[NormBody::kX] = x;
+  operands.push_back(residual);
+  Builder build(rewriter.graph(), *node);
+  Node* fused = build.AddNode("norm", body->ToOp(), operands);
+  return rewriter.ReplaceIfOneKernelPays({node->input(0)->node(), node}, build, fused);
+}
+
+absl::Status FuseAroundRows(Rewriter& rewriter, Node* node) {
+  if (node->Is<op::Composite>()) return FuseResidual(rewriter, node);
+  const auto* binary = node->As<op::Binary>();
+  return binary != nullptr && binary->kind == BinaryKind::kMul ? FuseGate(rewriter, node)
+                                                               : absl::OkStatus();
+}
+
 // Any tree of elementwise ops on one shape  ->  one pass
 absl::Status FuseChain(Rewriter& rewriter, Node* root) {
   const auto fits = [&](const Node* node) {
@@ -104,7 +139,10 @@ absl::Status FuseRegions(Rewriter& rewriter) {
     RETURN_IF_ERROR(rewriter.ForEachNode(
         [&](Node* node) { return IsFloatConv(node) ? fuse(rewriter, node) : absl::OkStatus(); }));
   }
-  return rewriter.ForEachNodeBackwards([&](Node* node) { return FuseChain(rewriter, node); });
+  RETURN_IF_ERROR(
+      rewriter.ForEachNodeBackwards([&](Node* node) { return FuseChain(rewriter, node); }));
+  if (rewriter.target() != Target::kCpu) return absl::OkStatus();
+  return rewriter.ForEachNode([&](Node* node) { return FuseAroundRows(rewriter, node); });
 }
 
 }  // namespace grapnel::passes

@@ -229,6 +229,62 @@ TEST_P(AttentionKernel, RotatesInOnePassHoweverTheHalvesAreCut) {
   EXPECT_THAT(ForOurKernels(other).expression, Not(HasSubstr("rotary")));
 }
 
+TEST_P(AttentionKernel, RotatesNeighboursInOnePass) {
+  const auto rotated = [](std::string_view joined) {
+    return absl::StrCat(
+        "x = f32[2,3,90,20]; even = strided_slice{ellipsis_mask=1}(x, <0,0>, <0,20>, <1,2>);"
+        "odd = strided_slice{ellipsis_mask=1}(x, <0,1>, <0,20>, <1,2>); last = i32[]{-1};"
+        "add(mul(x, f32[90,20]), mul(f32[90,20], reshape(",
+        joined, ", <2,3,90,20>)))");
+  };
+  for (const char* joined : {"pack{axis=4}(neg(odd), even)",
+                             "concat(expand_dims(neg(odd), last), expand_dims(even, last), last)"})
+    EXPECT_THAT(ForOurKernels(rotated(joined)).expression, ::testing::StartsWith("rotary(x"));
+  for (const char* joined : {"pack{axis=4}(neg(even), odd)", "pack{axis=3}(neg(odd), even)",
+                             "concat(neg(odd), even, last)"})
+    EXPECT_THAT(ForOurKernels(rotated(joined)).expression, Not(HasSubstr("rotary")));
+}
+
+TEST_P(AttentionKernel, AGateJoinsTheMatmulThatItMultiplies) {
+  for (const auto& [rows, columns] : {std::pair(1, 700), {50, 37}, {300, 130}}) {
+    const std::string text = absl::StrFormat(
+        "x = f32[%1$d,40]; mul(f32[%1$d,%2$d], swish(add(matmul(x, #f32[40,%2$d]), #f32[%2$d])))",
+        rows, columns);
+    const Optimized fused = ForOurKernels(text);
+    EXPECT_THAT(fused.expression, ::testing::StartsWith("matmul+bias+swish>mul("));
+    EXPECT_THAT(KernelsOf(fused.graph, {}), ElementsAre("direct"));
+    for (const int threads : {1, 3})
+      EXPECT_TRUE(SameResults(fused.graph, Parse(text), 2e-5, threads));
+  }
+  EXPECT_THAT(ForOurKernels("mul(f32[50,1], swish(matmul(f32[50,40], #f32[40,37])))").expression,
+              Not(HasSubstr(">mul")));
+}
+
+TEST(Norms, TakeAResidualThatNoEpilogueTook) {
+  const std::string rest = "mul(div(s, sqrt(add(MEAN(square(s), <-1>), e))), #f32[37])";
+  EXPECT_EQ(Norm("z = f32[2,9,37]; s = add(x, z);" + rest).expression,
+            "rms_norm(x, #, #, #, #, z)");
+  EXPECT_THAT(Norm("s = add(x, f32[9,1]);" + rest).expression, HasSubstr("rms_norm(add("));
+  EXPECT_THAT(Norm("s = add(x, f32[2,9,37]); s;" + rest).expression, HasSubstr("rms_norm(add("));
+}
+
+TEST(Halves, AreWidenedByNodesOfTheirOwnAndStillRoundAfterEachOp) {
+  for (const char* type : {"f16", "bf16"}) {
+    const std::string text = absl::StrReplaceAll(
+        "x = T[1,6,6,4]; add(tanh(conv{padding=same}(x, #T[3,3,4,4])), x)", {{"T", type}});
+    Graph graph = Parse(text);
+    ASSERT_TRUE(
+        RunPipeline(graph,
+                    {.target = Target::kCpu, .device = VectorDevice(), .is_about_to_run = true})
+            .ok());
+    EXPECT_EQ(Expression(graph),
+              "cast(add(cast(cast(tanh(cast(cast(conv(cast(x), #)))))), cast(x)))");
+    EXPECT_THAT(KernelsOf(graph, {}),
+                ::testing::Each(Not(::testing::AnyOf(HasSubstr("converted"), "reference"))));
+    EXPECT_TRUE(SameResults(graph, Parse(text), 1e-2));
+  }
+}
+
 TEST_P(AttentionKernel, DecodesFromKeysInEitherOrder) {
   for (const char* keys : {"keys = f32[2,2,301,70]; v = f32[2,2,301,70];",
                            "keys = transpose(f32[301,2,2,70], <1,2,0,3>); v = "

@@ -50,29 +50,25 @@ Value* Rotated(Call& call, Value* x, Value* cosines, Value* sines, bool interlea
                int64_t depth) {
   using enum BinaryKind;
   Builder& build = call.build();
-  const auto columns = [&](int64_t begin, int64_t end, int64_t step) {
-    return call.Add(op::StridedSlice{.ellipsis_mask = 1},
-                    {x, call.Indices({0, begin}), call.Indices({0, end}), call.Indices({1, step})});
+  const auto columns = [&](Value* of, int64_t begin, int64_t end, int64_t step) {
+    return call.Add(
+        op::StridedSlice{.ellipsis_mask = 1},
+        {of, call.Indices({0, begin}), call.Indices({0, end}), call.Indices({1, step})});
   };
-  Value* a = interleaved ? columns(0, 2 * pairs, 2) : columns(0, pairs, 1);
-  Value* b = interleaved ? columns(1, 2 * pairs, 2) : columns(pairs, 2 * pairs, 1);
+  Value* turned = 2 * pairs == depth ? x : columns(x, 0, 2 * pairs, 1);
+  Value* a = interleaved ? columns(turned, 0, 2 * pairs, 2) : columns(turned, 0, pairs, 1);
+  Value* b = interleaved ? columns(turned, 1, 2 * pairs, 2) : columns(turned, pairs, 2 * pairs, 1);
   // This is how PyTorch's models spell it, and so what the optimizer looks for.
-  if (!interleaved && 2 * pairs == depth) {
-    const auto join = [&](Value* first, Value* second) {
-      return call.Add(op::Concat{}, {first, second, call.Index(3)});
-    };
-    Value* straight = build.Binary(kMul, x, join(cosines, cosines));
-    Value* swapped = join(build.Unary(UnaryKind::kNeg, b), a);
-    return build.Binary(kAdd, straight, build.Binary(kMul, swapped, join(sines, sines)));
-  }
-  Values parts = {build.Binary(kSub, build.Binary(kMul, a, cosines), build.Binary(kMul, b, sines)),
-                  build.Binary(kAdd, build.Binary(kMul, a, sines), build.Binary(kMul, b, cosines))};
-  if (interleaved)
-    parts = {call.Add(op::Reshape{true},
-                      {call.Add(op::Pack{4}, parts), call.Indices({0, 0, 0, 2 * pairs})})};
-  if (2 * pairs < depth) parts.push_back(columns(2 * pairs, depth, 1));
-  parts.push_back(call.Index(3));
-  return call.Add(op::Concat{}, parts);
+  const auto join = [&](Value* first, Value* second) {
+    if (!interleaved) return call.Add(op::Concat{}, {first, second, call.Index(3)});
+    return call.Add(op::Reshape{true},
+                    {call.Add(op::Pack{4}, {first, second}), call.Indices({0, 0, 0, 2 * pairs})});
+  };
+  Value* straight = build.Binary(kMul, turned, join(cosines, cosines));
+  Value* swapped = join(build.Unary(UnaryKind::kNeg, b), a);
+  Value* y = build.Binary(kAdd, straight, build.Binary(kMul, swapped, join(sines, sines)));
+  if (2 * pairs == depth) return y;
+  return call.Add(op::Concat{}, {y, columns(x, 2 * pairs, depth, 1), call.Index(3)});
 }
 
 void AddRotaryRows(Rows& rows) {
