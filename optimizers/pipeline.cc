@@ -65,6 +65,7 @@ constexpr Pass kSiblings{"siblings", "joins matmuls or convolutions that read on
                          passes::MergeSiblings};
 constexpr Pass kHalves{"halves", "keeps a 16-bit model's activations in f32 when it runs on a CPU",
                        passes::WidenHalves};
+constexpr Pass kSpellOutWidening{kHalves.name, "", passes::SpellOutWidening};
 constexpr Pass kQuantized{
     "quantized",
     "runs products of quantized tensors in integers, and keeps quantized weights narrow",
@@ -215,7 +216,7 @@ absl::StatusOr<std::vector<Decision>> RunPipeline(Graph& graph, const PipelineOp
   Pipeline pipeline(graph, options);
   if (!resumes) RETURN_IF_ERROR(pipeline.Run({kPrune, kUnfuse}));
   RETURN_IF_ERROR(pipeline.CleanUp());
-  if (options.widens_halves && !resumes) RETURN_IF_ERROR(pipeline.Run({kHalves}));
+  if (options.is_about_to_run && !resumes) RETURN_IF_ERROR(pipeline.Run({kHalves}));
   RETURN_IF_ERROR(pipeline.Run({kFlowConstants}));
   RETURN_IF_ERROR(pipeline.CleanUp());
   if (options.stage == Stage::kBeforeGradients) {
@@ -234,6 +235,7 @@ absl::StatusOr<std::vector<Decision>> RunPipeline(Graph& graph, const PipelineOp
   }
   RETURN_IF_ERROR(pipeline.Run({kFoldBatchNorm}));
   RETURN_IF_ERROR(pipeline.Fuse());
+  if (options.is_about_to_run) RETURN_IF_ERROR(pipeline.Run({kSpellOutWidening}));
   RETURN_IF_ERROR(pipeline.Run(options.extra_passes));
   if (options.target == Target::kStandard) RETURN_IF_ERROR(pipeline.Run({kLower, kFoldConstants}));
   RETURN_IF_ERROR(pipeline.Run({kAnchor}));

@@ -40,8 +40,9 @@ struct PipelineOptions {
   // kAfterSizes is for a graph that went through kBeforeSizes, and was then specialized.
   Stage stage = Stage::kWhole;
   bool fuses_attention = true;
-  // Only for a graph that is about to run: it rounds less often than the model says.
-  bool widens_halves = false;
+  // For a graph that runs on the CPU, or is priced so, and is never stored. It may round less often
+  // than the model says, and take forms that the pipeline could not find again.
+  bool is_about_to_run = false;
 };
 
 absl::StatusOr<std::vector<Decision>> RunPipeline(Graph& graph, const PipelineOptions& options);

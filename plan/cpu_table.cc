@@ -96,9 +96,9 @@ bool IsTypedLoop(const Op& op, const std::vector<Facts>& in) {
   if (const auto* select = std::get_if<op::Select>(&op)) return select->broadcasts;
   if (const auto* unary = std::get_if<op::Unary>(&op)) return unary->kind == UnaryKind::kNot;
   if (const auto* cast = std::get_if<op::Cast>(&op)) {
-    if (cast->to == DType::kF16) return in[0].dtype() == DType::kF32;
+    if (IsHalf(cast->to)) return in[0].dtype() == DType::kF32;
     return (cast->to == DType::kF32 || cast->to == DType::kBool) &&
-           (is_common(in[0].dtype()) || in[0].dtype() == DType::kF16);
+           (is_common(in[0].dtype()) || IsHalf(in[0].dtype()));
   }
   const auto* binary = std::get_if<op::Binary>(&op);
   if (binary == nullptr) return false;

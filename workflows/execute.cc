@@ -24,7 +24,7 @@ absl::StatusOr<std::vector<Decision>> OptimizeToRun(Graph& graph, const Device& 
                              .host = host,
                              .expected_shapes = expected_shapes,
                              .stage = options.stage,
-                             .widens_halves = !device.card});
+                             .is_about_to_run = !device.card});
 }
 
 absl::StatusOr<std::unique_ptr<Session>> Compile(Graph graph, const Extensions& extensions,

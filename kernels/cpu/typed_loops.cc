@@ -84,11 +84,14 @@ struct TypedLoopKernels {
   std::optional<Prepared> operator()(const op::Cast& cast) const {
     if (cast.to == DType::kF16)
       return Map<float, _Float16>([](float x) { return static_cast<_Float16>(x); });
+    if (cast.to == DType::kBf16) return Map<float, Bf16>([](float x) { return Bf16(x); });
     const auto from = [&]<typename T>(T) {
-      return cast.to == DType::kBool ? Map<T, uint8_t>([](T x) { return x != 0; })
-                                     : Map<T, float>([](T x) { return static_cast<float>(x); });
+      return cast.to == DType::kBool
+                 ? Map<T, uint8_t>([](T x) { return static_cast<float>(x) != 0; })
+                 : Map<T, float>([](T x) { return static_cast<float>(x); });
     };
     if (task.in[0].dtype() == DType::kF16) return from(_Float16{});
+    if (task.in[0].dtype() == DType::kBf16) return from(Bf16{});
     return InCommonType(task.in[0].dtype(), from);
   }
 

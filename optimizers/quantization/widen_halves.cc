@@ -26,6 +26,15 @@ bool IsStoredInHalves(const Graph& graph) {
   return halves >= kLeastElements && halves > floats;
 }
 
+// A constant stays one, so that a kernel can pack it.
+Value* InFloats(Graph& graph, Value* value) {
+  Builder build(graph, value->node()->name());
+  const Tensor* weights = ConstantOf(value);
+  if (weights == nullptr) return build.Cast(value, DType::kF32);
+  return build.Constant("wide",
+                        Tensor::FromReals(DType::kF32, weights->dims(), weights->ToReals()));
+}
+
 // These give halves whatever they read, or must read what they always did.
 bool KeepsItsHalves(const Node& node) {
   if (node.Is<op::Gather>() && ConstantOf(node.input(0)) != nullptr) return true;
@@ -67,6 +76,37 @@ absl::Status WidenHalves(Rewriter& rewriter) {
       results.push_back(build.Cast(widened->output(i), node->output(i)->dtype()));
       if (results.back() != widened->output(i)) wide[results.back()] = widened->output(i);
     }
+    RETURN_IF_ERROR(build.status());
+    rewriter.Replace(node, results);
+    return absl::OkStatus();
+  });
+}
+
+// What is still in 16 bits rounds after every op. Its kernel computes in f32 all the same, so the
+// conversions become nodes with prices of their own, and readers of one value share its widening.
+absl::Status SpellOutWidening(Rewriter& rewriter) {
+  if (rewriter.awaits_sizes) return absl::OkStatus();
+  absl::flat_hash_map<const Value*, Value*> wide;
+  return rewriter.ForEachNode([&](Node* node) -> absl::Status {
+    if (node->pinned() || node->conditional() || node->verbatim() != nullptr ||
+        std::ranges::none_of(node->inputs(), IsHalf, &Value::dtype) ||
+        !rewriter.Price(*node).kernel.converts)
+      return absl::OkStatus();
+    std::vector<Value*> inputs = node->inputs();
+    for (Value*& input : inputs) {
+      if (!IsHalf(input->dtype())) continue;
+      Value*& widened = wide[input];
+      if (widened == nullptr || widened->node()->removed())
+        widened = InFloats(rewriter.graph(), input);
+      input = widened;
+    }
+    Builder build(rewriter.graph(), *node);
+    Node* computed = build.AddNode("wide", node->op(), inputs);
+    if (computed == nullptr) return Unsupported(build.status().message());
+    computed->notes.replaced = NamesBehind({node});
+    std::vector<Value*> results(node->output_count());
+    for (int i = 0; i < node->output_count(); ++i)
+      results[i] = build.Cast(computed->output(i), node->output(i)->dtype());
     RETURN_IF_ERROR(build.status());
     rewriter.Replace(node, results);
     return absl::OkStatus();

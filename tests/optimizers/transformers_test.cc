@@ -312,7 +312,7 @@ TEST_P(AttentionKernel, SixteenBitWeightsStayNarrowBesideFloatActivations) {
       Graph graph = Parse(text);
       ASSERT_TRUE(
           RunPipeline(graph,
-                      {.target = Target::kCpu, .device = VectorDevice(), .widens_halves = true})
+                      {.target = Target::kCpu, .device = VectorDevice(), .is_about_to_run = true})
               .ok());
       EXPECT_EQ(std::ranges::count(KernelsOf(graph, {}), "narrow weights"), 2) << Expression(graph);
       EXPECT_TRUE(SameResults(graph, Parse(text), type == "f16" ? 3e-3 : 2e-2)) << text;
