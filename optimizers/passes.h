@@ -25,6 +25,7 @@ absl::Status MergePads(Rewriter& rewriter);
 absl::Status FoldBatchNorm(Rewriter& rewriter);
 absl::Status FuseEpilogues(Rewriter& rewriter);
 absl::Status FuseGradients(Rewriter& rewriter);
+absl::Status FuseMoments(Rewriter& rewriter);
 absl::Status SwapPools(Rewriter& rewriter);
 absl::Status HoistStrides(Rewriter& rewriter);
 absl::Status FuseNorms(Rewriter& rewriter);

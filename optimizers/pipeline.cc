@@ -50,6 +50,9 @@ constexpr Pass kFuseEpilogues{"fuse_epilogues", "fuses activation(a * core + b *
                               passes::FuseEpilogues};
 constexpr Pass kFuseGradients{
     "fuse_gradients", "fuses Relu and bias gradients into their neighbours", passes::FuseGradients};
+constexpr Pass kFuseMoments{"fuse_moments",
+                            "takes batch norm's statistics in the convolution before it",
+                            passes::FuseMoments};
 constexpr Pass kSwapPools{"swap_pools", "swaps an average pool with a pointwise convolution",
                           passes::SwapPools};
 constexpr Pass kStrides{"strides", "moves a stride up to the ops whose pixels it skips",
@@ -136,6 +139,7 @@ class Pipeline {
     RETURN_IF_ERROR(Run({kSwapPools, kStrides}));
     if (!options_.host.takes_regions) return absl::OkStatus();
     RETURN_IF_ERROR(Run({kFuseRegions}));
+    if (options_.is_about_to_run) RETURN_IF_ERROR(Run({kFuseMoments}));
     // A session's sizes share their packed weights, which new joined ones would undo.
     if (options_.stage != Stage::kWhole) return absl::OkStatus();
     const int64_t revision = graph_.revision();
@@ -197,7 +201,7 @@ const std::vector<Pass>& OptionalPasses() {
       kPrune,         kUnfuse,        kBranches,      kIdentities,   kFoldConstants, kArithmetic,
       kDuplicates,    kFlowConstants, kBodies,        kChannelsLast, kDilation,      kPad,
       kFoldBatchNorm, kFuseEpilogues, kFuseGradients, kSwapPools,    kStrides,       kFuseRegions,
-      kRecurrence,    kQuantized,     kSiblings,      kHalves};
+      kRecurrence,    kQuantized,     kSiblings,      kHalves,       kFuseMoments};
   return *passes;
 }
 

@@ -2,6 +2,7 @@
 #include <numbers>
 
 #include "graph/composite.h"
+#include "graph/editing/expression.h"
 #include "graph/editing/nesting.h"
 #include "graph/op_traits.h"
 #include "graph/standard_bodies.h"
@@ -86,6 +87,22 @@ absl::Status ExpandGradientPair(Rewriter& rewriter, Node* node) {
   return absl::OkStatus();
 }
 
+absl::Status ExpandMoments(Rewriter& rewriter, Node* node) {
+  Builder build(rewriter.graph(), *node);
+  op::Conv core = *node->As<op::Conv>();
+  core.moments = false;
+  Value* y = build.Add("core", core, node->inputs());
+  Value* pixels = build.Constant("axes", Tensor::Indices(Iota(0, core.window.rank() + 1)));
+  const auto mean_of = [&](Value* x) {
+    return build.Add(op::Reduce{ReduceKind::kMean}, {x, pixels});
+  };
+  Value* mean = mean_of(y);
+  Value* variance = mean_of(build.Unary(UnaryKind::kSquare, build.Binary(kSub, y, mean)));
+  RETURN_IF_ERROR(build.status());
+  rewriter.Replace(node, {y, mean, variance});
+  return absl::OkStatus();
+}
+
 absl::Status ExpandComposite(Rewriter& rewriter, Node* node) {
   Builder build(rewriter.graph(), *node);
   std::vector<Value*> values = node->inputs();
@@ -167,6 +184,7 @@ absl::Status Unfuse(Rewriter& rewriter) {
   }));
   return rewriter.ForEachNode([&](Node* node) {
     if (!NeedsExpanding(rewriter, *node)) return absl::OkStatus();
+    if (GivesMoments(node->op())) return ExpandMoments(rewriter, node);
     return EpilogueOf(node->op()) != nullptr ? ExpandEpilogue(rewriter, node)
                                              : ExpandGradientPair(rewriter, node);
   });

@@ -41,6 +41,39 @@ TEST_P(TrainingKernels, FilterGradientsMatchTheReference) {
   }
 }
 
+// The offset puts each channel's mean a hundred deviations from zero.
+TEST_P(TrainingKernels, AConvolutionTakesMomentsAsItWrites) {
+  Draw draw(5);
+  for (int i = 0; i < 20; ++i) {
+    const std::string text = absl::StrFormat(
+        "c = conv{moments padding=same strides=%1$d,%1$d}(add(f32[%2$d,%3$d,5,%4$d], %7$d), "
+        "%8$sf32[%5$d,%5$d,%4$d,%6$d]); c; c:1; c:2",
+        draw.Between(1, 2), draw.Between(1, 3), draw.Pick({1, 40}), draw.Pick({3, 20}),
+        i % 3 == 0 ? 3 : 1, draw.Pick({1, 17, 70}), i % 2 * 100, draw.Pick({"", "#"}));
+    const Graph graph = Parse(text);
+    EXPECT_THAT(KernelsOf(graph, {}), ::testing::Contains("direct")) << text;
+    EXPECT_TRUE(SameResults(graph, graph, 1e-4, 1 + i % 4)) << text;
+  }
+}
+
+TEST(Moments, StandForBatchNormsOwnStatistics) {
+  for (const char* norm : {"batch_norm{training}", "batch_norm{training average_factor=0.1}"}) {
+    const std::string text =
+        absl::StrCat("c = conv(f32[4,20,20,8], f32[1,1,8,64]); v = +f32[64]; n = ", norm,
+                     "(c, v, #f32[64], #f32[64], v); relu(n); n:1; n:2; n:3; n:4; c");
+    Graph graph = Parse(text);
+    ASSERT_TRUE(
+        RunPipeline(graph,
+                    {.target = Target::kCpu, .device = VectorDevice(), .is_about_to_run = true})
+            .ok());
+    EXPECT_THAT(Expression(graph), HasSubstr("batch_norm+relu(conv+moments("));
+    EXPECT_TRUE(SameResults(graph, Parse(text)));
+    ASSERT_TRUE(RunPipeline(graph, {Target::kCuda, TestDevice()}).ok());
+    EXPECT_THAT(Expression(graph), Not(HasSubstr("moments")));
+    EXPECT_TRUE(SameResults(graph, Parse(text)));
+  }
+}
+
 TEST_P(TrainingKernels, SinglePassesMatchTheReference) {
   for (const int n : {3, 7, 16, 333}) {
     for (const char* form :
