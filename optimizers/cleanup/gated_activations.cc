@@ -69,10 +69,11 @@ absl::Status ForEachSpelling(Rewriter& rewriter, Value** x, auto visit) {
     if (!node->Is<op::Binary>() || node->output()->dtype() != DType::kF32) return status;
     offer(kSwish, swish);
     offer(kHardSwish, hard_swish);
-    // A standard file would only spell these out again, in a way that its runtime may not fuse.
-    if (rewriter.writes_standard() && !rewriter.dialect().has_whole_gelu) return status;
-    offer(kGelu, gelu);
-    offer(kGeluTanh, gelu_tanh);
+    // A standard file may spell these out again. A runtime that fuses epilogues knows its own
+    // exporter's spelling. Others know ours of the exact GELU, but not that of every exporter.
+    const bool stays_whole = !rewriter.writes_standard() || rewriter.dialect().has_whole_gelu;
+    if (stays_whole || !rewriter.dialect().fuses_epilogues) offer(kGelu, gelu);
+    if (stays_whole) offer(kGeluTanh, gelu_tanh);
     return status;
   });
 }

@@ -154,8 +154,9 @@ Value* SpellActivation(Builder& build, UnaryKind kind, Value* x, const Dialect& 
     Value* gate = build.Unary(UnaryKind::kRelu6, build.Binary(kAdd, x, 3.0));
     return build.Binary(kMul, build.Binary(kMul, x, 1.0 / 6), gate);
   }
+  // ONNX Runtime finds it only with a division.
   if (kind == UnaryKind::kGelu)
-    return halved_and_gated(UnaryKind::kErf, build.Binary(kMul, x, 1 / std::numbers::sqrt2));
+    return halved_and_gated(UnaryKind::kErf, build.Binary(kDiv, x, std::numbers::sqrt2));
   if (kind == UnaryKind::kGeluTanh) {
     Value* cube = build.Binary(kMul, build.Binary(kMul, x, x), x);
     Value* sum = build.Binary(kAdd, x, build.Binary(kMul, cube, 0.044715));

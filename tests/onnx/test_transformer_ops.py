@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from command import attempt, grapnel
 from small_models import keeps_results, parse, saved
@@ -93,6 +94,36 @@ def test_a_raised_opset_gets_whole_ops_and_proved_sizes(tmp_path):
     assert [node.op_type for node in written.graph.node] == ["LayerNormalization", "Gelu"]
     sizes = written.graph.value_info[0].type.tensor_type.shape.dim
     assert [size.dim_param or size.dim_value for size in sizes] == ["B", "S", 8]
+
+
+def test_onnx_runtime_finds_a_gelu_that_was_spelled_another_way(tmp_path):
+    model = parse(
+        "(float[B,8] x) => (float[B,8] y)",
+        """one = Constant<value_float = 1.0>() half = Constant<value_float = 0.5>()
+        root = Constant<value_float = 0.70710678>()
+        a = Mul(x, root) b = Erf(a) c = Add(b, one) g = Mul(half, c) y = Mul(x, g)""",
+        opset=18,
+    )
+    keeps_results(model, tmp_path, {"x": real(2, 8)})
+
+    def ops_that_run(name):
+        options = onnxruntime.SessionOptions()
+        options.optimized_model_filepath = str(tmp_path / "fused.onnx")
+        onnxruntime.InferenceSession(tmp_path / name, options)
+        return [node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node]
+
+    assert "Erf" in ops_that_run("model.onnx")
+    assert ops_that_run("out.onnx") == ["Gelu"]
+
+
+@pytest.mark.parametrize("interleaved", [0, 1])
+@pytest.mark.parametrize("turned", [16, 32])
+def test_a_rotary_embedding_reaches_its_kernel(interleaved, turned, tmp_path):
+    call = f"RotaryEmbedding<interleaved = {interleaved}, rotary_embedding_dim = {turned}>"
+    angles = {name: real(1, 96, turned // 2) for name in ("cos", "sin")}
+    check(tmp_path, f"{call}(x, cos, sin)", named=(), x=real(1, 4, 96, 32), **angles)
+    ops = [node["op"] for node in grapnel("cost", tmp_path / "model.onnx")["nodes"]]
+    assert "rotary" in ops
 
 
 LENGTHS = np.int32([5, 3])
