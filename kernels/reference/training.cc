@@ -1,55 +1,32 @@
+#include <algorithm>
 #include <cmath>
 
 #include "base/overloaded.h"
 #include "base/status.h"
-#include "graph/editing/backward.h"
-#include "graph/standard_bodies.h"
+#include "graph/editing/gradient_steps.h"
 #include "kernels/reference/families.h"
 #include "kernels/reference/reference.h"
 
 namespace grapnel::reference {
 namespace {
 
-// A fused gradient is defined as what differentiating the composite's steps gives.
-Evaluated GradientOfSteps(const op::Composite& composite, const Tensors& in, const Tensor& dy,
-                          const Ints& operands) {
-  Graph graph;
-  ArrayBuilder build(graph, "steps");
-  Values given;
-  for (const Tensor& tensor : in) given.push_back(build.Constant("operand", tensor));
-  std::vector<bool> wanted(in.size());
-  for (const int64_t operand : operands) wanted[operand] = true;
-  Backward backward(build, given, {nullptr}, {build.Constant("dy", dy)}, wanted);
-  backward.ThroughSteps(composite);
-  RETURN_IF_ERROR(build.status());
-  std::vector<Tensors> results;  // By node.
-  const auto tensor_of = [&](const Value* value) {
-    return results[value->node()->id()][value->index()];
-  };
-  for (const Node* node : graph.nodes()) {
-    Tensors read;
-    for (const Value* value : node->inputs()) read.push_back(tensor_of(value));
-    ASSIGN_OR_RETURN(results.emplace_back(), Evaluate(node->op(), read));
-  }
-  Tensors gradients;
-  for (const int64_t operand : operands)
-    gradients.push_back(tensor_of(backward.gradients()[operand]));
-  return gradients;
-}
-
 struct TrainingKernels : Call {
-  Evaluated operator()(const op::NormGrad& grad) const {
-    using enum NormBody::Operand;
-    // The bias's values play no part, so the scale stands for it.
-    return GradientOfSteps(
-        NormBody{grad.centers}.ToOp(),
-        {in[1], Tensor::Indices({-1}), Tensor::Scalar(in[1].dtype(), grad.epsilon), in[2], in[2]},
-        in[0], {kX, kScale, kBias});
-  }
-  Evaluated operator()(const op::AttentionGrad& grad) const {
-    using enum AttentionBody::Operand;
-    return GradientOfSteps({CompositeKind::kAttention, grad.steps}, {in.begin(), in.end() - 1},
-                           in.back(), {kQ, kK, kV});
+  Evaluated operator()(const OneOf<op::NormGrad, op::AttentionGrad> auto&) const {
+    std::vector<Facts> operands(in.size());
+    std::ranges::transform(in, operands.begin(), Facts::Of);
+    ASSIGN_OR_RETURN(const GradientSteps spelled, GradientSteps::Of(op, operands));
+    std::vector<Tensors> results;  // By node.
+    const auto tensors_of = [&](const std::vector<Value*>& values) {
+      Tensors tensors;
+      for (const Value* value : values)
+        tensors.push_back(results[value->node()->id()][value->index()]);
+      return tensors;
+    };
+    for (const Node* node : spelled.graph.nodes()) {
+      const Tensors read = tensors_of(node->inputs());
+      ASSIGN_OR_RETURN(results.emplace_back(), Evaluate(node->op(), read));
+    }
+    return tensors_of(spelled.results);
   }
   Evaluated operator()(const op::Update& update) const {
     using enum op::Update::Operand;
