@@ -2,10 +2,13 @@
 
 #include "base/overloaded.h"
 #include "graph/composite.h"
+#include "graph/editing/gradient_steps.h"
 #include "graph/op_traits.h"
 #include "plan/conversion.h"
+#include "plan/execution_plan.h"
 #include "plan/kernel_tables.h"
 #include "plan/op_geometry.h"
+#include "plan/quantized_products.h"
 
 namespace grapnel {
 namespace {
@@ -46,6 +49,12 @@ struct GpuRows {
     return !sum.multiplies && IsIndex(in[0].dtype()) && in[1].KnownInts() &&
            in[0].shape().elements() != 0;
   }
+  bool operator()(const op::Conv& conv) const { return !conv.moments; }
+  bool operator()(const OneOf<op::Quantize, op::Dequantize> auto& conversion) const {
+    using enum DType;
+    return conversion.granularity.block == 0 && in[1].dtype() == kF32 &&
+           IsAmong(in[2].dtype(), {kI8, kU8, kI16, kI32}) && in[0].shape().elements() != 0;
+  }
   bool operator()(const op::Reduce&) const { return in[1].KnownInts().has_value(); }
   bool operator()(const op::CrossEntropy& loss) const {
     return loss.sparse || in[0].shape() == in[1].shape();
@@ -53,7 +62,7 @@ struct GpuRows {
   bool operator()(
       const OneOf<op::Select, op::Patches, op::Unary, op::Binary, op::FillLike, op::BiasAdd,
                   op::Affine, op::AddN, op::BiasGrad, op::Softmax, op::BatchNorm, op::BatchNormGrad,
-                  op::Pool, op::PoolGrad, op::Dilation, op::DilationGrad, op::MatMul, op::Conv,
+                  op::Pool, op::PoolGrad, op::Dilation, op::DilationGrad, op::MatMul, op::Update,
                   op::ConvBackpropInput, op::ConvBackpropFilter> auto&) const {
     return true;
   }
@@ -84,7 +93,9 @@ int AxesToWalk(const Op& op, const std::vector<Facts>& in, const std::vector<Typ
     return long_axes(in[0].shape()) + repeated;
   }
   if (Holds<op::Gather>(op)) return 4;
-  if (Holds<op::Unary, op::Cast, op::FillLike, op::AddN, op::Softmax, op::Reduce>(op)) return 1;
+  if (Holds<op::Unary, op::Cast, op::FillLike, op::AddN, op::Softmax, op::Reduce, op::Update,
+            op::Quantize, op::Dequantize>(op))
+    return 1;
   int axes = long_axes(shape);
   for (const Facts& operand : in) axes = std::max(axes, long_axes(operand.shape()));
   return axes;
@@ -108,19 +119,47 @@ bool HasComputableTypes(const Op& op, const std::vector<Facts>& in, const std::v
          });
 }
 
+// cuBLASLt takes bytes in a matmul whose depth and columns are multiples of 4. Weights with a zero
+// point would need the sum of each row of the other factor too.
+bool IsByteMatMul(const op::Composite& composite, const std::vector<Facts>& in) {
+  const std::optional<IntegerPlan> plan = IntegerPlan::Of(composite, in);
+  if (!plan || plan->x.zero < 0 || plan->w.zero < 0) return false;
+  const Facts& weights = in[plan->w.values];
+  const Tensor& zeros = *in[plan->w.zero].constant;
+  return weights.shape().rank() == 2 && weights.dtype() == DType::kI8 && plan->depth() % 4 == 0 &&
+         plan->columns() % 4 == 0 && zeros.FirstReal() == 0 &&
+         (zeros.stripped() || zeros.IsUniform());
+}
+
+std::optional<std::string_view> GradientRefusal(const Op& op, const std::vector<Facts>& in) {
+  const absl::StatusOr<GradientSteps> spelled = GradientSteps::Of(op, in);
+  if (!spelled.ok() || in[0].dtype() != DType::kF32 || in[0].shape().elements() == 0)
+    return "this op";
+  for (const Node* node : spelled->steps) {
+    if (node->output_count() != 1 || !node->output()->facts.type.is_static()) return "this op";
+    if (IsView(node->op())) continue;
+    if (const auto refusal = GpuRefusal(node->op(), OperandFacts(*node), node->output_types()))
+      return refusal;
+  }
+  return std::nullopt;
+}
+
 // A composite can always go step by step, which is also the oracle for its own kernel.
 std::optional<std::string_view> CompositeRefusal(const op::Composite& composite,
                                                  const std::vector<Facts>& in) {
   using enum CompositeKind;
   const absl::StatusOr<std::vector<Facts>> values = InferComposite(composite, Operands(in));
-  if (!IsAmong(composite.kind, {kChain, kLayerNorm, kRmsNorm, kAttention}) || !values.ok())
+  const bool is_integer = composite.kind == kIntegerProduct && IsByteMatMul(composite, in);
+  if (!(is_integer || IsAmong(composite.kind, {kChain, kLayerNorm, kRmsNorm, kAttention})) ||
+      !values.ok())
     return "this op";
   std::vector<bool> is_read(values->size());
   size_t result = in.size();
   for (const CompositeStep& step : *composite.steps) {
     const Type& type = (*values)[result++].type;
-    if (!Holds<op::Unary, op::Binary, op::Reduce, op::Transpose, op::MatMul, op::Select,
-               op::Softmax>(step.op) ||
+    if (!(Holds<op::Unary, op::Binary, op::Reduce, op::Transpose, op::MatMul, op::Select,
+                op::Softmax>(step.op) ||
+          (is_integer && Holds<op::Quantize, op::Dequantize>(step.op))) ||
         !type.is_static())
       return "this op";
     if (const auto refusal = GpuRefusal(step.op, OperandsOf(step, *values), {type})) return refusal;
@@ -140,6 +179,7 @@ std::optional<std::string_view> GpuRefusal(const Op& op, const std::vector<Facts
     return "this element type";
   if (const auto* composite = std::get_if<op::Composite>(&op))
     return CompositeRefusal(*composite, in);
+  if (Holds<op::NormGrad, op::AttentionGrad>(op)) return GradientRefusal(op, in);
   const bool copies = IsStridedCopy(op, in);
   if (!copies && !VisitIfHandled<bool>(GpuRows{in}, op).value_or(false)) return "this op";
   const auto is_huge = [](const Type& type) { return type.shape.elements().value() > INT32_MAX; };
@@ -148,7 +188,7 @@ std::optional<std::string_view> GpuRefusal(const Op& op, const std::vector<Facts
   if (AxesToWalk(op, in, out) > kMostGpuAxes) return "this many axes";
   if (WindowIsTooLarge(op, in, out)) return "a window this large";
   if (copies || Holds<op::Pad, op::Patches, op::Cast, op::Select, op::Gather, op::GatherElements,
-                      op::CumulativeSum>(op))
+                      op::CumulativeSum, op::Quantize, op::Dequantize>(op))
     return std::nullopt;
   if (!HasComputableTypes(op, in, out)) return "this element type";
   if (ComputesOnEmpty(op, in, out)) return "empty tensors";
@@ -163,8 +203,10 @@ KernelId GpuKernel(const Op& op) {
   if (Holds<op::Conv, op::ConvBackpropInput, op::ConvBackpropFilter>(op)) return KernelId::kCudnn;
   if (const auto* composite = std::get_if<op::Composite>(&op)) {
     if (composite->kind == CompositeKind::kAttention) return KernelId::kAttention;
+    if (composite->kind == CompositeKind::kIntegerProduct) return KernelId::kCublas;
     return composite->kind == CompositeKind::kChain ? KernelId::kVectorChain : KernelId::kRowNorm;
   }
+  if (Holds<op::AttentionGrad>(op)) return KernelId::kAttentionGradient;
   return Holds<op::MatMul>(op) ? KernelId::kCublas : KernelId::kGpuLoop;
 }
 

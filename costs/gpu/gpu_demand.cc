@@ -7,6 +7,7 @@
 #include "costs/gpu/gpu_terms.h"
 #include "costs/products.h"
 #include "graph/op_traits.h"
+#include "plan/quantized_products.h"
 
 // A GPU library cuts a product into tiles, runs them in waves across the multiprocessors, and picks
 // the tile and the algorithm that end soonest.
@@ -29,7 +30,8 @@ constexpr std::array<Tile, 6> kTiles = {{{128, 256, 0.88},
 
 Arithmetic ArithmeticOf(const Query& query, const Device& device) {
   if (query.arithmetic) return *query.arithmetic;
-  if (query.out[0].dtype == DType::kQI8) return Arithmetic::kInt8;
+  if (query.out[0].dtype == DType::kQI8 || IntegerPlan::Of(query.op, query.in))
+    return Arithmetic::kInt8;
   return query.out[0].dtype == DType::kF16 ? Arithmetic::kFp16
                                            : static_cast<Arithmetic>(device.precision);
 }
@@ -294,7 +296,9 @@ Demand CopyDemand(const Card& card, Arithmetic arithmetic, const GpuTraffic& tra
 
 Demand GpuDemand(const Query& query, const Work& work, const Device& device) {
   const CardRates rates = CardRates::Of(*device.card, ArithmeticOf(query, device));
-  const double narrowing = query.out[0].dtype == DType::kF32 ? rates.element_bytes / 4 : 1;
+  const std::optional<IntegerPlan> bytes = IntegerPlan::Of(query.op, query.in);
+  const double narrowing =
+      query.out[0].dtype == DType::kF32 && !bytes ? rates.element_bytes / 4 : 1;
   const GpuTraffic traffic{query.setting.bytes.value_or(Real(work.bytes) * narrowing),
                            query.setting.uncached_bytes};
   const auto* composite = std::get_if<op::Composite>(&query.op);
@@ -312,7 +316,10 @@ Demand GpuDemand(const Query& query, const Work& work, const Device& device) {
   Algorithms algorithms(rates, traffic, Real(work.flops) - 2 * Real(work.macs));
   const auto* product = std::get_if<op::MatMul>(&query.op);
   const std::optional<ConvProblem> conv = ConvProblem::Of(query.op, query.in, query.out);
-  if (work.macs == 0 || (product == nullptr && !conv)) {
+  if (bytes && composite != nullptr) {
+    algorithms.Product({1, Real(bytes->rows()), Real(bytes->columns()), Real(bytes->depth())},
+                       {.transpose_b = true});
+  } else if (work.macs == 0 || (product == nullptr && !conv)) {
     const Shape& shape = query.in.empty() ? query.out[0].shape : query.in[0].shape();
     algorithms.Streaming(StreamClassOf(query.op, work), Real(query.out[0].shape.elements().value()),
                          shape.rank() > 0 ? Real(shape.dims().back().value()) : 1,

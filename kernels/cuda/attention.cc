@@ -1,10 +1,12 @@
 #include "plan/attention.h"
 
 #include <algorithm>
+#include <array>
 
 #include "kernels/cuda/routes.h"
 
-// Attention as cuDNN's fused kernel takes it, which never writes the scores to memory.
+// Attention and its gradient as cuDNN's fused kernels take them, which never write the scores to
+// memory.
 
 namespace grapnel::cuda {
 namespace {
@@ -37,13 +39,22 @@ TensorLayout DenseHeads(const Ints& dims, Element element) {
 
 // A tensor that the library reads or writes: where it is, or else in a dense copy.
 struct HeadsTensor {
-  HeadsTensor(const StridedView& its_view, Slot slot, Element element) : view(its_view) {
+  // A tensor and its gradient share a layout, so either may force a copy of both.
+  HeadsTensor(const StridedView& its_view, Element element, Slot slot, Slot twin = {})
+      : view(its_view) {
     const std::optional<TensorLayout> found = InPlace(view, element);
-    is_copied = !found || slot.element != element;
+    is_copied = !found || slot.element != element || (twin && twin.element != element);
     layout = is_copied ? DenseHeads(view.dims, element) : *found;
   }
   Slot Read(Slot slot, Recipe& recipe) const {
     return is_copied ? recipe.Staged(slot, view, layout.element) : slot;
+  }
+  // Where the library writes it, and the step that then moves it to `slot`.
+  Slot Target(Slot slot, Recipe& recipe) const {
+    return is_copied ? recipe.Temporary(Product(view.dims), layout.element) : slot;
+  }
+  void Deliver(Slot slot, Slot target, Recipe& recipe) const {
+    if (is_copied) recipe.CopyView(slot, view, target, StridedView::Dense(view.dims));
   }
 
   StridedView view;
@@ -87,12 +98,41 @@ Slot WriteScoreBias(const Task& task, const AttentionPlan& plan, Recipe& recipe)
   return sum;
 }
 
+// The library's gradient reads the result and the statistics of its forward pass. A plan keeps
+// neither, so that runs again first.
+std::vector<Route> GradientRoutes(const Task& task, const AttentionPlan& plan,
+                                  const std::array<HeadsTensor, 3>& factors,
+                                  const HeadsTensor& result, AttentionCall forward) {
+  using enum AttentionBody::Operand;
+  // A copy that repeats keys for several heads would need its gradients summed.
+  for (const int i : {kQ, kK, kV}) {
+    if (Product(factors[i].view.dims) != task.Elements(i)) return {};
+  }
+  AttentionCall backward = forward;
+  forward.phase = Phase::kForwardToTrain, backward.phase = Phase::kBackward;
+  const auto write = [=](const Task& placed, const Engine& engine, Recipe& recipe) {
+    std::vector<Slot> slots(kLibraryArgumentCount);
+    slots[kResult] = recipe.Temporary(Product(result.view.dims), result.layout.element);
+    slots[kBias] = WriteScoreBias(placed, plan, recipe);
+    slots[kStatistics] = recipe.Temporary(plan.heads * plan.queries);
+    slots[kResultGradient] = result.Read(placed.operands.back(), recipe);
+    for (const int i : {kQ, kK, kV}) {
+      slots[std::array{kFirst, kSecond, kValues}[i]] = factors[i].Read(placed.In(i), recipe);
+      slots[kFirstGradient + i] = factors[i].Target(placed.Out(i), recipe);
+    }
+    recipe.Call(engine, slots);
+    for (const int i : {kQ, kK, kV})
+      factors[i].Deliver(placed.Out(i), slots[kFirstGradient + i], recipe);
+  };
+  return {{"cudnn", backward, write, forward}};
+}
+
 }  // namespace
 
 std::vector<Route> AttentionRoutes(const Task& task) {
   using enum AttentionBody::Operand;
   const Element element = ProductElement(task);
-  std::optional<AttentionPlan> plan = AttentionPlan::Of(std::get<op::Composite>(task.op), task.in);
+  std::optional<AttentionPlan> plan = AttentionPlan::Of(task.op, task.in);
   if (!plan || !plan->body.is_basic() || BytesOf(element) != 2 || plan->q.dims.size() < 3 ||
       plan->keys == 1 || plan->depth % kWide != 0 || plan->value_depth % kWide != 0)
     return {};
@@ -115,18 +155,21 @@ std::vector<Route> AttentionRoutes(const Task& task) {
     if (plan->k.strides[axis] != 0 || plan->v.strides[axis] != 0) break;
     plan->k.dims[axis] = plan->v.dims[axis] = 1;
   }
-  const HeadsTensor q(plan->q, task.In(kQ), element), k(plan->k, task.In(kK), element),
-      v(plan->v, task.In(kV), element), result(plan->result, task.Out(), element);
+  const bool is_gradient = Holds<op::AttentionGrad>(task.op);
+  const auto factor = [&](const StridedView& view, int operand) {
+    return HeadsTensor(view, element, task.In(operand), is_gradient ? task.Out(operand) : Slot());
+  };
+  const HeadsTensor q = factor(plan->q, kQ), k = factor(plan->k, kK), v = factor(plan->v, kV),
+                    result(plan->result, element, is_gradient ? task.operands.back() : task.Out());
   AttentionCall call{q.layout, k.layout, v.layout, result.layout, {}, static_cast<float>(*scale)};
   if (fills || body.adds_bias) call.bias = DenseHeads(BiasSizes(*plan), Element::kF32);
+  if (is_gradient) return GradientRoutes(task, *plan, {q, k, v}, result, call);
   return {{"cudnn", call, [=](const Task& placed, const Engine& engine, Recipe& recipe) {
-             const Slot y =
-                 result.is_copied ? recipe.Temporary(placed.Elements(), element) : placed.Out();
+             const Slot y = result.Target(placed.Out(), recipe);
              recipe.Call(engine,
                          {y, q.Read(placed.In(kQ), recipe), k.Read(placed.In(kK), recipe),
                           WriteScoreBias(placed, *plan, recipe), v.Read(placed.In(kV), recipe)});
-             if (result.is_copied)
-               recipe.CopyView(placed.Out(), result.view, y, StridedView::Dense(result.view.dims));
+             result.Deliver(placed.Out(), y, recipe);
            }}};
 }
 

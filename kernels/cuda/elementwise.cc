@@ -38,6 +38,14 @@ struct ElementwiseWriters {
     WriteEpilogue(task, task.In(0), recipe);
     return true;
   }
+  bool operator()(const op::Update& update) const {
+    std::vector<Slot> slots = task.outputs;
+    slots.resize(Update::kWeight);
+    slots.insert(slots.end(), task.operands.begin(), task.operands.end());
+    recipe.Launch(Update{update.momentum, update.square_decay, update.epsilon}, task.Elements(),
+                  slots);
+    return true;
+  }
   bool operator()(const op::AddN&) const {
     const StridedView flat = StridedView::Dense({task.Elements()});
     const int count = std::ssize(task.in);

@@ -14,8 +14,20 @@
 namespace grapnel::cuda {
 
 // The arguments of every call. Those of the epilogue are present as its description says.
-enum LibraryArgument { kResult, kFirst, kSecond, kBias, kSide, kScale, kSideScale, kWorkspace };
-inline constexpr LibraryArgument kValues = kSide;  // Of attention.
+// clang-format off
+enum LibraryArgument {
+  kResult, kFirst, kSecond, kBias, kSide, kScale, kSideScale, kWorkspace,
+  kFirstGradient, kSecondGradient, kThirdGradient, kLibraryArgumentCount,
+};
+// clang-format on
+// Attention and the norms have no epilogue, and use its places for these.
+inline constexpr LibraryArgument kValues = kSide, kMeans = kSide, kStatistics = kScale,
+                                 kResultGradient = kSideScale;
+
+// kForwardToTrain also writes a float of kStatistics for each row, and a centered norm one of
+// kMeans. kBackward reads those and kResultGradient, and writes the gradients of three operands,
+// each laid out as its operand is.
+enum class Phase { kForward, kForwardToTrain, kBackward };
 
 // Sizes in cuDNN's order: N, C and space for an image; K, C per group and space for a filter.
 struct TensorLayout {
@@ -68,21 +80,34 @@ struct MatMulCall {
   int64_t a_stride = 0, b_stride = 0;  // Between the matrices of a batch.
   bool transpose_a = false, transpose_b = false;
   Element element = Element::kF32;
-  Element result_element = Element::kF32;  // The factors' type, or f32.
+  Element result_element = Element::kF32;  // The factors' type or f32, and for bytes i32.
   LibraryEpilogue epilogue;
   bool allows_tf32 = false;
 };
 
 // softmax(scale * q * k' + bias) * v, each [batch, heads, rows, columns]. The first and second
 // arguments are q and k. With fewer heads in k and v, neighbouring heads of q share one. The bias
-// has one or all of the batch, and of the heads.
+// has one or all of the batch, and of the heads. A row's statistic is the logarithm of the sum of
+// its scores' exponentials. The gradients are those of q, k and v.
 struct AttentionCall {
   TensorLayout q, k, v, result;
   std::optional<TensorLayout> bias;
   float scale = 1;
+  Phase phase = Phase::kForward;
 };
 
-using LibraryCall = std::variant<ConvCall, MatMulCall, AttentionCall>;
+// LayerNorm over each row of the first argument, or RMSNorm if it does not center. The second is
+// the scale, which like the bias is f32. A row's statistic is the inverse of its deviation. The
+// gradients are those of x, the scale and the bias.
+struct NormCall {
+  int64_t rows = 0, columns = 0;
+  bool centers = true;
+  float epsilon = 0;
+  Element element = Element::kF32, result_element = Element::kF32;
+  Phase phase = Phase::kForward;
+};
+
+using LibraryCall = std::variant<ConvCall, MatMulCall, AttentionCall, NormCall>;
 
 }  // namespace grapnel::cuda
 

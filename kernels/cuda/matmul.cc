@@ -24,7 +24,7 @@ MatMulCall CallOf(const Task& task) {
 }  // namespace
 
 std::vector<Route> MatMulRoutes(const Task& task) {
-  if (ProductElement(task) == Element::kI8) return {};
+  if (task.out[0].dtype == DType::kQI8) return {};
   MatMulCall call = CallOf(task);
   // The library steps through a batch evenly, so a factor has every matrix or one.
   const int64_t a_count = Product(BatchOf(task.InSizes(0))),
@@ -36,7 +36,10 @@ std::vector<Route> MatMulRoutes(const Task& task) {
 
   const auto route = [&](bool fused) -> Route {
     return {
-        absl::StrCat("cublaslt", call.result_element != call.element ? " to f32" : "",
+        absl::StrCat("cublaslt",
+                     call.element == Element::kI8          ? " int8"
+                     : call.result_element != call.element ? " to f32"
+                                                           : "",
                      fused ? " fused" : ""),
         call,
         [element = call.element, fused](const Task& placed, const Engine& engine, Recipe& recipe) {
@@ -61,6 +64,10 @@ std::vector<Route> MatMulRoutes(const Task& task) {
 
 void WriteDirectMatMul(const Task& task, Recipe& recipe) {
   const MatMulCall call = CallOf(task);
+  if (call.result_element == Element::kI32) {
+    return recipe.Launch(DirectByteMatMul{static_cast<int>(call.k), static_cast<int>(call.n)},
+                         task.Elements(), {task.Out(), task.In(0), task.In(1)});
+  }
   const auto starts = [&](int operand, int64_t matrix, int64_t row_stride, int64_t column_stride) {
     StridedView view =
         StridedView::Broadcasting(BatchOf(task.InSizes(operand)), BatchOf(task.OutSizes()));

@@ -67,8 +67,8 @@ void Recipe::Launch(const OwnKernel& kernel, int64_t threads, std::vector<Slot> 
 }
 
 void Recipe::Call(const Engine& engine, std::vector<Slot> slots) {
-  slots.resize(kWorkspace);
-  slots.push_back(Temporary(engine.workspace_bytes, Element::kU8));
+  slots.resize(kLibraryArgumentCount);
+  slots[kWorkspace] = Temporary(engine.workspace_bytes, Element::kU8);
   each_run_.push_back({engine, 0, std::move(slots)});
 }
 

@@ -189,17 +189,23 @@ void WriteReduce(Slot y, Slot x, ReduceKind kind, Extents extents, Recipe& recip
   }
 }
 
+bool IsRowNorm(const Task& task) {
+  using enum NormBody::Operand;
+  const auto* composite = std::get_if<op::Composite>(&task.op);
+  const Ints row = {task.Channels()};
+  return composite != nullptr && NormBody::Of(*composite) && task.in.size() == kOperandCount &&
+         task.in[kAxes].KnownInts() == Ints{-1} && task.InSizes(kX) == task.OutSizes() &&
+         task.InSizes(kEpsilon).empty() && task.InSizes(kScale) == row &&
+         task.InSizes(kBias) == row;
+}
+
 bool WriteRowNorm(const Task& task, Recipe& recipe) {
   using enum NormBody::Operand;
-  const std::optional<NormBody> body = NormBody::Of(std::get<op::Composite>(task.op));
-  const Ints row = {task.Channels()};
-  if (!recipe.allows_fast || !body || task.in.size() != kOperandCount ||
-      task.in[kAxes].KnownInts() != Ints{-1} || task.InSizes(kX) != task.OutSizes() ||
-      !task.InSizes(kEpsilon).empty() || task.InSizes(kScale) != row || task.InSizes(kBias) != row)
-    return false;
+  if (!recipe.allows_fast || !IsRowNorm(task)) return false;
   LaunchOnRows<RowNorm>(
-      recipe, task.Elements() / row[0], row[0], true,
-      {task.Out(), task.In(kX), task.In(kEpsilon), task.In(kScale), task.In(kBias)}, body->centers);
+      recipe, task.Elements() / task.Channels(), task.Channels(), true,
+      {task.Out(), task.In(kX), task.In(kEpsilon), task.In(kScale), task.In(kBias)},
+      NormBody::Of(std::get<op::Composite>(task.op))->centers);
   return true;
 }
 

@@ -1,11 +1,36 @@
 #include "kernels/cuda/routes.h"
 
+#include <algorithm>
+
+#include "base/status.h"
 #include "graph/op_traits.h"
 
 namespace grapnel::cuda {
 
+EngineList Route::Engines(Gpu& gpu, const StoredEngine& only) const {
+  if (!preceding_call) return gpu.Engines(call, only);
+  EngineList preceding = gpu.Engines(*preceding_call, {});
+  if (preceding.engines.empty()) return preceding;
+  const Engine& first = preceding.engines.front();
+  EngineList list = gpu.Engines(call, only);
+  for (Engine& engine : list.engines) {
+    engine.workspace_bytes = std::max(engine.workspace_bytes, first.workspace_bytes);
+    engine.enqueue = [before = first.enqueue, own = engine.enqueue](const Arguments& arguments) {
+      RETURN_IF_ERROR(before(arguments));
+      return own(arguments);
+    };
+  }
+  return list;
+}
+
+std::vector<Route> RoutesOf(const Task& task) {
+  if (IsAttention(task.op)) return AttentionRoutes(task);
+  if (IsNorm(task.op)) return NormRoutes(task);
+  return Holds<op::MatMul>(task.op) ? MatMulRoutes(task) : ConvolutionRoutes(task);
+}
+
 Element ProductElement(const Task& task) {
-  if (task.out[0].dtype == DType::kQI8) return Element::kI8;
+  if (task.out[0].dtype == DType::kQI8 || task.in[0].dtype() == DType::kI8) return Element::kI8;
   if (task.out[0].dtype == DType::kF16 || task.math.precision == Precision::kFp16)
     return Element::kF16;
   return task.math.precision == Precision::kBf16 ? Element::kBF16 : Element::kF32;

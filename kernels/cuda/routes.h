@@ -9,25 +9,40 @@
 
 namespace grapnel::cuda {
 
-// One way to put a convolution, a matmul or attention to a library. `write` takes the task's slots
+// One way to put a product, attention or a norm to a library. `write` takes the task's slots
 // afresh, since the tuner tries it on buffers of its own.
 struct Route {
   std::string name;
   LibraryCall call;
   std::function<void(const Task&, const Engine&, Recipe&)> write;
+  std::optional<LibraryCall> preceding_call;  // Runs first, on the same arguments.
+
+  // Those of `call`. Each starts with the first engine that the preceding call is offered.
+  EngineList Engines(Gpu& gpu, const StoredEngine& only) const;
 };
+
+std::vector<Route> RoutesOf(const Task& task);
 
 std::vector<Route> ConvolutionRoutes(const Task& task);
 std::vector<Route> MatMulRoutes(const Task& task);
 // There are none unless it is in 16 bits.
 std::vector<Route> AttentionRoutes(const Task& task);
+std::vector<Route> NormRoutes(const Task& task);
 
 inline bool IsProduct(const Op& op) {
   return Holds<op::MatMul, op::Conv, op::ConvBackpropInput, op::ConvBackpropFilter>(op);
 }
+// Each is true of the gradient too.
 inline bool IsAttention(const Op& op) {
   const auto* composite = std::get_if<op::Composite>(&op);
-  return composite != nullptr && composite->kind == CompositeKind::kAttention;
+  return composite != nullptr ? composite->kind == CompositeKind::kAttention
+                              : Holds<op::AttentionGrad>(op);
+}
+inline bool IsNorm(const Op& op) {
+  const auto* composite = std::get_if<op::Composite>(&op);
+  return composite != nullptr ? composite->kind == CompositeKind::kLayerNorm ||
+                                    composite->kind == CompositeKind::kRmsNorm
+                              : Holds<op::NormGrad>(op);
 }
 
 void WriteDirectConvolution(const Task& task, Recipe& recipe);

@@ -33,13 +33,20 @@ bool WriteElementwise(const Task& task, Recipe& recipe);
 bool WriteReduction(const Task& task, Recipe& recipe);
 bool WriteWindow(const Task& task, Recipe& recipe);
 bool WriteIndexing(const Task& task, Recipe& recipe);
+bool WriteQuantization(const Task& task, Recipe& recipe);
 
 // With our own kernels alone, for an op of any family.
 void WriteOwn(const Task& task, Recipe& recipe);
 
-// Calls `write` with each step of a composite, whose results it puts in temporaries.
-absl::Status ForEachStep(const Task& task, Recipe& recipe,
-                         absl::FunctionRef<absl::Status(const Task&)> write);
+// Calls `write` with each step of a composite or a fused gradient, whose results it puts in
+// temporaries.
+using StepWriter = absl::FunctionRef<absl::Status(const Task&)>;
+absl::Status ForEachStep(const Task& task, Recipe& recipe, StepWriter write);
+// The same for an integer product, whose matmul is then one of signed bytes.
+absl::Status WriteIntegerProduct(const Task& task, Recipe& recipe, StepWriter write);
+
+// Whether it is a norm over the last axis, with a scale and a bias for each column.
+bool IsRowNorm(const Task& task);
 // Each is one fast kernel, and is false if that is not allowed or does not take the task.
 bool WriteChain(const Task& task, const std::vector<CompositeStep>& steps, Recipe& recipe);
 bool WriteRowNorm(const Task& task, Recipe& recipe);

@@ -25,6 +25,8 @@ double DepthOf(const Task& task) {
 // other ops of the type that is stored.
 double ToleranceOf(const Task& task, Element stored) {
   const bool multiplies = IsProduct(task.op) || IsAttention(task.op);
+  // A norm's gradient in a library rounds dy to the type of x.
+  if (Holds<op::NormGrad>(task.op) && BytesOf(task.In(1).element) == 2) stored = task.In(1).element;
   const Element element = multiplies ? ProductElement(task) : stored;
   if (!IsReal(element)) return 0;
   if (!multiplies && element == Element::kF32) return 2e-5;
@@ -38,6 +40,7 @@ double ToleranceOf(const Task& task, Element stored) {
 // Keeps sums near 1, where no activation is flat and no quantized result saturates.
 Noise ProductNoise(const Task& task, int operand) {
   Noise noise{static_cast<uint32_t>(operand + 1)};
+  if (task.in[0].dtype() == DType::kI8) return noise;
   const EpilogueOperands at = LocateEpilogue(task.op, task.in.size());
   const float shrink = std::exp2(-std::ceil(std::log2(std::min(DepthOf(task), 65536.0)) / 2));
   const bool quantized = task.out[0].dtype == DType::kQI8;
@@ -75,7 +78,7 @@ Noise NoiseFor(const Task& task, int operand) {
       number && slot.constant && IsReal(slot.element)) {
     noise.amplitude = 0, noise.center = static_cast<float>(*number);
   } else if (IsAttention(task.op)) {
-    MaskOneRow(task, operand, noise);
+    if (Holds<op::Composite>(task.op)) MaskOneRow(task, operand, noise);
   } else {
     noise.center = 0.5;  // Both signs occur, and yet no long sum cancels.
   }

@@ -60,11 +60,18 @@ std::string NoEngineWorks(const std::vector<std::string>& rejections) {
 }  // namespace
 
 absl::Status Tuner::Write(const Task& task, Recipe& recipe) {
-  const absl::Status status = IsProduct(task.op) || IsAttention(task.op)
-                                  ? WriteProduct(task, recipe)
-                                  : WriteChecked(task, recipe);
+  const auto* composite = std::get_if<op::Composite>(&task.op);
+  const bool has_routes = IsProduct(task.op) || IsAttention(task.op) || IsNorm(task.op),
+             is_integer = composite != nullptr && composite->kind == CompositeKind::kIntegerProduct;
+  const absl::Status status = has_routes   ? WriteTuned(task, recipe)
+                              : is_integer ? WriteSteps(task, recipe)
+                                           : WriteChecked(task, recipe);
   recipe.allows_fast = false;
   return status;
+}
+
+absl::Status Tuner::WriteSteps(const Task& task, Recipe& recipe) {
+  return ForEachStep(task, recipe, [&](const Task& step) { return Write(step, recipe); });
 }
 
 absl::Status Tuner::WriteChecked(const Task& task, Recipe& recipe) {
@@ -92,13 +99,11 @@ absl::StatusOr<std::string> Tuner::CheckFastKernels(const Task& task) {
   return "";
 }
 
-absl::Status Tuner::WriteProduct(const Task& task, Recipe& recipe) {
+absl::Status Tuner::WriteTuned(const Task& task, Recipe& recipe) {
   RETURN_IF_ERROR(OwnRecipe(task, /*allows_fast=*/false).status());
   const AutotuneCache::Key key = {gpu_.card(), gpu_.libraries(), Describe(task)};
   if (!picks_.contains(key)) {
-    const std::vector<Route> routes = IsAttention(task.op)         ? AttentionRoutes(task)
-                                      : Holds<op::MatMul>(task.op) ? MatMulRoutes(task)
-                                                                   : ConvolutionRoutes(task);
+    const std::vector<Route> routes = RoutesOf(task);
     std::optional<Pick> pick = Recall(key, routes);
     if (!pick) {
       ASSIGN_OR_RETURN(pick, Tune(key, task, routes));
@@ -113,9 +118,10 @@ absl::Status Tuner::WriteProduct(const Task& task, Recipe& recipe) {
     route.write(task, engine, recipe);
     recipe.engine = absl::StrCat(route.name, " ", engine.name);
   } else if (IsAttention(task.op)) {
-    RETURN_IF_ERROR(
-        ForEachStep(task, recipe, [&](const Task& step) { return Write(step, recipe); }));
+    RETURN_IF_ERROR(WriteSteps(task, recipe));
     recipe.engine = "step by step";
+  } else if (IsNorm(task.op)) {
+    return WriteChecked(task, recipe);
   } else {
     WriteOwn(task, recipe);
     recipe.engine = "own kernel";
@@ -131,8 +137,7 @@ std::optional<Tuner::Pick> Tuner::Recall(const AutotuneCache::Key& key,
   if (choice->route.empty()) return Pick();
   const auto route = std::ranges::find(routes, choice->route, &Route::name);
   if (route == routes.end()) return std::nullopt;
-  const std::vector<Engine> engines =
-      gpu_.Engines(route->call, {choice->engine, choice->plan}).engines;
+  const std::vector<Engine> engines = route->Engines(gpu_, {choice->engine, choice->plan}).engines;
   if (engines.empty()) return std::nullopt;
   return Pick{std::pair(*route, engines[0])};
 }
@@ -145,11 +150,18 @@ absl::StatusOr<Tuner::Pick> Tuner::Tune(const AutotuneCache::Key& key, const Tas
                    trial.Measure(OwnRecipe(trial.task(), /*allows_fast=*/false), INFINITY));
   Pick pick;
   bool tried_all = true, any_works = false;
+  // A norm has fast kernels of ours, which a library must beat, and need not replace.
+  if (IsNorm(task.op)) {
+    const absl::StatusOr<double> us =
+        trial.Measure(OwnRecipe(trial.task(), /*allows_fast=*/true), best.time_us);
+    if (!absl::IsAborted(us.status())) RETURN_IF_ERROR(us.status());
+    best.time_us = us.value_or(best.time_us), any_works = us.ok();
+  }
   for (const Route& route : routes) {
     const auto reject = [&](const auto&... why) {
       best.rejections.push_back(absl::StrCat(route.name, why...));
     };
-    const EngineList offered = gpu_.Engines(route.call, {});
+    const EngineList offered = route.Engines(gpu_, {});
     for (const std::string& failure : offered.failures) reject(": ", failure);
     if (offered.engines.empty() && offered.failures.empty()) reject(": none is offered");
     for (const Engine& engine : offered.engines) {

@@ -10,8 +10,9 @@
 
 namespace grapnel::cuda {
 
-// Picks how each product runs: from the cache, or else by trying every engine of every route beside
-// our own kernel. Any other op gets our fast kernels, once they have agreed with the plain ones.
+// Picks how each op with routes runs: from the cache, or else by trying every engine of every route
+// beside our own kernel. Any other op gets our fast kernels, once they have agreed with the plain
+// ones.
 class Tuner {
  public:
   Tuner(Gpu& gpu, AutotuneCache& cache) : gpu_(gpu), cache_(cache) {}
@@ -24,7 +25,8 @@ class Tuner {
     std::string trouble;                              // See Recipe::trouble.
   };
 
-  absl::Status WriteProduct(const Task& task, Recipe& recipe);
+  absl::Status WriteTuned(const Task& task, Recipe& recipe);
+  absl::Status WriteSteps(const Task& task, Recipe& recipe);
   absl::Status WriteChecked(const Task& task, Recipe& recipe);
   // Why the fast kernels fail on the task. Empty if they do not.
   absl::StatusOr<std::string> CheckFastKernels(const Task& task);

@@ -76,7 +76,8 @@ absl::StatusOr<bool> TryQuantizedForm(Rewriter& rewriter, Node* product, Composi
   Builder build(rewriter.graph(), *nodes.back());
   Node* fused = build.AddNode("quantized", call.composite, call.operands);
   RETURN_IF_ERROR(build.status());
-  if (!rewriter.Price(*fused).kernel.IsOnePass() || !rewriter.HostTakes(fused->op())) {
+  const KernelChoice kernel = rewriter.Price(*fused).kernel;
+  if (!kernel.IsOnePass() || kernel.leaves_card || !rewriter.HostTakes(fused->op())) {
     rewriter.Discard(build);
     return false;
   }
@@ -90,7 +91,7 @@ absl::StatusOr<bool> TryQuantizedForm(Rewriter& rewriter, Node* product, Composi
 }  // namespace
 
 absl::Status FuseQuantizedProducts(Rewriter& rewriter) {
-  if (rewriter.target() != Target::kCpu || rewriter.awaits_sizes) return absl::OkStatus();
+  if (rewriter.writes_standard() || rewriter.awaits_sizes) return absl::OkStatus();
   return rewriter.ForEachNode([&](Node* node) -> absl::Status {
     if (!node->Is<op::Conv, op::MatMul>() || node->pinned() ||
         node->output()->dtype() != DType::kF32)

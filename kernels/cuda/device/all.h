@@ -9,6 +9,7 @@
 #include "kernels/cuda/device/indices.h"
 #include "kernels/cuda/device/probes.h"
 #include "kernels/cuda/device/products.h"
+#include "kernels/cuda/device/quantized.h"
 #include "kernels/cuda/device/reductions.h"
 #include "kernels/cuda/device/rows.h"
 #include "kernels/cuda/device/windows.h"
@@ -21,7 +22,9 @@ using PlainKernel =
                  Reduce, Moments, NormFactors, NormGradientFactors, NormGradient<1>, Pool<1>,
                  Pool<4>, AveragePoolGrad, Largest, RouteToPixels, RouteToTaps, Patches, Gather,
                  IntegerCast, IntegerBinary, IntegerScan, DirectConv<float>, DirectConv<int>,
-                 DirectInputGradient, DirectFilterGradient, DirectMatMul, Noise, Difference>;
+                 DirectInputGradient, DirectFilterGradient, DirectMatMul, Update, Quantize,
+                 Dequantize, ToSignedBytes, ByteSums, DirectByteMatMul, ScaleByteProducts, Noise,
+                 Difference>;
 
 template <template <int, int> typename... RowKernels>
 using WithRowKernels =

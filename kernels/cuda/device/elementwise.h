@@ -142,6 +142,37 @@ struct Affine {
   }
 };
 
+// One step of an optimizer. It is Adam's with a mean square, and else momentum's with a velocity.
+struct Update {
+  enum {
+    kNewWeight,
+    kNewVelocity,
+    kNewSquare,
+    kWeight,
+    kGradient,
+    kRate,
+    kVelocity,
+    kSquare,
+    kStep
+  };
+  float momentum, square_decay, epsilon;
+
+  GRAPNEL_DEVICE void operator()(int i, const Arguments& a) const {
+    const float dw = a[kGradient][i];
+    float direction = momentum * a[kVelocity].Or(i, 0) + (a[kSquare] ? 1 - momentum : 1) * dw;
+    if (a[kVelocity]) a[kNewVelocity].Set(i, direction);
+    if (a[kSquare]) {
+      const float square = square_decay * a[kSquare][i] + (1 - square_decay) * dw * dw;
+      a[kNewSquare].Set(i, square);
+      // Both averages start from zero, and have by now reached 1 - decay^step of their due. That
+      // difference would cancel in the first steps.
+      const auto reached = [&](float decay) { return -expm1f(a[kStep][0] * logf(decay)); };
+      direction /= reached(momentum) * (sqrtf(square / reached(square_decay)) + epsilon);
+    }
+    a[kNewWeight].Set(i, a[kWeight][i] - a[kRate][0] * direction);
+  }
+};
+
 // Attention's mask and bias as one term that is added to the scores.
 struct ScoreBias {
   enum { kY, kCondition, kFill, kBias };

@@ -24,6 +24,13 @@ absl::Status Check(cublasStatus_t status) {
   return absl::InternalError(absl::StrCat("cuBLASLt: ", LT(GetStatusString)(status)));
 }
 
+cudaDataType DataTypeOf(Element element) {
+  if (element == Element::kI8) return CUDA_R_8I;
+  if (element == Element::kI32) return CUDA_R_32I;
+  if (element == Element::kF16) return CUDA_R_16F;
+  return element == Element::kBF16 ? CUDA_R_16BF : CUDA_R_32F;
+}
+
 cublasLtEpilogue_t EpilogueOf(const LibraryEpilogue& epilogue) {
   if (epilogue.activation == UnaryKind::kRelu)
     return epilogue.bias ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
@@ -36,6 +43,7 @@ cublasLtEpilogue_t EpilogueOf(const LibraryEpilogue& epilogue) {
 struct Descriptors {
   cublasLtMatmulDescOpaque_t operation;
   cublasLtMatrixLayoutOpaque_t a, b, y;
+  bool is_integer;  // Then alpha and beta are too.
 
   absl::Status Set(cublasLtMatmulDescAttributes_t attribute, auto value) {
     return Check(LT(MatmulDescSetAttribute)(&operation, attribute, static_cast<const void*>(&value),
@@ -46,11 +54,8 @@ struct Descriptors {
                                Element element, int64_t rows, int64_t columns, bool transposed,
                                int64_t stride) {
     if (transposed) std::swap(rows, columns);
-    const cudaDataType type = element == Element::kF32   ? CUDA_R_32F
-                              : element == Element::kF16 ? CUDA_R_16F
-                                                         : CUDA_R_16BF;
-    RETURN_IF_ERROR(Check(
-        LT(MatrixLayoutInit_internal)(&layout, sizeof(layout), type, columns, rows, columns)));
+    RETURN_IF_ERROR(Check(LT(MatrixLayoutInit_internal)(
+        &layout, sizeof(layout), DataTypeOf(element), columns, rows, columns)));
     if (call.batch == 1) return absl::OkStatus();
     const auto batch = static_cast<int32_t>(call.batch);
     RETURN_IF_ERROR(Check(LT(MatrixLayoutSetAttribute)(&layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
@@ -61,9 +66,11 @@ struct Descriptors {
 
   absl::Status Describe(const MatMulCall& call) {
     const bool rounds = call.element == Element::kF32 && call.allows_tf32;
-    RETURN_IF_ERROR(Check(LT(MatmulDescInit_internal)(
-        &operation, sizeof(operation), rounds ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
-        CUDA_R_32F)));
+    const cublasComputeType_t of_reals = rounds ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+    is_integer = call.element == Element::kI8;
+    RETURN_IF_ERROR(Check(LT(MatmulDescInit_internal)(&operation, sizeof(operation),
+                                                      is_integer ? CUBLAS_COMPUTE_32I : of_reals,
+                                                      is_integer ? CUDA_R_32I : CUDA_R_32F)));
     RETURN_IF_ERROR(Set(CUBLASLT_MATMUL_DESC_TRANSA, call.transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N));
     RETURN_IF_ERROR(Set(CUBLASLT_MATMUL_DESC_TRANSB, call.transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N));
     RETURN_IF_ERROR(Set(CUBLASLT_MATMUL_DESC_EPILOGUE, EpilogueOf(call.epilogue)));
@@ -101,10 +108,16 @@ class CublasLt : public Library {
         if (arguments[kBias])
           RETURN_IF_ERROR(described.Set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, arguments[kBias].data));
         // The side input is the matrix C of a * b + beta * C.
-        const float one = 1, beta = arguments[kSide] ? 1 : 0;
+        static constexpr float kReals[] = {0, 1};
+        static constexpr int32_t kIntegers[] = {0, 1};
+        const auto number = [&](bool is_one) -> const void* {
+          if (described.is_integer) return &kIntegers[is_one];
+          return &kReals[is_one];
+        };
+        const void *one = number(true), *beta = number(static_cast<bool>(arguments[kSide]));
         const void* side = arguments[arguments[kSide] ? kSide : kResult].data;
-        return Check(LT(Matmul)(handle.get(), &described.operation, &one, arguments[kSecond].data,
-                                &described.b, arguments[kFirst].data, &described.a, &beta, side,
+        return Check(LT(Matmul)(handle.get(), &described.operation, one, arguments[kSecond].data,
+                                &described.b, arguments[kFirst].data, &described.a, beta, side,
                                 &described.y, arguments[kResult].data, &described.y, &found.algo,
                                 arguments[kWorkspace].data, found.workspaceSize, stream));
       };

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "base/overloaded.h"
 #include "base/status.h"
 #include "kernels/cuda/nvidia/cudnn_graph.h"
 #include "kernels/cuda/nvidia/libraries.h"
@@ -71,10 +72,11 @@ class Cudnn : public Library {
   using SharedGraph = std::shared_ptr<CallGraph>;
 
   absl::StatusOr<SharedGraph> GraphOf(const LibraryCall& call) const {
-    const auto* conv = std::get_if<ConvCall>(&call);
-    SharedGraph graph = conv != nullptr
-                            ? std::make_shared<CallGraph>(*conv)
-                            : std::make_shared<CallGraph>(std::get<AttentionCall>(call));
+    SharedGraph graph =
+        std::visit(Overloaded{[](const MatMulCall&) { return SharedGraph(); },
+                              [](const auto& typed) { return std::make_shared<CallGraph>(typed); }},
+                   call);
+    if (graph == nullptr) return Unsupported("a matmul is cuBLASLt's");
     graph->set_sm_version(compute_capability_);
     graph->set_device_properties(description_);
     RETURN_IF_ERROR(Finalize(*graph, handle_.get()));

@@ -75,12 +75,76 @@ class CallGraph : public fe::graph::Graph {
 
   explicit CallGraph(const AttentionCall& call) : CallGraph() {
     set_io_data_type(TypeOf(call.q.element));
-    fe::graph::SDPA_attributes attributes;
-    attributes.set_name("attention").set_generate_stats(false).set_attn_scale(call.scale);
-    if (call.bias) attributes.set_bias(Argument(kBias, *call.bias));
-    SetResult(sdpa(Argument(kFirst, call.q), Argument(kSecond, call.k), Argument(kValues, call.v),
-                   attributes)[0],
-              call.result);
+    const Tensor q = Argument(kFirst, call.q), k = Argument(kSecond, call.k),
+                 v = Argument(kValues, call.v);
+    const auto described = [&](auto attributes) {
+      attributes.set_name("attention").set_attn_scale(call.scale);
+      if (call.bias) attributes.set_bias(Argument(kBias, *call.bias));
+      return attributes;
+    };
+    const Ints& dims = call.q.dims;
+    const auto statistics = TensorLayout::RowMajor({dims[0], dims[1], dims[2], 1}, Element::kF32);
+    if (call.phase == Phase::kBackward) {
+      const auto [dq, dk, dv] = sdpa_backward(
+          q, k, v, Argument(kResult, call.result), Argument(kResultGradient, call.result),
+          Argument(kStatistics, statistics), described(fe::graph::SDPA_backward_attributes()));
+      SetResult(dq, call.q, kFirstGradient);
+      SetResult(dk, call.k, kSecondGradient);
+      SetResult(dv, call.v, kThirdGradient);
+      return;
+    }
+    const bool trains = call.phase == Phase::kForwardToTrain;
+    const auto [y, kept] =
+        sdpa(q, k, v, described(fe::graph::SDPA_attributes()).set_generate_stats(trains));
+    SetResult(y, call.result);
+    if (trains) SetResult(kept, statistics, kStatistics);
+  }
+
+  // cuDNN normalizes over the axes on which the scale is not 1.
+  explicit CallGraph(const NormCall& call) : CallGraph() {
+    const auto matrix = [](int64_t rows, int64_t columns, Element element = Element::kF32) {
+      return TensorLayout::ChannelsLast({rows, columns, 1, 1}, element);
+    };
+    const TensorLayout whole = matrix(call.rows, call.columns, call.element),
+                       row = matrix(1, call.columns), column = matrix(call.rows, 1);
+    const Tensor x = Argument(kFirst, whole), scale = Argument(kSecond, row);
+    if (call.phase == Phase::kBackward) {
+      const Tensor dy = Argument(kResultGradient, whole), inverse = Argument(kStatistics, column);
+      const auto [dx, dscale, dbias] =
+          call.centers
+              ? layernorm_backward(
+                    dy, x, scale,
+                    fe::graph::Layernorm_backward_attributes().set_saved_mean_and_inv_variance(
+                        Argument(kMeans, column), inverse))
+              : rmsnorm_backward(dy, x, scale, inverse,
+                                 fe::graph::Rmsnorm_backward_attributes().has_dbias(true));
+      SetResult(dx, whole, kFirstGradient);
+      SetResult(dscale, row, kSecondGradient);
+      SetResult(dbias, row, kThirdGradient);
+      return;
+    }
+    const bool trains = call.phase == Phase::kForwardToTrain;
+    Tensor bias = Argument(kBias, row), y, inverse;
+    Tensor epsilon = tensor(fe::graph::Tensor_attributes(call.epsilon)
+                                .set_name("epsilon")
+                                .set_dim({1, 1, 1, 1})
+                                .set_stride({1, 1, 1, 1}));
+    const auto described = [&](auto attributes) {
+      attributes.set_epsilon(epsilon).set_forward_phase(trains ? fe::NormFwdPhase_t::TRAINING
+                                                               : fe::NormFwdPhase_t::INFERENCE);
+      return attributes;
+    };
+    if (call.centers) {
+      const auto results = layernorm(x, scale, bias, described(fe::graph::Layernorm_attributes()));
+      y = results[0], inverse = results[2];
+      if (trains) SetResult(results[1], column, kMeans);
+    } else {
+      const auto results =
+          rmsnorm(x, scale, described(fe::graph::Rmsnorm_attributes()).set_bias(bias));
+      y = results[0], inverse = results[1];
+    }
+    SetResult(y, matrix(call.rows, call.columns, call.result_element));
+    if (trains) SetResult(inverse, column, kStatistics);
   }
 
   const std::vector<int>& arguments() const { return arguments_; }
@@ -116,8 +180,9 @@ class CallGraph : public fe::graph::Graph {
                       .set_data_type(TypeOf(layout.element)));
   }
 
-  static void SetResult(const Tensor& y, const TensorLayout& layout) {
-    y->set_output(true).set_uid(kResult + 1).set_data_type(TypeOf(layout.element));
+  void SetResult(const Tensor& y, const TensorLayout& layout, int argument = kResult) {
+    arguments_.push_back(argument);
+    y->set_output(true).set_uid(argument + 1).set_data_type(TypeOf(layout.element));
     y->set_dim(layout.dims).set_stride(layout.strides);
   }
 
@@ -152,7 +217,7 @@ class CallGraph : public fe::graph::Graph {
     return conv_wgrad(first, second, Window<fe::graph::Conv_wgrad_attributes>(call));
   }
 
-  std::vector<int> arguments_ = {kResult};
+  std::vector<int> arguments_;
 };
 
 }  // namespace grapnel::cuda::nvidia
