@@ -72,10 +72,11 @@ absl::Status EmulatedGpu::Launch(const cuda::OwnKernel& kernel, int threads,
                                  const Arguments& arguments) {
   if (threads <= 0) return absl::InternalError("an empty launch");
   ++launches;
-  const auto is_product = Overloaded{
-      [](const OneOf<cuda::DirectConv<float>, cuda::DirectConv<int>, cuda::DirectInputGradient,
-                     cuda::DirectFilterGradient, cuda::DirectMatMul> auto&) { return true; },
-      [](const auto&) { return false; }};
+  const auto is_product =
+      Overloaded{[](const OneOf<cuda::DirectConv<float>, cuda::DirectConv<int>,
+                                cuda::DirectInputGradient, cuda::DirectFilterGradient,
+                                cuda::DirectMatMul, cuda::DirectByteMatMul> auto&) { return true; },
+                 [](const auto&) { return false; }};
   const int first = drops_fast_threads && std::holds_alternative<cuda::FastKernel>(kernel);
   return Enqueue(arguments, cuda::VisitKernel(is_product, kernel) ? 1e5 : own_kernel_us, [=] {
     // Backwards, so that a kernel that relies on the order of its threads fails.
@@ -90,7 +91,9 @@ absl::Status EmulatedGpu::Launch(const cuda::OwnKernel& kernel, int threads,
 cuda::EngineList EmulatedGpu::Engines(const cuda::LibraryCall& call,
                                       const cuda::StoredEngine& only) {
   const auto epilogue =
-      std::visit(Overloaded{[](const cuda::AttentionCall&) { return cuda::LibraryEpilogue(); },
+      std::visit(Overloaded{[](const OneOf<cuda::AttentionCall, cuda::NormCall> auto&) {
+                              return cuda::LibraryEpilogue();
+                            },
                             [](const auto& product) { return product.epilogue; }},
                  call);
   const bool is_fused = epilogue.bias || epilogue.side || epilogue.scales > 0 ||

@@ -5,8 +5,8 @@
 
 #include "tests/cuda/emulated_gpu.h"
 
-// cuDNN's convolution and attention, and cuBLASLt's matmul as their manuals define them, over sizes
-// and strides.
+// cuDNN's convolution, attention and norms, and cuBLASLt's matmul as their manuals define them,
+// over sizes and strides.
 
 namespace grapnel::testing {
 namespace {
@@ -122,30 +122,88 @@ struct Interpreter {
                    b[batch * call.b_stride + (call.transpose_b ? n * call.k + k : k * call.n + n)];
       }
     }
-    return Finish(sums, call.epilogue, call.n, call.result_element);
+    if (call.element != cuda::Element::kI8)
+      return Finish(sums, call.epilogue, call.n, call.result_element);
+    if (call.transpose_a || !call.transpose_b || call.k % 4 != 0 || call.n % 4 != 0)
+      throw std::logic_error("cuBLASLt does not multiply bytes in this layout");
+    if (flaw == EmulatedGpu::kWrongSums) sums.back() += 1;
+    for (int i = 0; i < std::ssize(sums); ++i)
+      arguments[cuda::kResult].SetInteger(i, std::llround(sums[i]));
+    return std::ssize(sums);
   }
 
-  // Reads a tensor of rank 4 by its indices. One that has fewer heads, or one batch, shares them.
+  int64_t Write(int argument, const std::vector<double>& values, cuda::Element element) const {
+    if (arguments[argument].element != element)
+      throw std::logic_error("a result has another type than described");
+    for (int i = 0; i < std::ssize(values); ++i)
+      arguments[argument].Set(i, static_cast<float>(values[i]));
+    return std::ssize(values);
+  }
+
+  int64_t operator()(const cuda::NormCall& call) const {
+    using enum cuda::Element;
+    const int64_t n = call.columns;
+    const std::vector<double> x = Read(cuda::kFirst, call.rows * n, call.element),
+                              scale = Read(cuda::kSecond, n, kF32);
+    if (call.phase == cuda::Phase::kBackward) return NormGradient(call, x, scale);
+    const std::vector<double> bias = Read(cuda::kBias, n, kF32);
+    std::vector<double> means(call.rows), inverses(call.rows), y(x.size());
+    for (size_t i = 0; call.centers && i < x.size(); ++i) means[i / n] += x[i] / n;
+    for (size_t i = 0; i < x.size(); ++i) inverses[i / n] += std::pow(x[i] - means[i / n], 2) / n;
+    for (double& inverse : inverses) inverse = 1 / std::sqrt(inverse + call.epsilon);
+    for (size_t i = 0; i < x.size(); ++i)
+      y[i] = (x[i] - means[i / n]) * inverses[i / n] * scale[i % n] + bias[i % n];
+    if (call.phase == cuda::Phase::kForwardToTrain) {
+      if (call.centers) Write(cuda::kMeans, means, kF32);
+      Write(cuda::kStatistics, inverses, kF32);
+    }
+    return Finish(y, {}, n, call.result_element);
+  }
+
+  int64_t NormGradient(const cuda::NormCall& call, std::vector<double> unit,
+                       const std::vector<double>& scale) const {
+    using enum cuda::Element;
+    const int64_t n = call.columns;
+    const std::vector<double> dy = Read(cuda::kResultGradient, call.rows * n, call.element),
+                              inverses = Read(cuda::kStatistics, call.rows, kF32),
+                              means = call.centers ? Read(cuda::kMeans, call.rows, kF32)
+                                                   : std::vector<double>(call.rows);
+    std::vector<double> dx(dy.size()), dscale(n), dbias(n), shifts(call.rows), slopes(call.rows);
+    for (size_t i = 0; i < dy.size(); ++i) {
+      unit[i] = (unit[i] - means[i / n]) * inverses[i / n];
+      dscale[i % n] += dy[i] * unit[i], dbias[i % n] += dy[i];
+      if (call.centers) shifts[i / n] += dy[i] * scale[i % n] / n;
+      slopes[i / n] += dy[i] * scale[i % n] * unit[i] / n;
+    }
+    for (size_t i = 0; i < dy.size(); ++i)
+      dx[i] = (dy[i] * scale[i % n] - shifts[i / n] - slopes[i / n] * unit[i]) * inverses[i / n];
+    Write(cuda::kSecondGradient, dscale, kF32);
+    Write(cuda::kThirdGradient, dbias, kF32);
+    return Write(cuda::kFirstGradient, dx, call.element);
+  }
+
+  // Finds the elements of a tensor of rank 4. One that has fewer heads, or one batch, shares them.
+  static int64_t PlaceIn(const TensorLayout& layout, const Ints& like, int64_t batch, int64_t head,
+                         int64_t row, int64_t column) {
+    const Ints& strides = layout.strides;
+    return batch * layout.dims[0] / like[0] * strides[0] +
+           head * layout.dims[1] / like[1] * strides[1] + row * strides[2] + column * strides[3];
+  }
   auto Indexed(int argument, const TensorLayout& layout, const Ints& like) const {
     int64_t span = 1;
     for (int axis = 0; axis < 4; ++axis) span += (layout.dims[axis] - 1) * layout.strides[axis];
-    return [=, values = Read(argument, span, layout.element)](int64_t batch, int64_t head,
-                                                              int64_t row, int64_t column) {
-      const Ints& strides = layout.strides;
-      return values.at(batch * layout.dims[0] / like[0] * strides[0] +
-                       head * layout.dims[1] / like[1] * strides[1] + row * strides[2] +
-                       column * strides[3]);
+    return [=, values = Read(argument, span, layout.element)](auto... indices) {
+      return values.at(PlaceIn(layout, like, indices...));
     };
   }
 
-  // A row in which every key is masked by -inf gives zeros.
-  int64_t operator()(const cuda::AttentionCall& call) const {
-    const Ints &dims = call.result.dims, &strides = call.result.strides;
+  // Calls visit(row's position, batch, head, row, scores).
+  void ForEachRowOfScores(const cuda::AttentionCall& call, auto visit) const {
+    const Ints& dims = call.result.dims;
     const auto q = Indexed(cuda::kFirst, call.q, dims), k = Indexed(cuda::kSecond, call.k, dims),
-               v = Indexed(cuda::kValues, call.v, dims),
                bias = call.bias ? Indexed(cuda::kBias, *call.bias, dims) : q;
-    std::vector<double> sums(Product(dims)), scores(call.k.dims[2]);
-    for (int64_t i = 0; i < Product(dims, 0, 3); ++i) {
+    std::vector<double> scores(call.k.dims[2]);
+    for (int i = 0; i < Product(dims, 0, 3); ++i) {
       const int64_t batch = i / dims[2] / dims[1], head = i / dims[2] % dims[1], row = i % dims[2];
       for (int64_t key = 0; key < std::ssize(scores); ++key) {
         double dot = 0;
@@ -154,17 +212,61 @@ struct Interpreter {
         scores[key] =
             static_cast<float>(call.scale * dot + (call.bias ? bias(batch, head, row, key) : 0));
       }
-      const double largest = std::ranges::max(scores);
-      if (largest == -INFINITY) continue;
-      double total = 0;
-      for (double& score : scores) total += score = std::exp(score - largest);
-      for (int64_t d = 0; d < dims[3]; ++d) {
-        double& sum =
-            sums.at(batch * strides[0] + head * strides[1] + row * strides[2] + d * strides[3]);
-        for (int64_t key = 0; key < std::ssize(scores); ++key)
-          sum += scores[key] / total * v(batch, head, key, d);
-      }
+      visit(i, batch, head, row, scores);
     }
+  }
+
+  int64_t AttentionGradient(const cuda::AttentionCall& call) const {
+    const Ints& dims = call.result.dims;
+    const auto q = Indexed(cuda::kFirst, call.q, dims), k = Indexed(cuda::kSecond, call.k, dims),
+               v = Indexed(cuda::kValues, call.v, dims),
+               y = Indexed(cuda::kResult, call.result, dims),
+               dy = Indexed(cuda::kResultGradient, call.result, dims);
+    std::vector<double> dq(Product(call.q.dims)), dk(Product(call.k.dims)),
+        dv(Product(call.v.dims));
+    ForEachRowOfScores(call, [&](int i, int64_t batch, int64_t head, int64_t row,
+                                 const std::vector<double>& scores) {
+      const double statistic = arguments[cuda::kStatistics][i];
+      for (int64_t key = 0; key < std::ssize(scores) && statistic != -INFINITY; ++key) {
+        const double weight = std::exp(scores[key] - statistic);
+        double dscore = 0;
+        for (int64_t d = 0; d < dims[3]; ++d) {
+          const double flow = weight * dy(batch, head, row, d);
+          dv.at(PlaceIn(call.v, dims, batch, head, key, d)) += flow;
+          dscore += flow * (v(batch, head, key, d) - y(batch, head, row, d)) * call.scale;
+        }
+        for (int64_t d = 0; d < call.q.dims[3]; ++d) {
+          dq.at(PlaceIn(call.q, dims, batch, head, row, d)) += dscore * k(batch, head, key, d);
+          dk.at(PlaceIn(call.k, dims, batch, head, key, d)) += dscore * q(batch, head, row, d);
+        }
+      }
+    });
+    Write(cuda::kSecondGradient, dk, call.k.element);
+    Write(cuda::kThirdGradient, dv, call.v.element);
+    return Write(cuda::kFirstGradient, dq, call.q.element);
+  }
+
+  // A row in which every key is masked by -inf gives zeros.
+  int64_t operator()(const cuda::AttentionCall& call) const {
+    if (call.phase == cuda::Phase::kBackward) return AttentionGradient(call);
+    const Ints& dims = call.result.dims;
+    const auto v = Indexed(cuda::kValues, call.v, dims);
+    std::vector<double> sums(Product(dims)), statistics(Product(dims, 0, 3), -INFINITY);
+    ForEachRowOfScores(
+        call, [&](int i, int64_t batch, int64_t head, int64_t row, std::vector<double>& scores) {
+          const double largest = std::ranges::max(scores);
+          if (largest == -INFINITY) return;
+          double total = 0;
+          for (double& score : scores) total += score = std::exp(score - largest);
+          statistics[i] = largest + std::log(total);
+          for (int64_t d = 0; d < dims[3]; ++d) {
+            double& sum = sums.at(PlaceIn(call.result, dims, batch, head, row, d));
+            for (int64_t key = 0; key < std::ssize(scores); ++key)
+              sum += scores[key] / total * v(batch, head, key, d);
+          }
+        });
+    if (call.phase == cuda::Phase::kForwardToTrain)
+      Write(cuda::kStatistics, statistics, cuda::Element::kF32);
     return Finish(sums, {}, dims[3], call.result.element);
   }
 };

@@ -9,6 +9,7 @@
 #include "kernels/cuda/nvidia/libraries.h"
 #include "kernels/cuda/prepare.h"
 #include "runtime/session_parts.h"
+#include "tests/cuda/attention_cases.h"
 #include "tests/support/harness.h"
 
 // The real cuDNN lists and builds the engines of an H100 that is not there, from the description
@@ -43,11 +44,13 @@ class WithoutCard : public ::testing::Test {
     const cuda::Slot slot{.element = cuda::ProductElement(task), .channels_first = channels_first};
     task.operands.assign(task.in.size(), slot);
     task.outputs.assign(task.out.size(), slot);
+    if (node.Is<op::NormGrad>()) task.outputs[1] = task.outputs[2] = {};
     const auto cudnn = cuda::nvidia::OpenCudnnWithoutCard(description_, 90, compiles).value();
     std::map<std::string, cuda::EngineList> offers;
-    for (const cuda::Route& route :
-         cuda::IsAttention(task.op) ? AttentionRoutes(task) : ConvolutionRoutes(task))
+    for (const cuda::Route& route : RoutesOf(task)) {
       offers[route.name] = cudnn->Engines(route.call, {});
+      if (route.preceding_call) offers["preceding"] = cudnn->Engines(*route.preceding_call, {});
+    }
     return offers;
   }
 
@@ -129,17 +132,6 @@ TEST_F(WithoutCard, InFp32OnlyChannelsLastNeedsRoomToTranspose) {
   EXPECT_LT(offers["cudnn channels first fused"].engines.at(0).workspace_bytes, kImageBytes);
 }
 
-Graph AttentionOf(int queries, int keys, int group, std::string_view scores) {
-  Graph graph = Parse(absl::StrFormat(
-      "q = f32[2,%1$d,3,%3$d,64]; k = f32[2,%2$d,3,1,64]; v = f32[2,%2$d,3,1,64]; mask = "
-      "f32[2,1,1,%1$d,%2$d];"
-      "s = matmul(mul(transpose(q, <0,2,3,1,4>), 0.125), transpose(k, <0,2,3,4,1>));"
-      "transpose(matmul(softmax(%4$s), transpose(v, <0,2,3,1,4>)), <0,3,1,2,4>)",
-      queries, keys, group, scores));
-  EXPECT_TRUE(RunPipeline(graph, {Target::kCpu, VectorDevice()}).ok());
-  return graph;
-}
-
 TEST_F(WithoutCard, AttentionHasAnEngineForEncodersAndDecoders) {
   for (const Precision precision : {Precision::kFp16, Precision::kBf16}) {
     for (const auto& [queries, keys, group] : {std::tuple(128, 128, 1), {13, 13, 3}, {1, 77, 3}}) {
@@ -148,6 +140,42 @@ TEST_F(WithoutCard, AttentionHasAnEngineForEncodersAndDecoders) {
             Offers(AttentionOf(queries, keys, group, scores), precision).at("cudnn");
         EXPECT_THAT(list.engines, Contains(TensorCoreEngine()))
             << queries << scores << ::testing::PrintToString(list.failures);
+      }
+    }
+  }
+}
+
+TEST_F(WithoutCard, AttentionsGradientAndTheForwardPassBeforeItHaveEngines) {
+  for (const Precision precision : {Precision::kFp16, Precision::kBf16}) {
+    for (const auto& [tokens, group] : {std::pair(128, 1), {197, 1}, {64, 3}}) {
+      for (const char* scores : {"s", "add(s, mask)"}) {
+        const auto offers =
+            Offers(WithGradient(AttentionOf(tokens, tokens, group, scores)), precision);
+        EXPECT_EQ(offers.size(), 2);
+        for (const auto& [name, list] : offers)
+          EXPECT_THAT(list.engines, Contains(TensorCoreEngine()))
+              << name << tokens << scores << ::testing::PrintToString(list.failures);
+      }
+    }
+  }
+}
+
+TEST_F(WithoutCard, NormsAndTheirGradientsHaveEngines) {
+  const std::string given = "x = f32[8,128,768]; w = #f32[768];";
+  for (const bool centers : {true, false}) {
+    const std::string forward = absl::StrCat(
+        given, "d = ", centers ? "sub(x, reduce_mean{keep_dims}(x, <-1>))" : "identity(x)",
+        "; mul(div(d, sqrt(add(reduce_mean{keep_dims}(square(d), <-1>), 1e-5))), w)");
+    std::array graphs = {
+        Parse(forward), Parse(absl::StrFormat("%snorm_grad{centers=%v}(x, x, w)", given, centers))};
+    ASSERT_TRUE(RunPipeline(graphs[0], {Target::kCpu, VectorDevice()}).ok());
+    for (const Precision precision : {Precision::kFp32, Precision::kFp16, Precision::kBf16}) {
+      for (const Graph& graph : graphs) {
+        const auto offers = Offers(graph, precision);
+        EXPECT_THAT(offers, Not(IsEmpty()));
+        for (const auto& [name, list] : offers)
+          EXPECT_THAT(list.engines, Not(IsEmpty()))
+              << name << Expression(graph) << ::testing::PrintToString(list.failures);
       }
     }
   }
