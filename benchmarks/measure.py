@@ -73,6 +73,11 @@ def print_row(*cells: str | float) -> None:
     print("|", " | ".join(texts), "|", flush=True)
 
 
+def print_summary(title: str, ratios: Sequence[float]) -> None:
+    mean = statistics.geometric_mean(ratios)
+    print(f"\n{title}: geometric mean {mean:.2f}, least {min(ratios):.2f}")
+
+
 def print_header(*titles: str) -> None:
     print()
     print_row(*titles)

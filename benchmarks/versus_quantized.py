@@ -1,7 +1,6 @@
 """Quantizes the models that export_classifiers.py wrote, beside ONNX Runtime's quantize_static."""
 
 import argparse
-import statistics
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import onnx_runners as runners
-from measure import print_header, print_row
+from measure import print_header, print_row, print_summary
 from onnx_runners import Arrays, grapnel
 from onnxruntime import quantization
 
@@ -92,7 +91,7 @@ def main() -> None:
     )
     with tempfile.TemporaryDirectory() as work:
         leads = [race(model, Path(work), args) for model in args.models]
-    print(f"\nGeometric mean {statistics.geometric_mean(leads):.2f}, least {min(leads):.2f}")
+    print_summary("Lead", leads)
 
 
 if __name__ == "__main__":

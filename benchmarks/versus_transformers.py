@@ -4,7 +4,6 @@ Each case is a folder with a model.onnx, and a case.json that names PyTorch's in
 """
 
 import argparse
-import statistics
 import sys
 import tempfile
 from functools import partial
@@ -13,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import onnx_runners as runners
 from cases import Case
-from measure import GRAPNEL, measure, print_header, print_row
+from measure import GRAPNEL, measure, print_header, print_row, print_summary
 from onnx_runners import Arrays, grapnel
 
 PEERS = ("ONNX Runtime", "OpenVINO")
@@ -113,8 +112,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as work:
         rows = [race(Case.load(folder), Path(work), args) for folder in args.cases]
     for title, ratios in zip(("Lead", "On our output"), zip(*rows, strict=True), strict=True):
-        mean = statistics.geometric_mean(ratios)
-        print(f"{title}: geometric mean {mean:.2f}, least {min(ratios):.2f}")
+        print_summary(title, ratios)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ It takes the folder that export_whole_models.py wrote.
 
 import argparse
 import math
-import statistics
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ import onnx
 import onnx_runners as runners
 import onnxruntime
 import onnxslim
-from measure import print_header, print_row
+from measure import print_header, print_row, print_summary
 from onnx_runners import Arrays, grapnel
 
 PRODUCTS = ("Conv", "ConvTranspose", "MatMul", "Gemm", "LSTM", "GRU", "RNN")
@@ -99,7 +98,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as work:
         paths = sorted(args.folder.glob(f"{args.only}.onnx"))
         speeds = [race(path, Path(work), args) for path in paths]
-    print(f"\nGeometric mean {statistics.geometric_mean(speeds):.2f}, least {min(speeds):.2f}")
+    print_summary("Over ONNX Runtime", speeds)
 
 
 if __name__ == "__main__":
