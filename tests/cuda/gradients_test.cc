@@ -17,7 +17,9 @@ class Steps : public OnGpu {
     if (emulated_) emulated_->own_kernel_us = 1e4;
   }
   void ExpectEngine(std::string_view engine, std::string_view text) {
-    if (emulated_) EXPECT_THAT(algorithms_, Contains(StartsWith(engine))) << text;
+    if (emulated_) {
+      EXPECT_THAT(algorithms_, Contains(StartsWith(engine))) << text;
+    }
     algorithms_.clear();
   }
 };
