@@ -5,6 +5,7 @@
 #include "base/overloaded.h"
 #include "costs/products.h"
 #include "graph/op_traits.h"
+#include "plan/convolution/panels.h"
 
 namespace grapnel {
 namespace {
@@ -38,9 +39,9 @@ struct Sizes {
   }
   KernelMemory operator()(const BlockPlan& plan) const {
     const Geometry& geometry = plan.depthwise.geometry;
+    const int64_t panel = PanelLayout::WidestPanel(device.lanes);
     const double ring_channels =
-        plan.takes_whole_images() ? 4.0 * device.lanes
-                                  : Real(RoundUp(geometry.in_channels, 4 * int64_t{device.lanes}));
+        Real(plan.takes_whole_images() ? panel : RoundUp(geometry.in_channels, panel));
     return Of((plan.expand ? Panels(*plan.expand) : 0) + (plan.project ? Panels(*plan.project) : 0),
               (plan.expand ? Real(plan.ring_rows() * geometry.axes[2].input) * ring_channels : 0) +
                   (plan.project ? Real(plan.band_rows * geometry.axes[2].output) *

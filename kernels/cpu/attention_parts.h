@@ -9,6 +9,7 @@
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/rows.h"
 #include "plan/attention.h"
+#include "plan/convolution/panels.h"
 
 // What attention and its gradient share.
 
@@ -72,9 +73,9 @@ class PackedMatrix {
       : loops_(Direct()), depth_(depth), width_(width), memory_(memory) {}
 
   void Pack(const HeadMatrix<float>& from, float scale) const {
-    for (int64_t first = 0; first < width_; first += loops_.panel) {
-      const int64_t columns = std::min(loops_.panel, width_ - first),
-                    stride = RoundUp(columns, loops_.lanes), floats = (1 + depth_) * stride;
+    for (int64_t first = 0; first < width_; first += WidthAt(first)) {
+      const int64_t columns = WidthAt(first), stride = RoundUp(columns, loops_.lanes),
+                    floats = (1 + depth_) * stride;
       float* panel = PanelAt(first);
       std::fill_n(panel, columns < stride ? floats : stride, 0);
       const float* source = from.data + first * from.column_step;
@@ -94,8 +95,8 @@ class PackedMatrix {
 
   // y = x * this, with only the first `depth` rows, and the panels of the first `width` columns.
   void Multiply(InRows x, int64_t rows, int64_t depth, int64_t width, OutRows y) const {
-    for (int64_t first = 0; first < width; first += loops_.panel) {
-      const int64_t columns = std::min(loops_.panel, width_ - first);
+    for (int64_t first = 0; first < width; first += WidthAt(first)) {
+      const int64_t columns = WidthAt(first);
       loops_.multiply({.x = x,
                        .y = y.From(0, first),
                        .rows = rows,
@@ -103,7 +104,7 @@ class PackedMatrix {
                        .width = columns,
                        .bias = PanelAt(first),
                        .weights = PanelAt(first) + RoundUp(columns, loops_.lanes),
-                       .next_weights = PanelAt(first) + (1 + depth_) * loops_.panel});
+                       .next_weights = PanelAt(first) + (1 + depth_) * columns});
     }
   }
 
@@ -120,6 +121,9 @@ class PackedMatrix {
 
  private:
   float* PanelAt(int64_t column) const { return memory_ + (1 + depth_) * column; }
+  int64_t WidthAt(int64_t column) const {
+    return PanelLayout::NextPanel(width_ - column, loops_.lanes);
+  }
 
   const DirectLoops& loops_;
   int64_t depth_, width_;

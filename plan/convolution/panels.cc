@@ -13,14 +13,9 @@ namespace {
 
 constexpr int64_t kFloatBytes = sizeof(float);
 
-int64_t PanelWidth(const PanelLayout& layout, size_t panel) {
-  return (panel + 1 < layout.starts.size() ? layout.starts[panel + 1] : layout.columns) -
-         layout.starts[panel];
-}
-
 // Calls copy(place in the plain matrix, place in the packed one, length), all in bytes.
 void ForEachRunOfPanel(const PanelLayout& layout, size_t panel, auto copy) {
-  const int64_t first = layout.starts[panel], width = PanelWidth(layout, panel),
+  const int64_t first = layout.starts[panel], width = layout.Width(panel),
                 stride = RoundUp(width, layout.lanes), depth = layout.depth;
   const auto visit = [&](int64_t plain, int64_t k, int64_t column, int64_t count) {
     copy(plain * kFloatBytes, (first * depth + k * stride + column) * kFloatBytes,
@@ -46,13 +41,25 @@ const op::MatMul* ProductWithWeights(const Use& use) {
 
 }  // namespace
 
+void PanelLayout::Cut(int64_t shares) {
+  const int64_t vectors = CeilDiv(columns, lanes);
+  for (int64_t share = 1, first = 0; share <= shares; ++share) {
+    const int64_t end = std::min(vectors * share / shares * lanes, columns);
+    for (; first < end; first += NextPanel(end - first, lanes)) starts.push_back(first);
+  }
+}
+
+int64_t PanelLayout::Width(size_t panel) const {
+  return (panel + 1 < starts.size() ? starts[panel + 1] : columns) - starts[panel];
+}
+
 std::string PanelLayout::form() const {
   return absl::StrCat("panels ", depth, "x", columns, is_transposed ? " transposed" : "", " by ",
                       lanes, " at ", absl::StrJoin(starts, ","));
 }
 
 void PanelLayout::PackPanel(size_t panel, const char* plain, std::byte* packed) const {
-  if (const int64_t width = PanelWidth(*this, panel); width % lanes != 0)
+  if (const int64_t width = Width(panel); width % lanes != 0)
     std::memset(packed + starts[panel] * depth * kFloatBytes, 0,
                 RoundUp(width, lanes) * depth * kFloatBytes);
   ForEachRunOfPanel(*this, panel, [&](int64_t from, int64_t to, int64_t length) {
@@ -95,13 +102,8 @@ std::optional<PanelLayout> PanelsToKeep(const Value& weights, int lanes, int thr
   const bool is_transposed = first->transpose_b;
   PanelLayout layout{weights.shape()[is_transposed].value(),
                      weights.shape()[!is_transposed].value(), lanes, is_transposed};
-  // Threads that share out fewer panels, and unevenly, cut them to be fair.
-  const int64_t widest = PanelLayout::WidestPanel(lanes);
-  if (CeilDiv(layout.columns, widest) < 4 * int64_t{threads} &&
-      layout.columns % (widest * threads) != 0)
-    return std::nullopt;
-  for (int64_t column = 0; column < layout.columns; column += widest)
-    layout.starts.push_back(column);
+  if (!PanelLayout::IsWideEnoughToShare(layout.columns, lanes, threads)) return std::nullopt;
+  layout.Cut(threads);
   return layout;
 }
 

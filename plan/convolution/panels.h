@@ -15,8 +15,23 @@ struct PanelLayout {
   bool is_transposed = false;  // The plain matrix is [columns, depth].
   Ints starts;                 // The first column of each panel, which is a multiple of the lanes.
 
-  // Six rows of sums, a row of weights and an input fill the registers.
-  static int64_t WidestPanel(int64_t lanes) { return lanes * (lanes == 8 ? 2 : 4); }
+  // The sums of a few rows, a row of weights and an input fill the registers.
+  static constexpr int64_t WidestPanel(int64_t lanes) { return lanes * (lanes == 8 ? 3 : 4); }
+  // The width of the panel that starts so many columns before the end. It leaves no single vector
+  // for the last one, whose few sums could not hide the latency of their multiply-adds.
+  static int64_t NextPanel(int64_t columns_left, int64_t lanes) {
+    const int64_t widest = WidestPanel(lanes);
+    if (columns_left <= widest) return columns_left;
+    return columns_left <= widest + lanes ? widest - lanes : widest;
+  }
+  // Whether an equal share of the columns for each thread is still worth its own panels.
+  static bool IsWideEnoughToShare(int64_t columns, int64_t lanes, int64_t threads) {
+    const int64_t panel_each = WidestPanel(lanes) * threads;
+    return columns >= 2 * panel_each || columns == panel_each;
+  }
+  // Cuts the columns into equal shares of whole vectors, and each share into panels.
+  void Cut(int64_t shares);
+  int64_t Width(size_t panel) const;
 
   std::string form() const;
   int64_t bytes() const { return depth * RoundUp(columns, lanes) * int64_t{sizeof(float)}; }

@@ -19,6 +19,18 @@ TEST(PackedOnly, WeightsReadBackAsTheyWere) {
   }
 }
 
+TEST(Panels, GiveEachThreadAsManyColumnsAndLeaveNoSingleVector) {
+  const auto starts = [](int64_t columns, int64_t lanes, int64_t shares) {
+    PanelLayout layout{.columns = columns, .lanes = lanes};
+    layout.Cut(shares);
+    return layout.starts;
+  };
+  EXPECT_THAT(starts(32, 8, 1), ElementsAre(0, 16));
+  EXPECT_THAT(starts(125, 8, 2), ElementsAre(0, 24, 48, 64, 88, 112));
+  EXPECT_THAT(starts(288, 16, 2), ElementsAre(0, 64, 112, 144, 208, 256));
+  EXPECT_THAT(starts(5, 16, 3), ElementsAre(0));
+}
+
 TEST(PackedOnly, ASessionHoldsALargeMatrixOnceAndIsPricedSo) {
   constexpr double kMatrixBytes = 100 * 1030 * 4;
   for (const auto& [text, copies] :

@@ -145,7 +145,7 @@ class Block {
 
 Prepared BlockKernel(const Task& task, const BlockPlan& plan) {
   const auto pack = [&](const std::optional<ConvStep>& conv) -> absl::StatusOr<PackedFilter> {
-    return conv ? PackedFilter::Of(task, *conv, plan.slices) : PackedFilter();
+    return conv ? PackedFilter::Of(task, *conv, plan.slices, plan.slices) : PackedFilter();
   };
   ASSIGN_OR_RETURN(PackedFilter expand, pack(plan.expand));
   ASSIGN_OR_RETURN(PackedFilter project, pack(plan.project));

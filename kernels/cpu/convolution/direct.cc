@@ -166,7 +166,11 @@ class DirectConv {
 }  // namespace
 
 Prepared DirectKernel(const Task& task, const DirectPlan& plan) {
-  ASSIGN_OR_RETURN(PackedFilter filter, PackedFilter::Of(task, plan.conv, plan.slices));
+  // A wide filter is cut alike for any slices, so that every size of input shares one packing.
+  const bool is_wide = PanelLayout::IsWideEnoughToShare(plan.conv.geometry.out_channels,
+                                                        Direct().lanes, task.threads);
+  const int64_t shares = is_wide && task.threads % plan.slices == 0 ? task.threads : plan.slices;
+  ASSIGN_OR_RETURN(PackedFilter filter, PackedFilter::Of(task, plan.conv, plan.slices, shares));
   const int64_t packed_bytes = filter.bytes();
   ScratchLayout scratch;
   DirectConv conv(task, plan, std::move(filter), scratch);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "plan/convolution/panels.h"
+
 #define GRAPNEL_WANTS_BF16
 #include "kernels/cpu/instruction_sets.h"
 
@@ -15,10 +17,12 @@
 HWY_BEFORE_NAMESPACE();
 namespace grapnel::cpu::HWY_NAMESPACE {
 
-// Six rows of sums, a row of weights and an input fill the registers. The baseline is too old to
-// tune for, and takes the shape of AVX-512 so that any host tests that shape.
+// Sums, a row of weights and an input fill the registers: six rows of four vectors with AVX-512,
+// and four rows of three with AVX2, which loads less than six rows of two. The baseline is too old
+// to tune for, and takes the shape of AVX-512 so that any host tests that shape.
 constexpr int kProductRows = DirectPlan::kPixelsAtOnce;
-constexpr int kPanelVectors = HWY_TARGET == HWY_AVX2 ? 2 : 4;
+constexpr int kPanelVectors = PanelLayout::WidestPanel(kLanes) / kLanes;
+constexpr int MostRows(int vectors) { return kLanes == 8 && vectors == 3 ? 4 : kProductRows; }
 constexpr int kDepthwisePixels = BlockPlan::kPixelsAtOnce;
 
 // Relu and Relu6 are applied to sums in registers, and other activations in a pass afterwards.
@@ -60,10 +64,43 @@ HWY_INLINE Vec AddProduct(Vec sum, Vec x, Vec w) {
   return hn::MulAdd(x, w, sum);
 }
 
+// Calls step(k, row k of the weights) along the depth, while it prefetches from `next` onwards.
+template <int64_t kWidth>
+HWY_INLINE void WalkDepth(int64_t depth, const float* w, const float* next, int64_t next_step,
+                          auto step) {
+  int64_t k = 0;
+  if constexpr (HWY_TARGET != HWY_AVX2) {
+#pragma GCC unroll 4
+    for (; k < depth; ++k, w += kWidth, next += next_step) {
+      __builtin_prefetch(next, 0, 2);
+      step(k, w);
+    }
+  } else {
+#pragma GCC unroll 1
+    for (; k < depth % 4; ++k, w += kWidth) step(k, w);
+    // Loads are scarce here, so one prefetch serves four steps where they cover at most a line.
+    for (; k < depth; k += 4, w += 4 * kWidth, next += 4 * next_step) {
+      __builtin_prefetch(next, 0, 2);
+      if (next_step > 4) [[unlikely]]
+        Unroll<3>([&](auto i) { __builtin_prefetch(next + (i + 1) * next_step, 0, 2); });
+      Unroll<4>([&](auto i) { step(k + i, w + i * kWidth); });
+    }
+  }
+}
+
+// With AVX2 no register is spare, and GCC's usual way of assigning them spills some of the sums.
+#undef GRAPNEL_USES_EVERY_REGISTER
+#if HWY_COMPILER_GCC_ACTUAL && HWY_TARGET == HWY_AVX2
+#define GRAPNEL_USES_EVERY_REGISTER __attribute__((optimize("ira-algorithm=priority")))
+#else
+#define GRAPNEL_USES_EVERY_REGISTER
+#endif
+
 // Takes `groups` groups of kRows rows, and moves `p` and `ahead` past them.
 template <bool kBf16, int kVectors, int kRows>
-HWY_FLATTEN void MultiplyGroups(PanelProduct& p, int64_t groups, const float*& ahead,
-                                int64_t ahead_step) {
+GRAPNEL_USES_EVERY_REGISTER HWY_FLATTEN void MultiplyGroups(PanelProduct& p, int64_t groups,
+                                                            const float*& ahead,
+                                                            int64_t ahead_step) {
   constexpr int64_t kWidth = kVectors * kLanes;
   for (; groups > 0; --groups) {
     Vec sums[kRows][kVectors];
@@ -76,19 +113,17 @@ HWY_FLATTEN void MultiplyGroups(PanelProduct& p, int64_t groups, const float*& a
         if (p.side.data) __builtin_prefetch(p.side.data + row * p.side.stride + line);
       }
     });
-    const float *w = p.weights, *next = ahead;
-#pragma GCC unroll 4
-    for (int64_t k = 0, depth = p.depth; k < depth; ++k, w += kWidth, next += ahead_step) {
+    const auto add_products = [&](int64_t k, const float* w) {
       Vec weights[kVectors];
       Unroll<kVectors>([&](auto v) { weights[v] = hn::Load(kFloats, w + v * kLanes); });
-      __builtin_prefetch(next, 0, 2);
       Unroll<kRows>([&](auto row) {
         const Vec input = Splat(x[row][k]);
         Unroll<kVectors>(
             [&](auto v) { sums[row][v] = AddProduct<kBf16>(sums[row][v], input, weights[v]); });
       });
-    }
-    ahead = next;
+    };
+    WalkDepth<kWidth>(p.depth, p.weights, ahead, ahead_step, add_products);
+    ahead += p.depth * ahead_step;
 
     const InRows side = p.side;
     const OutRows y = p.y;
@@ -120,7 +155,9 @@ HWY_FLATTEN void MultiplyGroups(PanelProduct& p, int64_t groups, const float*& a
 
 template <bool kBf16, int... kIndex>
 constexpr auto GroupKernels(std::integer_sequence<int, kIndex...>) {
-  return std::array{MultiplyGroups<kBf16, kIndex / kProductRows + 1, kIndex % kProductRows + 1>...};
+  return std::array{
+      MultiplyGroups<kBf16, kIndex / kProductRows + 1,
+                     std::min(kIndex % kProductRows + 1, MostRows(kIndex / kProductRows + 1))>...};
 }
 
 template <bool kBf16>
@@ -130,8 +167,10 @@ void Multiply(const PanelProduct& product) {
   const auto count = static_cast<uint32_t>(product.rows),
              vectors = static_cast<uint32_t>((product.width + kLanes - 1) / kLanes);
   // Even groups, since a short one could not hide the latency of its multiply-adds.
-  const uint32_t groups = (count + kProductRows - 1) / kProductRows, rows = count / groups,
-                 longer = count % groups;
+  constexpr uint32_t kWidestRows = MostRows(kPanelVectors);
+  const uint32_t groups = vectors == kPanelVectors ? (count + kWidestRows - 1) / kWidestRows
+                                                   : (count + kProductRows - 1) / kProductRows,
+                 rows = count / groups, longer = count % groups;
   // Each group prefetches its share of the next panel, so that memory is never idle.
   const float* ahead = product.next_weights;
   const int64_t step = (vectors * uint32_t{kLanes} + groups - 1) / groups;

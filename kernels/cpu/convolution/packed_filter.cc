@@ -28,7 +28,7 @@ void PackInBf16(const Task& task, const ConvStep& conv, Span channels, float* to
 }  // namespace
 
 absl::StatusOr<PackedFilter> PackedFilter::Of(const Task& task, const ConvStep& conv,
-                                              int64_t slices) {
+                                              int64_t slices, int64_t shares) {
   const bool in_bf16 = task.kernel.in_bf16;
   const DirectLoops& loops = Direct();
   const int64_t channels = conv.geometry.out_channels, per_word = in_bf16 ? 2 : 1;
@@ -39,14 +39,13 @@ absl::StatusOr<PackedFilter> PackedFilter::Of(const Task& task, const ConvStep& 
   if (in_bf16) packed.narrow_ = loops.narrow;
   PanelLayout& layout = packed.layout_;
   layout = {packed.depth_, channels, loops.lanes, conv.filter_is_transposed};
-  for (int64_t slice = 0; slice < slices; ++slice) {
-    const Span share = Span{0, channels}.Share(
-        slice, slices, CeilDiv(channels, loops.panel) >= 4 * slices ? loops.panel : loops.lanes);
+  layout.Cut(shares);
+  for (int64_t slice = 0, i = 0; slice < slices; ++slice) {
+    const int64_t end = Span{0, channels}.Share(slice, slices, loops.lanes).end;
     std::vector<Panel>& panels = packed.panels_.emplace_back();
-    for (int64_t first = share.begin; first < share.end; first += loops.panel) {
-      const int64_t width = std::min(loops.panel, share.end - first);
+    for (; i < std::ssize(layout.starts) && layout.starts[i] < end; ++i) {
+      const int64_t first = layout.starts[i], width = layout.Width(i);
       panels.push_back({{first, first + width}, RoundUp(width, loops.lanes)});
-      layout.starts.push_back(first);
     }
   }
 

@@ -13,8 +13,10 @@ namespace grapnel::cpu {
 // A dense convolution's bias and weights in panels of output channels, in the order they are read.
 class PackedFilter {
  public:
-  // Each slice of the output channels starts a panel of its own.
-  static absl::StatusOr<PackedFilter> Of(const Task& task, const ConvStep& conv, int64_t slices);
+  // The output channels are cut into equal shares, each of which starts a panel of its own. A
+  // slice is a whole number of shares.
+  static absl::StatusOr<PackedFilter> Of(const Task& task, const ConvStep& conv, int64_t slices,
+                                         int64_t shares);
 
   // What it holds beyond the graph's own constants.
   int64_t bytes() const { return bytes_; }
