@@ -558,9 +558,9 @@ absl::StatusOr<int> AddInputs(const ox::GraphProto& proto, const InterfaceNames&
       continue;
     }
     ASSIGN_OR_RETURN(const Type type, Within(ReadType(info.type()), "input ", Quoted(info.name())));
-    const op::Input input{.tensor = tensor,
-                          .type = {type.dtype, type.shape.KnownPart()},
-                          .size_names = ReadSizeNames(info.type())};
+    const Type known{type.dtype, type.shape.KnownPart()};
+    const op::Input input{
+        .tensor = tensor, .type = known, .size_names = ReadSizeNames(info.type())};
     RETURN_IF_ERROR(
         scope.Define(info.name(), type.dtype != DType::kUnknown
                                       ? scope.AddInput(info.name(), input)

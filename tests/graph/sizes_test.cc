@@ -40,8 +40,8 @@ TEST(Sizes, AgreeWithArithmeticOnAnyNumbers) {
       const auto [size, number] = draw.Pick<std::pair<Dim, int64_t>>(
           {{a + b, x + y}, {a * b, x * y}, {Difference(a, b), x - y}});
       if (size.anonymous()) continue;
-      if (size.known()) ASSERT_EQ(size.value(), number) << seed;
-      if (!size.known()) ASSERT_TRUE(number >= 0 && number % size.value() == 0) << seed;
+      ASSERT_TRUE(size.known() ? number == size.value() : number >= 0 && number % size.value() == 0)
+          << seed;
       for (const auto& [other, its_number] : sizes)
         ASSERT_TRUE(other != size || its_number == number) << seed;
       if (number >= 0 && number < 1000) sizes.emplace_back(size, number);
