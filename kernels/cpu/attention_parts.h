@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/transposed_copy.h"
 #include "kernels/cpu/convolution/direct_loops.h"
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/parallel.h"
@@ -36,32 +37,6 @@ struct HeadMatrix {
   int64_t row_step, column_step;
 };
 
-// y[column][row] = x[row][column]
-inline void CopyTransposed(InRows x, OutRows y, int64_t rows, int64_t columns) {
-  using Four = float __attribute__((vector_size(16), aligned(4), may_alias));
-  const int64_t tiled_rows = rows / 4 * 4, tiled_columns = columns / 4 * 4;
-  for (int64_t row = 0; row < tiled_rows; row += 4) {
-    for (int64_t column = 0; column < tiled_columns; column += 4) {
-      const auto from = [&](int i) {
-        return reinterpret_cast<const Four*>(x.From(row + i, column).data);
-      };
-      const auto to = [&](int i) { return reinterpret_cast<Four*>(y.From(column + i, row).data); };
-      const Four low01 = __builtin_shufflevector(*from(0), *from(1), 0, 4, 1, 5),
-                 high01 = __builtin_shufflevector(*from(0), *from(1), 2, 6, 3, 7),
-                 low23 = __builtin_shufflevector(*from(2), *from(3), 0, 4, 1, 5),
-                 high23 = __builtin_shufflevector(*from(2), *from(3), 2, 6, 3, 7);
-      *to(0) = __builtin_shufflevector(low01, low23, 0, 1, 4, 5);
-      *to(1) = __builtin_shufflevector(low01, low23, 2, 3, 6, 7);
-      *to(2) = __builtin_shufflevector(high01, high23, 0, 1, 4, 5);
-      *to(3) = __builtin_shufflevector(high01, high23, 2, 3, 6, 7);
-    }
-  }
-  for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t column = row < tiled_rows ? tiled_columns : 0; column < columns; ++column)
-      y.data[column * y.stride + row] = x.data[row * x.stride + column];
-  }
-}
-
 // A [depth, width] matrix in the panels that PanelProduct reads, with a bias of zero.
 class PackedMatrix {
  public:
@@ -82,7 +57,7 @@ class PackedMatrix {
       if (from.column_step == 1) {
         loops_.copy({source, from.row_step}, {panel + stride, stride}, depth_, columns);
       } else if (from.row_step == 1) {
-        CopyTransposed({source, from.column_step}, {panel + stride, stride}, columns, depth_);
+        CopyTransposed(source, from.column_step, panel + stride, stride, columns, depth_);
       } else {
         for (int64_t column = 0; column < columns; ++column, source += from.column_step) {
           for (int64_t row = 0; row < depth_; ++row)

@@ -7,25 +7,34 @@
 #include "absl/strings/str_join.h"
 #include "base/memory.h"
 #include "base/status.h"
+#include "base/transposed_copy.h"
 
 namespace grapnel {
 namespace {
 
 constexpr int64_t kFloatBytes = sizeof(float);
 
-// Calls copy(place in the plain matrix, place in the packed one, length), all in bytes.
-void ForEachRunOfPanel(const PanelLayout& layout, size_t panel, auto copy) {
-  const int64_t first = layout.starts[panel], width = layout.Width(panel),
-                stride = RoundUp(width, layout.lanes), depth = layout.depth;
-  const auto visit = [&](int64_t plain, int64_t k, int64_t column, int64_t count) {
-    copy(plain * kFloatBytes, (first * depth + k * stride + column) * kFloatBytes,
-         count * kFloatBytes);
-  };
-  for (int64_t k = 0; k < depth && !layout.is_transposed; ++k)
-    visit(k * layout.columns + first, k, 0, width);
-  for (int64_t column = 0; column < width && layout.is_transposed; ++column) {
-    for (int64_t k = 0; k < depth; ++k) visit((first + column) * depth + k, k, column, 1);
+// Calls copy(place in the plain matrix, place in the packed one, rows), with places in bytes, for
+// each stretch of a panel's rows. A stretch stays in the first-level cache while it is transposed.
+void ForEachStretchOfPanel(const PanelLayout& layout, size_t panel, auto copy) {
+  const int64_t first = layout.starts[panel], stride = RoundUp(layout.Width(panel), layout.lanes),
+                depth = layout.depth, stretch = layout.is_transposed ? 64 : 1;
+  for (int64_t k = 0; k < depth; k += stretch) {
+    const int64_t plain = layout.is_transposed ? first * depth + k : k * layout.columns + first;
+    copy(plain * kFloatBytes, (first * depth + k * stride) * kFloatBytes,
+         std::min(stretch, depth - k));
   }
+}
+
+void UnpackPanel(const PanelLayout& layout, size_t panel, const std::byte* packed, char* plain) {
+  const int64_t width = layout.Width(panel), stride = RoundUp(width, layout.lanes);
+  ForEachStretchOfPanel(layout, panel, [&](int64_t to, int64_t from, int64_t rows) {
+    if (layout.is_transposed) {
+      CopyTransposed(packed + from, stride, plain + to, layout.depth, rows, width);
+    } else {
+      std::memcpy(plain + to, packed + from, width * kFloatBytes);
+    }
+  });
 }
 
 // The matmul that takes this operand as its weights and as nothing else, or null.
@@ -59,11 +68,15 @@ std::string PanelLayout::form() const {
 }
 
 void PanelLayout::PackPanel(size_t panel, const char* plain, std::byte* packed) const {
-  if (const int64_t width = Width(panel); width % lanes != 0)
-    std::memset(packed + starts[panel] * depth * kFloatBytes, 0,
-                RoundUp(width, lanes) * depth * kFloatBytes);
-  ForEachRunOfPanel(*this, panel, [&](int64_t from, int64_t to, int64_t length) {
-    std::memcpy(packed + to, plain + from, length);
+  const int64_t width = Width(panel), stride = RoundUp(width, lanes);
+  if (width < stride)
+    std::memset(packed + starts[panel] * depth * kFloatBytes, 0, stride * depth * kFloatBytes);
+  ForEachStretchOfPanel(*this, panel, [&](int64_t from, int64_t to, int64_t rows) {
+    if (is_transposed) {
+      CopyTransposed(plain + from, depth, packed + to, stride, width, rows);
+    } else {
+      std::memcpy(packed + to, plain + from, width * kFloatBytes);
+    }
   });
 }
 
@@ -77,11 +90,8 @@ absl::StatusOr<Tensor> PanelLayout::Packed(const Tensor& plain) const {
   ASSIGN_OR_RETURN(std::shared_ptr<std::byte> memory, AllocateBytes(bytes()));
   Pack(plain, memory.get());
   const auto unpack = [layout = *this](const std::byte* packed, char* row_major) {
-    for (size_t panel = 0; panel < layout.starts.size(); ++panel) {
-      ForEachRunOfPanel(layout, panel, [&](int64_t to, int64_t from, int64_t length) {
-        std::memcpy(row_major + to, packed + from, length);
-      });
-    }
+    for (size_t panel = 0; panel < layout.starts.size(); ++panel)
+      UnpackPanel(layout, panel, packed, row_major);
   };
   return plain.Packed({form(), std::move(memory), unpack});
 }
