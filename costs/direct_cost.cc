@@ -12,6 +12,8 @@ namespace {
 constexpr double kStoreSteps = 4, kGatherSteps = 3, kPrologueSteps = 4;
 // A vector that one core packs and another reads takes as long as several instructions.
 constexpr double kPackSteps = 16;
+// A transposing copy moves four numbers at a time.
+constexpr double kTransposeStepsPerLane = 1;
 // Each of a depthwise convolution's multiply-adds has half a load beside it.
 constexpr double kDepthwiseSteps = 1.5;
 
@@ -59,8 +61,9 @@ struct Thread {
     const double pixels = Real(CeilDiv(conv.pixels(), runs));
     const double copies = plan.prologue
                               ? kPrologueSteps + ActivationSteps(plan.prologue->activation)
-                          : plan.gathers() ? kGatherSteps
-                                           : 0;
+                          : conv.image_is_transposed ? kTransposeStepsPerLane * device.lanes
+                          : plan.gathers()           ? kGatherSteps
+                                                     : 0;
     Steps steps = ProductSteps(conv, pixels, plan.slices, InBf16());
     steps.other += copies * pixels * Real(kernel_rows) * Vectors(conv.depth() / kernel_rows);
     // A gate and the moments each take one more pass over results that are in cache.

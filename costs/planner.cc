@@ -95,10 +95,15 @@ BlockingCost Fastest(const Candidates& candidates, const Query& query, const Dev
 BlockingCost ChooseConvolution(const Query& query, const Device& device) {
   if (device.lanes == 0) return {};
   // oneDNN generates code for each number of rows, and may pack the weights differently for each.
-  // Ours does neither, so it takes every product that it can, and all sizes share one copy.
+  // Ours does neither, so it takes every constant matrix that it can, and all sizes share one copy.
+  // Packing a fed one pays only if enough rows read it.
   if (Holds<op::MatMul>(query.op) && device.precision == Precision::kFp32 &&
-      device.preferred_kernel != KernelId::kOneDnn)
-    return CheapestDirect(ConvStepsOf(query.op, query.in), device);
+      device.preferred_kernel != KernelId::kOneDnn) {
+    const BlockingCost direct = CheapestDirect(ConvStepsOf(query.op, query.in), device);
+    return query.in[1].constant || !direct.is_own()
+               ? direct
+               : Fastest({BlockingCost(), direct}, query, device);
+  }
   if (!Holds<op::Conv, op::ConvBackpropInput, op::Composite>(query.op)) return {};
   const ConvSteps steps = ConvStepsOf(query.op, query.in);
   // In bf16 a filter is packed once, and from rows of outputs.

@@ -16,6 +16,9 @@ bool KernelTakesPitch(const KernelChoice& kernel, const Node& node, int operand)
       DirectCandidates(ConvStepsOf(node.op(), OperandFacts(node)), /*threads=*/1);
   if (direct.empty()) return false;
   const DirectPlan& plan = direct[0];
+  // A product with a fed or transposed matrix reads both as whole matrices.
+  if (plan.conv.image_is_transposed || (plan.conv.filter_is_fed && !plan.conv.gives_moments))
+    return false;
   if (operand < 0) return plan.conv.side < 0 && !plan.conv.gives_moments;
   const bool also_scales = plan.prologue && plan.prologue->scale == operand;
   return operand == plan.conv.image && operand != plan.conv.side && operand != plan.conv.gate &&

@@ -21,8 +21,11 @@ struct Step {
   // A product with one matrix is a pointwise convolution of an image that is one row of pixels.
   std::optional<Geometry> GeometryOfProduct() const {
     if (const auto* product = std::get_if<op::MatMul>(&op)) {
-      const Ints a = Operand(0).shape().sizes(), b = Operand(1).shape().sizes();
-      if (product->transpose_a || b.size() != 2 || a.back() != b[product->transpose_b])
+      Ints a = Operand(0).shape().sizes();
+      const Ints b = Operand(1).shape().sizes();
+      if (product->transpose_a) std::ranges::reverse(a);
+      if ((product->transpose_a && a.size() != 2) || b.size() != 2 ||
+          a.back() != b[product->transpose_b])
         return std::nullopt;
       return Geometry::OfConv({}, FilterLayout::kHwio, Ints{1, 1, Product(a) / a.back(), a.back()},
                               Ints{1, 1, a.back(), b[!product->transpose_b]});
@@ -39,7 +42,14 @@ struct Step {
     const Epilogue& epilogue = *EpilogueOf(op);
     if (epilogue.scale || epilogue.lazy_side) return std::nullopt;
     const EpilogueOperands at = LocateEpilogue(op, operands.size());
-    for (const int operand : {GivesMoments(op) ? -1 : 1, at.bias, at.side_scale}) {
+    // A fed matrix is packed into scratch memory, of which a huge one would need too much.
+    constexpr int64_t kMostFedBytes = 64 << 20;
+    const auto* product = std::get_if<op::MatMul>(&op);
+    const bool is_fed = !Operand(1).constant;
+    if (is_fed && !GivesMoments(op) &&
+        (product == nullptr || Operand(1).type.bytes() > kMostFedBytes))
+      return std::nullopt;
+    for (const int operand : {is_fed ? -1 : at.bias, at.side_scale}) {
       if (operand >= 0 && !Operand(operand).constant) return std::nullopt;
     }
     const ConvStep step{
@@ -52,8 +62,9 @@ struct Step {
         .side = Position(at.side),
         .side_scale =
             at.side_scale < 0 ? 1 : static_cast<float>(*Operand(at.side_scale).KnownScalar()),
-        .filter_is_transposed = Holds<op::MatMul>(op) && std::get<op::MatMul>(op).transpose_b,
-        .filter_is_fed = !Operand(1).constant,
+        .filter_is_transposed = product != nullptr && product->transpose_b,
+        .image_is_transposed = product != nullptr && product->transpose_a,
+        .filter_is_fed = is_fed,
         .gives_moments = GivesMoments(op)};
     return step.pixels() > 0 ? std::optional(step) : std::nullopt;
   }

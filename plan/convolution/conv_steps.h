@@ -9,8 +9,8 @@
 #include "graph/types/facts.h"
 
 // A convolution, a matmul or a composite, read as the steps that our own direct kernels have. All
-// are f32, two-dimensional and channels last, with a constant bias. The filter is constant too,
-// except in training, where the convolution gives moments.
+// are f32, two-dimensional and channels last, with a constant filter and bias. In training
+// these may be fed instead, to a matmul or to a convolution that gives moments.
 
 namespace grapnel {
 
@@ -22,7 +22,9 @@ struct ConvStep {
   int image = -1, filter = -1, bias = -1, side = -1;
   float side_scale = 1;
   bool filter_is_transposed = false;  // A matmul's may be [outputs, depth].
-  bool filter_is_fed = false, gives_moments = false;
+  bool image_is_transposed = false;   // And its rows may be [depth, pixels].
+  bool filter_is_fed = false;         // It is then packed on each run, and so is the bias.
+  bool gives_moments = false;
   int gate = -1;  // Multiplies the result.
 
   // Whether each output pixel reads the input pixel at its own position, and no other.

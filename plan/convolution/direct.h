@@ -24,7 +24,7 @@ struct DirectPlan {
   int64_t block_pixels = 1;
 
   // Whether a block's inputs are first copied into rows of their own.
-  bool gathers() const { return prologue || !conv.is_pointwise(); }
+  bool gathers() const { return prologue || !conv.is_pointwise() || conv.image_is_transposed; }
 };
 
 // A depthwise convolution, and any pointwise ones around it. Threads share out runs of output rows

@@ -10,6 +10,18 @@ namespace {
 class TrainingKernels : public PerInstructionSet {};
 INSTANTIATE_TEST_SUITE_P(Each, TrainingKernels, ::testing::ValuesIn(PerInstructionSet::All()));
 
+// The error of a graph of one node on this kernel, whatever the prices would have chosen.
+double ErrorOn(KernelId kernel, const Graph& graph, int threads) {
+  SessionOptions options{.threads = threads};
+  options.priced_as = options.device();
+  options.priced_as->preferred_kernel = kernel;
+  EXPECT_THAT(KernelsOf(graph, options), ElementsAre(KernelChoice{kernel}.Name()));
+  const TensorMap feeds = RandomFeeds(graph);
+  return Compare(TryRun(graph, feeds, options)->begin()->second,
+                 TryRun(graph, feeds, {BackendKind::kReference})->begin()->second)
+      .error;
+}
+
 TEST_P(TrainingKernels, FilterGradientsMatchTheReference) {
   Draw draw(3);
   for (int i = 0; i < 40; ++i) {
@@ -25,20 +37,30 @@ TEST_P(TrainingKernels, FilterGradientsMatchTheReference) {
         "<%6$d,%6$d,%5$d,%7$d>, f32[%2$d,%8$d,%9$d,%7$d])",
         stride, batch, height, width, inputs, size, outputs, CeilDiv(height, stride),
         CeilDiv(width, stride));
-    SessionOptions options{.threads = static_cast<int>(draw.Between(1, 3))};
-    options.priced_as = options.device();
-    options.priced_as->preferred_kernel =
-        is_winograd ? KernelId::kWinogradGradient : KernelId::kDirectGradient;
-    const Graph graph = Parse(text);
-    ASSERT_THAT(KernelsOf(graph, options),
-                ElementsAre(is_winograd ? "winograd gradient" : "direct gradient"));
-    const TensorMap feeds = RandomFeeds(graph);
-    EXPECT_LT(Compare(TryRun(graph, feeds, options)->begin()->second,
-                      TryRun(graph, feeds, {BackendKind::kReference})->begin()->second)
-                  .error,
-              2e-5)
-        << text;
+    const KernelId kernel = is_winograd ? KernelId::kWinogradGradient : KernelId::kDirectGradient;
+    EXPECT_LT(ErrorOn(kernel, Parse(text), static_cast<int>(draw.Between(1, 3))), 2e-5) << text;
   }
+}
+
+TEST_P(TrainingKernels, AMatmulPacksFedWeightsOnEachRun) {
+  Draw draw(9);
+  for (int i = 0; i < 24; ++i) {
+    const bool transposes_a = i % 2 == 1, transposes_b = i / 2 % 2 == 1;
+    const int64_t rows = draw.Pick({301, 450}), depth = i < 4 ? 790 : draw.Pick({1, 6, 37}),
+                  columns = draw.Pick({150, 197});
+    const auto matrix = [](int64_t height, int64_t width, bool is_transposed) {
+      return absl::StrFormat("f32[%d,%d]", is_transposed ? width : height,
+                             is_transposed ? height : width);
+    };
+    const std::string text =
+        absl::StrFormat("matmul{transpose_a=%v transpose_b=%v%s}(%s, %s%s)", transposes_a,
+                        transposes_b, i % 3 == 0 ? " bias" : "", matrix(rows, depth, transposes_a),
+                        matrix(depth, columns, transposes_b),
+                        i % 3 == 0 ? absl::StrCat(", f32[", columns, "]") : "");
+    const Graph graph = Parse(text);
+    EXPECT_LT(ErrorOn(KernelId::kDirect, graph, 1 + i % 3), 2e-5) << text;
+  }
+  EXPECT_THAT(KernelsOf(Parse("matmul(f32[1,900], f32[900,900])"), {}), ElementsAre("onednn"));
 }
 
 // The offset puts each channel's mean a hundred deviations from zero.

@@ -123,7 +123,7 @@ def test_a_rotary_embedding_reaches_its_kernel(interleaved, turned, tmp_path):
     angles = {name: real(1, 96, turned // 2) for name in ("cos", "sin")}
     check(tmp_path, f"{call}(x, cos, sin)", named=(), x=real(1, 4, 96, 32), **angles)
     ops = [node["op"] for node in grapnel("cost", tmp_path / "model.onnx")["nodes"]]
-    assert "rotary" in ops
+    assert "fused_rotary" in ops
 
 
 LENGTHS = np.int32([5, 3])

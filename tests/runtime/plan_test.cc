@@ -33,7 +33,7 @@ TEST(Plan, ASessionRunsTheKernelsThatWerePriced) {
 TEST(Plan, AProductInDoublesIsPricedOnTheReferenceLoops) {
   const Cost floats = PriceOfY("y = matmul(f32[256,256], f32[256,256]); y"),
              doubles = PriceOfY("y = matmul(f64[256,256], f64[256,256]); y");
-  EXPECT_EQ(floats.kernel.Name(), "onednn");
+  EXPECT_THAT(floats.kernel.Name(), ::testing::AnyOf("onednn", "direct"));
   EXPECT_EQ(doubles.kernel.Name(), "reference");
   EXPECT_GT(doubles.time_us, 50 * floats.time_us);
 }

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/transposed_copy.h"
 #include "kernels/cpu/convolution/packed_filter.h"
 #include "kernels/cpu/convolution/running_moments.h"
 #include "kernels/cpu/parallel.h"
@@ -30,10 +31,8 @@ class DirectConv {
   }
 
   void operator()(const Buffers& buffers) const {
-    const ConvStep& conv = plan_.conv;
-    conv.filter_is_fed
-        ? Run(buffers, filter_.Fed(buffers.In(conv.filter), buffers.scratch + fed_at_))
-        : Run(buffers, filter_);
+    plan_.conv.filter_is_fed ? Run(buffers, filter_.Fed(buffers, buffers.scratch + fed_at_))
+                             : Run(buffers, filter_);
     if (moments_) moments_->Finish(buffers, buffers.Out(1), buffers.Out(2));
   }
 
@@ -79,8 +78,14 @@ class DirectConv {
     InRows x = image.From(pixels.begin);
     OutRows rows{work + row_stride_, row_stride_};
     if (plan_.gathers()) {
-      plan_.prologue ? RunPrologue(buffers, image, pixels, rows, work)
-                     : Gather(image, pixels, rows);
+      if (plan_.prologue) {
+        RunPrologue(buffers, image, pixels, rows, work);
+      } else if (conv.image_is_transposed) {
+        CopyTransposed(image.data + pixels.begin, conv.pixels(), rows.data, rows.stride,
+                       conv.depth(), pixels.size());
+      } else {
+        Gather(image, pixels, rows);
+      }
       x = {rows.data, rows.stride};
       rows = rows.From(plan_.block_pixels);
     }

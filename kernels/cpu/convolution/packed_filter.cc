@@ -49,15 +49,15 @@ absl::StatusOr<PackedFilter> PackedFilter::Of(const Task& task, const ConvStep& 
     }
   }
 
-  packed.bytes_ = RoundUp(channels, loops.lanes) * int64_t{sizeof(float)};
-  const auto pad_bias = [&](std::byte* memory) {
-    std::fill_n(memory, packed.bytes_, std::byte{0});
-    if (conv.bias >= 0)
-      std::copy_n(task.Constant(conv.bias), channels, reinterpret_cast<float*>(memory));
-  };
-  ASSIGN_OR_RETURN(packed.bias_, task.Pack({conv.bias}, absl::StrCat("bias ", packed.bytes_),
-                                           packed.bytes_, pad_bias));
   if (conv.filter_is_fed) return packed;
+
+  packed.bytes_ = packed.bias_bytes();
+  const auto pad_bias = [&](std::byte* memory) {
+    packed.PadBias(conv.bias >= 0 ? task.Constant(conv.bias) : nullptr, memory);
+  };
+  ASSIGN_OR_RETURN(packed.bias_memory_, task.Pack({conv.bias}, absl::StrCat("bias ", packed.bytes_),
+                                                  packed.bytes_, pad_bias));
+  packed.bias_ = reinterpret_cast<const float*>(packed.bias_memory_.get());
 
   const Tensor& filter = *task.in[conv.filter].constant;
   const std::string form = absl::StrCat(in_bf16 ? "bf16 " : "", layout.form());
@@ -79,7 +79,14 @@ absl::StatusOr<PackedFilter> PackedFilter::Of(const Task& task, const ConvStep& 
   return packed;
 }
 
-PackedFilter PackedFilter::Fed(const float* filter, std::byte* scratch) const {
+void PackedFilter::PadBias(const float* from, std::byte* to) const {
+  std::fill_n(to, bias_bytes(), std::byte{0});
+  if (from != nullptr) std::copy_n(from, layout_.columns, reinterpret_cast<float*>(to));
+}
+
+PackedFilter PackedFilter::Fed(const Buffers& buffers, std::byte* scratch) const {
+  const float* filter = buffers.In(conv_.filter);
+  PadBias(buffers.In(conv_.bias), scratch + layout_.bytes());
   ParallelFor(std::ssize(layout_.starts), depth_ * layout_.lanes,
               [&](int64_t begin, int64_t end, int) {
                 for (int64_t panel = begin; panel < end; ++panel)
@@ -87,6 +94,7 @@ PackedFilter PackedFilter::Fed(const float* filter, std::byte* scratch) const {
               });
   PackedFilter fed = *this;
   fed.weights_ = reinterpret_cast<const float*>(scratch);
+  fed.bias_ = reinterpret_cast<const float*>(scratch + layout_.bytes());
   return fed;
 }
 

@@ -22,8 +22,8 @@ class PackedFilter {
   int64_t bytes() const { return bytes_; }
 
   // A filter that is fed is packed on each run, into so much scratch memory.
-  int64_t fed_bytes() const { return conv_.filter_is_fed ? layout_.bytes() : 0; }
-  PackedFilter Fed(const float* filter, std::byte* scratch) const;
+  int64_t fed_bytes() const { return conv_.filter_is_fed ? layout_.bytes() + bias_bytes() : 0; }
+  PackedFilter Fed(const Buffers& buffers, std::byte* scratch) const;
 
   struct Panel {
     Span channels;
@@ -46,6 +46,11 @@ class PackedFilter {
   void MultiplySlice(int64_t slice, InRows x, int64_t rows, InRows side, OutRows y) const;
 
  private:
+  int64_t bias_bytes() const {
+    return RoundUp(layout_.columns, layout_.lanes) * int64_t{sizeof(float)};
+  }
+  // Without a bias, `from` is null.
+  void PadBias(const float* from, std::byte* to) const;
   // Every panel but the last is whole vectors wide, so its first channel tells where it starts.
   const float* WeightsAt(const Panel& panel, int64_t word) const {
     return weights_ + depth_ * panel.channels.begin + word * panel.stride;
@@ -57,7 +62,7 @@ class PackedFilter {
             rows,
             depth_,
             panel.channels.size(),
-            reinterpret_cast<const float*>(bias_.get()) + panel.channels.begin,
+            bias_ + panel.channels.begin,
             WeightsAt(panel, 0),
             WeightsAt(panel, depth_),
             conv_.side_scale,
@@ -70,8 +75,8 @@ class PackedFilter {
   void (*multiply_)(const PanelProduct&) = nullptr;
   void (*narrow_)(InRows, OutRows, int64_t, int64_t) = nullptr;
   PanelLayout layout_;
-  std::shared_ptr<std::byte> memory_, bias_;
-  const float* weights_ = nullptr;
+  std::shared_ptr<std::byte> memory_, bias_memory_;
+  const float *weights_ = nullptr, *bias_ = nullptr;
   int64_t bytes_ = 0;
   std::vector<std::vector<Panel>> panels_;
 };
