@@ -88,23 +88,29 @@ bool IsByteLoop(const Op& op, const std::vector<Facts>& in) {
   return IsByte(in[2].dtype()) || (IsNibble(in[2].dtype()) && Holds<op::Dequantize>(op));
 }
 
-// The ops that masks are made of, in the types that they come in.
+// The ops that masks and position biases are made of, in the types that they come in.
 bool IsTypedLoop(const Op& op, const std::vector<Facts>& in) {
   const auto is_common = [](DType dtype) {
     return dtype == DType::kBool || IsIndex(dtype) || dtype == DType::kF32;
   };
   if (const auto* select = std::get_if<op::Select>(&op)) return select->broadcasts;
-  if (const auto* unary = std::get_if<op::Unary>(&op)) return unary->kind == UnaryKind::kNot;
+  if (const auto* unary = std::get_if<op::Unary>(&op)) {
+    using enum UnaryKind;
+    if (unary->kind == kLog) return in[0].dtype() == DType::kF32;
+    return unary->kind == kNot ||
+           (IsIndex(in[0].dtype()) && (unary->kind == kNeg || unary->kind == kAbs));
+  }
   if (const auto* cast = std::get_if<op::Cast>(&op)) {
     if (IsHalf(cast->to)) return in[0].dtype() == DType::kF32;
-    return (cast->to == DType::kF32 || cast->to == DType::kBool) &&
-           (is_common(in[0].dtype()) || IsHalf(in[0].dtype()));
+    return is_common(cast->to) && (is_common(in[0].dtype()) || IsHalf(in[0].dtype()));
   }
   const auto* binary = std::get_if<op::Binary>(&op);
   if (binary == nullptr) return false;
   if (IsPredicate(binary->kind)) return is_common(in[0].dtype());
+  using enum BinaryKind;
+  const BinaryKind kind = binary->kind;
   return IsIndex(in[0].dtype()) &&
-         (binary->kind == BinaryKind::kAdd || binary->kind == BinaryKind::kSub);
+         (kind == kAdd || kind == kSub || kind == kMul || kind == kMin || kind == kMax);
 }
 
 }  // namespace
@@ -152,6 +158,7 @@ KernelId GeneralCpuKernel(const Op& op, const std::vector<Facts>& in,
   if (const auto* gather = std::get_if<op::Gather>(&op);
       gather && gather->batch_dims == 0 && in[2].KnownInts())
     return KernelId::kRowGather;
+  if (Holds<op::GatherNd>(op) && IsIndex(in[1].dtype())) return KernelId::kRowGather;
   if (IsTypedLoop(op, in)) return KernelId::kTypedLoop;
   if (IntegerPlan::Of(op, in)) return KernelId::kInteger;
   if (NarrowPlan::Of(op, in)) return KernelId::kNarrowWeights;

@@ -12,33 +12,17 @@
 #include "absl/hash/hash.h"
 #include "base/memory.h"
 #include "base/status.h"
+#include "graph/types/cast_element.h"
 
 namespace grapnel {
 namespace {
-
-template <typename To, typename From>
-To Convert(From value) {
-  if constexpr (std::is_integral_v<To> && !std::is_integral_v<From>) {
-    // Out of range is undefined in C++. Take what x86 gives TensorFlow: the most negative int32
-    // or int64, whose low bits narrower types keep.
-    using Wide = std::conditional_t<sizeof(To) == 8, int64_t, int32_t>;
-    constexpr Wide kLowest = std::numeric_limits<Wide>::lowest();
-    const auto real = static_cast<double>(value);
-    if (std::is_unsigned_v<To> && sizeof(To) >= 4 && real >= 0 && real < 0x1p64)
-      return static_cast<To>(static_cast<uint64_t>(real));
-    const bool fits = std::abs(real) < -static_cast<double>(kLowest);
-    return static_cast<To>(fits ? static_cast<Wide>(real) : kLowest);
-  } else {
-    return static_cast<To>(value);
-  }
-}
 
 template <typename From>
 SharedBytes Encode(DType dtype, const std::vector<From>& values) {
   return VisitStorage(dtype, [&]<typename To>(To) {
     auto stored = std::make_shared<std::vector<To>>(values.size() + 1);  // Never a null pointer.
     for (size_t i = 0; i < values.size(); ++i) {
-      (*stored)[i] = dtype == DType::kBool ? To(values[i] != 0) : Convert<To>(values[i]);
+      (*stored)[i] = dtype == DType::kBool ? To(values[i] != 0) : CastElement<To>(values[i]);
     }
     return SharedBytes{{reinterpret_cast<const char*>(stored->data()), values.size() * sizeof(To)},
                        stored};
@@ -51,7 +35,7 @@ std::vector<To> Decode(DType dtype, std::string_view bytes) {
     std::vector<To> values(bytes.size() / sizeof(From));
     for (size_t i = 0; i < values.size(); ++i) {
       std::memcpy(&element, bytes.data() + i * sizeof(From), sizeof(From));
-      values[i] = Convert<To>(element);
+      values[i] = CastElement<To>(element);
     }
     return values;
   });

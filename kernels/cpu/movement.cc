@@ -22,6 +22,16 @@ StridedView Pitched(const Ints& dims, int64_t pitch) {
   return {dims, StridesOf(padded)};
 }
 
+struct Indices {
+  const void* data;
+  DType dtype;
+
+  int64_t operator()(int64_t i) const {
+    return dtype == DType::kI64 ? static_cast<const int64_t*>(data)[i]
+                                : static_cast<const int32_t*>(data)[i];
+  }
+};
+
 struct MovementKernels {
   const Task& task;
 
@@ -88,11 +98,8 @@ struct MovementKernels {
     const int64_t rows = sizes[axis], outer = Product(sizes, 0, axis),
                   picks = Product(task.InSizes(1)), row = Product(sizes, axis + 1),
                   row_bytes = row * SizeOf(task.out[0].dtype);
-    return Kernel{[=, is_wide = task.in[1].dtype() == DType::kI64](const Buffers& buffers) {
-      const auto index = [&](int64_t i) -> int64_t {
-        return is_wide ? static_cast<const int64_t*>(buffers.in[1])[i]
-                       : static_cast<const int32_t*>(buffers.in[1])[i];
-      };
+    return Kernel{[=, dtype = task.in[1].dtype()](const Buffers& buffers) {
+      const Indices index{buffers.in[1], dtype};
       for (int64_t i = 0; i < picks; ++i) {
         if (index(i) < (gather.wraps ? -rows : 0) || index(i) >= rows)
           return Invalid("index ", index(i), " is outside an axis of ", rows);
@@ -110,6 +117,37 @@ struct MovementKernels {
         // Single floats are moved without a call.
         row_bytes == sizeof(float) ? copy(std::integral_constant<int64_t, sizeof(float)>())
                                    : copy(row_bytes);
+      });
+      return absl::OkStatus();
+    }};
+  }
+
+  Prepared operator()(const op::GatherNd& gather) const {
+    const Ints sizes = task.InSizes(0), listing = task.InSizes(1);
+    const int64_t depth = listing.back(), points = Product(listing, 0, listing.size() - 1),
+                  per_batch = Product(listing, gather.batch_dims, listing.size() - 1),
+                  slice = Product(sizes, gather.batch_dims + depth),
+                  bytes = slice * SizeOf(task.out[0].dtype);
+    const Ints axes(sizes.begin() + gather.batch_dims, sizes.begin() + gather.batch_dims + depth);
+    return Kernel{[=, dtype = task.in[1].dtype()](const Buffers& buffers) {
+      const Indices index{buffers.in[1], dtype};
+      for (int64_t point = 0, i = 0; point < points; ++point) {
+        for (const int64_t size : axes) {
+          if (const int64_t given = index(i++); given < -size || given >= size)
+            return Invalid("index ", given, " is outside an axis of ", size);
+        }
+      }
+      if (bytes == 0) return absl::OkStatus();
+      ParallelFor(points, slice + depth, [&](int64_t begin, int64_t end, int) {
+        for (int64_t point = begin, i = begin * depth; point < end; ++point) {
+          int64_t from = point / per_batch;
+          for (const int64_t size : axes) {
+            const int64_t given = index(i++);
+            from = from * size + given + (given < 0 ? size : 0);
+          }
+          std::memcpy(static_cast<char*>(buffers.out[0]) + point * bytes,
+                      static_cast<const char*>(buffers.in[0]) + from * bytes, bytes);
+        }
       });
       return absl::OkStatus();
     }};

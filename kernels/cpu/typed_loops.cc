@@ -1,11 +1,13 @@
 #include <algorithm>
+#include <cmath>
 #include <functional>
 
+#include "graph/types/cast_element.h"
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/strided.h"
 
-// Comparisons, logic, select, casts and sums of indices. A model builds its attention mask from
-// these, once a run, so plain threaded loops are enough.
+// Comparisons, logic, select, casts, logarithms and the arithmetic of indices. A model builds its
+// attention mask and position bias from these, once a run, so plain threaded loops are enough.
 
 namespace grapnel::cpu {
 namespace {
@@ -55,7 +57,7 @@ struct TypedLoopKernels {
     return Infallible(Pairs<T, T, Y>([function](T a, T b, Y& y) { y = function(a, b); }));
   }
 
-  // Indices are added as unsigned numbers, which wrap around as the reference does.
+  // Indices are combined as unsigned numbers, which wrap around as the reference does.
   Prepared Wrapping(auto function) const {
     return task.in[0].dtype() == DType::kI32 ? Combine<uint32_t, uint32_t>(function)
                                              : Combine<uint64_t, uint64_t>(function);
@@ -66,9 +68,12 @@ struct TypedLoopKernels {
     const BinaryKind kind = binary.kind;
     if (kind == kAdd) return Wrapping(std::plus());
     if (kind == kSub) return Wrapping(std::minus());
+    if (kind == kMul) return Wrapping(std::multiplies());
     if (kind == kAnd) return Combine<uint8_t>(std::logical_and());
     if (kind == kOr) return Combine<uint8_t>(std::logical_or());
     return InCommonType(task.in[0].dtype(), [&]<typename T>(T) -> std::optional<Prepared> {
+      if (kind == kMin) return Combine<T, T>([](T a, T b) { return std::min(a, b); });
+      if (kind == kMax) return Combine<T, T>([](T a, T b) { return std::max(a, b); });
       if (kind == kEqual) return Combine<T>(std::equal_to());
       if (kind == kNotEqual) return Combine<T>(std::not_equal_to());
       if (kind == kLess) return Combine<T>(std::less());
@@ -79,13 +84,27 @@ struct TypedLoopKernels {
     });
   }
 
-  Prepared operator()(const op::Unary&) const { return Map<uint8_t, uint8_t>(std::logical_not()); }
+  Prepared operator()(const op::Unary& unary) const {
+    if (unary.kind == UnaryKind::kNot) return Map<uint8_t, uint8_t>(std::logical_not());
+    // In doubles, as the reference: a bucket of positions is a logarithm that is rounded down.
+    if (unary.kind == UnaryKind::kLog)
+      return Map<float, float>([](double x) { return static_cast<float>(std::log(x)); });
+    const auto negate = [keeps_positive = unary.kind == UnaryKind::kAbs](int64_t x) {
+      return keeps_positive && x > 0 ? static_cast<uint64_t>(x) : -static_cast<uint64_t>(x);
+    };
+    return task.in[0].dtype() == DType::kI32 ? Map<int32_t, uint32_t>(negate)
+                                             : Map<int64_t, uint64_t>(negate);
+  }
 
   std::optional<Prepared> operator()(const op::Cast& cast) const {
     if (cast.to == DType::kF16)
       return Map<float, _Float16>([](float x) { return static_cast<_Float16>(x); });
     if (cast.to == DType::kBf16) return Map<float, Bf16>([](float x) { return Bf16(x); });
     const auto from = [&]<typename T>(T) {
+      if (cast.to == DType::kI32)
+        return Map<T, int32_t>([](T x) { return CastElement<int32_t>(x); });
+      if (cast.to == DType::kI64)
+        return Map<T, int64_t>([](T x) { return CastElement<int64_t>(x); });
       return cast.to == DType::kBool
                  ? Map<T, uint8_t>([](T x) { return static_cast<float>(x) != 0; })
                  : Map<T, float>([](T x) { return static_cast<float>(x); });

@@ -21,12 +21,29 @@ INSTANTIATE_TEST_SUITE_P(Targets, VectorKernels, ::testing::ValuesIn(PerInstruct
 TEST_P(VectorKernels, Gather) {
   Check("gather(f32[5,3000], i32[2,3]{4,0,2,2,1,3}, i32[]{0})");
   Check("gather{wraps}(i64[2,4,3], i64[3]{-4,3,-1}, i32[]{-2})");
+  Check("gather_nd(f32[4,3,9000], i64[3,2]{3,0,-4,2,1,-1})");
+  Check("gather_nd{batch_dims=1}(less(f32[2,3,4], 0), i32[2,2,1]{2,0,-1,1})");
   for (const char* text :
-       {"gather(f32[5], i32[1]{-1}, i32[]{0})", "gather{wraps}(f32[5], i64[1]{5}, i32[]{0})"}) {
+       {"gather_nd(f32[9,5], i64[1,2]{8,5})", "gather(f32[5], i32[1]{-1}, i32[]{0})",
+        "gather{wraps}(f32[5], i64[1]{5}, i32[]{0})"}) {
     const Graph graph = Parse(text);
     EXPECT_THAT(TryRun(graph, RandomFeeds(graph), {}).status().message(),
                 HasSubstr("is outside an axis of 5"));
   }
+}
+
+TEST_P(VectorKernels, IndexArithmeticWrapsAsTheReferenceDoes) {
+  for (const std::string type : {"i32", "i64"}) {
+    const std::string lowest = type == "i32" ? "-2147483648" : "-9223372036854775808";
+    const std::string a = absl::StrCat("a = ", type, "[5]{-7,0,9,2147483647,", lowest, "}; ");
+    for (const char* name : {"neg", "abs", "cast{to=i32}", "cast{to=i64}"})
+      Check(absl::StrCat(a, name, "(a)"));
+    for (const char* name : {"mul", "min", "max"})
+      Check(absl::StrCat(a, name, "(a, ", type, "[3,1]{-3,0,8})"));
+    Check(absl::StrCat("cast{to=", type, "}(f32[7]{-2.7,0.9,3.5,3e9,-1e30,inf,nan})"));
+    Check(absl::StrCat("cast{to=", type, "}(less(f32[20011], 0))"));
+  }
+  Check("log(abs(f32[20011]))");
 }
 
 TEST_P(VectorKernels, RecurrentLayers) {
