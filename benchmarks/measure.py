@@ -52,6 +52,9 @@ class Rounds:
     def ms(self, name: str) -> float:
         return statistics.median(sample.ms for sample in self.samples[name])
 
+    def least_ms(self, name: str) -> float:
+        return min(sample.ms for sample in self.samples[name])
+
     def reported(self, name: str, key: str) -> float:
         return statistics.median(sample.report[key] for sample in self.samples[name])
 

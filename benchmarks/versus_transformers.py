@@ -89,7 +89,7 @@ def race(case: Case, folder: Path, args: argparse.Namespace) -> tuple[float, flo
         gain if args.optimize else "",
         2 * cost["macs"] / ms / 1e6,
         cost["bytes"] / ms / 1e6,
-        f"{cost['time_us'] / 1e3 / ms - 1:+.0%}",
+        *(f"{cost['time_us'] / 1e3 / x - 1:+.0%}" for x in (ms, rounds.least_ms("Grapnel"))),
         " / ".join(f"{peak:.0f}" for peak in memory),
     )
     return lead, gain
@@ -107,7 +107,8 @@ def main() -> None:
     args = parser.parse_args()
     print_header(
         *("Case", "Error", "Verified", "Loose softmaxes", "Grapnel, ms", *PEERS, "with fused ops"),
-        *("Lead", "ONNX Runtime on our output", "GFLOP/s", "GB/s", "Price's error", "MiB"),
+        *("Lead", "ONNX Runtime on our output", "GFLOP/s", "GB/s", "Price's error"),
+        *("against the fastest round", "MiB"),
     )
     with tempfile.TemporaryDirectory() as work:
         rows = [race(Case.load(folder), Path(work), args) for folder in args.cases]
