@@ -82,7 +82,8 @@ void PanelLayout::PackPanel(size_t panel, const char* plain, std::byte* packed) 
 
 void PanelLayout::Pack(const Tensor& plain, std::byte* packed) const {
   const std::string_view given = plain.bytes().view;
-  for (size_t panel = 0; panel < starts.size(); ++panel) PackPanel(panel, given.data(), packed);
+  const char* matrix = given.data();
+  for (size_t panel = 0; panel < starts.size(); ++panel) PackPanel(panel, matrix, packed);
   ForgetPages(given);
 }
 
