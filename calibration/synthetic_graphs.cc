@@ -284,8 +284,9 @@ class Drawing : public SyntheticLayers {
       default:
         // The reference kernels are slow, so they get a small image.
         if (Real(Product(sizes)) > most_macs_ / 2000) return x;
-        return Add(op::Resize{Chance(0.5)},
-                   {Chance(0.5) ? Activate(x, kErf) : x, Indices({sizes[1] + 1, sizes[2] + 1})});
+        return Add(op::Pad{PadMode::kSymmetric},
+                   {Chance(0.5) ? Activate(x, kAtan) : x,
+                    Constant(Tensor::FromInts(DType::kI32, {4, 2}, {0, 0, 0, 1, 0, 1, 0, 0}))});
     }
   }
 

@@ -22,6 +22,9 @@ constexpr std::array<double, kLevels> kBandwidthOverTypical = {4, 2.5, 1.6, 0.7}
 // A larger last cache is divided between groups of cores, or shared with other tenants.
 constexpr double kLargestCacheShare = 32 << 20;
 
+// What one call to the C library takes, in doubles, as measured with glibc on Zen 5.
+constexpr double kLogSteps = 25, kPowSteps = 40;
+
 // clang-format off
 enum CpuCoefficient {
   kLaunch, kFork, kProducts, kSteps, kActivations, kRows, kPadding, kRepack, kRereads, kSide,
@@ -307,7 +310,14 @@ class Terms {
       for (const CompositeStep& step : *composite->steps) steps += 2 + FunctionSteps(step.op);
       return steps;
     }
-    if (const auto* unary = std::get_if<op::Unary>(&op)) return ActivationSteps(unary->kind);
+    // These two call the C library for each element.
+    const auto* unary = std::get_if<op::Unary>(&op);
+    const auto* binary = std::get_if<op::Binary>(&op);
+    if (kernel_ == KernelId::kTypedLoop) {
+      if (unary != nullptr && unary->kind == UnaryKind::kLog) return kLogSteps * device_.lanes;
+      if (binary != nullptr && binary->kind == BinaryKind::kPow) return kPowSteps * device_.lanes;
+    }
+    if (unary != nullptr) return ActivationSteps(unary->kind);
     if (const Epilogue* epilogue = EpilogueOf(op)) return ActivationSteps(epilogue->activation);
     return Holds<op::Softmax, op::CrossEntropy>(op) ? ActivationSteps(UnaryKind::kExp) : 0;
   }

@@ -50,6 +50,9 @@ struct CpuRows {
   KernelId operator()(const op::Interpolate&) const {
     return If(in[1].constant.has_value(), kSeparableTaps);
   }
+  KernelId operator()(const op::Resize&) const {
+    return If(in[0].dtype() == DType::kF32, kSeparableTaps);
+  }
   KernelId operator()(const OneOf<op::MatMul, op::Conv, op::ConvBackpropInput,
                                   op::ConvBackpropFilter> auto&) const {
     return kOneDnn;
@@ -104,8 +107,12 @@ bool IsTypedLoop(const Op& op, const std::vector<Facts>& in) {
     if (IsHalf(cast->to)) return in[0].dtype() == DType::kF32;
     return is_common(cast->to) && (is_common(in[0].dtype()) || IsHalf(in[0].dtype()));
   }
+  if (const auto* sum = std::get_if<op::CumulativeSum>(&op))
+    return !sum->multiplies && in[1].KnownInts() && in[0].shape().elements() != 0 &&
+           is_common(in[0].dtype());
   const auto* binary = std::get_if<op::Binary>(&op);
   if (binary == nullptr) return false;
+  if (binary->kind == BinaryKind::kPow) return in[0].dtype() == DType::kF32;
   if (IsPredicate(binary->kind)) return is_common(in[0].dtype());
   using enum BinaryKind;
   const BinaryKind kind = binary->kind;

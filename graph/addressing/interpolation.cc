@@ -80,4 +80,18 @@ std::vector<AxisTaps> PlanInterpolation(const op::Interpolate& op, Ints input, c
   return passes;
 }
 
+ResizeSample SampleAt(const op::Resize& resize, int64_t position, int64_t input, int64_t output) {
+  // Positions are computed in float, because which pixel is nearest depends on it.
+  const bool corners = resize.align_corners && output > 1;
+  const float scale = static_cast<float>(input - corners) / static_cast<float>(output - corners);
+  const float half = resize.half_pixel_centers ? 0.5F : 0;
+  const float at = (static_cast<float>(position) + half) * scale - (resize.bilinear ? half : 0);
+  const auto clamp = [&](float index) {
+    return std::clamp<int64_t>(static_cast<int64_t>(index), 0, input - 1);
+  };
+  if (!resize.bilinear)
+    return {clamp(resize.align_corners ? std::round(at) : std::floor(at)), 0, 0};
+  return {clamp(std::floor(at)), clamp(std::ceil(at)), at - std::floor(at)};
+}
+
 }  // namespace grapnel

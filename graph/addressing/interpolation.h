@@ -32,6 +32,14 @@ struct AxisTaps {
 std::vector<AxisTaps> PlanInterpolation(const op::Interpolate& op, Ints input, const Ints& output,
                                         const Tensor& target);
 
+// The two inputs that an output position of `resize` lies between, and the second's weight. The
+// nearest one is `low`.
+struct ResizeSample {
+  int64_t low, high;
+  double weight;
+};
+ResizeSample SampleAt(const op::Resize& resize, int64_t position, int64_t input, int64_t output);
+
 }  // namespace grapnel
 
 #endif  // GRAPNEL_GRAPH_ADDRESSING_INTERPOLATION_H_

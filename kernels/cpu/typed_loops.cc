@@ -1,13 +1,15 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <utility>
 
 #include "graph/types/cast_element.h"
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/strided.h"
 
-// Comparisons, logic, select, casts, logarithms and the arithmetic of indices. A model builds its
-// attention mask and position bias from these, once a run, so plain threaded loops are enough.
+// Comparisons, logic, select, casts, logarithms, powers, running sums and the arithmetic of
+// indices. A model builds its attention mask and positions from these, once a run, so plain
+// threaded loops are enough.
 
 namespace grapnel::cpu {
 namespace {
@@ -69,6 +71,9 @@ struct TypedLoopKernels {
     if (kind == kAdd) return Wrapping(std::plus());
     if (kind == kSub) return Wrapping(std::minus());
     if (kind == kMul) return Wrapping(std::multiplies());
+    if (kind == kPow)
+      return Combine<float, float>(
+          [](double a, double b) { return static_cast<float>(std::pow(a, b)); });
     if (kind == kAnd) return Combine<uint8_t>(std::logical_and());
     if (kind == kOr) return Combine<uint8_t>(std::logical_or());
     return InCommonType(task.in[0].dtype(), [&]<typename T>(T) -> std::optional<Prepared> {
@@ -112,6 +117,34 @@ struct TypedLoopKernels {
     if (task.in[0].dtype() == DType::kF16) return from(_Float16{});
     if (task.in[0].dtype() == DType::kBf16) return from(Bf16{});
     return InCommonType(task.in[0].dtype(), from);
+  }
+
+  template <typename T, typename Total>
+  Prepared RunningSums(const op::CumulativeSum& sum) const {
+    const Ints sizes = task.InSizes(0);
+    const int axis = *ResolveAxis(task.in[1].KnownInts()->front(), std::ssize(sizes));
+    const int64_t size = sizes[axis], inner = Product(sizes, axis + 1),
+                  lines = task.Elements() / size;
+    return Infallible([=](const Buffers& buffers) {
+      const auto* x = static_cast<const T*>(buffers.in[0]);
+      auto* y = static_cast<T*>(buffers.out[0]);
+      ParallelFor(lines, size, [&](int64_t begin, int64_t end, int) {
+        for (int64_t line = begin; line < end; ++line) {
+          const int64_t first = line / inner * size * inner + line % inner;
+          Total total = 0;
+          for (int64_t k = 0; k < size; ++k) {
+            const int64_t at = first + (sum.reverse ? size - 1 - k : k) * inner;
+            const Total before = std::exchange(total, total + x[at]);
+            y[at] = static_cast<T>(sum.exclusive ? before : total);
+          }
+        }
+      });
+    });
+  }
+  Prepared operator()(const op::CumulativeSum& sum) const {
+    if (task.in[0].dtype() == DType::kF32) return RunningSums<float, double>(sum);
+    return task.in[0].dtype() == DType::kI32 ? RunningSums<uint32_t, uint32_t>(sum)
+                                             : RunningSums<uint64_t, uint64_t>(sum);
   }
 
   // The second choice is copied whole, and then overwritten where the condition holds.

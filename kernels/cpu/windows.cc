@@ -137,6 +137,44 @@ class Backward {
   int64_t slice_, target_rows_, partial_sums_at_, shares_at_;
 };
 
+// Blends along the rows and then between them, in TensorFlow's order, so that an infinite pixel
+// spreads as it does there.
+void BlendPixels(const float* top, const float* bottom, double row_weight, ResizeSample column,
+                 int64_t channels, float* y) {
+  const int64_t left = column.low * channels, right = column.high * channels;
+  const auto across = static_cast<float>(column.weight), down = static_cast<float>(row_weight);
+#pragma omp simd
+  for (int64_t c = 0; c < channels; ++c) {
+    const float upper = top[left + c] + (top[right + c] - top[left + c]) * across,
+                lower = bottom[left + c] + (bottom[right + c] - bottom[left + c]) * across;
+    y[c] = upper + (lower - upper) * down;
+  }
+}
+
+Kernel Resizing(const op::Resize& resize, const Ints& from, const Ints& to) {
+  std::vector<ResizeSample> columns(to[2]);
+  for (int64_t i = 0; i < to[2]; ++i) columns[i] = SampleAt(resize, i, from[2], to[2]);
+  return Infallible([=](const Buffers& buffers) {
+    const int64_t channels = to[3], input_row = from[2] * channels, output_row = to[2] * channels;
+    ParallelFor(to[0] * to[1], output_row, [&](int64_t begin, int64_t end, int) {
+      for (int64_t i = begin; i < end; ++i) {
+        const ResizeSample row = SampleAt(resize, i % to[1], from[1], to[1]);
+        const float *image = buffers.In(0) + i / to[1] * from[1] * input_row,
+                    *top = image + row.low * input_row, *bottom = image + row.high * input_row;
+        float* y = buffers.Out() + i * output_row;
+        for (const ResizeSample& column : columns) {
+          if (resize.bilinear) {
+            BlendPixels(top, bottom, row.weight, column, channels, y);
+          } else {
+            std::copy_n(top + column.low * channels, channels, y);
+          }
+          y += channels;
+        }
+      }
+    });
+  });
+}
+
 struct WindowKernels {
   const Task& task;
 
@@ -169,6 +207,9 @@ struct WindowKernels {
       }
     };
     return Infallible(run, scratch.bytes());
+  }
+  Prepared operator()(const op::Resize& resize) const {
+    return Resizing(resize, task.InSizes(0), task.OutSizes());
   }
   Prepared operator()(const op::PoolGrad& grad) const {
     return Gradient(geometry(), grad.average ? Mode::kAverage : Mode::kMax);

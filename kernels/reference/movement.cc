@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 
 #include "base/memory.h"
@@ -28,26 +27,6 @@ absl::StatusOr<Tensor> Pick(const Tensor& source, const Ints& dims, int64_t run,
     }
   }
   return result;
-}
-
-// For each output position along an axis: the two inputs it lies between, and the second's weight.
-struct Sample {
-  int64_t low, high;
-  double weight;
-};
-
-Sample SampleAt(const op::Resize& resize, int64_t position, int64_t input, int64_t output) {
-  // Positions are computed in float, because which pixel is nearest depends on it.
-  const bool corners = resize.align_corners && output > 1;
-  const float scale = static_cast<float>(input - corners) / static_cast<float>(output - corners);
-  const float half = resize.half_pixel_centers ? 0.5F : 0;
-  const float at = (static_cast<float>(position) + half) * scale - (resize.bilinear ? half : 0);
-  const auto clamp = [&](float index) {
-    return std::clamp<int64_t>(static_cast<int64_t>(index), 0, input - 1);
-  };
-  if (!resize.bilinear)
-    return {clamp(resize.align_corners ? std::round(at) : std::floor(at)), 0, 0};
-  return {clamp(std::floor(at)), clamp(std::ceil(at)), at - std::floor(at)};
 }
 
 struct MovementKernels : Call {
@@ -208,7 +187,7 @@ struct MovementKernels : Call {
     const Reals x = in[0].ToReals();
     Reals y(OutElements());
     for (int64_t pixel = 0; pixel < Product(to, 0, 3); ++pixel) {
-      const Sample row = row_at(pixel), column = column_at(pixel);
+      const ResizeSample row = row_at(pixel), column = column_at(pixel);
       const double *top = &x[source(pixel, row.low, 0) * channels],
                    *bottom = &x[source(pixel, row.high, 0) * channels];
       for (int64_t c = 0; c < channels; ++c) {

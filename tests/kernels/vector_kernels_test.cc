@@ -46,6 +46,26 @@ TEST_P(VectorKernels, IndexArithmeticWrapsAsTheReferenceDoes) {
   Check("log(abs(f32[20011]))");
 }
 
+TEST_P(VectorKernels, PowersAndRunningSums) {
+  Check("pow(abs(f32[3,7001]), f32[7001])");
+  Check("pow(f32[6,1]{-2,0,1,0.5,inf,nan}, f32[5]{-1,0,0.5,3,inf})");
+  for (const char* form : {"", "exclusive", "reverse", "exclusive reverse"}) {
+    for (const char* x : {"f32[3,50,201]", "i32[2,3,1]{2147483647,5,-1,0,7,-9}", "i64[2,4,3]"}) {
+      for (const int axis : {0, 1, -1})
+        Check(absl::StrCat("cumulative_sum{", form, "}(", x, ", i32[]{", axis, "})"));
+    }
+  }
+}
+
+TEST_P(VectorKernels, Resize) {
+  for (const char* sampling : {"", "bilinear"}) {
+    for (const char* alignment : {"", " align_corners", " half_pixel_centers"}) {
+      for (const char* operands : {"(f32[2,9,7,37], <20,13>)", "(f32[1,8,11,3], <1,4>)"})
+        Check(absl::StrCat("resize{", sampling, alignment, "}", operands));
+    }
+  }
+}
+
 TEST_P(VectorKernels, RecurrentLayers) {
   for (const char* form : {"", "reverse", "gate_slope=0.2", "lengths", "lengths reverse"}) {
     const char* lengths = *form == 'l' ? ", i32[3]{5,0,2}" : "";
