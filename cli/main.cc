@@ -272,7 +272,12 @@ class CommandLine {
 
   CLI::App& AddBackend(CLI::App& command) {
     SessionOptions& session = arguments_.execution.session;
-    AddChoice(command, "--device", session.backend, "The kernels to run on");
+    command.add_option("--device", "The kernels to run on")
+        ->check([&session](const std::string& name) {
+          return std::string(ChooseBackend(name, session).message());
+        })
+        ->type_name("cpu|reference|cuda[:N]")
+        ->default_str("cpu");
     command
         .add_option("--autotune-cache", session.autotune_cache,
                     "Where the GPU's fastest engines are remembered; '' for nowhere")

@@ -8,6 +8,16 @@ namespace grapnel {
 absl::StatusOr<std::shared_ptr<std::byte>> PackedWeights::Get(
     std::vector<Tensor> sources, std::string form, int64_t bytes,
     absl::FunctionRef<void(std::byte*)> pack) {
+  return Get(std::move(sources), std::move(form), [&] {
+    absl::StatusOr<std::shared_ptr<std::byte>> memory = AllocateBytes(bytes);
+    if (memory.ok()) pack(memory->get());
+    return memory;
+  });
+}
+
+absl::StatusOr<std::shared_ptr<std::byte>> PackedWeights::Get(
+    std::vector<Tensor> sources, std::string form,
+    absl::FunctionRef<absl::StatusOr<std::shared_ptr<std::byte>>()> make) {
   Key key;
   key.second = std::move(form);
   for (const Tensor& source : sources)
@@ -17,12 +27,10 @@ absl::StatusOr<std::shared_ptr<std::byte>> PackedWeights::Get(
     std::erase_if(copies_, [](const auto& entry) { return entry.second.expired(); });
     sweep_at_ = (2 * copies_.size()) + 1;
   }
-  std::weak_ptr<Copy>& listed = copies_[key];
-  std::shared_ptr<Copy> copy = listed.lock();
+  std::shared_ptr<Copy> copy = copies_[key].lock();
   if (copy == nullptr) {
-    ASSIGN_OR_RETURN(std::shared_ptr<std::byte> memory, AllocateBytes(bytes));
-    pack(memory.get());
-    listed = copy = std::make_shared<Copy>(Copy{std::move(sources), std::move(memory)});
+    ASSIGN_OR_RETURN(std::shared_ptr<std::byte> memory, make());
+    copies_[key] = copy = std::make_shared<Copy>(Copy{std::move(sources), std::move(memory)});
   }
   return std::shared_ptr<std::byte>(copy, copy->memory.get());
 }

@@ -22,6 +22,10 @@ class PackedWeights {
   absl::StatusOr<std::shared_ptr<std::byte>> Get(std::vector<Tensor> sources, std::string form,
                                                  int64_t bytes,
                                                  absl::FunctionRef<void(std::byte*)> pack);
+  // The same for memory that `make` allocates and fills, as on a card. It may call this in turn.
+  absl::StatusOr<std::shared_ptr<std::byte>> Get(
+      std::vector<Tensor> sources, std::string form,
+      absl::FunctionRef<absl::StatusOr<std::shared_ptr<std::byte>>()> make);
 
  private:
   // It holds its sources, so that no other tensor can take their addresses while it is listed.
@@ -31,7 +35,7 @@ class PackedWeights {
   };
   using Key = std::pair<std::vector<std::pair<const void*, size_t>>, std::string>;
 
-  std::mutex mutex_;
+  std::recursive_mutex mutex_;
   std::map<Key, std::weak_ptr<Copy>> copies_;
   size_t sweep_at_ = 0;
 };

@@ -77,7 +77,9 @@ absl::StatusOr<Settings> SettingsOf(const grapnel_options* options) {
 
 absl::StatusOr<ExecutionOptions> ExecutionOf(const grapnel_options* options) {
   ASSIGN_OR_RETURN(Settings settings, SettingsOf(options));
-  RETURN_IF_ERROR(Choose("device", settings.device.name, settings.execution.session.backend));
+  if (const absl::Status chosen = ChooseBackend(settings.device.name, settings.execution.session);
+      !chosen.ok())
+    return Invalid("device ", chosen.message());
   RETURN_IF_ERROR(CheckPrecision(settings.execution.session));
   if (settings.device.runtime != Runtime::kFused)
     return Invalid("the ", NameOf(settings.device.runtime), " runtime can only be priced");

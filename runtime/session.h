@@ -28,7 +28,8 @@ struct SessionOptions {
   int threads = 1;
   bool winograd = true;
   Precision precision = Precision::kFp32;
-  // For kCuda; by default the first card. One session may use a card's object at a time.
+  // For kCuda: the card's number, unless it is open already. One session may use `gpu` at a time.
+  int card = 0;
   std::shared_ptr<cuda::Gpu> gpu;
   std::string autotune_cache;
   // For kCpu. Otherwise oneDNN runs every convolution.
@@ -39,7 +40,7 @@ struct SessionOptions {
   // On the host, it is asked for each node first. Its outputs are dense, and are no operand.
   std::shared_ptr<Backend> host_backend;
 
-  // Sessions on the host that are given the same one share what they pack alike.
+  // Sessions that are given the same one share what they pack alike. They must share `gpu` too.
   std::shared_ptr<PackedWeights> packed_weights;
 
   // What chooses the kernels, if it is not the data sheet. It agrees with the fields above.
@@ -48,6 +49,9 @@ struct SessionOptions {
   Device device() const;
   Device DeviceOn(const Cpu& cpu) const;
 };
+
+// Sets `options.gpu` for kCuda, so that all sessions with these options run on one stream.
+absl::Status OpenCard(SessionOptions& options);
 
 struct RunControl {
   // By output: the caller's memory, which nothing else may overlap.

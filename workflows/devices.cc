@@ -3,6 +3,8 @@
 #include <filesystem>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
 #include "base/enum_names.h"
 #include "base/status.h"
 #include "base/suggestions.h"
@@ -94,6 +96,19 @@ absl::Status CheckDeviceName(const std::string& name) {
   std::vector<std::string> known = {"cpu"};
   for (const auto& [card_name, card] : KnownCards()) known.push_back(card_name);
   return Invalid(Quoted(name), " is not ", DeviceNames(), DidYouMean(name, known));
+}
+
+absl::Status ChooseBackend(std::string_view name, SessionOptions& session) {
+  const std::string lower = absl::AsciiStrToLower(name);
+  std::string_view number = lower;
+  int card = 0;
+  const bool is_numbered =
+      absl::ConsumePrefix(&number, "cuda:") && absl::SimpleAtoi(number, &card) && card >= 0;
+  const std::optional<BackendKind> backend =
+      is_numbered ? BackendKind::kCuda : EnumNamed<BackendKind>(lower);
+  if (!backend) return Invalid(Quoted(name), " is not one of cpu, reference, cuda, cuda:N");
+  session.backend = *backend, session.card = card;
+  return absl::OkStatus();
 }
 
 absl::Status CheckPrecision(const SessionOptions& session) {

@@ -35,6 +35,9 @@ absl::StatusOr<std::vector<Device>> OpenDevices(const std::vector<std::string>& 
                                                 DeviceRequest common, const SessionOptions& session,
                                                 int64_t max_bytes, Notes& notes);
 
+// Takes what a session runs on, in any case: cpu, reference, cuda, or cuda:N for another card.
+absl::Status ChooseBackend(std::string_view name, SessionOptions& session);
+
 // Of a session on this host.
 absl::Status CheckPrecision(const SessionOptions& session);
 

@@ -33,6 +33,7 @@ ShapedSessions::ShapedSessions(Model model, ExecutionOptions options)
 
 absl::StatusOr<std::unique_ptr<ShapedSessions>> ShapedSessions::Create(Model model,
                                                                        ExecutionOptions options) {
+  RETURN_IF_ERROR(OpenCard(options.session));
   options.stage = Stage::kBeforeSizes;
   RETURN_IF_ERROR(
       OptimizeToRun(model.graph, options.session.device(), options, model.extensions.rules)

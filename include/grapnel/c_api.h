@@ -121,8 +121,8 @@ typedef struct grapnel_load_options {
 
 typedef struct grapnel_options {
   size_t size;
-  // To price or optimize: "cpu", a built-in card or a profile's path. To run: "cpu", "cuda" or
-  // "reference".
+  // To price or optimize: "cpu", a built-in card or a profile's path. To run: "cpu", "reference",
+  // "cuda", or "cuda:N" for another card than the first.
   const char* device;
   const char* precision;  // "fp32", "tf32", "fp16" or "bf16", and to price also "int8" or "fp8"
   const char* const* disabled_passes;

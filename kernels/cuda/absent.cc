@@ -2,7 +2,7 @@
 
 namespace grapnel::cuda {
 
-absl::StatusOr<std::unique_ptr<Gpu>> OpenGpu() {
+absl::StatusOr<std::unique_ptr<Gpu>> OpenGpu(int /*ordinal*/) {
   return absl::UnavailableError(
       "this Grapnel was built without CUDA; build it with `./dev build --config=cuda`");
 }

@@ -44,6 +44,11 @@ class Gpu {
   virtual std::string card() const = 0;
   virtual std::string libraries() const = 0;  // Their versions.
 
+  // CUDA sends a thread's calls to that thread's current card. This makes it ours while the result
+  // lives, and then gives the thread its own back. All other calls need it, and so does freeing.
+  using Scope = std::shared_ptr<void>;
+  [[nodiscard]] virtual Scope Enter() = 0;
+
   // Whether a tool watches the ends of allocations, so that each tensor should have its own.
   virtual bool checks_bounds() const = 0;
 
@@ -70,9 +75,9 @@ class Gpu {
   virtual absl::StatusOr<double> Time(absl::FunctionRef<absl::Status()> enqueue) = 0;
 };
 
-// The first visible card. Unavailable says what is missing. The program chooses the definition by
-// linking //kernels/cuda:driver.
-absl::StatusOr<std::unique_ptr<Gpu>> OpenGpu();
+// Cards are numbered from 0, among the visible ones. Unavailable says what is missing. The program
+// chooses the definition by linking //kernels/cuda:driver.
+absl::StatusOr<std::unique_ptr<Gpu>> OpenGpu(int ordinal);
 
 }  // namespace grapnel::cuda
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "base/status.h"
 
 namespace grapnel::cuda {
@@ -18,7 +20,7 @@ std::byte* AddressOf(const Slot& slot, const Addresses& at) {
     case Slot::kScratch:
       return at.scratch + slot.at;
     case Slot::kKept:
-      return at.kept + slot.at;
+      return at.kept[slot.at];
     case Slot::kFault:
       return at.fault;
     default:
@@ -52,9 +54,14 @@ bool IsDense(const StridedView& view) {
 void Recipe::Refuse(std::string_view reason) { status_.Update(Unsupported(reason)); }
 
 Slot Recipe::Temporary(int64_t count, Element element, bool constant) {
-  int64_t& end = constant ? kept_bytes_ : scratch_bytes_;
-  const Slot slot{constant ? Slot::kKept : Slot::kScratch, end, element, constant};
-  end = SaturatingAdd(end, RoundUp(SaturatingMul(count, BytesOf(element)), kTemporaryAlignment));
+  const int64_t bytes = SaturatingMul(count, BytesOf(element));
+  if (constant) {
+    kept_.push_back({bytes});
+    setup_.emplace_back();
+    return {Slot::kKept, std::ssize(kept_) - 1, element, constant};
+  }
+  const Slot slot{Slot::kScratch, scratch_bytes_, element};
+  scratch_bytes_ = SaturatingAdd(scratch_bytes_, RoundUp(bytes, kTemporaryAlignment));
   return slot;
 }
 
@@ -62,7 +69,7 @@ void Recipe::Launch(const OwnKernel& kernel, int64_t threads, std::vector<Slot> 
   if (threads > INT32_MAX) return Refuse("a tensor of 2^31 elements");
   if (threads == 0) return;
   has_fast_kernel_ |= std::holds_alternative<FastKernel>(kernel);
-  auto& actions = slots[0].kind == Slot::kKept ? setup_ : each_run_;
+  auto& actions = slots[0].kind == Slot::kKept ? setup_[slots[0].at] : each_run_;
   actions.push_back({kernel, static_cast<int>(threads), std::move(slots)});
 }
 
@@ -143,15 +150,33 @@ Slot Recipe::Staged(Slot from, const StridedView& view, Element element, const I
   } else {
     PadView(to, from, view, pads);
   }
+  if (from.constant) {
+    const Kept origin =
+        from.kind == Slot::kKept ? kept_[from.at] : Kept{.source = static_cast<int>(from.at)};
+    kept_[to.at].source = origin.source;
+    kept_[to.at].form = absl::StrCat(origin.form, " dims ", absl::StrJoin(view.dims, ","),
+                                     " strides ", absl::StrJoin(view.strides, ","), " offset ",
+                                     view.offset, " pads ", absl::StrJoin(pads, ","), " element ",
+                                     static_cast<int>(element));
+  }
   return to;
 }
 
-bool Recipe::Reads(const std::vector<Action>& actions, int operand) {
-  return std::ranges::any_of(actions, [&](const Action& action) {
-    return std::ranges::any_of(action.slots, [&](const Slot& slot) {
-      return slot.kind == Slot::kOperand && slot.at == operand;
-    });
+bool Recipe::ReadsEachRun(Slot::Kind kind, int index) const {
+  return std::ranges::any_of(each_run_, [&](const Action& action) {
+    return std::ranges::any_of(
+        action.slots, [&](const Slot& slot) { return slot.kind == kind && slot.at == index; });
   });
+}
+
+std::vector<Slot> Recipe::SourcesOf(int block) const {
+  std::vector<Slot> sources;
+  for (const Action& action : setup_[block]) {
+    std::ranges::copy_if(action.slots, std::back_inserter(sources), [&](const Slot& slot) {
+      return slot.kind == Slot::kOperand || (slot.kind == Slot::kKept && slot.at != block);
+    });
+  }
+  return sources;
 }
 
 absl::Status Recipe::Enqueue(const std::vector<Action>& actions, Gpu& gpu, const Addresses& at) {

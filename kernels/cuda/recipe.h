@@ -16,7 +16,7 @@ struct Slot {
   // kKept memory holds what was derived from constants, such as a packed filter.
   enum Kind { kAbsent, kOperand, kOutput, kScratch, kKept, kFault };
   Kind kind = kAbsent;
-  int64_t at = 0;  // An index for operands and outputs, and otherwise a byte offset.
+  int64_t at = 0;  // A byte offset for scratch memory, and otherwise an index.
   Element element = Element::kF32;
   bool constant = false;
   bool channels_first = false;  // An image [N, H, W, C] that is stored as [N, C, H, W].
@@ -25,10 +25,18 @@ struct Slot {
 };
 
 struct Addresses {
-  std::vector<std::byte*> operands, outputs;
+  std::vector<std::byte*> operands, outputs, kept;
   std::byte* scratch = nullptr;
-  std::byte* kept = nullptr;
   std::byte* fault = nullptr;  // An int32 that a kernel sets on bad data.
+};
+
+// A block of kKept memory.
+struct Kept {
+  int64_t bytes = 0;
+  // If it only rearranges an operand: that operand, and a text that tells apart all ways of doing
+  // so. Any recipe that has the same constant in the same form can then use this block.
+  int source = -1;
+  std::string form;
 };
 
 // The launches that compute one node. Those that write kKept memory run once, at setup.
@@ -62,11 +70,12 @@ class Recipe {
 
   bool has_fast_kernel() const { return has_fast_kernel_; }
   int64_t scratch_bytes() const { return scratch_bytes_; }
-  int64_t kept_bytes() const { return kept_bytes_; }
-  bool ReadsAtSetup(int operand) const { return Reads(setup_, operand); }
-  bool ReadsEachRun(int operand) const { return Reads(each_run_, operand); }
-  absl::Status EnqueueSetup(Gpu& gpu, const Addresses& at) const {
-    return Enqueue(setup_, gpu, at);
+  const std::vector<Kept>& kept() const { return kept_; }
+  bool ReadsEachRun(Slot::Kind kind, int index) const;
+  // The operands and the earlier blocks that a kept block is computed from.
+  std::vector<Slot> SourcesOf(int block) const;
+  absl::Status EnqueueSetup(int block, Gpu& gpu, const Addresses& at) const {
+    return Enqueue(setup_[block], gpu, at);
   }
   absl::Status EnqueueRun(Gpu& gpu, const Addresses& at) const {
     return Enqueue(each_run_, gpu, at);
@@ -78,11 +87,12 @@ class Recipe {
     int threads;
     std::vector<Slot> slots;
   };
-  static bool Reads(const std::vector<Action>& actions, int operand);
   static absl::Status Enqueue(const std::vector<Action>& actions, Gpu& gpu, const Addresses& at);
 
-  std::vector<Action> setup_, each_run_;
-  int64_t scratch_bytes_ = 0, kept_bytes_ = 0;
+  std::vector<Kept> kept_;
+  std::vector<std::vector<Action>> setup_;  // By kept block.
+  std::vector<Action> each_run_;
+  int64_t scratch_bytes_ = 0;
   bool has_fast_kernel_ = false;
   absl::Status status_;
 };

@@ -162,26 +162,27 @@ absl::StatusOr<double> Trial::TimeReplays(const Recipe& recipe, const Addresses&
 absl::StatusOr<Trial::Run> Trial::RunAndCheck(const Recipe& recipe) {
   const bool is_first = expected_.empty();
   std::vector<std::pair<int64_t, Element>> wanted = {{recipe.scratch_bytes(), Element::kI8},
-                                                     {recipe.kept_bytes(), Element::kI8},
                                                      {1, Element::kI32}};
-  constexpr size_t kFirstOutput = 3;  // After the scratch, the kept memory and the fault.
+  constexpr size_t kFirstKept = 2;  // After the scratch and the fault.
+  for (const Kept& block : recipe.kept()) wanted.emplace_back(block.bytes, Element::kI8);
+  const size_t first_output = wanted.size();
   for (int i = 0; i < task_.out.size(); ++i)
     wanted.emplace_back(task_.Elements(i), task_.Out(i).element);
   std::vector<Buffer> written;
   for (const auto& [count, element] : wanted) {
     ASSIGN_OR_RETURN(const Buffer buffer, Allocate(count, element, Noise{0}));
     // Noise in the outputs shows up elements that were never written.
-    RETURN_IF_ERROR(Paint(buffer, /*whole=*/written.size() >= kFirstOutput));
+    RETURN_IF_ERROR(Paint(buffer, /*whole=*/written.size() >= first_output));
     written.push_back(buffer);
   }
-  const std::vector<Buffer> outputs(written.begin() + kFirstOutput, written.end());
-  Addresses at{.scratch = written[0].ref().data,
-               .kept = written[1].ref().data,
-               .fault = written[2].ref().data};
+  const std::vector<Buffer> outputs(written.begin() + first_output, written.end());
+  Addresses at{.scratch = written[0].ref().data, .fault = written[1].ref().data};
+  for (size_t i = kFirstKept; i < first_output; ++i) at.kept.push_back(written[i].ref().data);
   for (const Buffer& buffer : operands_) at.operands.push_back(buffer.ref().data);
   for (const Buffer& buffer : outputs) at.outputs.push_back(buffer.ref().data);
 
-  RETURN_IF_ERROR(recipe.EnqueueSetup(*gpu_, at));
+  for (int block = 0; block < std::ssize(at.kept); ++block)
+    RETURN_IF_ERROR(recipe.EnqueueSetup(block, *gpu_, at));
   const absl::StatusOr<double> rough_us = gpu_->Time([&] { return recipe.EnqueueRun(*gpu_, at); });
   if (!rough_us.ok() && !is_first && gpu_->Wait().ok())
     return absl::AbortedError(absl::StrCat("it does not start: ", rough_us.status().message()));

@@ -11,6 +11,7 @@
 #include "plan/gpu_storage.h"
 #include "plan/kernel_tables.h"
 #include "runtime/accelerated/gpu_arena.h"
+#include "runtime/accelerated/gpu_weights.h"
 #include "runtime/accelerated/host_detour.h"
 #include "runtime/card_session.h"
 #include "runtime/session_parts.h"
@@ -49,8 +50,10 @@ absl::Status CheckCardTensors(const cuda::Gpu& gpu, const Graph& graph, const Ca
 class GpuSession : public CardSession {
  public:
   explicit GpuSession(std::shared_ptr<cuda::Gpu> gpu) : gpu_(std::move(gpu)) {}
+  ~GpuSession() override { closing_ = gpu_->Enter(); }
 
   absl::StatusOr<TensorMap> Compute(const TensorMap& feeds, const RunControl&) override {
+    const cuda::Gpu::Scope scope = gpu_->Enter();
     RETURN_IF_ERROR(Execute(feeds, {}, /*waits=*/true));
     TensorMap results;
     for (auto& [output, tensor] : fetched_) {
@@ -70,6 +73,7 @@ class GpuSession : public CardSession {
   }
 
   absl::Status RunOnCard(const TensorMap& feeds, const CardRun& run) override {
+    const cuda::Gpu::Scope scope = gpu_->Enter();
     RETURN_IF_ERROR(CheckCardTensors(*gpu_, graph(), run));
     RETURN_IF_ERROR(gpu_->RunAfter(run.stream));
     absl::Status status = Execute(feeds, run, /*waits=*/false);
@@ -80,6 +84,7 @@ class GpuSession : public CardSession {
   }
 
   absl::StatusOr<std::optional<double>> TimeOnDevice(bool by_step) override {
+    const cuda::Gpu::Scope scope = gpu_->Enter();
     ASSIGN_OR_RETURN(const double total_us, Time(0, calls_.size(), whole_stopwatch_));
     for (size_t i = 0; by_step && i < calls_.size(); ++i) {
       ASSIGN_OR_RETURN(steps_[i].last_run_us,
@@ -95,7 +100,7 @@ class GpuSession : public CardSession {
     cuda::Recipe recipe;
     std::optional<HostDetour> detour;
     cuda::Addresses at;
-    cuda::Memory kept;
+    std::vector<cuda::Memory> constants;
     std::optional<cuda::Stopwatch> stopwatch;
   };
   struct Stretch {
@@ -122,7 +127,7 @@ class GpuSession : public CardSession {
 
   absl::Status Execute(const TensorMap& feeds, const CardRun& run, bool waits) {
     for (const Value* input : inputs_)
-      RETURN_IF_ERROR(CopyGiven(given_[input].get(), *input, feeds, run));
+      RETURN_IF_ERROR(CopyGiven(fed_[input].get(), *input, feeds, run));
     RETURN_IF_ERROR(has_run_ ? Replay(waits) : RunStepByStep());
     has_run_ = true;
     return CheckFaults();
@@ -144,13 +149,17 @@ class GpuSession : public CardSession {
   }
 
   absl::Status Prepare(const SessionOptions& options) override {
+    const cuda::Gpu::Scope scope = gpu_->Enter();
     card_ = absl::StrCat(gpu_->card(), ", ", gpu_->libraries());
     ASSIGN_OR_RETURN(plan_, MakePlan(graph(), options.device()));
     if (options.precision == Precision::kFp32)
       channels_first_ = ValuesToStoreChannelsFirst(graph(), plan_.kernels);
     RETURN_IF_ERROR(PrepareCalls(options));
     RETURN_IF_ERROR(AllocateArena());
-    for (size_t i = 0; i < calls_.size(); ++i) RETURN_IF_ERROR(Within(SetUp(i), Label(i, i + 1)));
+    PackedWeights own;
+    PackedWeights& weights = options.packed_weights ? *options.packed_weights : own;
+    for (size_t i = 0; i < calls_.size(); ++i)
+      RETURN_IF_ERROR(Within(SetUp(i, weights), Label(i, i + 1)));
     for (const Node* output : graph().NodesOf<op::Output>()) {
       if (output->inputs().empty()) continue;
       const Value* value = output->input(0);
@@ -234,42 +243,46 @@ class GpuSession : public CardSession {
     return ClearFaults();
   }
 
-  absl::StatusOr<cuda::Memory> MemoryFor(const Value& given) {
-    ASSIGN_OR_RETURN(cuda::Memory memory, gpu_->Allocate(KnownBytes(given)));
-    if (given.facts.constant)
-      RETURN_IF_ERROR(
-          gpu_->Upload(memory.get(), given.facts.constant->bytes().view.data(), KnownBytes(given)));
-    return memory;
-  }
-
-  // A constant that is only packed leaves the card again.
-  absl::Status SetUp(size_t index) {
+  absl::Status SetUp(size_t index, PackedWeights& weights) {
     Call& call = calls_[index];
     const Node& node = *steps_[index].node;
-    ASSIGN_OR_RETURN(call.kept, call.recipe.kept_bytes() > 0
-                                    ? gpu_->Allocate(call.recipe.kept_bytes())
-                                    : cuda::Memory());
-    call.at = {.scratch = arena_.ScratchOf(index),
-               .kept = call.kept.get(),
-               .fault = faults_.get() + index * sizeof(int32_t)};
+    call.at = {.scratch = arena_.ScratchOf(index), .fault = faults_.get() + index * sizeof(int32_t)};
     for (int i = 0; i < node.output_count(); ++i)
       call.at.outputs.push_back(arena_.AddressOf(*node.output(i)));
-    std::vector<cuda::Memory> borrowed;
-    for (int i = 0; i < node.inputs().size(); ++i) {
-      const Value* given = plan_.places.at(node.input(i)).external;
-      const bool stays =
-          call.detour ? HostDetour::NeedsOnCard(node, i) : call.recipe.ReadsEachRun(i);
-      cuda::Memory memory = given_.contains(given) ? given_[given] : nullptr;
-      if (given != nullptr && !memory && (stays || call.recipe.ReadsAtSetup(i))) {
-        ASSIGN_OR_RETURN(memory, MemoryFor(*given));
-        (stays ? given_[given] : borrowed.emplace_back()) = memory;
-        if (!given->facts.constant) inputs_.push_back(given);
-      }
-      call.at.operands.push_back(given != nullptr ? memory.get()
-                                                  : arena_.AddressOf(*node.input(i)));
+    GpuWeights constants{*gpu_, weights, call.recipe};
+    for (const Value* operand : node.inputs()) {
+      const Value* given = plan_.places.at(operand).external;
+      constants.operands.push_back(given != nullptr ? given->facts.constant : std::nullopt);
     }
-    RETURN_IF_ERROR(call.recipe.EnqueueSetup(*gpu_, call.at));
+    const auto hold = [&](cuda::Slot::Kind kind, int at) -> absl::StatusOr<std::byte*> {
+      ASSIGN_OR_RETURN(call.constants.emplace_back(), constants.MemoryOf({kind, at}));
+      return call.constants.back().get();
+    };
+    for (int i = 0; i < node.inputs().size(); ++i) {
+      std::byte*& address = call.at.operands.emplace_back();
+      if (!(call.detour ? HostDetour::NeedsOnCard(node, i)
+                        : call.recipe.ReadsEachRun(cuda::Slot::kOperand, i)))
+        continue;
+      ASSIGN_OR_RETURN(address, constants.operands[i] ? hold(cuda::Slot::kOperand, i)
+                                                      : AddressOf(*node.input(i)));
+    }
+    call.at.kept.resize(call.recipe.kept().size());
+    for (int i = 0; i < call.at.kept.size(); ++i) {
+      if (!call.recipe.ReadsEachRun(cuda::Slot::kKept, i)) continue;
+      ASSIGN_OR_RETURN(call.at.kept[i], hold(cuda::Slot::kKept, i));
+    }
     return gpu_->Wait();
+  }
+
+  // Of a value that is computed or fed. An input gets its memory when it is first asked for.
+  absl::StatusOr<std::byte*> AddressOf(const Value& value) {
+    const Value* input = plan_.places.at(&value).external;
+    if (input == nullptr) return arena_.AddressOf(value);
+    if (!fed_.contains(input)) {
+      ASSIGN_OR_RETURN(fed_[input], gpu_->Allocate(KnownBytes(*input)));
+      inputs_.push_back(input);
+    }
+    return fed_[input].get();
   }
 
   std::string Label(size_t begin, size_t end) const {
@@ -352,12 +365,13 @@ class GpuSession : public CardSession {
   }
 
   std::shared_ptr<cuda::Gpu> gpu_;  // First, so that it outlives its memory and engines.
+  cuda::Gpu::Scope closing_;        // Set while those are freed.
   ExecutionPlan plan_;
   absl::flat_hash_set<const Value*> channels_first_;
   std::unique_ptr<Backend> host_;
   GpuArena arena_;
   cuda::Memory faults_;                                    // An int32 for each step.
-  absl::flat_hash_map<const Value*, cuda::Memory> given_;  // Constants and inputs.
+  absl::flat_hash_map<const Value*, cuda::Memory> fed_;  // By input.
   std::vector<const Value*> inputs_;
   std::vector<std::pair<const Node*, Tensor>> fetched_;
   std::vector<Call> calls_;  // One for each step.
@@ -368,10 +382,17 @@ class GpuSession : public CardSession {
 
 }  // namespace
 
+absl::Status OpenCard(SessionOptions& options) {
+  if (options.backend != BackendKind::kCuda || options.gpu) return absl::OkStatus();
+  ASSIGN_OR_RETURN(options.gpu, Within(cuda::OpenGpu(options.card), "--device cuda",
+                                       options.card > 0 ? absl::StrCat(":", options.card) : ""));
+  return absl::OkStatus();
+}
+
 absl::StatusOr<std::unique_ptr<Session>> NewGpuSession(const SessionOptions& options) {
-  if (options.gpu) return std::make_unique<GpuSession>(options.gpu);
-  ASSIGN_OR_RETURN(std::shared_ptr<cuda::Gpu> gpu, Within(cuda::OpenGpu(), "--device cuda"));
-  return std::make_unique<GpuSession>(std::move(gpu));
+  SessionOptions opened = options;
+  RETURN_IF_ERROR(OpenCard(opened));
+  return std::make_unique<GpuSession>(std::move(opened.gpu));
 }
 
 }  // namespace grapnel

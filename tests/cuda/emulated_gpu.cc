@@ -9,7 +9,17 @@ namespace grapnel::testing {
 
 using cuda::Arguments;
 
+static thread_local int current_card = 0;
+
+int EmulatedGpu::CurrentCard() { return current_card; }
+
+cuda::Gpu::Scope EmulatedGpu::Enter() {
+  return {nullptr,
+          [callers = std::exchange(current_card, ordinal)](void*) { current_card = callers; }};
+}
+
 absl::StatusOr<cuda::Memory> EmulatedGpu::Allocate(int64_t bytes) {
+  NoteCall();
   if (bytes > capacity - live_bytes) return absl::ResourceExhaustedError("out of memory");
   constexpr std::align_val_t kAlignment{256};
   auto* start = static_cast<std::byte*>(operator new(bytes, kAlignment));
@@ -17,6 +27,7 @@ absl::StatusOr<cuda::Memory> EmulatedGpu::Allocate(int64_t bytes) {
   ++allocations;
   live_bytes += blocks_[start] = bytes;
   return cuda::Memory(start, [this](std::byte* block) {
+    NoteCall();
     live_bytes -= blocks_.extract(block).mapped();
     operator delete(block, kAlignment);
   });
@@ -30,6 +41,7 @@ bool EmulatedGpu::Owns(const std::byte* start, int64_t bytes) const {
 }
 
 absl::Status EmulatedGpu::Upload(std::byte* to, const void* from, int64_t bytes) {
+  NoteCall();
   if (recording_ != nullptr || !Owns(to, bytes)) return absl::InternalError("a bad upload");
   uploaded_bytes += bytes;
   std::copy_n(static_cast<const std::byte*>(from), bytes, to);
@@ -43,6 +55,7 @@ absl::Status EmulatedGpu::Download(void* to, const std::byte* from, int64_t byte
 }
 
 absl::Status EmulatedGpu::CopyWithin(void* to, const void* from, int64_t bytes) {
+  NoteCall();
   if (!Owns(static_cast<std::byte*>(to), bytes) ||
       !Owns(static_cast<const std::byte*>(from), bytes))
     return absl::InternalError("a bad copy");
@@ -51,12 +64,14 @@ absl::Status EmulatedGpu::CopyWithin(void* to, const void* from, int64_t bytes) 
 }
 
 absl::Status EmulatedGpu::Wait() {
+  NoteCall();
   ++waits;
   if (recording_ != nullptr) return absl::InternalError("a wait while recording");
   return is_broken ? absl::InternalError("an illegal memory access") : absl::OkStatus();
 }
 
 absl::Status EmulatedGpu::Enqueue(const Arguments& arguments, double us, const Work& work) {
+  NoteCall();
   for (const cuda::Ref& ref : arguments.at) {
     if (ref && !Owns(ref.data, 0)) return absl::InternalError("an address outside the card");
   }
@@ -149,6 +164,7 @@ absl::StatusOr<cuda::Gpu::Recording> EmulatedGpu::Record(
   RETURN_IF_ERROR(status);
   ++recordings;
   return [this, recorded] {
+    NoteCall();
     ++replays;
     clock_us_ += graph_start_us;
     for (const Work& work : recorded) work();

@@ -34,15 +34,19 @@ class EmulatedGpu : public cuda::Gpu {
   double own_kernel_us = 1e3, graph_start_us = 0;
   int64_t capacity = int64_t{1} << 40;
   std::string name = "emulated";
+  int ordinal = 0;  // As with CUDA, each thread starts on card 0.
   bool manages_host_memory = false;  // As managed memory is, any address is on the card.
   bool is_broken = false;            // As after an illegal access: every wait fails.
 
   int timings = 0, recordings = 0, replays = 0, launches = 0, compilations = 0, waits = 0;
+  int calls_on_other_cards = 0;  // Made while the thread's current card was another.
   void *followed_stream = nullptr, *preceded_stream = nullptr;
   int64_t uploaded_bytes = 0, allocations = 0, live_bytes = 0;
 
   std::string card() const override { return name; }
   std::string libraries() const override { return "no libraries"; }
+  Scope Enter() override;
+  static int CurrentCard();
   bool checks_bounds() const override { return separates_tensors; }
   absl::StatusOr<cuda::Memory> Allocate(int64_t bytes) override;
   absl::Status Upload(std::byte* to, const void* from, int64_t bytes) override;
@@ -67,6 +71,7 @@ class EmulatedGpu : public cuda::Gpu {
     noted = stream;
     return absl::OkStatus();
   }
+  void NoteCall() { calls_on_other_cards += CurrentCard() != ordinal; }
   bool Owns(const std::byte* start, int64_t bytes) const;
 
   std::map<const std::byte*, int64_t> blocks_;

@@ -21,7 +21,7 @@ class OnGpu : public ::testing::TestWithParam<std::string> {
       emulated_->separates_tensors = true;  // For AddressSanitizer.
       return;
     }
-    absl::StatusOr<std::unique_ptr<cuda::Gpu>> card = cuda::OpenGpu();
+    absl::StatusOr<std::unique_ptr<cuda::Gpu>> card = cuda::OpenGpu(0);
     ASSERT_TRUE(card.ok() || std::getenv("GRAPNEL_TESTS_NEED_CARD") == nullptr) << card.status();
     if (!card.ok()) GTEST_SKIP() << card.status().message();
     gpu_ = *std::move(card);

@@ -39,10 +39,7 @@ def test_a_wheel_finds_cudnn_in_the_wheel_beside_it(tmp_path):
     (site / "nvidia/cudnn").mkdir(parents=True)
     (site / "nvidia/cudnn/lib").symlink_to(toolkit / "lib64")
 
-    # A session opens the card once it knows its sizes.
-    script = f"""import grapnel, numpy
-session = grapnel.Session({str(EXAMPLE)!r}, device="cuda")
-session.run({{"image": numpy.zeros((1, 56, 56, 4), "f")}})"""
+    script = f"import grapnel; grapnel.Session({str(EXAMPLE)!r}, device='cuda')"
     trace = asks_for_a_card(sys.executable, "-c", script, PYTHONPATH=str(site), LD_DEBUG="libs")
     loaded = [line for line in trace.splitlines() if "calling init:" in line]
     assert any(line.endswith("nvidia/cudnn/lib/libcudnn.so.9") for line in loaded)

@@ -1,3 +1,5 @@
+#include <cuda.h>
+
 #include <cstdlib>
 
 #include "absl/cleanup/cleanup.h"
@@ -11,9 +13,20 @@ namespace grapnel::cuda {
 namespace nvidia {
 namespace {
 
+// The program must start without a driver, so it is not linked with one.
+template <typename Function>
+Function* DriverFunction(const char* name) {
+  void* found = nullptr;
+  cudaGetDriverEntryPointByVersion(name, &found, CUDART_VERSION, cudaEnableDefault);
+  return reinterpret_cast<Function*>(found);
+}
+
 class Card : public Gpu {
  public:
+  explicit Card(int ordinal) : ordinal_(ordinal) {}
   ~Card() override {
+    const Scope scope = Card::Enter();
+    uploader_ = {};
     cudnn_.reset();
     cublas_.reset();
     if (start_ != nullptr) cudaEventDestroy(start_);
@@ -23,8 +36,10 @@ class Card : public Gpu {
   }
 
   absl::Status Open() {
+    RETURN_IF_ERROR(Check(cudaInitDevice(ordinal_, 0, 0)));
+    const Scope scope = Enter();
     cudaDeviceProp properties{};
-    RETURN_IF_ERROR(Check(cudaGetDeviceProperties(&properties, 0)));
+    RETURN_IF_ERROR(Check(cudaGetDeviceProperties(&properties, ordinal_)));
     name_ = properties.name;
     if (properties.major < 8) {
       return absl::UnavailableError(absl::StrCat(name_, " has compute capability ",
@@ -43,6 +58,17 @@ class Card : public Gpu {
   std::string card() const override { return name_; }
   std::string libraries() const override {
     return absl::StrCat(cudnn_->version(), " ", cublas_->version());
+  }
+
+  // It restores the context and not the device. A thread that had no context reports device 0, and
+  // to set that would take hundreds of megabytes of a card that nobody asked for.
+  Scope Enter() override {
+    static auto* const get = DriverFunction<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
+    static auto* const set = DriverFunction<decltype(cuCtxSetCurrent)>("cuCtxSetCurrent");
+    CUcontext callers = nullptr;
+    get(&callers);
+    cudaSetDevice(ordinal_);
+    return {callers, set};
   }
 
   bool checks_bounds() const override {
@@ -71,7 +97,7 @@ class Card : public Gpu {
     cudaPointerAttributes found{};
     return Check(cudaPointerGetAttributes(&found, address)).ok() &&
            (found.type == cudaMemoryTypeManaged ||
-            (found.type == cudaMemoryTypeDevice && found.device == 0));
+            (found.type == cudaMemoryTypeDevice && found.device == ordinal_));
   }
   absl::Status RunAfter(void* stream) override {
     return Order(static_cast<cudaStream_t>(stream), stream_);
@@ -120,6 +146,7 @@ class Card : public Gpu {
     return Check(cudaStreamWaitEvent(second, handover_));
   }
 
+  const int ordinal_;
   std::string name_;
   cudaStream_t stream_ = nullptr;
   cudaEvent_t start_ = nullptr, end_ = nullptr, handover_ = nullptr;
@@ -127,7 +154,7 @@ class Card : public Gpu {
   std::unique_ptr<Library> cudnn_, cublas_;
 };
 
-absl::Status FindCard() {
+absl::Status FindCard(int ordinal) {
   int driver = 0, cards = 0;
   cudaDriverGetVersion(&driver);
   if (driver == 0) return absl::UnavailableError("there is no NVIDIA driver");
@@ -135,20 +162,22 @@ absl::Status FindCard() {
     return absl::UnavailableError(absl::StrCat("the NVIDIA driver is for CUDA ", driver / 1000,
                                                ", and ", CUDART_VERSION / 1000, " is needed"));
   }
-  return Check(cudaGetDeviceCount(&cards));
+  RETURN_IF_ERROR(Check(cudaGetDeviceCount(&cards)));
+  if (ordinal < cards) return absl::OkStatus();
+  return absl::UnavailableError(absl::StrCat("the last visible card is cuda:", cards - 1));
 }
 
 }  // namespace
 }  // namespace nvidia
 
-absl::StatusOr<std::unique_ptr<Gpu>> OpenGpu() {
+absl::StatusOr<std::unique_ptr<Gpu>> OpenGpu(int ordinal) {
   std::string missing;
   for (const absl::Status& part :
-       {nvidia::FindCard(), nvidia::LoadCudnn(), nvidia::LoadCublasLt()}) {
+       {nvidia::FindCard(ordinal), nvidia::LoadCudnn(), nvidia::LoadCublasLt()}) {
     if (!part.ok()) absl::StrAppend(&missing, missing.empty() ? "" : "; ", part.message());
   }
   if (!missing.empty()) return absl::UnavailableError(missing);
-  auto card = std::make_unique<nvidia::Card>();
+  auto card = std::make_unique<nvidia::Card>(ordinal);
   RETURN_IF_ERROR(card->Open());
   return card;
 }
