@@ -1,14 +1,21 @@
-"""Times convolutions in all three directions until the time is up, and saves them as CSV."""
+"""Times convolutions in all three directions until the time is up, and saves them as CSV.
+
+Tuning mostly waits for the host, so several batches of shapes are tuned at once. Each is then timed
+alone, from the stored choices.
+"""
 
 import argparse
+import contextlib
 import csv
 import itertools
+import os
 import random
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +38,7 @@ PRECISIONS = [
     ("fp16_tensorcore", "float16", "fp32"),
     ("tf32", "float32", "tf32"),
 ]
-SHAPES_PER_PROCESS = 8
+SHAPES_PER_PROCESS, MOST_TUNERS = 8, 9
 
 
 def add_directions(graph: TextGraph, shape: ConvShape) -> dict[str, str]:
@@ -117,12 +124,24 @@ def main() -> int:
     with args.output.open("w", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(COLUMNS)
-        for precision in itertools.cycle(PRECISIONS if on_gpu else PRECISIONS[:1]):
-            batch = list(itertools.islice(shapes, SHAPES_PER_PROCESS))
-            try:
-                writer.writerows(time_surviving_shapes(bench, batch, precision, deadline, failed))
-            except subprocess.TimeoutExpired:
-                break
+        precisions = itertools.cycle(PRECISIONS if on_gpu else PRECISIONS[:1])
+        at_once = min(os.cpu_count() or 1, MOST_TUNERS)
+        while time.monotonic() < deadline:
+            batches = [
+                (list(itertools.islice(shapes, SHAPES_PER_PROCESS)), next(precisions))
+                for _ in range(at_once)
+            ]
+            with ThreadPoolExecutor(at_once) as tuners:
+                for batch, precision in batches if on_gpu else []:
+                    # A failure comes again below, and is reported there.
+                    tuners.submit(
+                        list, time_shapes(bench, batch, precision, deadline - time.monotonic())
+                    )
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                for batch, precision in batches:
+                    writer.writerows(
+                        time_surviving_shapes(bench, batch, precision, deadline, failed)
+                    )
             file.flush()
     print(len(args.output.read_text().splitlines()) - 1, "timings in", args.output)
     return len(failed) > 0

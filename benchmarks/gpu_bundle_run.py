@@ -47,7 +47,7 @@ def run_together(parts: Mapping[str, Command], seconds: float, out: Path) -> dic
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGKILL)
             outcomes[name] = f"FAILED: stopped after {seconds:.0f} s"
-        tail = (out / f"{name}.log").read_text(errors="replace").splitlines()[-12:]
+        tail = (out / f"{name}.log").read_text(errors="replace").splitlines()[-16:]
         print(f"\n== {name}", *(line[:160] for line in tail), sep="\n", flush=True)
     return outcomes
 
@@ -88,13 +88,11 @@ def main() -> int:
     if "sanitizer" in checks and (refusal := sanitizer_refusal(args.out / "sanitizer.log")):
         outcomes["sanitizer"] = f"skipped: {refusal}"
 
-    seconds = 0.65 * args.seconds
     pytorch = [sys.executable, str(HERE / "versus_pytorch.py"), str(grapnel), device]
-    # One compilation may take a minute, so none is begun near the end.
-    pytorch += [f"--predictions={args.out}", f"--seconds={0.75 * seconds}"]
+    pytorch += [f"--predictions={args.out}"]
     if args.device == "cpu":
         pytorch += ["--cases", "resnet:1", "bert:1", "decoder:1", "training:2"]
-    outcomes |= run_together({"pytorch": pytorch}, seconds, args.out)
+    outcomes |= run_together({"pytorch": pytorch}, 0.65 * args.seconds, args.out)
 
     for graph in sorted(HERE.glob("graph*")):
         profile: Command = [grapnel, "bench", graph, device, "--profile", "--rows=0"]

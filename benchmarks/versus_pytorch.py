@@ -3,18 +3,21 @@
 Both sides are timed in two ways. On the device, runs follow each other with their inputs already
 there, and the card's clock is read around them. With copies, the host's clock is read around one
 run from ordinary host memory to host memory.
+
+Tuning and compiling mostly wait for the host, so each case does them in a process of its own. All
+then wait for each other, and are timed one at a time.
 """
 
 import argparse
 import copy
 import csv
-import itertools
+import multiprocessing
 import statistics
 import sys
 import tempfile
 import time
-import traceback
 from collections.abc import Callable, Sequence
+from multiprocessing.synchronize import Barrier, Lock
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +29,7 @@ from torch_workloads import WORKLOADS
 
 SECONDS, ROUNDS, REPEATS_ON_CARD = 0.3, 3, 10
 CASES = ["resnet:1", "resnet:64", "bert:1", "bert:64", "decoder:1", "training:64"]
+PEERS = {False: "eager", True: "torch.compile"}
 Run = Callable[[Sequence[Any]], Sequence[Any]]
 
 
@@ -120,11 +124,14 @@ class Contest:
         if not (error := self.error(outputs)) <= self.tolerance:
             raise ValueError(f"{runner} is wrong by {error:.2g} on {self.case}")
 
-    def against(self, compiles: bool) -> None:
-        peer = "torch.compile" if compiles else "eager"
+    def ready(self, compiles: bool) -> tuple[Run, list[Any]]:
+        """A peer that has given the right results."""
         run, inputs = self.peer(self.dtype, compiles)
+        self.check(PEERS[compiles], self.as_arrays(run([x.to(self.device) for x in inputs])))
+        return run, inputs
+
+    def against(self, peer: str, run: Run, inputs: Sequence[Any]) -> None:
         placed = [x.to(self.device) for x in inputs]
-        self.check(peer, self.as_arrays(run(placed)))
         clock = card_ms if self.device == "cuda" else host_ms
 
         def with_copies() -> object:
@@ -156,41 +163,43 @@ class Contest:
             writer.writerows([whole, *timing["nodes"]])
 
 
+def compete(args: argparse.Namespace, case: str, all_ready: Barrier, turn: Lock) -> None:
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = False  # It would blur the expected results.
+    peers = {}
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            contest = Contest(args.grapnel, args.device, case, Path(folder))
+            for compiles in (False,) if args.eager_only else PEERS:
+                peers[PEERS[compiles]] = contest.ready(compiles)
+        finally:  # Time on a card is scarce, so whatever is ready is timed.
+            all_ready.wait()
+            with turn:
+                if peers and args.predictions:
+                    name = f"predicted-{case.replace(':', '-')}.csv"
+                    contest.save_predictions(args.predictions / name)
+                for peer, (run, inputs) in peers.items():
+                    contest.against(peer, run, inputs)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("grapnel")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--cases", nargs="+", default=CASES, metavar="WORKLOAD:BATCH")
     parser.add_argument("--predictions", type=Path, help="a folder for each node's two times")
-    parser.add_argument("--seconds", type=float, default=3600, help="after which none is begun")
+    parser.add_argument("--eager-only", action="store_true", help="leave out torch.compile")
     args = parser.parse_args()
-    deadline = time.monotonic() + args.seconds
-    torch.backends.cudnn.benchmark = True
-    torch.backends.cudnn.allow_tf32 = False  # It would blur the expected results.
     times = ["PyTorch, ms", "Grapnel, ms", "speed-up"]
     print_header("Peer", *times, *(f"{column} with copies" for column in times))
-    contests: dict[str, Contest] = {}
-    failures = 0
-    with tempfile.TemporaryDirectory() as scratch:
-        # Compiling is slow, so it comes last.
-        for compiles, case in itertools.product((False, True), args.cases):
-            if time.monotonic() > deadline:
-                print(f"no time was left for {case}" + " compiled" * compiles, flush=True)
-                continue
-            try:
-                if not compiles:
-                    folder = Path(tempfile.mkdtemp(dir=scratch))
-                    contests[case] = Contest(args.grapnel, args.device, case, folder)
-                if not compiles and args.predictions:
-                    contests[case].save_predictions(
-                        args.predictions / f"predicted-{case.replace(':', '-')}.csv"
-                    )
-                if case in contests:
-                    contests[case].against(compiles)
-            except Exception:  # Time on a card is scarce, so the other cases go on.
-                traceback.print_exc()
-                failures += 1
-    return failures > 0
+    context = multiprocessing.get_context("spawn")
+    shared = context.Barrier(len(args.cases)), context.Lock()
+    processes = [context.Process(target=compete, args=(args, case, *shared)) for case in args.cases]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+    return any(process.exitcode != 0 for process in processes)
 
 
 if __name__ == "__main__":
