@@ -10,11 +10,12 @@
 #include "plan/kernel_tables.h"
 
 // Half precision ends at 65504, so the square of 256 and a mask of -1e9 are infinite in it. A value
-// is therefore narrowed only for one of three reasons:
+// is therefore narrowed only for one of four reasons:
 //
 //   - Only products read it, and they would round it anyway.
 //   - It is an image or a sequence that a product made.
 //   - Its op keeps the magnitude of its operands, and they are narrow already.
+//   - A norm made it, which bounds it, and a product is among its readers.
 //
 // So statistics, squares, exponentials, masks and casts stay in f32, and so does what they are
 // combined with, as under PyTorch's autocast. What the host reads is never narrowed.
@@ -49,7 +50,18 @@ bool KeepsMagnitude(BinaryKind kind, bool has_equal_operands) {
   return std::ranges::count(kKinds, kind) > 0 || (kind == kMul && !has_equal_operands);
 }
 
-// By the second or the third reason.
+bool IsNormForProducts(const Node& node) {
+  const auto* composite = node.As<op::Composite>();
+  return composite != nullptr &&
+         (composite->kind == CompositeKind::kLayerNorm ||
+          composite->kind == CompositeKind::kRmsNorm) &&
+         std::ranges::any_of(node.output()->uses(), [](const auto& use) {
+           const auto& [reader, operand] = use;
+           return IsMultiplied(*reader, operand);
+         });
+}
+
+// By any reason but the first.
 bool MakesNarrowResult(const Node& node, int output, const ValueSet& narrowed) {
   const auto is_narrow = [&](const Value* value) {
     return value->dtype() != DType::kF32 || narrowed.contains(value);
@@ -57,7 +69,9 @@ bool MakesNarrowResult(const Node& node, int output, const ValueSet& narrowed) {
   const int side = LocateEpilogue(node.op(), node.inputs().size()).side;
   if (node.output(output)->shape().rank() < 3 || (side >= 0 && !is_narrow(node.input(side))))
     return false;
-  if (node.Is<op::Conv, op::ConvBackpropInput, op::MatMul>() || IsAttention(node)) return true;
+  if (node.Is<op::Conv, op::ConvBackpropInput, op::MatMul>() || IsAttention(node) ||
+      IsNormForProducts(node))
+    return true;
   const auto* composite = node.As<op::Composite>();
   if (node.Is<op::Affine, op::BiasAdd, op::BatchNorm, op::BatchNormGrad>() ||
       (composite != nullptr && composite->kind != CompositeKind::kChain))

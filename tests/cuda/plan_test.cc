@@ -46,6 +46,21 @@ TEST(GpuPlan, NarrowsWhatProductsMakeOrAloneRead) {
           Not(::testing::Contains(::testing::AnyOf("squared", "mixed", "matrix", "fetched")))));
 }
 
+TEST(GpuPlan, NarrowsANormOnlyIfAProductReadsIt) {
+  for (const auto& [reader, narrows] :
+       {std::pair("add(matmul(n, #f32[64,64]), n)", true), {"exp(n)", false}}) {
+    const Graph graph =
+        Optimize(
+            absl::StrCat("x = f32[2,9,64];"
+                         "n = div(x, sqrt(add(reduce_mean{keep_dims}(square(x), <-1>), 0.1)));",
+                         reader),
+            Target::kCpu, VectorDevice())
+            .graph;
+    const Value* norm = graph.NodesOf<op::Composite>().at(0)->output();
+    EXPECT_EQ(MakePlan(graph, DataSheetGpu(Precision::kFp16))->narrowed.contains(norm), narrows);
+  }
+}
+
 TEST(GpuPlan, OnlyLongStretchesOfDenseConvolutionsAreChannelsFirst) {
   const auto chosen = [](const std::string& rest) {
     const Graph graph = Parse(
