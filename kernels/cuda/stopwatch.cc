@@ -7,12 +7,15 @@
 
 namespace grapnel::cuda {
 
+// A start of 5 microseconds is then 1% of the whole, or 0.05 microseconds a run.
+static int RepeatsFor(double us) {
+  constexpr double kLeastTotalUs = 500, kMostRepeats = 100;
+  return static_cast<int>(std::clamp(std::ceil(kLeastTotalUs / us), 1.0, kMostRepeats));
+}
+
 absl::StatusOr<Stopwatch> Stopwatch::Create(Gpu& gpu, absl::FunctionRef<absl::Status()> enqueue,
                                             double rough_us) {
-  // A start of 5 microseconds is then 0.5% of the whole, or 0.05 microseconds a run.
-  constexpr double kLeastTotalUs = 1000, kMostRepeats = 100;
-  const int repeats =
-      static_cast<int>(std::clamp(std::ceil(kLeastTotalUs / rough_us), 1.0, kMostRepeats));
+  const int repeats = RepeatsFor(rough_us);
   absl::StatusOr<Gpu::Recording> recording = gpu.Record([&] {
     for (int i = 0; i < repeats; ++i) RETURN_IF_ERROR(enqueue());
     return absl::OkStatus();
@@ -20,12 +23,14 @@ absl::StatusOr<Stopwatch> Stopwatch::Create(Gpu& gpu, absl::FunctionRef<absl::St
   if (!recording.ok())
     return absl::AbortedError(
         absl::StrCat("it cannot be recorded: ", recording.status().message()));
-  // The first start also uploads the graph.
-  RETURN_IF_ERROR((*recording)());
-  return Stopwatch(gpu, *std::move(recording), repeats);
+  const Stopwatch stopwatch(gpu, *std::move(recording), repeats);
+  ASSIGN_OR_RETURN(const double us, stopwatch.Measure());
+  if (RepeatsFor(us) > 4 * repeats) return Create(gpu, enqueue, us);
+  return stopwatch;
 }
 
 absl::StatusOr<double> Stopwatch::Measure() const {
+  RETURN_IF_ERROR(recording_());
   ASSIGN_OR_RETURN(const double us, gpu_->Time(recording_));
   return us / repeats_;
 }

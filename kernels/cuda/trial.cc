@@ -146,19 +146,6 @@ absl::Status Trial::Compare(const Buffer& actual, const Buffer& expected) {
   return absl::AbortedError(absl::StrCat("its result is off by ", difference, " in ", magnitude));
 }
 
-absl::StatusOr<double> Trial::TimeReplays(const Recipe& recipe, const Addresses& at,
-                                          double rough_us) {
-  ASSIGN_OR_RETURN(
-      const Stopwatch stopwatch,
-      Stopwatch::Create(*gpu_, [&] { return recipe.EnqueueRun(*gpu_, at); }, rough_us));
-  double best_us = INFINITY;
-  for (int i = 0; i < (rough_us < 1000 ? 2 : 1); ++i) {
-    ASSIGN_OR_RETURN(const double us, stopwatch.Measure());
-    best_us = std::min(best_us, us);
-  }
-  return best_us;
-}
-
 absl::StatusOr<Trial::Run> Trial::RunAndCheck(const Recipe& recipe) {
   const bool is_first = expected_.empty();
   std::vector<std::pair<int64_t, Element>> wanted = {{recipe.scratch_bytes(), Element::kI8},
@@ -200,12 +187,20 @@ absl::Status Trial::Check(const Recipe& recipe) { return RunAndCheck(recipe).sta
 absl::StatusOr<double> Trial::Measure(const Recipe& recipe, double best_us) {
   const bool is_first = expected_.empty();
   ASSIGN_OR_RETURN(const Run run, RunAndCheck(recipe));
-  // The first run loaded the kernel, so its time says nothing about an engine.
-  absl::StatusOr<double> rough_us =
-      is_first ? run.first_us : gpu_->Time([&] { return recipe.EnqueueRun(*gpu_, run.at); });
-  constexpr double kClearlySlowerUs = 500;
-  if (!rough_us.ok() || *rough_us > 2 * best_us + kClearlySlowerUs) return rough_us;
-  return TimeReplays(recipe, run.at, *rough_us);
+  const auto enqueue = [&] { return recipe.EnqueueRun(*gpu_, run.at); };
+  // One plain timing may include the loading of a kernel, or a turn of each other process on the
+  // card. Only a time beyond those is believed, and spares a slow kernel more runs.
+  constexpr double kBeyondDoubtUs = 20e3;
+  if (is_first && run.first_us > 5 * kBeyondDoubtUs) return run.first_us;
+  ASSIGN_OR_RETURN(const double rough_us, gpu_->Time(enqueue));
+  if (rough_us > (is_first ? 0 : 2 * best_us) + kBeyondDoubtUs) return rough_us;
+  ASSIGN_OR_RETURN(const Stopwatch stopwatch, Stopwatch::Create(*gpu_, enqueue, rough_us));
+  double least_us = INFINITY;
+  for (int round = 0; round < 3; ++round) {
+    ASSIGN_OR_RETURN(const double us, stopwatch.Measure());
+    least_us = std::min(least_us, us);
+  }
+  return least_us;
 }
 
 }  // namespace grapnel::cuda

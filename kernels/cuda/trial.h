@@ -46,7 +46,6 @@ class Trial {
   absl::Status Paint(const Buffer& buffer, bool whole, Ref flag = {});
   absl::StatusOr<bool> WroteOutside(const std::vector<Buffer>& written);
   absl::Status Compare(const Buffer& actual, const Buffer& expected);
-  absl::StatusOr<double> TimeReplays(const Recipe& recipe, const Addresses& at, double rough_us);
 
   Gpu* gpu_;
   Task task_;
