@@ -66,30 +66,48 @@ struct ElementwiseWriters {
 
 }  // namespace
 
-void WriteEpilogue(const Task& task, Slot core, Recipe& recipe, const Normalizing& norm) {
+Sweep SweepOf(int64_t count, int64_t groups) {
+  constexpr int64_t kThreadsThatFill = 1 << 16, kMostSteps = 8;
+  const int64_t steps = std::clamp<int64_t>(count / kThreadsThatFill, 1, kMostSteps);
+  return {static_cast<unsigned>(count),
+          static_cast<unsigned>(RoundUp(CeilDiv(count, steps), groups))};
+}
+
+template <int kLanes>
+Affine<kLanes> AffineOf(const Task& task) {
   const Epilogue& epilogue = *EpilogueOf(task.op);
+  const int scale = LocateEpilogue(task.op, task.in.size()).scale;
+  const bool is_planar = task.Out().channels_first;
+  const int64_t count = task.Elements() / kLanes,
+                groups = is_planar ? task.Channels() : task.Channels() / kLanes,
+                plane = is_planar ? Product(task.OutSizes(), 1, 3) / kLanes : 0;
+  return {static_cast<int>(groups), epilogue.activation,
+          epilogue.alpha,           scale >= 0 && Product(task.InSizes(scale)) == 1,
+          epilogue.lazy_side,       epilogue.bias_last,
+          static_cast<int>(plane),  SweepOf(count, is_planar ? groups * plane : groups)};
+}
+template Affine<1> AffineOf(const Task&);
+
+std::vector<Slot> AffineSlots(const Task& task, Slot core, const Normalizing& norm) {
   EpilogueOperands at = LocateEpilogue(task.op, task.in.size());
   // One that does not fit has a scale of zero.
   if (at.side >= 0 && task.in[at.side].shape() != task.out[0].shape) at.side = -1;
-  const std::vector<Slot> slots = {task.Out(),
-                                   core,
-                                   norm.offset ? norm.offset : task.In(at.bias),
-                                   task.In(at.side),
-                                   norm.factor ? norm.factor : task.In(at.scale),
-                                   task.In(at.side_scale),
-                                   norm.center};
-  const bool is_planar = task.Out().channels_first;
-  const int64_t run = is_planar ? Product(task.OutSizes(), 1, 3) : task.Channels();
-  const auto launch = [&]<int kLanes>() {
-    recipe.Launch(
-        Affine<kLanes>{static_cast<int>(is_planar ? task.Channels() : run / kLanes),
-                       epilogue.activation, epilogue.alpha,
-                       at.scale >= 0 && Product(task.InSizes(at.scale)) == 1, epilogue.lazy_side,
-                       epilogue.bias_last, static_cast<int>(is_planar ? run / kLanes : 0)},
-        task.Elements() / kLanes, slots);
+  return {task.Out(),
+          core,
+          norm.offset ? norm.offset : task.In(at.bias),
+          task.In(at.side),
+          norm.factor ? norm.factor : task.In(at.scale),
+          task.In(at.side_scale),
+          norm.center};
+}
+
+void WriteEpilogue(const Task& task, Slot core, Recipe& recipe, const Normalizing& norm) {
+  const auto launch = [&](const auto& kernel) {
+    recipe.Launch(kernel, kernel.sweep.threads, AffineSlots(task, core, norm));
   };
-  if (recipe.allows_fast && run % kWide == 0) return launch.operator()<kWide>();
-  run % 4 == 0 ? launch.operator()<4>() : launch.operator()<1>();
+  const int64_t run = task.Out().channels_first ? Product(task.OutSizes(), 1, 3) : task.Channels();
+  if (recipe.allows_fast && run % kWide == 0) return launch(AffineOf<kWide>(task));
+  run % 4 == 0 ? launch(AffineOf<4>(task)) : launch(AffineOf<1>(task));
 }
 
 bool WriteElementwise(const Task& task, Recipe& recipe) {

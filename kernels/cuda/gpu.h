@@ -54,6 +54,8 @@ class Gpu {
 
   // Aligned to 256 bytes. ResourceExhausted if the card is full.
   virtual absl::StatusOr<Memory> Allocate(int64_t bytes) = 0;
+  // Host memory that the card writes directly, several times as fast as any other.
+  virtual absl::StatusOr<Memory> AllocatePinned(int64_t bytes) = 0;
   virtual absl::Status Upload(std::byte* to, const void* from, int64_t bytes) = 0;
   virtual absl::Status Download(void* to, const std::byte* from, int64_t bytes) = 0;  // Waits.
   virtual absl::Status CopyWithin(void* to, const void* from, int64_t bytes) = 0;

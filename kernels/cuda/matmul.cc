@@ -21,48 +21,106 @@ MatMulCall CallOf(const Task& task) {
           .allows_tf32 = task.math.precision != Precision::kFp32};
 }
 
-}  // namespace
-
-std::vector<Route> MatMulRoutes(const Task& task) {
-  if (task.out[0].dtype == DType::kQI8) return {};
+// Empty unless each factor has every matrix of the batch or one, since a library steps through a
+// batch evenly. A batch that shares b becomes more rows.
+std::optional<MatMulCall> LibraryCallOf(const Task& task) {
+  if (task.out[0].dtype == DType::kQI8) return std::nullopt;
   MatMulCall call = CallOf(task);
-  // The library steps through a batch evenly, so a factor has every matrix or one.
   const int64_t a_count = Product(BatchOf(task.InSizes(0))),
                 b_count = Product(BatchOf(task.InSizes(1)));
-  if ((a_count != 1 && a_count != call.batch) || (b_count != 1 && b_count != call.batch)) return {};
+  if ((a_count != 1 && a_count != call.batch) || (b_count != 1 && b_count != call.batch))
+    return std::nullopt;
   call.a_stride = a_count == 1 ? 0 : call.m * call.k;
   call.b_stride = b_count == 1 ? 0 : call.k * call.n;
   if (b_count == 1 && !call.transpose_a) call.m *= std::exchange(call.batch, 1);
+  // Weights are kept a column at a time. Every route takes that form, so all sizes share it.
+  call.transpose_b |= b_count == 1 && task.In(1).constant;
+  return call;
+}
 
-  const auto route = [&](bool fused) -> Route {
-    return {
-        absl::StrCat("cublaslt",
-                     call.element == Element::kI8          ? " int8"
-                     : call.result_element != call.element ? " to f32"
-                                                           : "",
-                     fused ? " fused" : ""),
-        call,
-        [element = call.element, fused](const Task& placed, const Engine& engine, Recipe& recipe) {
-          const auto factor = [&](int operand) {
-            return recipe.Staged(placed.In(operand), StridedView::Dense(placed.InSizes(operand)),
-                                 element);
-          };
-          WriteCall(placed, engine, fused, {placed.Out(), factor(0), factor(1)}, recipe);
-          FinishProduct(placed, placed.Out(), fused, recipe);
-        }};
-  };
-  std::vector<Route> routes = {route(false)};
+// The factor in the type and the order that the call reads.
+Slot FactorFor(const MatMulCall& call, const Task& task, int operand, Recipe& recipe) {
+  const bool turns = operand == 1 && call.transpose_b != std::get<op::MatMul>(task.op).transpose_b;
+  const StridedView view = turns ? StridedView::Dense({call.k, call.n}).Permuted({1, 0})
+                                 : StridedView::Dense(task.InSizes(operand));
+  return recipe.Staged(task.In(operand), view, call.element);
+}
+
+// Whether it multiplies rows of a by rows of b, in one matrix each.
+bool IsRowsByRows(const MatMulCall& call) {
+  return call.batch == 1 && !call.transpose_a && call.transpose_b;
+}
+
+Route MatMulRoute(std::string name, const MatMulCall& call, LibraryCall asked, bool fused) {
+  return {std::move(name), std::move(asked),
+          [call, fused](const Task& placed, const Engine& engine, Recipe& recipe) {
+            WriteCall(placed, engine, fused,
+                      {placed.Out(), FactorFor(call, placed, 0, recipe),
+                       FactorFor(call, placed, 1, recipe)},
+                      recipe);
+            FinishProduct(placed, placed.Out(), fused, recipe);
+          }};
+}
+
+ConvCall AsPointwiseConvolution(const MatMulCall& call, bool tall) {
+  return {.x = TensorLayout::ChannelsLast({tall ? 1 : call.m, call.k, tall ? call.m : 1, 1},
+                                          call.element),
+          .w = TensorLayout::ChannelsLast({call.n, call.k, 1, 1}, call.element),
+          .y = TensorLayout::ChannelsLast({tall ? 1 : call.m, call.n, tall ? call.m : 1, 1},
+                                          call.result_element),
+          .strides = {1, 1},
+          .dilations = {1, 1},
+          .before = {0, 0},
+          .after = {0, 0},
+          .epilogue = call.epilogue,
+          .allows_tf32 = call.allows_tf32};
+}
+
+bool WriteFewRows(const Task& task, Recipe& recipe) {
+  if (!recipe.allows_fast || !HasFewRows(task)) return false;
+  const MatMulCall call = *LibraryCallOf(task);
+  std::vector<Slot> slots = AffineSlots(task, FactorFor(call, task, 0, recipe));
+  slots.push_back(FactorFor(call, task, 1, recipe));
+  recipe.Launch(
+      FewRowsMatMul{static_cast<int>(call.m), static_cast<int>(call.k / kWide), AffineOf<1>(task)},
+      task.Elements(), std::move(slots));
+  return true;
+}
+
+}  // namespace
+
+std::vector<Route> MatMulRoutes(const Task& task) {
+  std::optional<MatMulCall> call = LibraryCallOf(task);
+  if (!call) return {};
+  const std::string name =
+      absl::StrCat("cublaslt", call->element == Element::kI8           ? " int8"
+                               : call->result_element != call->element ? " to f32"
+                                                                       : "");
+  std::vector<Route> routes = {MatMulRoute(name, *call, *call, /*fused=*/false)};
   const std::optional<LibraryEpilogue> epilogue = FusibleEpilogue(task);
-  if (epilogue && !epilogue->side_scale && epilogue->scales == 0 &&
-      (epilogue->activation == UnaryKind::kIdentity || epilogue->activation == UnaryKind::kRelu ||
-       epilogue->activation == UnaryKind::kGeluTanh)) {
-    call.epilogue = *epilogue;
-    routes.push_back(route(true));
+  if (!epilogue || epilogue->side_scale || epilogue->scales > 0) return routes;
+  call->epilogue = *epilogue;
+  if (epilogue->activation == UnaryKind::kIdentity || epilogue->activation == UnaryKind::kRelu ||
+      epilogue->activation == UnaryKind::kGeluTanh) {
+    routes.push_back(MatMulRoute(name + " fused", *call, *call, /*fused=*/true));
+  } else if (IsRowsByRows(*call) && BytesOf(call->element) == 2 && !HasFewRows(task)) {
+    // cuDNN fuses more activations than cuBLASLt, such as the exact GELU.
+    for (const bool tall : {true, false})
+      routes.push_back(MatMulRoute(tall ? "cudnn fused" : "cudnn flat fused", *call,
+                                   AsPointwiseConvolution(*call, tall), /*fused=*/true));
   }
   return routes;
 }
 
+bool HasFewRows(const Task& task) {
+  const std::optional<MatMulCall> call =
+      Holds<op::MatMul>(task.op) ? LibraryCallOf(task) : std::nullopt;
+  return call && IsRowsByRows(*call) && IsReal(call->element) &&
+         call->m <= FewRowsMatMul::kMostRows && call->k % kWide == 0;
+}
+
 void WriteDirectMatMul(const Task& task, Recipe& recipe) {
+  if (WriteFewRows(task, recipe)) return;
   const MatMulCall call = CallOf(task);
   if (call.result_element == Element::kI32) {
     return recipe.Launch(DirectByteMatMul{static_cast<int>(call.k), static_cast<int>(call.n)},

@@ -12,11 +12,13 @@ struct MovementWriters {
   bool Join(size_t parts, int64_t given_axis, bool adds_axis) const {
     const int axis = *ResolveAxis(given_axis, task.out[0].shape.rank());
     StridedView target = StridedView::Dense(task.OutSizes());
+    std::vector<Recipe::ViewCopy> copies;
     for (size_t part = 0; part < parts; ++part) {
       target.dims[axis] = adds_axis ? 1 : task.InSizes(part)[axis];
-      recipe.CopyView(task.Out(), target, task.In(part), StridedView::Dense(target.dims));
+      copies.push_back({task.Out(), target, task.In(part), StridedView::Dense(target.dims)});
       target.offset += target.dims[axis] * target.strides[axis];
     }
+    recipe.CopyViews(copies);
     return true;
   }
 
@@ -56,10 +58,12 @@ struct MovementWriters {
 bool WriteMovement(const Task& task, Recipe& recipe) {
   const std::optional<Rearrangement> moved = AsRearrangement(task.op, Operands(task.in), task.out);
   if (!moved) return VisitIfHandled<bool>(MovementWriters{task, recipe}, task.op).value_or(false);
+  std::vector<Recipe::ViewCopy> copies;
   for (int i = 0; i < moved->outputs.size(); ++i) {
     const StridedView& view = moved->outputs[i];
-    recipe.CopyView(task.Out(i), StridedView::Dense(view.dims), task.In(moved->source), view);
+    copies.push_back({task.Out(i), StridedView::Dense(view.dims), task.In(moved->source), view});
   }
+  recipe.CopyViews(copies);
   return true;
 }
 

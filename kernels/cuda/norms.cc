@@ -1,7 +1,8 @@
 #include "graph/standard_bodies.h"
 #include "kernels/cuda/routes.h"
 
-// LayerNorm, RMSNorm and their gradients as cuDNN takes them.
+// RMSNorm, and the gradients of both norms, as cuDNN takes them. LayerNorm itself is always ours,
+// which gives exactly its bias for a row that is flat.
 
 namespace grapnel::cuda {
 namespace {
@@ -13,10 +14,11 @@ Slot InFloats(const Task& task, int operand, Recipe& recipe) {
 std::vector<Route> ForwardRoutes(const Task& task) {
   using enum NormBody::Operand;
   const std::optional<double> epsilon = task.in[kEpsilon].KnownScalar();
-  if (!IsRowNorm(task) || !epsilon) return {};
+  if (!IsRowNorm(task) || !epsilon || NormBody::Of(std::get<op::Composite>(task.op))->centers)
+    return {};
   const NormCall call{.rows = task.Elements() / task.Channels(),
                       .columns = task.Channels(),
-                      .centers = NormBody::Of(std::get<op::Composite>(task.op))->centers,
+                      .centers = false,
                       .epsilon = static_cast<float>(*epsilon),
                       .element = task.In(kX).element,
                       .result_element = task.Out().element};

@@ -109,11 +109,32 @@ template Walk<3> Recipe::WalkOf(const StridedView (&)[3]);
 
 void Recipe::CopyView(Slot to, const StridedView& to_view, Slot from,
                       const StridedView& from_view) {
-  const Walk<2> walk = WalkOf({to_view, from_view});
-  const std::optional<Walk<2>> wide =
-      allows_fast && IsReal(to.element) && IsReal(from.element) ? InWideGroups(walk) : std::nullopt;
-  if (wide) return Launch(WideCopy{*wide}, Product(to_view.dims) / kWide, {to, from});
-  Launch(Copy{walk}, Product(to_view.dims), {to, from});
+  CopyViews({{to, to_view, from, from_view}});
+}
+
+void Recipe::CopyViews(const std::vector<ViewCopy>& copies) {
+  WideCopies batch;
+  std::vector<Slot> slots;
+  int64_t threads = 0;
+  const auto launch_batch = [&] {
+    Launch(std::exchange(batch, {}), std::exchange(threads, 0), std::exchange(slots, {}));
+  };
+  for (const auto& [to, to_view, from, from_view] : copies) {
+    const Walk<2> walk = WalkOf({to_view, from_view});
+    const int64_t count = Product(to_view.dims);
+    const std::optional<Walk<2>> wide = allows_fast && IsReal(to.element) && IsReal(from.element)
+                                            ? InWideGroups(walk)
+                                            : std::nullopt;
+    if (!wide) {
+      Launch(Copy{walk}, count, {to, from});
+      continue;
+    }
+    batch.walks[slots.size() / 2] = *wide;
+    threads += batch.counts[slots.size() / 2] = static_cast<int>(count / kWide);
+    slots.insert(slots.end(), {to, from});
+    if (slots.size() / 2 == WideCopies::kMost) launch_batch();
+  }
+  launch_batch();
 }
 
 void Recipe::PadView(Slot to, Slot from, const StridedView& view, const Ints& pads, PadMode mode,
@@ -137,6 +158,9 @@ void Recipe::PadView(Slot to, Slot from, const StridedView& view, const Ints& pa
                               static_cast<int>(view.strides[axis])};
     }
   }
+  if (allows_fast && mode == PadMode::kConstant && !filler && IsReal(to.element) &&
+      IsReal(from.element) && pad.axes[0].padded % kWide == 0)
+    return Launch(WidePad{pad}, count / kWide, {to, from});
   Launch(pad, count, {to, from, filler});
 }
 
@@ -154,10 +178,10 @@ Slot Recipe::Staged(Slot from, const StridedView& view, Element element, const I
     const Kept origin =
         from.kind == Slot::kKept ? kept_[from.at] : Kept{.source = static_cast<int>(from.at)};
     kept_[to.at].source = origin.source;
-    kept_[to.at].form = absl::StrCat(origin.form, " dims ", absl::StrJoin(view.dims, ","),
-                                     " strides ", absl::StrJoin(view.strides, ","), " offset ",
-                                     view.offset, " pads ", absl::StrJoin(pads, ","), " element ",
-                                     static_cast<int>(element));
+    kept_[to.at].form =
+        absl::StrCat(origin.form, " dims ", absl::StrJoin(view.dims, ","), " strides ",
+                     absl::StrJoin(view.strides, ","), " offset ", view.offset, " pads ",
+                     absl::StrJoin(pads, ","), " element ", static_cast<int>(element));
   }
   return to;
 }

@@ -58,6 +58,14 @@ class Recipe {
   template <int kViews>
   Walk<kViews> WalkOf(const StridedView (&views)[kViews]);
   void CopyView(Slot to, const StridedView& to_view, Slot from, const StridedView& from_view);
+  // In as few launches as it can.
+  struct ViewCopy {
+    Slot to;
+    StridedView to_view;
+    Slot from;
+    StridedView from_view;
+  };
+  void CopyViews(const std::vector<ViewCopy>& copies);
   // A dense copy of `view` with `pads` before and after each axis.
   void PadView(Slot to, Slot from, const StridedView& view, const Ints& pads,
                PadMode mode = PadMode::kConstant, Slot filler = {});

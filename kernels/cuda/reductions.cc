@@ -66,11 +66,23 @@ struct ReductionWriters {
 
   bool is_wide() const { return recipe.allows_fast && channels() % kWide == 0; }
 
+  // Enough blocks to fill a card, if each thread then still has a few rows.
+  template <bool kOfGradient>
+  WideMoments<kOfGradient> MomentsKernel() const {
+    constexpr int kMostWidth = 8, kBlocksThatFill = 512, kLeastRowsPerThread = 4;
+    const int groups = channels() / kWide;
+    WideMoments<kOfGradient> kernel{rows(), 1, groups, std::min(groups, kMostWidth)};
+    const int rows_of_block = kernel.kTeamSize / kernel.width * kLeastRowsPerThread;
+    kernel.parts = std::max(std::min(rows() / rows_of_block, kBlocksThatFill / kernel.tiles()), 1);
+    return kernel;
+  }
+  int wide_parts() const { return MomentsKernel<false>().parts; }
+
+  template <bool kOfGradient>
   Slot PartialMomentsOf(Slot x, Slot mean = {}, Slot dy = {}, Slot mask = {}) const {
-    const int parts = PartsFor(rows()), groups = channels() / kWide;
-    const Slot partial = recipe.Temporary(2 * int64_t{parts} * channels());
-    recipe.Launch(WideMoments{rows(), parts, groups}, int64_t{parts} * groups,
-                  {partial, x, mean, dy, mask});
+    const auto kernel = MomentsKernel<kOfGradient>();
+    const Slot partial = recipe.Temporary(2 * int64_t{kernel.parts} * channels());
+    recipe.Launch(kernel, int64_t{kernel.parts} * kernel.tiles(), {partial, x, mean, dy, mask});
     return partial;
   }
 
@@ -125,14 +137,14 @@ struct ReductionWriters {
     const Slot mean = norm.training ? recipe.Temporary(channels()) : task.In(3);
     Slot moments, partial;
     if (norm.training && is_wide()) {
-      partial = PartialMomentsOf(task.In(0));
+      partial = PartialMomentsOf<false>(task.In(0));
       moments = recipe.Temporary(2 * int64_t{channels()});
     } else if (norm.training) {
       WriteReduce(mean, task.In(0), ReduceKind::kMean, {1, rows(), channels()}, recipe);
       moments = MomentsOf(task.In(0), mean);
     }
     const Slot factor = recipe.Temporary(channels());
-    recipe.Launch(partial ? OwnKernel(MergedNormFactors{factors, PartsFor(rows())}) : factors,
+    recipe.Launch(partial ? OwnKernel(MergedNormFactors{factors, wide_parts()}) : factors,
                   channels(),
                   {factor, task.Out(1), task.Out(2), task.Out(3), task.Out(4), task.In(1),
                    task.In(3), task.In(4), mean, moments, partial});
@@ -142,17 +154,19 @@ struct ReductionWriters {
   bool operator()(const op::BatchNormGrad& grad) const {
     const Slot mask = grad.relu ? task.operands.back() : Slot();
     const Slot partial =
-        is_wide() ? PartialMomentsOf(task.In(1), task.In(3), task.In(0), mask) : Slot();
+        is_wide() ? PartialMomentsOf<true>(task.In(1), task.In(3), task.In(0), mask) : Slot();
     const Slot moments = partial ? recipe.Temporary(2 * int64_t{channels()})
                                  : MomentsOf(task.In(1), task.In(3), task.In(0), mask);
     const Slot factors = recipe.Temporary(3 * int64_t{channels()});
     const NormGradientFactors finish{rows(), channels(), grad.epsilon};
-    recipe.Launch(partial ? OwnKernel(MergedNormGradientFactors{finish, PartsFor(rows())}) : finish,
+    recipe.Launch(partial ? OwnKernel(MergedNormGradientFactors{finish, wide_parts()}) : finish,
                   channels(),
                   {factors, task.Out(1), task.Out(2), task.In(2), task.In(4), moments, partial});
-    recipe.Launch(is_wide() ? OwnKernel(NormGradient<kWide>{channels() / kWide, grad.training})
-                            : NormGradient<1>{channels(), grad.training},
-                  task.Elements() / (is_wide() ? kWide : 1),
+    const int lanes = is_wide() ? kWide : 1, groups = channels() / lanes;
+    const Sweep sweep = SweepOf(task.Elements() / lanes, groups);
+    recipe.Launch(is_wide() ? OwnKernel(NormGradient<kWide>{groups, grad.training, sweep})
+                            : NormGradient<1>{groups, grad.training, sweep},
+                  sweep.threads,
                   {task.Out(), grad.emits_masked ? task.Out(grad.kMaskedOutput) : Slot(),
                    task.In(1), task.In(3), task.In(0), mask, factors});
     return true;

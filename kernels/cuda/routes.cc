@@ -44,7 +44,7 @@ bool MustKeepNan(const Task& task, UnaryKind activation) {
 static bool IsLibraryActivation(const Op& op, UnaryKind kind) {
   using enum UnaryKind;
   return IsClamp(kind) || kind == kLeakyRelu || kind == kElu || kind == kSigmoid || kind == kTanh ||
-         kind == kSwish || (kind == kGeluTanh && Holds<op::MatMul>(op));
+         kind == kSwish || kind == kGelu || (kind == kGeluTanh && Holds<op::MatMul>(op));
 }
 
 std::optional<LibraryEpilogue> FusibleEpilogue(const Task& task) {
@@ -54,12 +54,11 @@ std::optional<LibraryEpilogue> FusibleEpilogue(const Task& task) {
       !IsLibraryActivation(task.op, epilogue->activation)) {
     return std::nullopt;
   }
+  if (epilogue->scale || epilogue->side_scale) return std::nullopt;
   // The tuner shows it by planting both in the bias, and needs other channels to check the sums.
   if (MustKeepNan(task, epilogue->activation) && (!epilogue->bias || task.Channels() <= 2))
     return std::nullopt;
   const EpilogueOperands at = LocateEpilogue(task.op, task.in.size());
-  if (epilogue->lazy_side && task.in[at.side_scale].KnownScalar().value_or(0) == 0)
-    return std::nullopt;
   // A convolution would take it in 16 bits, and the plan had a reason to keep it in 32.
   if (epilogue->side && !Holds<op::MatMul>(task.op) &&
       BytesOf(task.In(at.side).element) > BytesOf(ProductElement(task)) &&

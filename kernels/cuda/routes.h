@@ -47,6 +47,9 @@ inline bool IsNorm(const Op& op) {
 
 void WriteDirectConvolution(const Task& task, Recipe& recipe);
 void WriteDirectMatMul(const Task& task, Recipe& recipe);
+// Whether a matmul, or attention, has so few rows that a fast kernel of ours takes it.
+bool HasFewRows(const Task& task);
+bool HasFewQueries(const Task& task);
 
 // The type that a library multiplies in.
 Element ProductElement(const Task& task);

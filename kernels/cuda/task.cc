@@ -53,7 +53,8 @@ void WriteOwn(const Task& task, Recipe& recipe) {
   if (IsProduct(task.op)) return WriteDirectConvolution(task, recipe);
   if (Holds<op::Composite, op::NormGrad, op::AttentionGrad>(task.op)) {
     const auto* composite = std::get_if<op::Composite>(&task.op);
-    if (WriteRowNorm(task, recipe) || (composite && WriteChain(task, *composite->steps, recipe)))
+    if (WriteRowNorm(task, recipe) || WriteFewQueries(task, recipe) ||
+        (composite && WriteChain(task, *composite->steps, recipe)))
       return;
     const absl::Status status = ForEachStep(task, recipe, [&](const Task& step) {
       WriteOwn(step, recipe);

@@ -50,6 +50,7 @@ bool IsRowNorm(const Task& task);
 // Each is one fast kernel, and is false if that is not allowed or does not take the task.
 bool WriteChain(const Task& task, const std::vector<CompositeStep>& steps, Recipe& recipe);
 bool WriteRowNorm(const Task& task, Recipe& recipe);
+bool WriteFewQueries(const Task& task, Recipe& recipe);
 
 // Steps that the families share.
 
@@ -59,6 +60,12 @@ struct Normalizing {
   Slot center, factor, offset;
 };
 void WriteEpilogue(const Task& task, Slot core, Recipe& recipe, const Normalizing& norm = {});
+// That kernel's description and its slots, for a kernel that ends in it.
+template <int kLanes>
+Affine<kLanes> AffineOf(const Task& task);
+std::vector<Slot> AffineSlots(const Task& task, Slot core, const Normalizing& norm = {});
+// For `count` groups of lanes, whose channels repeat after every `groups`.
+Sweep SweepOf(int64_t count, int64_t groups);
 
 // Over the middle axis of [outer, rows, inner].
 struct Extents {

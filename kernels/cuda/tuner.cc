@@ -47,6 +47,9 @@ Recipe OwnRecipe(const Task& task, bool allows_fast) {
   return recipe;
 }
 
+// Then a library must beat ours, and need not replace it.
+bool HasFastKernel(const Task& task) { return IsNorm(task.op) || HasFewRows(task); }
+
 std::string NoEngineWorks(const std::vector<std::string>& rejections) {
   constexpr size_t kShown = 3, kLongest = 240;
   std::string text = "no library engine works";
@@ -61,7 +64,9 @@ std::string NoEngineWorks(const std::vector<std::string>& rejections) {
 
 absl::Status Tuner::Write(const Task& task, Recipe& recipe) {
   const auto* composite = std::get_if<op::Composite>(&task.op);
-  const bool has_routes = IsProduct(task.op) || IsAttention(task.op) || IsNorm(task.op),
+  // cuDNN would compile its attention anew for each length of a decoder's cache.
+  const bool has_routes = IsProduct(task.op) || (IsAttention(task.op) && !HasFewQueries(task)) ||
+                          IsNorm(task.op),
              is_integer = composite != nullptr && composite->kind == CompositeKind::kIntegerProduct;
   const absl::Status status = has_routes   ? WriteTuned(task, recipe)
                               : is_integer ? WriteSteps(task, recipe)
@@ -120,7 +125,8 @@ absl::Status Tuner::WriteTuned(const Task& task, Recipe& recipe) {
   } else if (IsAttention(task.op)) {
     RETURN_IF_ERROR(WriteSteps(task, recipe));
     recipe.engine = "step by step";
-  } else if (IsNorm(task.op)) {
+  } else if (HasFastKernel(task)) {
+    if (IsProduct(task.op)) recipe.engine = "own kernel for few rows";
     return WriteChecked(task, recipe);
   } else {
     WriteOwn(task, recipe);
@@ -150,8 +156,7 @@ absl::StatusOr<Tuner::Pick> Tuner::Tune(const AutotuneCache::Key& key, const Tas
                    trial.Measure(OwnRecipe(trial.task(), /*allows_fast=*/false), INFINITY));
   Pick pick;
   bool tried_all = true, any_works = false;
-  // A norm has fast kernels of ours, which a library must beat, and need not replace.
-  if (IsNorm(task.op)) {
+  if (HasFastKernel(task)) {
     const absl::StatusOr<double> us =
         trial.Measure(OwnRecipe(trial.task(), /*allows_fast=*/true), best.time_us);
     if (!absl::IsAborted(us.status())) RETURN_IF_ERROR(us.status());

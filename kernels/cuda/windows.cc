@@ -16,13 +16,21 @@ struct WindowWriters {
 
   Sliding sliding() const { return SlidingOf(GeometryOf(task.op, task.in, task.out)); }
 
+  bool is_wide() const { return recipe.allows_fast && task.Channels() % kWide == 0; }
+
+  template <template <int> typename Kernel>
+  void LaunchOnLanes(int64_t elements, std::vector<Slot> slots, auto... fields) const {
+    recipe.Launch(is_wide() ? OwnKernel(Kernel<kWide>{fields...}) : Kernel<1>{fields...},
+                  elements / (is_wide() ? kWide : 1), std::move(slots));
+  }
+
   bool RouteToLargest(const Sliding& window, Slot w, bool of_filter) const {
     const int64_t count = Product(task.InSizes(2));
     const Slot winners = recipe.Temporary(count, Element::kI32);
-    recipe.Launch(Largest{window, LowestFinite(), of_filter ? Largest::kTap : Largest::kPixel},
-                  count, {winners, task.In(0), w});
+    LaunchOnLanes<Largest>(count, {winners, task.In(0), w}, window, LowestFinite(),
+                           of_filter ? Winner::kTap : Winner::kPixel);
     if (!of_filter) {
-      recipe.Launch(RouteToPixels{window}, task.Elements(), {task.Out(), task.In(2), winners});
+      LaunchOnLanes<RouteToPixels>(task.Elements(), {task.Out(), task.In(2), winners}, window);
       return true;
     }
     const int parts = PartsFor(window.output_pixels());
@@ -34,12 +42,7 @@ struct WindowWriters {
   }
 
   bool operator()(const op::Pool& pool) const {
-    const Sliding window = sliding();
-    if (window.in_channels % 4 == 0) {
-      recipe.Launch(Pool<4>{window, pool.average}, task.Elements() / 4, {task.Out(), task.In(0)});
-    } else {
-      recipe.Launch(Pool<1>{window, pool.average}, task.Elements(), {task.Out(), task.In(0)});
-    }
+    LaunchOnLanes<Pool>(task.Elements(), {task.Out(), task.In(0)}, sliding(), pool.average);
     return true;
   }
   bool operator()(const op::PoolGrad& grad) const {
@@ -49,8 +52,8 @@ struct WindowWriters {
     return true;
   }
   bool operator()(const op::Dilation&) const {
-    recipe.Launch(Largest{sliding(), LowestFinite(), Largest::kValue}, task.Elements(),
-                  {task.Out(), task.In(0), task.In(1)});
+    LaunchOnLanes<Largest>(task.Elements(), {task.Out(), task.In(0), task.In(1)}, sliding(),
+                           LowestFinite(), Winner::kValue);
     return true;
   }
   bool operator()(const op::DilationGrad& grad) const {

@@ -163,7 +163,11 @@ class GpuSession : public CardSession {
     for (const Node* output : graph().NodesOf<op::Output>()) {
       if (output->inputs().empty()) continue;
       const Value* value = output->input(0);
-      ASSIGN_OR_RETURN(Tensor tensor, Tensor::Allocate(value->dtype(), value->shape().sizes()));
+      ASSIGN_OR_RETURN(const cuda::Memory memory,
+                       Within(gpu_->AllocatePinned(KnownBytes(*value)), output->Label()));
+      const std::string_view bytes(reinterpret_cast<const char*>(memory.get()), KnownBytes(*value));
+      ASSIGN_OR_RETURN(Tensor tensor,
+                       Tensor::Share(value->dtype(), value->shape().sizes(), {bytes, memory}));
       fetched_.emplace_back(output, std::move(tensor));
     }
     return absl::OkStatus();
@@ -246,7 +250,8 @@ class GpuSession : public CardSession {
   absl::Status SetUp(size_t index, PackedWeights& weights) {
     Call& call = calls_[index];
     const Node& node = *steps_[index].node;
-    call.at = {.scratch = arena_.ScratchOf(index), .fault = faults_.get() + index * sizeof(int32_t)};
+    call.at = {.scratch = arena_.ScratchOf(index),
+               .fault = faults_.get() + index * sizeof(int32_t)};
     for (int i = 0; i < node.output_count(); ++i)
       call.at.outputs.push_back(arena_.AddressOf(*node.output(i)));
     GpuWeights constants{*gpu_, weights, call.recipe};
@@ -370,7 +375,7 @@ class GpuSession : public CardSession {
   absl::flat_hash_set<const Value*> channels_first_;
   std::unique_ptr<Backend> host_;
   GpuArena arena_;
-  cuda::Memory faults_;                                    // An int32 for each step.
+  cuda::Memory faults_;                                  // An int32 for each step.
   absl::flat_hash_map<const Value*, cuda::Memory> fed_;  // By input.
   std::vector<const Value*> inputs_;
   std::vector<std::pair<const Node*, Tensor>> fetched_;

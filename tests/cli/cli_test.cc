@@ -50,9 +50,10 @@ TEST(Cuda, RunsAndTimesAModelWrittenForIt) {
           .json();
   EXPECT_GT(timing["device_median_us"], 0);
   EXPECT_THAT(timing["nodes"].dump(), HasSubstr("cudnn fused"));
-  EXPECT_THAT(
-      Command(program, "bench", model, "--device cuda:1 --json --seconds 0 --runs 1").json()["card"].dump(),
-      HasSubstr("emulated card 1"));
+  EXPECT_THAT(Command(program, "bench", model, "--device cuda:1 --json --seconds 0 --runs 1")
+                  .json()["card"]
+                  .dump(),
+              HasSubstr("emulated card 1"));
 }
 
 TEST(Cost, AsksForUnknownSizesWhereOptimizeAssumesThem) {

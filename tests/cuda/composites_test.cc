@@ -51,6 +51,18 @@ TEST_P(Composites, ANormIsOneLaunch) {
   }
 }
 
+TEST_P(Composites, AFlatRowNormalizesToZeros) {
+  const Graph graph = Fused(
+      "x = f32[2,3,760]; d = sub(x, reduce_mean{keep_dims}(x, <-1>));"
+      "div(d, sqrt(add(reduce_mean{keep_dims}(square(d), <-1>), 1e-12)))",
+      "layer_norm");
+  const auto session = Session::Over(graph, {.backend = BackendKind::kCuda, .gpu = gpu_}).value();
+  TensorMap feeds = RandomFeeds(graph);
+  std::fill_n(feeds.at("x").mutable_data<float>(), feeds.at("x").elements(), 1000.1F);
+  EXPECT_THAT(session->Run(feeds)->begin()->second.ToReals(),
+              ::testing::Each(::testing::DoubleNear(0, 1e-4)));
+}
+
 // All the ops of a graph whose last op is its output, as one chain.
 Graph AsChain(const std::string& text) {
   Graph graph = Parse(text);

@@ -66,6 +66,7 @@ absl::Status EmulatedGpu::CopyWithin(void* to, const void* from, int64_t bytes) 
 absl::Status EmulatedGpu::Wait() {
   NoteCall();
   ++waits;
+  last_wait_us_ = clock_us_;
   if (recording_ != nullptr) return absl::InternalError("a wait while recording");
   return is_broken ? absl::InternalError("an illegal memory access") : absl::OkStatus();
 }
@@ -174,7 +175,7 @@ absl::StatusOr<cuda::Gpu::Recording> EmulatedGpu::Record(
 
 absl::StatusOr<double> EmulatedGpu::Time(absl::FunctionRef<absl::Status()> enqueue) {
   const double start_us = clock_us_;
-  ++timings;
+  if (++timings % 3 == 0 || clock_us_ == last_wait_us_) clock_us_ += others_turn_us;
   RETURN_IF_ERROR(enqueue());
   RETURN_IF_ERROR(Wait());
   return clock_us_ - start_us;

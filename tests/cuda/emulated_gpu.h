@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "base/memory.h"
 #include "kernels/cuda/gpu.h"
 
 namespace grapnel::testing {
@@ -32,9 +33,12 @@ class EmulatedGpu : public cuda::Gpu {
   bool drops_fast_threads = false;  // The first thread of a FastKernel then does nothing.
   bool separates_tensors = false;
   double own_kernel_us = 1e3, graph_start_us = 0;
+  // Another process takes the card for so long if a timing starts on an empty stream, and in every
+  // third timing besides.
+  double others_turn_us = 0;
   int64_t capacity = int64_t{1} << 40;
   std::string name = "emulated";
-  int ordinal = 0;  // As with CUDA, each thread starts on card 0.
+  int ordinal = 0;                   // As with CUDA, each thread starts on card 0.
   bool manages_host_memory = false;  // As managed memory is, any address is on the card.
   bool is_broken = false;            // As after an illegal access: every wait fails.
 
@@ -49,6 +53,9 @@ class EmulatedGpu : public cuda::Gpu {
   static int CurrentCard();
   bool checks_bounds() const override { return separates_tensors; }
   absl::StatusOr<cuda::Memory> Allocate(int64_t bytes) override;
+  absl::StatusOr<cuda::Memory> AllocatePinned(int64_t bytes) override {
+    return AllocateBytes(bytes);
+  }
   absl::Status Upload(std::byte* to, const void* from, int64_t bytes) override;
   absl::Status Download(void* to, const std::byte* from, int64_t bytes) override;
   absl::Status CopyWithin(void* to, const void* from, int64_t bytes) override;
@@ -76,7 +83,7 @@ class EmulatedGpu : public cuda::Gpu {
 
   std::map<const std::byte*, int64_t> blocks_;
   std::vector<Work>* recording_ = nullptr;
-  double clock_us_ = 0;
+  double clock_us_ = 0, last_wait_us_ = 0;
 };
 
 // What a library computes for the call. Returns the number of elements in the result.

@@ -52,16 +52,14 @@ TEST_P(Steps, NormGradientsRunOnCudnnOrStepByStep) {
   ExpectEngine("cudnn", narrow);
 }
 
-TEST_P(Steps, ANormRunsOnCudnnWhereThatIsFaster) {
+TEST_P(Steps, AnRmsNormRunsOnCudnnWhereThatIsFaster) {
   PreferLibraries();
-  for (const char* deviations : {"sub(x, reduce_mean{keep_dims}(x, <-1>))", "identity(x)"}) {
-    const std::string text =
-        absl::StrCat("x = f32[2,3,64]; d = ", deviations,
-                     "; add(mul(div(d, sqrt(add(reduce_mean{keep_dims}(square(d), <-1>), 0.1))), "
-                     "#f32[64]), #f32[64])");
-    Check(Optimize(text, Target::kCpu, VectorDevice()).graph, text);
-    ExpectEngine("cudnn", text);
-  }
+  const std::string text =
+      "x = f32[2,3,64];"
+      "add(mul(div(x, sqrt(add(reduce_mean{keep_dims}(square(x), <-1>), 0.1))), #f32[64]), "
+      "#f32[64])";
+  Check(Optimize(text, Target::kCpu, VectorDevice()).graph, text);
+  ExpectEngine("cudnn", text);
 }
 
 TEST_P(Steps, AttentionGradientsRunOnCudnnInHalfAndElseStepByStep) {

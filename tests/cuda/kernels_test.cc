@@ -65,7 +65,8 @@ TEST_P(OwnKernels, TeamsOfEachSize) {
 }
 
 TEST_P(OwnKernels, BatchNormFarFromZero) {
-  for (const auto& [pixels, channels] : {std::pair("1,1,1", 8), {"2,5,7", 16}, {"3,31,29", 8}}) {
+  for (const auto& [pixels, channels] :
+       {std::pair("1,1,1", 8), {"2,5,7", 16}, {"3,31,29", 8}, {"2,17,19", 24}, {"5,9,11", 88}}) {
     const std::string shape = absl::StrCat(pixels, ",", channels);
     Check(absl::StrFormat("x = add(f32[%1$s], 100); g = +f32[%2$d]; n = batch_norm{training "
                           "activation=relu}(x, g, g, f32[0], f32[0]);"
@@ -74,6 +75,21 @@ TEST_P(OwnKernels, BatchNormFarFromZero) {
                           shape, channels),
           1e-4);
   }
+}
+
+// So large that a thread takes several groups of lanes, and the last threads one fewer.
+TEST_P(OwnKernels, BatchNormInSweeps) {
+  Check(R"(x = f32[1,211,209,24]; g = +f32[24];
+           batch_norm{training side activation=relu}(x, g, g, f32[0], f32[0], x);
+           batch_norm_grad{training}(x, x, g, g, g))",
+        1e-4);
+}
+
+TEST_P(OwnKernels, WideWindowsPadsAndCopies) {
+  Check(R"(x = f32[2,7,6,16]; p = pool{size=3,3 strides=2,2 padding=same}(x); p;
+           pool_grad{size=3,3 strides=2,2 padding=same}(x, p, tanh(p)); pool{size=2,3 average padding=same}(x);
+           pad(f32[2,5,3], i32[3,2]{0,0,1,2,2,3}); pad(x, i32[4,2]{0,0,1,2,3,0,0,0});
+           concat(x, x, f32[2,7,6,8], x, f32[2,7,6,0], x, i32[]{3}); s = split{count=2}(i32[]{3}, x); s; s:1)");
 }
 
 TEST_P(OwnKernels, IndicesAndMasks) {
@@ -198,12 +214,18 @@ TEST_P(Products, MatMuls) {
   algorithms_.clear();
   Check(
       "matmul{bias activation=relu}(f32[3,5,8], #f32[8,16], #f32[16]); "
-      "matmul{bias side}(f32[5,8], #f32[8,16], #f32[16], f32[5,16]);"
-      "matmul{bias activation=gelu_tanh}(f32[5,8], #f32[8,16], #f32[16]);"
+      "matmul{bias side}(f32[9,8], #f32[8,16], #f32[16], f32[9,16]);"
+      "matmul{bias activation=gelu_tanh}(f32[9,8], #f32[8,16], #f32[16]);"
       "matmul{transpose_a}(f32[3,8,5], f32[3,8,4]);"
       "matmul{transpose_b}(f32[5,8], f32[2,4,8])");
   if (!emulated_) return;
   EXPECT_THAT(algorithms_, ElementsAre("cublaslt fused sound", "cublaslt sound"));
+}
+
+TEST_P(Products, CudnnFusesTheActivationsThatCublasLtLacks) {
+  const std::string text = "matmul{bias activation=gelu}(f32[2,40,32], #f32[32,64], #f32[64])";
+  Check(Parse(text), text, 1e-2, Precision::kFp16);
+  if (emulated_) EXPECT_THAT(algorithms_, ElementsAre("cudnn fused sound"));
 }
 
 // The direct kernel is right too, so only this shows that a card's libraries work at all.
@@ -214,7 +236,7 @@ TEST_P(Products, LargeOnesRunOnALibrary) {
       "conv_backprop_input{padding=same}(<%1$d,%2$d,%2$d,%3$d>, w, x);"
       "conv_backprop_filter{padding=same}(x, <3,3,%3$d,%3$d>, x);"
       "matmul{bias}(f32[%4$d,%4$d], #f32[%4$d,%4$d], #f32[%4$d])",
-      emulated_ ? 1 : 16, emulated_ ? 4 : 28, emulated_ ? 8 : 128, emulated_ ? 8 : 1024);
+      emulated_ ? 1 : 16, emulated_ ? 4 : 28, emulated_ ? 8 : 128, emulated_ ? 16 : 1024);
   for (const auto precision :
        {Precision::kFp32, Precision::kTf32, Precision::kFp16, Precision::kBf16}) {
     const auto session = Session::Create(

@@ -53,7 +53,8 @@ TEST_P(SharedCard, AllPlansHoldOneCopyOfTheWeights) {
     // The first plan is dropped on the way, and made again.
     for (const int batch : {2, 3, 4, 5, 6, 1}) RunBatch(batch, tolerance);
     if (!emulated_) continue;
-    EXPECT_NEAR(emulated_->live_bytes, bytes, kWeightBytes / 8);
+    constexpr int64_t kArenaBytes = 150 << 10;  // Of four plans, and less than any matrix takes.
+    EXPECT_NEAR(emulated_->live_bytes, bytes, kArenaBytes);
     EXPECT_LT(emulated_->uploaded_bytes, kWeightBytes / 8);
     sessions_.reset();
     EXPECT_EQ(emulated_->live_bytes, 0);

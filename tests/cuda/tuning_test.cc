@@ -66,6 +66,15 @@ TEST_F(GpuSession, RejectsAFasterEngineThatIsFlawed) {
   EXPECT_EQ(Chosen(Precision::kTf32), "cudnn fused flawed");
 }
 
+TEST_F(GpuSession, ACardThatOthersUseGetsTheSameChoice) {
+  path_.clear();
+  gpu_->flaw = EmulatedGpu::kRoundsToTf32, gpu_->others_turn_us = 1e4;
+  for (int phase = 0; phase < 3; ++phase) {
+    gpu_->timings = phase;
+    EXPECT_EQ(Chosen(Precision::kTf32), "cudnn fused flawed");
+  }
+}
+
 TEST_F(GpuSession, AnInfinityMayBeClippedButNotLost) {
   path_.clear();
   gpu_->flaw = EmulatedGpu::kClipsInfinity;

@@ -5,6 +5,7 @@
 
 #include "kernels/cuda/device/chain.h"
 #include "kernels/cuda/device/columns.h"
+#include "kernels/cuda/device/decoding.h"
 #include "kernels/cuda/device/elementwise.h"
 #include "kernels/cuda/device/indices.h"
 #include "kernels/cuda/device/probes.h"
@@ -20,7 +21,7 @@ namespace grapnel::cuda {
 using PlainKernel =
     std::variant<Copy, Pad, Fill, Unary, Binary, Select, Affine<1>, Affine<4>, ScoreBias, Entropy,
                  Reduce, Moments, NormFactors, NormGradientFactors, NormGradient<1>, Pool<1>,
-                 Pool<4>, AveragePoolGrad, Largest, RouteToPixels, RouteToTaps, Patches, Gather,
+                 AveragePoolGrad, Largest<1>, RouteToPixels<1>, RouteToTaps, Patches, Gather,
                  IntegerCast, IntegerBinary, IntegerScan, DirectConv<float>, DirectConv<int>,
                  DirectInputGradient, DirectFilterGradient, DirectMatMul, Update, Quantize,
                  Dequantize, ToSignedBytes, ByteSums, DirectByteMatMul, ScaleByteProducts, Noise,
@@ -28,9 +29,11 @@ using PlainKernel =
 
 template <template <int, int> typename... RowKernels>
 using WithRowKernels =
-    std::variant<WideCopy, Affine<kWide>, Chain<1>, Chain<kWide>, WideReduce, WideMoments,
-                 MergedNormFactors, MergedNormGradientFactors, NormGradient<kWide>,
-                 RowKernels<kWarp, 1>..., RowKernels<kWarp, kWide>..., RowKernels<kLargeTeam, 1>...,
+    std::variant<WideCopies, WidePad, Affine<kWide>, Chain<1>, Chain<kWide>, WideReduce,
+                 WideMoments<false>, WideMoments<true>, Pool<kWide>, Largest<kWide>,
+                 RouteToPixels<kWide>, FewRowsMatMul, FewQueriesAttention, MergedNormFactors,
+                 MergedNormGradientFactors, NormGradient<kWide>, RowKernels<kWarp, 1>...,
+                 RowKernels<kWarp, kWide>..., RowKernels<kLargeTeam, 1>...,
                  RowKernels<kLargeTeam, kWide>...>;
 // These use teams, wide accesses or fusion. The tuner checks each use of them against the above.
 using FastKernel = WithRowKernels<RowReduce, RowSoftmax, RowNorm>;

@@ -17,6 +17,7 @@ GRAPNEL_DEVICE int RowsOfPart(int rows, int parts, int part) {
 // [outer, rows, groups * kWide] -> [outer, parts, groups * kWide]
 struct WideReduce {
   enum { kY, kX };
+  static constexpr UsualTypes kUsualTypes{.streams = ArgumentSet({kX})};
   ReduceKind kind;
   int rows, parts, groups;
   float scale = 1;
@@ -25,7 +26,8 @@ struct WideReduce {
     const Combine combine{kind};
     const int part = i / groups % parts, first = i / groups / parts * rows * groups + i % groups;
     auto totals = Splat<kWide>(combine.identity());
-    for (int step = 0; step < RowsOfPart(rows, parts, part); ++step) {
+    const int count = RowsOfPart(rows, parts, part);
+    GRAPNEL_OVERLAP_LOADS for (int step = 0; step < count; ++step) {
       const auto x = a[kX].Load<kWide>(first + (part + step * parts) * groups);
       for (int k = 0; k < kWide; ++k) totals.at[k] = combine(totals.at[k], x.at[k]);
     }
@@ -34,36 +36,84 @@ struct WideReduce {
   }
 };
 
-// [rows, channels] -> [parts, 2, channels]. With dy, it is what Moments computes. Without, it is
-// each part's mean and its sum of squared deviations, in one pass: they are summed around the
-// part's first row, which is near enough to the mean of a few dozen rows that little cancels.
+// [rows, channels] -> [parts, 2, channels]. For a gradient, it is what Moments computes. Otherwise
+// it is each part's mean and its sum of squared deviations, in one pass.
+//
+// A block takes one part of the rows and `width` groups of columns. It deals its rows out again
+// among strands of `width` threads, and merges their results itself, so that the parts stay few
+// while the threads fill the card. A thread sums around its first row, which is near enough to the
+// mean of its few dozen rows that little cancels.
+template <bool kOfGradient>
 struct WideMoments {
   enum { kSums, kX, kMean, kDy, kMask };
-  int rows, parts, groups;
+  static constexpr int kTeamSize = 256;
+  static constexpr UsualTypes kUsualTypes =
+      kOfGradient ? UsualTypes{ArgumentSet({kX, kDy}), ArgumentSet({kMask}), ArgumentSet({kMean})}
+                  : UsualTypes{.streams = ArgumentSet({kX})};
+  using Values = Lanes<float, kWide>;
+  int rows, parts, groups, width;
 
-  GRAPNEL_DEVICE void operator()(int i, const Arguments& a) const {
-    const int group = i % groups, part = i / groups, count = RowsOfPart(rows, parts, part);
-    const bool is_gradient = static_cast<bool>(a[kDy]);
-    const auto center = is_gradient ? a[kMean].Load<kWide>(group) : a[kX].Load<kWide>(i);
-    Lanes<float, kWide> sums{}, products{};
-    for (int step = 0; step < count; ++step) {
-      const int at = i + step * parts * groups;
-      const auto x = a[kX].Load<kWide>(at), dy = Masked<kWide>(a[kDy], a[kMask], at);
+  GRAPNEL_DEVICE int tiles() const { return (groups + width - 1) / width; }
+
+  GRAPNEL_DEVICE void operator()(int block, const Arguments& a) const {
+    const int part = block / tiles(), first_group = block % tiles() * width;
+    const int part_rows = RowsOfPart(rows, parts, part);
+    const int strands = kTeamSize / width < part_rows ? kTeamSize / width : part_rows;
+    GRAPNEL_TEAM_SHARED Values sums[kTeamSize], products[kTeamSize];
+    Team<kTeamSize>::ForEach(strands * width, [&](int member) {
+      const int strand = member / width, group = first_group + member % width;
+      if (group >= groups) return;
+      SumStrand(part + strand * parts, strands * parts, RowsOfPart(part_rows, strands, strand),
+                group, a, sums[member], products[member]);
+    });
+    Team<kTeamSize>::Sync();
+    Team<kTeamSize>::ForEach(width * kWide, [&](int column) {
+      const int channel = first_group * kWide + column;
+      if (channel >= groups * kWide) return;
+      // By Chan's formula, a strand's squares grow by its rows times its gap from the mean,
+      // squared.
+      const int fewest = part_rows / strands, longer = part_rows % strands;
+      const auto weight = [&](int strand) {
+        return kOfGradient ? 1.0F : static_cast<float>(fewest + (strand < longer));
+      };
+      const auto of = [&](const Values* all, int strand) {
+        return all[strand * width + column / kWide].at[column % kWide];
+      };
+      const float origin = kOfGradient ? 0 : of(sums, 0);
+      float sum = 0, product = 0;
+      for (int s = 0; s < strands; ++s) sum += weight(s) * (of(sums, s) - origin);
+      if (!kOfGradient) sum = origin + sum / static_cast<float>(part_rows);
+      for (int s = 0; s < strands; ++s) {
+        const float gap = kOfGradient ? 0 : of(sums, s) - sum;
+        product += of(products, s) + weight(s) * gap * gap;
+      }
+      a[kSums].Set(2 * part * groups * kWide + channel, sum);
+      a[kSums].Set((2 * part + 1) * groups * kWide + channel, product);
+    });
+  }
+
+  GRAPNEL_DEVICE void SumStrand(int first_row, int row_step, int count, int group,
+                                const Arguments& a, Values& strand_sums,
+                                Values& strand_products) const {
+    const Values center = kOfGradient ? a[kMean].template Load<kWide>(group)
+                                      : a[kX].template Load<kWide>(first_row * groups + group);
+    Values sums{}, products{};
+    GRAPNEL_OVERLAP_LOADS for (int step = 0; step < count; ++step) {
+      const int at = (first_row + step * row_step) * groups + group;
+      const Values x = a[kX].template Load<kWide>(at),
+                   dy = kOfGradient ? Masked<kWide>(a[kDy], a[kMask], at) : x;
       for (int k = 0; k < kWide; ++k) {
-        const float deviation = x.at[k] - center.at[k], g = is_gradient ? dy.at[k] : deviation;
+        const float deviation = x.at[k] - center.at[k], g = kOfGradient ? dy.at[k] : deviation;
         sums.at[k] += g;
         products.at[k] += g * deviation;
       }
     }
-    if (!is_gradient) {
-      for (int k = 0; k < kWide; ++k) {
-        const float shift = sums.at[k] / static_cast<float>(count);
-        products.at[k] = Larger(products.at[k] - shift * sums.at[k], 0);
-        sums.at[k] = center.at[k] + shift;
-      }
+    for (int k = 0; k < kWide && !kOfGradient; ++k) {
+      const float shift = sums.at[k] / static_cast<float>(count);
+      products.at[k] = Larger(products.at[k] - shift * sums.at[k], 0);
+      sums.at[k] = center.at[k] + shift;
     }
-    a[kSums].Store(2 * part * groups + group, sums);
-    a[kSums].Store((2 * part + 1) * groups + group, products);
+    strand_sums = sums, strand_products = products;
   }
 };
 
@@ -76,13 +126,14 @@ struct MergedNormFactors {
   GRAPNEL_DEVICE void operator()(int c, const Arguments& a) const {
     const int rows = factors.rows, channels = factors.channels;
     const auto count = [&](int part) { return static_cast<float>(RowsOfPart(rows, parts, part)); };
-    const auto mean_of = [&](int part) { return a[kParts][2 * part * channels + c]; };
-    const float mean =
-        Team<kWarp>::Reduce(parts, {}, [&](int part) { return count(part) * mean_of(part); }) /
-        static_cast<float>(rows);
+    const auto mean_of = [&](int part) { return a[kParts].As<float>(2 * part * channels + c); };
+    // Around the first part's mean, so that a channel that is flat gets exactly its own value.
+    const float origin = mean_of(0);
+    const auto weighted = [&](int part) { return count(part) * (mean_of(part) - origin); };
+    const float mean = origin + Team<kWarp>::Reduce(parts, {}, weighted) / static_cast<float>(rows);
     const float squares = Team<kWarp>::Reduce(parts, {}, [&](int part) {
       const float gap = mean_of(part) - mean;
-      return a[kParts][(2 * part + 1) * channels + c] + count(part) * gap * gap;
+      return a[kParts].As<float>((2 * part + 1) * channels + c) + count(part) * gap * gap;
     });
     Team<kWarp>::ForEach(1, [&](int) {
       a[NormFactors::kMean].Set(c, mean);
@@ -101,8 +152,8 @@ struct MergedNormGradientFactors {
   GRAPNEL_DEVICE void operator()(int c, const Arguments& a) const {
     const int channels = factors.channels;
     const auto total = [&](int column) {
-      return Team<kWarp>::Reduce(parts, {},
-                                 [&](int part) { return a[kParts][2 * part * channels + column]; });
+      return Team<kWarp>::Reduce(
+          parts, {}, [&](int part) { return a[kParts].As<float>(2 * part * channels + column); });
     };
     const float sum = total(c), product = total(channels + c);
     Team<kWarp>::ForEach(1, [&](int) {

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 
 // Everything in this folder compiles for the GPU and for the host, where the tests run it. A kernel
 // is a struct whose operator() does the work of one thread, or of one team (see teams.h). They
@@ -21,9 +22,12 @@
 // Lanes stay in registers only if each loop over them is unrolled, however long its body.
 #ifdef __CUDA_ARCH__
 #define GRAPNEL_UNROLL _Pragma("unroll")
+// A thread that walks through memory has only as many loads in flight as its loop is unrolled.
+#define GRAPNEL_OVERLAP_LOADS _Pragma("unroll 4")
 #else
 #include <bit>
 #define GRAPNEL_UNROLL
+#define GRAPNEL_OVERLAP_LOADS
 #endif
 
 namespace grapnel::cuda {
@@ -162,6 +166,22 @@ struct Arguments {
   Ref at[kMaxArguments];
   GRAPNEL_DEVICE const Ref& operator[](int index) const { return at[index]; }
 };
+
+// A load that must first branch on its operand's type is awaited before the next one starts. So a
+// kernel that is bound by memory declares `kUsualTypes`, and gets a copy for each real type with
+// the branches compiled away. Arguments that fit none of those run the general copy.
+struct UsualTypes {
+  // Each is a set of arguments.
+  unsigned streams = 0;   // Present, and of one real type.
+  unsigned optional = 0;  // All absent, or all like the streams.
+  unsigned floats = 0;    // f32 or absent.
+};
+
+constexpr unsigned ArgumentSet(std::initializer_list<int> arguments) {
+  unsigned set = 0;
+  for (const int argument : arguments) set |= 1U << argument;
+  return set;
+}
 
 }  // namespace grapnel::cuda
 

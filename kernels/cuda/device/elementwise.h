@@ -39,13 +39,21 @@ struct Copy {
   }
 };
 
-// Of reals, and with a walk that counts groups of lanes.
-struct WideCopy {
-  enum { kTo, kFrom };
-  Walk<2> walk;
+// A few copies of reals, as the parts of a concat are, with walks that count groups of lanes. Each
+// has two arguments: its target and its source.
+struct WideCopies {
+  static constexpr int kMost = 4;
+  Walk<2> walks[kMost];
+  int counts[kMost] = {};
+
   GRAPNEL_DEVICE void operator()(int i, const Arguments& a) const {
-    const auto at = walk.At(i);
-    a[kTo].Store(at.at[kTo], a[kFrom].Load<kWide>(at.at[kFrom]));
+    GRAPNEL_UNROLL for (int copy = 0; copy < kMost; ++copy) {
+      if (i < counts[copy]) {
+        const auto at = walks[copy].At(i);
+        return a[2 * copy].Store(at.at[0], a[2 * copy + 1].Load<kWide>(at.at[1]));
+      }
+      i -= counts[copy];
+    }
   }
 };
 
@@ -58,21 +66,46 @@ struct Pad {
   int rank = 0;
   PadMode mode = PadMode::kConstant;
 
-  GRAPNEL_DEVICE void operator()(int i, const Arguments& a) const {
+  // The element that lands at a position of the axes from `first_axis` up, or -1 for the filler.
+  GRAPNEL_DEVICE int SourceOf(int position, int first_axis) const {
     const int repeats_edge = mode == PadMode::kSymmetric;
-    int source = 0, rest = i;
-    for (int k = 0; k < rank; ++k) {
+    int source = 0;
+    for (int k = first_axis; k < rank; ++k) {
       const Axis& axis = axes[k];
-      int index = rest % axis.padded - axis.before;
-      rest /= axis.padded;
+      int index = position % axis.padded - axis.before;
+      position /= axis.padded;
       if (index < 0 || index >= axis.size) {
-        if (mode == PadMode::kConstant) return a[kTo].Assign(i, a[kFiller], 0);
+        if (mode == PadMode::kConstant) return -1;
         index =
             index < 0 ? -index - repeats_edge : axis.size - (index - axis.size) - 2 + repeats_edge;
       }
       source += index * axis.stride;
     }
-    a[kTo].Assign(i, a[kFrom], source);
+    return source;
+  }
+
+  GRAPNEL_DEVICE void operator()(int i, const Arguments& a) const {
+    const int source = SourceOf(i, 0);
+    source < 0 ? a[kTo].Assign(i, a[kFiller], 0) : a[kTo].Assign(i, a[kFrom], source);
+  }
+};
+
+// Pads reals with zeros, where the innermost axis becomes whole groups of lanes, as when an image's
+// 3 channels become 8.
+struct WidePad {
+  static constexpr UsualTypes kUsualTypes{.streams = ArgumentSet({Pad::kFrom})};
+  Pad pad;
+
+  GRAPNEL_DEVICE void operator()(int i, const Arguments& a) const {
+    const Pad::Axis& inner = pad.axes[0];
+    const int groups = inner.padded / kWide, source = pad.SourceOf(i / groups, 1);
+    Lanes<float, kWide> y{};
+    GRAPNEL_UNROLL for (int k = 0; k < kWide; ++k) {
+      const int index = i % groups * kWide + k - inner.before;
+      if (source >= 0 && index >= 0 && index < inner.size)
+        y.at[k] = a[Pad::kFrom][source + index * inner.stride];
+    }
+    a[Pad::kTo].Store(i, y);
   }
 };
 
@@ -111,34 +144,65 @@ struct Select {
   }
 };
 
-// activation((x - center) * scale + bias + side_scale * side), for kLanes elements a thread.
+// The groups of lanes that one thread takes: its own index, and every `threads`th after that. They
+// have the same channels, so it loads what it needs of those only once.
+struct Sweep {
+  unsigned count = 0, threads = 0;
+
+  template <typename Visit>
+  GRAPNEL_DEVICE void ForEach(unsigned thread, Visit visit) const {
+    for (unsigned i = thread; i < count; i += threads) visit(static_cast<int>(i));
+  }
+};
+
+// activation((x - center) * scale + bias + side_scale * side), in groups of kLanes elements.
 // Quantized results depend on the order of the steps, which is the reference kernels'.
 template <int kLanes>
 struct Affine {
-  enum { kY, kX, kBias, kSide, kScale, kSideScale, kCenter };
+  enum { kY, kX, kBias, kSide, kScale, kSideScale, kCenter, kArgumentCount };
+  static constexpr UsualTypes kUsualTypes =
+      kLanes == kWide ? UsualTypes{ArgumentSet({kX}), ArgumentSet({kSide}),
+                                   ArgumentSet({kBias, kScale, kSideScale, kCenter})}
+                      : UsualTypes();
+  using Values = Lanes<float, kLanes>;
   int groups;  // Of channels.
   UnaryKind activation = UnaryKind::kIdentity;
   float alpha = 0;
   bool uniform_scale = false, lazy_side = false, bias_last = false;
   int plane = 0;  // With channels first: the threads of one channel. A group is then one channel.
+  Sweep sweep;
 
-  GRAPNEL_DEVICE void operator()(int i, const Arguments& a) const {
+  struct Channels {
+    Values center, scales, bias;
+    float side_scale;
+  };
+  GRAPNEL_DEVICE Channels ChannelsAt(int i, const Arguments& a) const {
     const int group = (plane == 0 ? i : i / plane) % groups;
     const auto by_channel = [&](const Ref& vector, float absent) {
       return plane == 0 ? vector.Load<kLanes>(group, absent)
                         : Splat<kLanes>(vector.Or(group, absent));
     };
-    const float side_scale = a[kSideScale].Or(0, 1);
-    const auto side = (lazy_side && side_scale == 0 ? Ref() : a[kSide]).template Load<kLanes>(i);
-    const auto scales = uniform_scale ? Splat<kLanes>(a[kScale][0]) : by_channel(a[kScale], 1);
-    const auto bias = by_channel(a[kBias], 0), center = by_channel(a[kCenter], 0);
-    auto y = a[kX].template Load<kLanes>(i);
+    return {by_channel(a[kCenter], 0),
+            uniform_scale ? Splat<kLanes>(a[kScale][0]) : by_channel(a[kScale], 1),
+            by_channel(a[kBias], 0), a[kSideScale].Or(0, 1)};
+  }
+
+  GRAPNEL_DEVICE void Finish(int i, Values y, const Values& side, const Channels& by,
+                             const Arguments& a) const {
+    const bool ignores_side = lazy_side && by.side_scale == 0;
     for (int k = 0; k < kLanes; ++k) {
-      const float x = y.at[k] - center.at[k];
-      y.at[k] = bias_last ? fmaf(side.at[k], side_scale, x * scales.at[k]) + bias.at[k]
-                          : fmaf(side.at[k], side_scale, fmaf(x, scales.at[k], bias.at[k]));
+      const float x = y.at[k] - by.center.at[k], added = ignores_side ? 0 : side.at[k];
+      y.at[k] = bias_last ? fmaf(added, by.side_scale, x * by.scales.at[k]) + by.bias.at[k]
+                          : fmaf(added, by.side_scale, fmaf(x, by.scales.at[k], by.bias.at[k]));
     }
-    a[kY].Store(i, Apply(activation, alpha, y));
+    a[kY].Store(i, Apply</*kOnlyActivations=*/true>(activation, alpha, y));
+  }
+
+  GRAPNEL_DEVICE void operator()(int thread, const Arguments& a) const {
+    const Channels channels = ChannelsAt(thread, a);
+    sweep.ForEach(thread, [&](int i) {
+      Finish(i, a[kX].template Load<kLanes>(i), a[kSide].template Load<kLanes>(i), channels, a);
+    });
   }
 };
 

@@ -23,7 +23,7 @@ GRAPNEL_DEVICE float Apply(UnaryKind kind, float alpha, float x) {
     case UnaryKind::kTanh: return tanhf(x);
     case UnaryKind::kSwish: return x / (1 + expf(-x));
     case UnaryKind::kHardSwish: return x * (Smaller(Larger(x + 3, 0), 6) / 6);
-    case UnaryKind::kGelu: return 0.5F * x * erfcf(-0.707106781F * x);
+    case UnaryKind::kGelu: return 0.5F * x * (1 + erff(0.707106781F * x));
     case UnaryKind::kGeluTanh: return x / (1 + expf(-x * (1.59576912F + 0.0713548163F * x * x)));
     case UnaryKind::kSelu: return x > 0 ? 1.05070099F * x : 1.75809934F * expm1f(x);
     case UnaryKind::kSoftplus: return Larger(x, 0) + log1pf(expf(-fabsf(x)));

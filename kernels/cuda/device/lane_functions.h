@@ -8,15 +8,21 @@
 
 namespace grapnel::cuda {
 
-template <int kCount>
+template <UnaryKind kKind>
+inline constexpr bool kIsActivation = IsActivation(kKind);
+
+// An epilogue needs only the activations. The others would cost it registers and time to compile.
+template <bool kOnlyActivations = false, int kCount>
 GRAPNEL_DEVICE Lanes<float, kCount> Apply(UnaryKind kind, float alpha,
                                           const Lanes<float, kCount>& x) {
   Lanes<float, kCount> y = x;
   switch (kind) {
-#define GRAPNEL_ON_LANES(enumerator, ...)                     \
-  case UnaryKind::enumerator:                                 \
-    GRAPNEL_UNROLL for (int k = 0; k < kCount; ++k) y.at[k] = \
-        Apply(UnaryKind::enumerator, alpha, x.at[k]);         \
+#define GRAPNEL_ON_LANES(enumerator, ...)                                      \
+  case UnaryKind::enumerator:                                                  \
+    if constexpr (!kOnlyActivations || kIsActivation<UnaryKind::enumerator>) { \
+      GRAPNEL_UNROLL for (int k = 0; k < kCount; ++k) y.at[k] =                \
+          Apply(UnaryKind::enumerator, alpha, x.at[k]);                        \
+    }                                                                          \
     break;
     GRAPNEL_UNARY_KINDS(GRAPNEL_ON_LANES)
 #undef GRAPNEL_ON_LANES

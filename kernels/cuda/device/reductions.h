@@ -1,7 +1,7 @@
 #ifndef GRAPNEL_KERNELS_CUDA_DEVICE_REDUCTIONS_H_
 #define GRAPNEL_KERNELS_CUDA_DEVICE_REDUCTIONS_H_
 
-#include "kernels/cuda/device/functions.h"
+#include "kernels/cuda/device/elementwise.h"
 
 // A long reduction is several launches, each of which leaves `parts` partial results. Part p takes
 // rows p, p + parts and so on, so that neighbouring threads read neighbouring memory.
@@ -113,25 +113,31 @@ struct NormGradientFactors {
 template <int kLanes>
 struct NormGradient {
   enum { kDx, kMasked, kX, kMean, kDy, kMask, kFactors };
+  static constexpr UsualTypes kUsualTypes =
+      kLanes == kWide
+          ? UsualTypes{ArgumentSet({kX, kDy}), ArgumentSet({kMask}), ArgumentSet({kMean, kFactors})}
+          : UsualTypes();
   int groups;  // Of channels.
   bool training;
+  Sweep sweep;
 
-  GRAPNEL_DEVICE void operator()(int i, const Arguments& a) const {
-    const int group = i % groups;
+  GRAPNEL_DEVICE void operator()(int thread, const Arguments& a) const {
+    const int group = thread % groups;
     const auto factors = [&](int row) {
       return a[kFactors].template Load<kLanes>(row * groups + group);
     };
-    const auto dy = Masked<kLanes>(a[kDy], a[kMask], i);
-    auto dx = factors(0);
-    for (int k = 0; k < kLanes; ++k) dx.at[k] *= dy.at[k];
-    if (training) {
-      const auto x = a[kX].template Load<kLanes>(i), mean = a[kMean].template Load<kLanes>(group);
-      const auto slope = factors(1), offset = factors(2);
-      for (int k = 0; k < kLanes; ++k)
-        dx.at[k] += (x.at[k] - mean.at[k]) * slope.at[k] + offset.at[k];
-    }
-    a[kDx].Store(i, dx);
-    if (a[kMasked]) a[kMasked].Store(i, dy);
+    const auto gain = factors(0), slope = factors(1), offset = factors(2),
+               mean = a[kMean].template Load<kLanes>(group);
+    sweep.ForEach(thread, [&](int i) {
+      const auto x = a[kX].template Load<kLanes>(i), dy = Masked<kLanes>(a[kDy], a[kMask], i);
+      auto dx = dy;
+      for (int k = 0; k < kLanes; ++k) {
+        const float through_statistics = (x.at[k] - mean.at[k]) * slope.at[k] + offset.at[k];
+        dx.at[k] = gain.at[k] * dy.at[k] + (training ? through_statistics : 0);
+      }
+      a[kDx].Store(i, dx);
+      if (a[kMasked]) a[kMasked].Store(i, dy);
+    });
   }
 };
 

@@ -13,6 +13,7 @@ template <int kSize, int kLanes>
 struct RowReduce {
   enum { kY, kX };
   static constexpr int kTeamSize = kSize;
+  static constexpr UsualTypes kUsualTypes{.streams = ArgumentSet({kX})};
   int groups, inner;
   ReduceKind kind;
   float scale;
@@ -31,6 +32,7 @@ template <int kSize, int kLanes>
 struct RowSoftmax {
   enum { kY, kX };
   static constexpr int kTeamSize = kSize;
+  static constexpr UsualTypes kUsualTypes{.streams = ArgumentSet({kX})};
   int groups;
   bool log;
 
@@ -54,33 +56,47 @@ struct RowSoftmax {
   }
 };
 
-// LayerNorm, or RMSNorm if it does not center. The variance is summed around the mean.
+// LayerNorm, or RMSNorm if it does not center. The mean of a row that is all 1000.1 may be off by
+// 1e-4, which a small epsilon would blow up. So the deviations from it are averaged again, and that
+// remainder is taken off too.
 template <int kSize, int kLanes>
 struct RowNorm {
   enum { kY, kX, kEpsilon, kScale, kBias };
   static constexpr int kTeamSize = kSize;
+  static constexpr UsualTypes kUsualTypes{.streams = ArgumentSet({kX}),
+                                          .floats = ArgumentSet({kEpsilon, kScale, kBias})};
   int groups;
   bool centers;
 
   GRAPNEL_DEVICE void operator()(int row, const Arguments& a) const {
     const Combine sum{ReduceKind::kSum};
     const auto length = static_cast<float>(groups * kLanes);
-    const auto load = [&](int i) { return a[kX].template Load<kLanes>(row * groups + i); };
-    const float mean =
-        centers ? Team<kSize>::Reduce(groups, sum, [&](int i) { return sum(load(i)); }) / length
-                : 0;
+    const float epsilon = a[kEpsilon][0];
+    float mean = 0, remainder = 0;
+    const auto deviations = [&](int i) {
+      auto x = a[kX].template Load<kLanes>(row * groups + i);
+      for (float& lane : x.at) lane = lane - mean - remainder;
+      return x;
+    };
+    const auto mean_deviation = [&] {
+      return Team<kSize>::Reduce(groups, sum, [&](int i) { return sum(deviations(i)); }) / length;
+    };
+    if (centers) {
+      mean = mean_deviation();
+      remainder = mean_deviation();
+    }
     const float squares = Team<kSize>::Reduce(groups, sum, [&](int i) {
-      auto x = load(i);
-      for (float& lane : x.at) lane = (lane - mean) * (lane - mean);
+      auto x = deviations(i);
+      for (float& lane : x.at) lane *= lane;
       return sum(x);
     });
-    const float inverse_deviation = 1 / sqrtf(squares / length + a[kEpsilon][0]);
+    const float inverse_deviation = 1 / sqrtf(squares / length + epsilon);
     Team<kSize>::ForEach(groups, [&](int i) {
-      auto x = load(i);
       const auto scale = a[kScale].template Load<kLanes>(i),
                  bias = a[kBias].template Load<kLanes>(i);
+      auto x = deviations(i);
       for (int k = 0; k < kLanes; ++k)
-        x.at[k] = (x.at[k] - mean) * inverse_deviation * scale.at[k] + bias.at[k];
+        x.at[k] = x.at[k] * inverse_deviation * scale.at[k] + bias.at[k];
       a[kY].Store(row * groups + i, x);
     });
   }

@@ -13,6 +13,13 @@
 // thread plays every member, so the tests run the same body, and only CUB's part is left to a card.
 // The order of a reduction is fixed, so results repeat exactly.
 
+// An array that all members of a block can read, once they have called Sync().
+#ifdef __CUDA_ARCH__
+#define GRAPNEL_TEAM_SHARED __shared__
+#else
+#define GRAPNEL_TEAM_SHARED
+#endif
+
 namespace grapnel::cuda {
 
 inline constexpr int kWarp = 32, kLargeTeam = 512;
@@ -41,7 +48,8 @@ struct Combine {
 // A warp, or a whole block.
 template <int kSize>
 struct Team {
-  // Calls visit(i) once for each i below `count`. What one member writes, no other may read.
+  // Calls visit(i) once for each i below `count`. What one member writes, others may read only
+  // after Sync().
   template <typename Visit>
   static GRAPNEL_DEVICE void ForEach(int count, Visit visit) {
 #ifdef __CUDA_ARCH__
@@ -51,12 +59,20 @@ struct Team {
 #endif
   }
 
+  static GRAPNEL_DEVICE void Sync() {
+    static_assert(kSize > kWarp);
+#ifdef __CUDA_ARCH__
+    __syncthreads();
+#endif
+  }
+
   // Gives every member the total of term(i) over each i below `count`.
   template <typename Term>
   static GRAPNEL_DEVICE float Reduce(int count, Combine combine, Term term) {
     const auto total_of = [&](int member) {
       float total = combine.identity();
-      Share(member, count, [&](int i) { total = combine(total, term(i)); });
+      GRAPNEL_OVERLAP_LOADS for (unsigned i = member; i < static_cast<unsigned>(count); i += kSize)
+          total = combine(total, term(static_cast<int>(i)));
       return total;
     };
 #ifdef __CUDA_ARCH__

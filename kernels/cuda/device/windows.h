@@ -15,6 +15,7 @@ namespace grapnel::cuda {
 template <int kLanes>
 struct Pool {
   enum { kY, kX };
+  static constexpr UsualTypes kUsualTypes{.streams = kLanes == kWide ? ArgumentSet({kX}) : 0};
   Sliding window;
   bool average;
 
@@ -29,7 +30,7 @@ struct Pool {
         y.at[k] = average ? y.at[k] + x.at[k] : Larger(x.at[k], y.at[k]);
       ++count;
     });
-    for (float& lane : y.at) lane /= average && count > 0 ? count : 1;
+    for (int k = 0; k < kLanes && average && count > 0; ++k) y.at[k] /= count;
     a[kY].Store(i, y);
   }
 };
@@ -52,40 +53,54 @@ struct AveragePoolGrad {
 };
 
 // Finds the first tap with the largest x + w above `floor`, and writes one thing about it.
+enum class Winner { kValue, kTap, kPixel };
+template <int kLanes>
 struct Largest {
   enum { kResult, kX, kW };
-  enum Wanted { kValue, kTap, kPixel };
+  static constexpr UsualTypes kUsualTypes =
+      kLanes == kWide ? UsualTypes{ArgumentSet({kX}), ArgumentSet({kW})} : UsualTypes();
   Sliding window;
   float floor;
-  Wanted wanted;
+  Winner wanted;
 
   GRAPNEL_DEVICE void operator()(int i, const Arguments& a) const {
-    const int channels = window.in_channels, c = i % channels;
-    float largest = floor;
+    const int groups = window.in_channels / kLanes, group = i % groups;
+    auto largest = Splat<kLanes>(floor);
     // Where nothing wins, morphology blames its origin, and a pool its first tap inside the image.
-    int best_tap = 0, best_pixel = a[kW] ? window.ClampedOrigin(i / channels) : -1;
-    window.ForEachTap(i / channels, [&](int tap, int pixel) {
-      const float sum = a[kX][pixel * channels + c] + a[kW].Or(tap * channels + c, 0);
-      if (best_pixel < 0 || sum > largest) best_pixel = pixel;
-      if (sum > largest) best_tap = tap, largest = sum;
+    const bool wants_tap = wanted == Winner::kTap;
+    const int origin = a[kW] ? window.ClampedOrigin(i / groups) : -1;
+    Lanes<int, kLanes> best;
+    for (int& lane : best.at) lane = wants_tap ? 0 : origin;
+    window.ForEachTap(i / groups, [&](int tap, int pixel) {
+      const auto x = a[kX].template Load<kLanes>(pixel * groups + group),
+                 w = a[kW].template Load<kLanes>(tap * groups + group);
+      for (int k = 0; k < kLanes; ++k) {
+        const float sum = x.at[k] + w.at[k];
+        if (best.at[k] < 0 || sum > largest.at[k]) best.at[k] = wants_tap ? tap : pixel;
+        if (sum > largest.at[k]) largest.at[k] = sum;
+      }
     });
-    if (wanted == kValue) return a[kResult].Set(i, largest);
-    a[kResult].As<int32_t>(i) = wanted == kTap ? best_tap : best_pixel;
+    if (wanted == Winner::kValue) return a[kResult].Store(i, largest);
+    a[kResult].template As<Lanes<int, kLanes>>(i) = best;
   }
 };
 
+template <int kLanes>
 struct RouteToPixels {
   enum { kDx, kDy, kWinners };
+  static constexpr UsualTypes kUsualTypes{.streams = kLanes == kWide ? ArgumentSet({kDy}) : 0};
   Sliding window;
 
   GRAPNEL_DEVICE void operator()(int i, const Arguments& a) const {
-    const int channels = window.in_channels;
-    float sum = 0;
-    window.ForEachReader(i / channels, [&](int, int output) {
-      const int at = output * channels + i % channels;
-      if (a[kWinners].As<int32_t>(at) == i / channels) sum += a[kDy][at];
+    const int groups = window.in_channels / kLanes, pixel = i / groups;
+    Lanes<float, kLanes> sums{};
+    window.ForEachReader(pixel, [&](int, int output) {
+      const int at = output * groups + i % groups;
+      const auto winners = a[kWinners].template As<Lanes<int, kLanes>>(at);
+      const auto dy = a[kDy].template Load<kLanes>(at);
+      for (int k = 0; k < kLanes; ++k) sums.at[k] += winners.at[k] == pixel ? dy.at[k] : 0;
     });
-    a[kDx].Set(i, sum);
+    a[kDx].Store(i, sums);
   }
 };
 

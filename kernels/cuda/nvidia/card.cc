@@ -21,11 +21,22 @@ Function* DriverFunction(const char* name) {
   return reinterpret_cast<Function*>(found);
 }
 
+// It restores the context and not the device. A thread that had no context reports device 0, and to
+// set that would take hundreds of megabytes of a card that nobody asked for.
+Gpu::Scope EnterCard(int ordinal) {
+  static auto* const get = DriverFunction<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
+  static auto* const set = DriverFunction<decltype(cuCtxSetCurrent)>("cuCtxSetCurrent");
+  CUcontext callers = nullptr;
+  get(&callers);
+  cudaSetDevice(ordinal);
+  return {callers, set};
+}
+
 class Card : public Gpu {
  public:
   explicit Card(int ordinal) : ordinal_(ordinal) {}
   ~Card() override {
-    const Scope scope = Card::Enter();
+    const Scope scope = EnterCard(ordinal_);
     uploader_ = {};
     cudnn_.reset();
     cublas_.reset();
@@ -41,6 +52,7 @@ class Card : public Gpu {
     cudaDeviceProp properties{};
     RETURN_IF_ERROR(Check(cudaGetDeviceProperties(&properties, ordinal_)));
     name_ = properties.name;
+    overlaps_launches_ = properties.major >= 9;
     if (properties.major < 8) {
       return absl::UnavailableError(absl::StrCat(name_, " has compute capability ",
                                                  properties.major, ".", properties.minor,
@@ -60,16 +72,7 @@ class Card : public Gpu {
     return absl::StrCat(cudnn_->version(), " ", cublas_->version());
   }
 
-  // It restores the context and not the device. A thread that had no context reports device 0, and
-  // to set that would take hundreds of megabytes of a card that nobody asked for.
-  Scope Enter() override {
-    static auto* const get = DriverFunction<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
-    static auto* const set = DriverFunction<decltype(cuCtxSetCurrent)>("cuCtxSetCurrent");
-    CUcontext callers = nullptr;
-    get(&callers);
-    cudaSetDevice(ordinal_);
-    return {callers, set};
-  }
+  Scope Enter() override { return EnterCard(ordinal_); }
 
   bool checks_bounds() const override {
     return std::getenv("GRAPNEL_CUDA_SEPARATE_TENSORS") != nullptr;
@@ -82,6 +85,16 @@ class Card : public Gpu {
                            bytes, " bytes"));
     // cudaFree waits for the work that may still use the memory.
     return Memory(static_cast<std::byte*>(memory), [](std::byte* start) { cudaFree(start); });
+  }
+  absl::StatusOr<Memory> AllocatePinned(int64_t bytes) override {
+    void* memory = nullptr;
+    RETURN_IF_ERROR(Within(Check(cudaMallocHost(&memory, std::max<int64_t>(bytes, 1))), "pinning ",
+                           bytes, " bytes"));
+    // A result may outlive its session.
+    return Memory(static_cast<std::byte*>(memory), [ordinal = ordinal_](std::byte* start) {
+      const Scope scope = EnterCard(ordinal);
+      cudaFreeHost(start);
+    });
   }
   absl::Status Upload(std::byte* to, const void* from, int64_t bytes) override {
     return uploader_.Upload(to, static_cast<const std::byte*>(from), bytes, stream_);
@@ -106,7 +119,7 @@ class Card : public Gpu {
     return Order(stream_, static_cast<cudaStream_t>(stream));
   }
   absl::Status Launch(const OwnKernel& kernel, int threads, const Arguments& arguments) override {
-    return Check(nvidia::Launch(kernel, threads, arguments, stream_));
+    return Check(nvidia::Launch(kernel, threads, arguments, stream_, overlaps_launches_));
   }
   absl::Status Wait() override { return Check(cudaStreamSynchronize(stream_)); }
 
@@ -148,6 +161,7 @@ class Card : public Gpu {
 
   const int ordinal_;
   std::string name_;
+  bool overlaps_launches_ = false;
   cudaStream_t stream_ = nullptr;
   cudaEvent_t start_ = nullptr, end_ = nullptr, handover_ = nullptr;
   PinnedUploader uploader_;

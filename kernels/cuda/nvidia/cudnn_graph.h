@@ -41,6 +41,8 @@ inline fe::graph::Pointwise_attributes Activation(const LibraryEpilogue& epilogu
       return Step(SIGMOID_FWD);
     case UnaryKind::kTanh:
       return Step(TANH_FWD);
+    case UnaryKind::kGelu:
+      return Step(GELU_FWD);
     case UnaryKind::kSwish:
       return Step(SWISH_FWD).set_swish_beta(1);
     default:

@@ -8,7 +8,6 @@
 
 #include "kernels/cuda/gpu.h"
 
-// This folder has never run on a GPU; see docs/cuda.md.
 // cuDNN and cuBLASLt are loaded when first needed, so that the program starts without them.
 
 namespace grapnel::cuda::nvidia {

@@ -86,7 +86,6 @@ TEST_F(WithoutCard, EachFusedFormHasAnEngine) {
   std::vector<std::string> forms = {
       "conv{padding=same bias}(x, w, c)", "conv{padding=same activation=relu}(x, w)",
       "conv{padding=same bias side activation=relu}(x, w, c, x)",
-      "conv{padding=same bias side scale side_scale activation=relu}(x, w, c, x, c, f32[])",
       "conv_backprop_input{padding=same side}(<8,28,28,128>, w, x, x)"};
   for (const char* activation :
        {"relu", "relu6", "leaky_relu alpha=0.1", "elu", "sigmoid", "tanh", "swish"})
@@ -172,7 +171,7 @@ TEST_F(WithoutCard, NormsAndTheirGradientsHaveEngines) {
     for (const Precision precision : {Precision::kFp32, Precision::kFp16, Precision::kBf16}) {
       for (const Graph& graph : graphs) {
         const auto offers = Offers(graph, precision);
-        EXPECT_THAT(offers, Not(IsEmpty()));
+        EXPECT_EQ(offers.empty(), centers && &graph == graphs.data());
         for (const auto& [name, list] : offers)
           EXPECT_THAT(list.engines, Not(IsEmpty()))
               << name << Expression(graph) << ::testing::PrintToString(list.failures);
