@@ -41,7 +41,7 @@ absl::Status DamagedArchive() {
 
 // A zip entry is a zlib stream without its header and its checksum. So zlib reports it cut short
 // after it has written all of it, and the entry's own checksum decides.
-absl::StatusOr<SharedBytes> Inflate(std::string_view deflated, uint64_t checksum, uint64_t size) {
+absl::StatusOr<SharedBytes> Inflate(std::string_view deflated, uint64_t size) {
   constexpr uint64_t kGreatestRatio = 1040;
   if (size / kGreatestRatio > deflated.size()) return DamagedArchive();
   ASSIGN_OR_RETURN(const std::shared_ptr<std::byte> memory,
@@ -49,7 +49,7 @@ absl::StatusOr<SharedBytes> Inflate(std::string_view deflated, uint64_t checksum
   const std::string stream = absl::StrCat("\x78\x9c", deflated);
   uint64_t done = size;
   uncompress(memory.get(), &done, stream.data(), stream.size());
-  if (done != size || crc32_z(0, memory.get(), size) != checksum) return DamagedArchive();
+  if (done != size) return DamagedArchive();
   return SharedBytes{{reinterpret_cast<const char*>(memory.get()), size}, memory};
 }
 
@@ -68,8 +68,13 @@ absl::StatusOr<SharedBytes> ContentsOf(const ZipRecord& entry, const SharedBytes
   if (local.Bytes(0, 4) != "PK\3\4" || bytes.size() != stored ||
       (method != kStored && method != kDeflated))
     return DamagedArchive();
-  return method == kStored ? SharedBytes{bytes, file.owner}
-                           : Inflate(bytes, entry.Field(16, 4), size);
+  SharedBytes contents{bytes, file.owner};
+  if (method == kDeflated) {
+    ASSIGN_OR_RETURN(contents, Inflate(bytes, size));
+  }
+  if (crc32_z(0, contents.view.data(), contents.view.size()) != entry.Field(16, 4))
+    return Invalid("it is damaged: its checksum is wrong");
+  return contents;
 }
 
 }  // namespace
@@ -84,7 +89,8 @@ absl::StatusOr<std::map<std::string, Tensor>> ReadArchive(const SharedBytes& byt
   for (uint64_t left = end.Field(10, 2); left > 0; --left) {
     if (entry.Bytes(0, 4) != "PK\1\2") return DamagedArchive();
     const std::string name(absl::StripSuffix(entry.Bytes(46, entry.Field(28, 2)), ".npy"));
-    ASSIGN_OR_RETURN(const SharedBytes contents, ContentsOf(entry, bytes));
+    ASSIGN_OR_RETURN(const SharedBytes contents,
+                     Within(ContentsOf(entry, bytes), "array ", Quoted(name)));
     ASSIGN_OR_RETURN(arrays[name], Within(Read(contents), "array ", Quoted(name)));
     entry.start += 46 + entry.Field(28, 2) + entry.Field(30, 2) + entry.Field(32, 2);
   }
