@@ -11,7 +11,7 @@
 namespace grapnel {
 namespace {
 
-constexpr int kMaxTextNesting = 100;
+constexpr int kMaxMessageNesting = 100;  // Protobuf's own limit for binary files.
 
 struct FirstError : google::protobuf::io::ErrorCollector {
   absl::Status status;
@@ -39,12 +39,24 @@ absl::Status CheckSize(const SharedBytes& bytes) {
                                        : absl::OkStatus();
 }
 
+// Protobuf does not say why it refused a file.
+bool IsOnlyTooDeep(const SharedBytes& bytes, google::protobuf::Message& message) {
+  const absl::Cord cord = bytes.ToCord();
+  google::protobuf::io::CordInputStream source(&cord);
+  google::protobuf::io::CodedInputStream stream(&source);
+  stream.SetRecursionLimit(10 * kMaxMessageNesting);
+  return message.ParseFromCodedStream(&stream) && stream.ConsumedEntireMessage() &&
+         stream.CurrentPosition() == std::ssize(bytes.view);
+}
+
 }  // namespace
 
 absl::Status ParseBinary(const SharedBytes& bytes, std::string_view what,
                          google::protobuf::Message& message) {
   RETURN_IF_ERROR(CheckSize(bytes));
   if (message.ParseFromString(bytes.ToCord())) return absl::OkStatus();
+  if (IsOnlyTooDeep(bytes, message))
+    return Invalid("its messages nest past the limit of ", kMaxMessageNesting);
   return Invalid("truncated, damaged, or not ", what);
 }
 
@@ -56,7 +68,7 @@ absl::Status ParseText(const SharedBytes& bytes, bool skips_unknown_fields,
   const OwnPackageFinder finder(message.GetDescriptor()->file());
   parser.SetFinder(&finder);
   parser.RecordErrorsTo(&error);
-  parser.SetRecursionLimit(kMaxTextNesting);
+  parser.SetRecursionLimit(kMaxMessageNesting);
   parser.AllowUnknownField(skips_unknown_fields);
   if (!parser.ParseFromString(bytes.view, &message))
     error.status.Update(Invalid("not a text ", message.GetDescriptor()->name()));

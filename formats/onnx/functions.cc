@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/container/flat_hash_map.h"
 #include "base/status.h"
 #include "formats/call_limits.h"
 #include "formats/onnx/tensors.h"
@@ -24,6 +25,22 @@ void Count(const NodeProtos& nodes, Calls& calls) {
     calls.callees.push_back(FullName(node));
     ForEachSubgraph(node, [&](const ox::GraphProto& graph) { Count(graph.node(), calls); });
   }
+}
+
+// How many subgraphs lie around the innermost node. `known` has that of each function seen.
+int NestingOf(const NodeProtos& nodes, const Functions& functions,
+              absl::flat_hash_map<const ox::FunctionProto*, int>& known) {
+  int deepest = 0;
+  for (const ox::NodeProto& node : nodes) {
+    ForEachSubgraph(node, [&](const ox::GraphProto& graph) {
+      deepest = std::max(deepest, 1 + NestingOf(graph.node(), functions, known));
+    });
+    const ox::FunctionProto* callee = functions.CalleeOf(node);
+    if (callee == nullptr) continue;
+    if (!known.contains(callee)) known.emplace(callee, NestingOf(callee->node(), functions, known));
+    deepest = std::max(deepest, known.at(callee));
+  }
+  return deepest;
 }
 
 void FillAttributes(NodeProtos& nodes,
@@ -73,6 +90,14 @@ absl::Status Functions::CheckCallsOf(const NodeProtos& nodes) const {
     Count(found->second->node(), calls);
     return calls;
   });
+}
+
+absl::Status Functions::CheckNestingOf(const NodeProtos& nodes) const {
+  // Each subgraph is three messages, and Protobuf reads messages that nest 100 deep.
+  constexpr int kMaxNesting = 30;
+  absl::flat_hash_map<const ox::FunctionProto*, int> known;
+  if (NestingOf(nodes, *this, known) <= kMaxNesting) return absl::OkStatus();
+  return Invalid("its loops and branches nest past the limit of ", kMaxNesting);
 }
 
 absl::Status Functions::Instantiate(const ox::NodeProto& call, NodeProtos& nodes) const {

@@ -23,6 +23,8 @@ class Functions {
   // Null if the node calls none.
   const ox::FunctionProto* CalleeOf(const ox::NodeProto& node) const;
   absl::Status CheckCallsOf(const NodeProtos& nodes) const;
+  // Refuses subgraphs that nest too deep, also through calls. Those must have passed their check.
+  absl::Status CheckNestingOf(const NodeProtos& nodes) const;
   // The callee's nodes, with the attributes that they take from the call.
   absl::Status Instantiate(const ox::NodeProto& call, NodeProtos& nodes) const;
 

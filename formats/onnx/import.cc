@@ -622,6 +622,7 @@ absl::StatusOr<ModelFile> Read(const SharedBytes& bytes, const std::string& path
   const InterfaceNames interface(proto);
   File file{Functions(model), options.custom_ops};
   RETURN_IF_ERROR(file.functions.CheckCallsOf(proto.node()));
+  RETURN_IF_ERROR(file.functions.CheckNestingOf(proto.node()));
 
   Scope scope(result.graph, file, StandardOpset(model.opset_import(), 0));
   RETURN_IF_ERROR(scope.AddInitializers(proto));

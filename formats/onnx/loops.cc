@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "absl/strings/numbers.h"
+#include "formats/dialects.h"
 #include "formats/onnx/call.h"
 #include "graph/editing/counted_loop.h"
 #include "graph/editing/nesting.h"
@@ -169,6 +170,7 @@ absl::StatusOr<std::shared_ptr<const Graph>> SpellLoop(const Node& loop) {
       }))
     return Unsupported(op::Opaque::kUnknownOperand);
   auto graph = std::make_shared<Graph>();
+  SetFormat(*graph, SourceFormat::kOnnx);
   ArrayBuilder build(*graph, node.op_type());
   LoopSpeller speller(loop, node, build);
   const Results results = node.op_type() == "Loop"   ? speller.Loop()

@@ -49,6 +49,7 @@ absl::Status DropFoldedWeights(Graph& graph, Node* owner) {
   for (const auto& body : BodiesOf(*owner)) {
     for (const Node* node : body->NodesOf<op::Input>()) {
       const op::Input& input = *node->As<op::Input>();
+      if (input.operand < 0) continue;  // Such as the count of a loop's trips.
       const bool is_only_carried =
           owner->Is<op::While>() && graph.source.dialect.carries_invariants &&
           (input.operand >= owner->output_count() ||

@@ -11,8 +11,9 @@ namespace {
 
 class FlowSpecializer {
  public:
-  FlowSpecializer(Graph& graph, Node* node, const std::function<absl::Status(Graph&)>& specialize)
-      : graph_(graph), node_(node), specialize_(specialize) {
+  FlowSpecializer(Graph& graph, Node* node, BodyCache& cache,
+                  const std::function<absl::Status(Graph&)>& specialize)
+      : graph_(graph), node_(node), cache_(cache), specialize_(specialize) {
     for (const Value* value : node->inputs()) types_.push_back(value->facts.type.KnownPart());
   }
 
@@ -20,7 +21,7 @@ class FlowSpecializer {
     Bodies bodies = BodiesOf(*node_);
     std::vector<Type> results;
     for (std::shared_ptr<const Graph>& body : bodies) {
-      ASSIGN_OR_RETURN(body, Specialized(*body));
+      ASSIGN_OR_RETURN(body, Specialized(body));
       const std::vector<Value*> given = ResultsOf(*body);
       if (std::ssize(given) < node_->output_count()) return Invalid("too few results");
       for (size_t i = 0; i < node_->output_count(); ++i) {
@@ -52,10 +53,10 @@ class FlowSpecializer {
     carried_ = count;
     for (int round = 0;; ++round) {
       if (round == kMostRounds) return Unsupported("its types do not settle");
-      ASSIGN_OR_RETURN(bodies[1], Specialized(*BodiesOf(*node_)[1]));
+      ASSIGN_OR_RETURN(bodies[1], Specialized(BodiesOf(*node_)[1]));
       if (!Relax(ResultsOf(*bodies[1]))) break;
     }
-    ASSIGN_OR_RETURN(bodies[0], Specialized(*bodies[0]));
+    ASSIGN_OR_RETURN(bodies[0], Specialized(bodies[0]));
     Finish(std::move(bodies), types_);
 
     const TripCount trips = CountTrips(*node_);
@@ -89,7 +90,20 @@ class FlowSpecializer {
     return changed;
   }
 
-  absl::StatusOr<std::shared_ptr<const Graph>> Specialized(const Graph& original) const {
+  absl::StatusOr<BodyCache::Body> Specialized(const BodyCache::Body& original) const {
+    std::vector<BodyCache::Operand> operands;
+    for (int i = 0; i < std::ssize(types_); ++i) {
+      const Facts& given = node_->input(i)->facts;
+      std::optional<Tensor> value = given.constant;
+      if (!value && given.type.is_static() && given.tracked && given.KnownInts())
+        value = Tensor::FromInts(given.dtype(), given.shape().sizes(), *given.KnownInts());
+      operands.push_back({types_[i], Varies(i), Varies(i) ? std::nullopt : value});
+    }
+    return cache_.Get(original, operands, [&] { return SpecializedTo(*original, operands); });
+  }
+
+  absl::StatusOr<BodyCache::Body> SpecializedTo(
+      const Graph& original, const std::vector<BodyCache::Operand>& operands) const {
     auto body = std::make_shared<Graph>(original.Clone());
     body->source.dialect = graph_.source.dialect;
     body->source.expand = graph_.source.expand;
@@ -97,15 +111,11 @@ class FlowSpecializer {
       op::Input input = *node->As<op::Input>();
       if (input.operand < 0 || input.operand >= std::ssize(types_))
         return Invalid("its body reads an operand that it lacks");
-      input.varies = Varies(input.operand);
-      const Facts& given = node_->input(input.operand)->facts;
+      const auto& [type, varies, value] = operands[input.operand];
       const DType stated = input.type.dtype;
-      input.type = types_[input.operand];
+      input.type = type, input.varies = varies;
       if (input.type.dtype == DType::kUnknown && !input.type.is_list()) input.type.dtype = stated;
-      std::optional<Tensor> value = given.constant;
-      if (!value && given.type.is_static() && given.tracked && given.KnownInts())
-        value = Tensor::FromInts(given.dtype(), given.shape().sizes(), *given.KnownInts());
-      if (value && !input.varies)
+      if (value)
         body->ReplaceAllUses(node->output(), body->AddConstant(node->name() + "/value", *value));
       body->SetOp(node, std::move(input));
       RETURN_IF_ERROR(body->Reinfer(node));
@@ -149,6 +159,7 @@ class FlowSpecializer {
 
   Graph& graph_;
   Node* node_;
+  BodyCache& cache_;
   const std::function<absl::Status(Graph&)>& specialize_;
   std::vector<Type> types_;  // Of the operands, on every trip.
   int64_t carried_ = 0;
@@ -158,8 +169,8 @@ class FlowSpecializer {
 }  // namespace
 
 void SpecializeFlow(Graph& graph, Node* node, std::optional<int64_t> assumed_trips,
-                    const std::function<absl::Status(Graph&)>& specialize) {
-  FlowSpecializer specializer(graph, node, specialize);
+                    BodyCache& cache, const std::function<absl::Status(Graph&)>& specialize) {
+  FlowSpecializer specializer(graph, node, cache, specialize);
   (node->Is<op::If>() ? specializer.Branches() : specializer.Loop(assumed_trips)).IgnoreError();
 }
 

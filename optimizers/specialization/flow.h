@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "graph/graph.h"
+#include "optimizers/specialization/body_cache.h"
 
 namespace grapnel {
 
@@ -14,7 +15,7 @@ namespace grapnel {
 //
 // A loop whose trips do not follow from sizes gets `assumed_trips`, if there are any.
 void SpecializeFlow(Graph& graph, Node* node, std::optional<int64_t> assumed_trips,
-                    const std::function<absl::Status(Graph&)>& specialize);
+                    BodyCache& cache, const std::function<absl::Status(Graph&)>& specialize);
 
 }  // namespace grapnel
 

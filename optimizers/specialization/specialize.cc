@@ -14,6 +14,7 @@
 #include "graph/infer.h"
 #include "graph/op_traits.h"
 #include "graph/traversal.h"
+#include "optimizers/specialization/body_cache.h"
 #include "optimizers/specialization/evaluator.h"
 #include "optimizers/specialization/flow.h"
 
@@ -99,7 +100,7 @@ struct Request {
   bool trusts_declared_sizes = false;
   BranchObserver observe;
   std::optional<Assumptions> price;
-  int depth = 0;  // Of the bodies around the graph.
+  BodyCache* bodies = nullptr;  // One for a graph and all the graphs within it.
 };
 
 absl::Status SpecializeInPlace(Graph& graph, const Request& request);
@@ -186,11 +187,9 @@ class ShapeResolver {
 
   absl::Status ResolveVerbatim(Node* node) {
     const size_t bodies = BodiesOf(*node).size();
-    // Each level of loops specializes those within it several times.
-    constexpr int kDeepest = 6;
     const bool is_undecided =
         node->Is<op::If>() && !node->inputs().empty() && !node->input(0)->facts.constant;
-    if (request_.depth < kDeepest && (is_undecided || (node->Is<op::While>() && bodies == 2))) {
+    if (is_undecided || (node->Is<op::While>() && bodies == 2)) {
       const TensorMap none;
       // A limit of the trips may be computed from sizes, as Keras's is.
       Evaluator from_sizes(none, kCheapFlops);
@@ -203,10 +202,11 @@ class ShapeResolver {
           graph_.SetInput(node, i, graph_.AddConstant(value->node()->name() + "/value", *limit));
       }
       Request inner{none, request_.size_flops, request_.flag_flops, request_.trusts_declared_sizes};
-      inner.depth = request_.depth + 1;
+      inner.bodies = request_.bodies;
       if (request_.price) inner.price = {request_.price->trips};
-      SpecializeFlow(graph_, node, inner.price.value_or(Assumptions()).trips,
+      SpecializeFlow(graph_, node, inner.price.value_or(Assumptions()).trips, *inner.bodies,
                      [&](Graph& body) { return SpecializeInPlace(body, inner); });
+      RETURN_IF_ERROR(inner.bodies->status());
     }
     for (int i = 0; request_.trusts_declared_sizes && i < node->output_count(); ++i) {
       // A loop that can run needs no guesses.
@@ -219,14 +219,22 @@ class ShapeResolver {
     return may_expand && graph_.source.expand ? Expand(node) : absl::OkStatus();
   }
 
+  // A loop is spelled once for each set of types, so that the cache knows its new bodies again.
+  absl::StatusOr<BodyCache::Body> Spelled(const Node& node) const {
+    const auto spell = [&] { return graph_.source.expand(node, request_.price.has_value()); };
+    if (!node.Is<op::While>()) return spell();
+    std::vector<BodyCache::Operand> operands;
+    for (const Value* value : node.inputs()) operands.push_back({value->facts.type.KnownPart()});
+    return request_.bodies->Get(BodiesOf(node)[0], operands, spell);
+  }
+
   // Replaces a node with our ops, if its format can spell it now.
   absl::Status Expand(Node* node) {
-    const auto spell = [&] { return graph_.source.expand(*node, request_.price.has_value()); };
-    absl::StatusOr<std::shared_ptr<const Graph>> body = spell();
+    absl::StatusOr<std::shared_ptr<const Graph>> body = Spelled(*node);
     for (int operand = std::ssize(node->inputs()) - 1;
          operand > 0 && absl::IsUnimplemented(body.status()); --operand) {
       ASSIGN_OR_RETURN(const bool changed, MakeConstant(node, operand));
-      if (changed) body = spell();
+      if (changed) body = Spelled(*node);
     }
     // A branch need not suit operands for which it is never taken.
     if (absl::IsUnimplemented(body.status()) || (!body.ok() && node->conditional())) {
@@ -300,8 +308,9 @@ absl::Status SpecializeInPlace(Graph& graph, const Request& request) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Graph> SpecializedCopy(const Graph& graph, const ShapeMap& shapes,
-                                      const Request& request) {
+absl::StatusOr<Graph> SpecializedCopy(const Graph& graph, const ShapeMap& shapes, Request request) {
+  BodyCache bodies(graph);
+  request.bodies = &bodies;
   Graph copy = graph.Clone();
   RETURN_IF_ERROR(SetInputShapes(copy, shapes, /*keeps_defaults=*/false));
   for (Node* input : copy.NodesOf<op::Input>()) {
