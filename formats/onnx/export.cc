@@ -91,7 +91,7 @@ class GraphWriter : public Writer {
     ox::NodeProto& node = *proto_.add_node();
     if (!node.ParseFromString(origin.notes.annotations)) node.Clear();
     // A node that a pass made takes its output's name.
-    const std::string like = node.has_name() || outputs.empty() ? node.name() : outputs[0];
+    const std::string like = !node.name().empty() || outputs.empty() ? node.name() : outputs[0];
     std::string name = like;
     while (!taken_.nodes.insert(name).second) name = absl::StrCat(like, "_", taken_.next_suffix++);
     node.set_name(name);

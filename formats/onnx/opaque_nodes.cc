@@ -134,7 +134,7 @@ std::string PayloadOf(const OpText& text, int operands, int outputs) {
 
 std::string Annotations(const ox::NodeProto& node) {
   ox::NodeProto kept;
-  if (!node.name().empty()) kept.set_name(node.name());
+  kept.set_name(node.name());
   CopyDocumentation(node, kept);
   kept.mutable_unknown_fields()->MergeFrom(node.unknown_fields());
   return kept.SerializeAsString();

@@ -18,7 +18,8 @@ std::string QualifiedName(const ox::NodeProto& node);
 op::Opaque DescribeOpaque(const ox::NodeProto& node, int outputs);
 // An If or a While where the node is one. Otherwise `op` itself.
 Op AsControlFlow(const ox::NodeProto& node, op::Opaque op);
-// The node's own name, documentation and metadata.
+// The node's own name, documentation and metadata. They are never empty, so they also tell a
+// file's own node from a part of one.
 std::string Annotations(const ox::NodeProto& node);
 
 // Sets what the op's definition says of the outputs' types, so that its readers can be optimized.
