@@ -7,6 +7,24 @@
 
 namespace grapnel::onnx {
 
+const Rows& AllRows() {
+  static const auto* const rows = [] {
+    auto* all = new Rows;
+    for (auto* add : {AddElementwiseRows,  AddArrayRows,
+                      AddNetworkRows,      AddNormRows,
+                      AddAttentionRows,
+                      AddRotaryRows,       AddPadRows,
+                      AddWindowRows,       AddFlowRows,
+                      AddIndexingRows,     AddLossRows,
+                      AddQuantizedRows,
+                      AddRandomRows,       AddRecurrentRows,
+                      AddSignalRows,       AddVisionRows})
+      add(*all);
+    return all;
+  }();
+  return *rows;
+}
+
 Row Enclosed(int required_operands, Op op) {
   return {required_operands, [op = std::move(op)](Call& call) {
             call.Enclose();
@@ -98,6 +116,22 @@ ArrayBuilder& Call::Enclose() {
     ++position;
   }
   return *this;
+}
+
+Results Call::Delegate(std::string_view op, const Values& operands, const ox::NodeProto* other) {
+  RETURN_IF_ERROR(Enclose().status());
+  const Row& row = AllRows().at(op);
+  if (std::ranges::find(operands, nullptr) - operands.begin() < row.required_operands)
+    return Invalid("it lacks an operand");
+  Call inner(other != nullptr ? *other : node_, opset_, purpose_, *body_, std::string(op),
+             operands);
+  inner.body_ = body_;
+  if (other == nullptr) inner.read_ = read_;
+  ASSIGN_OR_RETURN(Values results, row.read(inner));
+  if (other == nullptr) read_ = inner.read_;
+  if (other != nullptr) RETURN_IF_ERROR(inner.CheckAttributesRead());
+  values_are_disputed_ |= inner.values_are_disputed_;
+  return results;
 }
 
 Results Call::Give(Op op, const Values& inputs) {

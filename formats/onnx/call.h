@@ -75,6 +75,11 @@ class Call : public ArrayBuilder {
   const std::shared_ptr<Graph>& body() const { return body_; }
   ArrayBuilder& build() { return *this; }
 
+  // Encloses the node, and spells what the row of another op would for these operands, which come
+  // from In(). That row reads this node's attributes, or else all those of `other`.
+  Results Delegate(std::string_view op, const Values& operands,
+                   const ox::NodeProto* other = nullptr);
+
   Results Give(Op op, const Values& inputs);
   Results Give(Value* result) const;
 
@@ -116,16 +121,25 @@ struct Row {
 // By the op's name. Outside the standard domain, that starts with the domain and a dot.
 using Rows = absl::flat_hash_map<std::string, Row>;
 
+const Rows& AllRows();
+// Any op may change with an opset, so no row reads one past this.
+inline constexpr int64_t kFirstOpset = 7, kNewestKnownOpset = 28;
+
 void AddElementwiseRows(Rows& rows);
 void AddArrayRows(Rows& rows);
 void AddNetworkRows(Rows& rows);
 void AddNormRows(Rows& rows);
 void AddAttentionRows(Rows& rows);
+void AddVendorAttentionRows(Rows& rows);
 void AddRotaryRows(Rows& rows);
 void AddFlowRows(Rows& rows);
 void AddIndexingRows(Rows& rows);
 void AddLossRows(Rows& rows);
 void AddQuantizedRows(Rows& rows);
+void AddVendorQuantizedRows(Rows& rows);
+void AddPackedWeightRows(Rows& rows);
+void AddFusedRows(Rows& rows);
+void AddWithdrawnRows(Rows& rows);
 void AddRandomRows(Rows& rows);
 void AddRecurrentRows(Rows& rows);
 void AddSignalRows(Rows& rows);
@@ -135,6 +149,9 @@ void AddWindowRows(Rows& rows);
 
 // An op that is one of ours, on all its operands, but that only the enclosing node can write back.
 Row Enclosed(int required_operands, Op op);
+
+// A matmul as NumPy's, in which either factor may be a vector.
+Expr ProductOfAnyRank(Expr a, Expr b);
 
 // From the attributes of a Conv, or of an op like it whose filter is another operand.
 absl::StatusOr<op::Conv> ReadConv(Call& call, int filter_operand);
@@ -147,6 +164,9 @@ Value* PoolIndices(Call& call, Value* pooled, const Ints& size, const Window& wi
 // of its last axis. The pairs are neighbours if `interleaved`, and otherwise lie half a head apart.
 Value* Rotated(Call& call, Value* x, Value* cosines, Value* sines, bool interleaved, int64_t pairs,
                int64_t depth);
+// Adds a node without subgraphs as reading its file would. Absent operands are null.
+Results ImportNode(Graph& graph, int64_t opset, ox::NodeProto node, const std::string& name,
+                   const Values& operands);
 // Spells a Loop, a Scan or a SequenceMap as a While.
 absl::StatusOr<std::shared_ptr<const Graph>> SpellLoop(const Node& loop);
 

@@ -20,24 +20,10 @@
 namespace grapnel::onnx {
 namespace {
 
-constexpr int64_t kFirstOpset = 7;
 // A body has its own copy of a small constant, so that its rows can read it.
 bool IsCopiedIntoBodies(const Value& value) {
   constexpr int64_t kCopiedBytes = 1024;
   return value.facts.constant && value.facts.type.bytes() <= kCopiedBytes;
-}
-
-const Rows& AllRows() {
-  static const auto* const rows = [] {
-    auto* all = new Rows;
-    for (auto* add :
-         {AddElementwiseRows, AddArrayRows, AddNetworkRows, AddNormRows, AddAttentionRows,
-          AddRotaryRows, AddPadRows, AddWindowRows, AddFlowRows, AddIndexingRows, AddLossRows,
-          AddQuantizedRows, AddRandomRows, AddRecurrentRows, AddSignalRows, AddVisionRows})
-      add(*all);
-    return all;
-  }();
-  return *rows;
 }
 
 std::string LabelOf(const ox::NodeProto& node) {
@@ -94,7 +80,7 @@ class Scope {
   Scope(Graph& graph, File& file, int64_t opset, Scope* outer = nullptr,
         Values* owner_operands = nullptr)
       : graph_(graph), file_(file), opset_(opset), outer_(outer), owner_operands_(owner_operands) {
-    SetFormat(graph, SourceFormat::kOnnx);
+    if (graph.source.format != SourceFormat::kOnnx) SetFormat(graph, SourceFormat::kOnnx);
   }
 
   // Null stands for an argument that a call leaves out.
@@ -196,9 +182,12 @@ class Scope {
     Values operands;
     int64_t position = 0;
     for (const std::string& mark : node.input()) {
-      operands.push_back(mark.empty() ? nullptr
-                                      : AddOperand(mark, *owner.input(position), position));
-      position += !mark.empty();
+      operands.push_back(nullptr);
+      if (mark.empty()) continue;
+      const Value& given = *owner.input(position);
+      operands.back() = AddOperand(mark, given, position++);
+      // This body serves one node, so its row may read weights of any size.
+      operands.back()->facts.constant = given.facts.constant;
     }
     for (int i = 0; i < node.output_size(); ++i) {
       if (owner.output(i)->uses().empty()) continue;
@@ -212,6 +201,13 @@ class Scope {
       results->push_back(graph_.AddConstant("unread", Tensor()));
     RETURN_IF_ERROR(AddResults(graph_, *results));
     return InlineCalls(graph_);
+  }
+
+  Results AddAlone(ox::NodeProto& node, const std::string& name, const Values& operands) {
+    for (const std::string& output : node.output()) {
+      if (!output.empty()) read_.insert(output);
+    }
+    return AddKnownOrOpaque(node, name, operands);
   }
 
  private:
@@ -305,19 +301,28 @@ class Scope {
       if (operands[i] == nullptr) node.mutable_input(i)->clear();
     }
     const std::string name = NodeName(node.output_size() > 0 ? node.output(0) : node.name());
-    Results results = file_.functions.CalleeOf(node) != nullptr ? AddCall(node, name, operands)
-                                                                : AddKnown(node, name, operands);
-    // A branch need not suit operands for which it is never taken.
-    if (absl::IsUnimplemented(results.status()) || (!results.ok() && outer_ != nullptr))
-      results =
-          AddOpaque(node, name, operands, std::string(WithoutLabel(results.status()).message()));
-    RETURN_IF_ERROR(results.status());
-    for (int i = 0; i < std::min<int>(node.output_size(), std::ssize(*results)); ++i)
-      RETURN_IF_ERROR(Define(node.output(i), (*results)[i]));
+    ASSIGN_OR_RETURN(const Values results, AddKnownOrOpaque(node, name, operands));
+    for (int i = 0; i < std::min<int>(node.output_size(), std::ssize(results)); ++i)
+      RETURN_IF_ERROR(Define(node.output(i), results[i]));
     return absl::OkStatus();
   }
 
+  Results AddKnownOrOpaque(ox::NodeProto& node, const std::string& name, const Values& operands) {
+    Results results = file_.functions.CalleeOf(node) != nullptr ? AddCall(node, name, operands)
+                                                                : AddKnown(node, name, operands);
+    // A branch need not suit operands for which it is never taken.
+    if (!absl::IsUnimplemented(results.status()) && (results.ok() || outer_ == nullptr))
+      return results;
+    return AddOpaque(node, name, operands, std::string(WithoutLabel(results.status()).message()));
+  }
+
+  bool IsTooNew(const ox::NodeProto& node) const {
+    return opset_ > kNewestKnownOpset && IsStandard(node);
+  }
+
   Results AddKnown(const ox::NodeProto& node, const std::string& name, const Values& operands) {
+    if (IsTooNew(node))
+      return Unsupported("its opset is past ", kNewestKnownOpset, ", the newest that is known");
     const auto row = AllRows().find(QualifiedName(node));
     // A host knows best what its vendor's ops mean.
     if (row == AllRows().end() || (!IsStandard(node) && file_.custom_ops.contains(row->first)))
@@ -477,11 +482,15 @@ class Scope {
     const auto custom = file_.custom_ops.find(op.name);
     if (custom != file_.custom_ops.end() && op.bodies.empty())
       Customize(op, custom->second, AttributesOf(op));
-    ASSIGN_OR_RETURN(Node * added, graph_.Add(name, AsControlFlow(node, std::move(op)), operands));
+    // Not even its shape, its purity or its way of running subgraphs can then be taken for granted.
+    const bool is_too_new = IsTooNew(node);
+    if (is_too_new) op.pure = false, op.role = Role::kNone;
+    ASSIGN_OR_RETURN(Node * added,
+                     graph_.Add(name, is_too_new ? Op(op) : AsControlFlow(node, op), operands));
     added->notes.annotations = Annotations(node);
     Values results;
     for (int i = 0; i < node.output_size(); ++i) results.push_back(*graph_.OutputOf(added, i));
-    GuessTypes(node, *added);
+    if (!is_too_new) GuessTypes(node, *added);
     for (int i = 0; i < node.output_size(); ++i) {
       if (declared_.contains(node.output(i))) Declare(*declared_[node.output(i)], *results[i]);
     }
@@ -594,6 +603,13 @@ void SetExpansion(Source& source, int64_t opset) {
 }
 
 }  // namespace
+
+Results ImportNode(Graph& graph, int64_t opset, ox::NodeProto node, const std::string& name,
+                   const Values& operands) {
+  const CustomOps none;
+  File file{Functions(ox::ModelProto::default_instance()), none};
+  return Scope(graph, file, opset).AddAlone(node, name, operands);
+}
 
 absl::Status RestoreSource(Source& source) {
   ox::ModelProto model;

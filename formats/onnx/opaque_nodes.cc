@@ -141,7 +141,13 @@ std::string Annotations(const ox::NodeProto& node) {
 }
 
 void GuessTypes(const ox::NodeProto& source, Node& node) {
-  if (node.output_count() == 0 || node.inputs().empty() || !IsStandard(source)) return;
+  if (node.output_count() == 0 || node.inputs().empty()) return;
+  // In a body it waits for its weights, and the nodes that follow it need not.
+  if (QualifiedName(source) == "com.microsoft.MatMulNBits") {
+    Type& type = node.output()->facts.type = node.input(0)->facts.type.KnownPart();
+    if (type.shape.rank() > 0) type.shape.at(type.shape.rank() - 1) = Dim();
+  }
+  if (!IsStandard(source)) return;
   if (node.Is<op::If, op::While>()) {
     if (source.op_type() != "SequenceMap") GuessFromBodies(node);
     return;
