@@ -16,7 +16,8 @@ const Rows& AllRows() {
                       AddRotaryRows,       AddPadRows,
                       AddWindowRows,       AddFlowRows,
                       AddIndexingRows,     AddLossRows,
-                      AddQuantizedRows,
+                      AddQuantizedRows,    AddVendorQuantizedRows,
+                      AddPackedWeightRows, AddFusedRows,
                       AddRandomRows,       AddRecurrentRows,
                       AddSignalRows,       AddVisionRows})
       add(*all);

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/overloaded.h"
+#include "formats/onnx/attributes.h"
 #include "formats/onnx/writer.h"
 #include "graph/addressing/geometry.h"
 #include "graph/editing/pattern.h"
@@ -15,25 +16,6 @@ namespace {
 absl::Status Lacking() {
   return Unsupported(
       "ONNX has no such op; a model optimized for Grapnel's kernels cannot be written back");
-}
-
-ox::AttributeProto& AddAttribute(ox::NodeProto& node, std::string_view name, AttributeType type) {
-  ox::AttributeProto& attribute = *node.add_attribute();
-  attribute.set_name(name);
-  attribute.set_type(type);
-  return attribute;
-}
-void SetInt(ox::NodeProto& node, std::string_view name, int64_t value) {
-  AddAttribute(node, name, kInt).set_i(value);
-}
-void SetFloat(ox::NodeProto& node, std::string_view name, double value) {
-  AddAttribute(node, name, kFloat).set_f(static_cast<float>(value));
-}
-void SetText(ox::NodeProto& node, std::string_view name, std::string_view value) {
-  AddAttribute(node, name, kString).set_s(value);
-}
-void SetList(ox::NodeProto& node, std::string_view name, const Ints& values) {
-  AddAttribute(node, name, kInts).mutable_ints()->Assign(values.begin(), values.end());
 }
 
 template <typename Kind, size_t kCount>

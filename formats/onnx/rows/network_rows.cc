@@ -20,25 +20,7 @@ Results MatMul(Call& call) {
   ASSIGN_OR_RETURN(const int right, call.Rank(1));
   if (left != 1 && right != 1)
     return call.Give(op::MatMul{.matrices = left == 2 && right == 2}, {call[0], call[1]});
-  call.Enclose();
-  Ints added;
-  Values factors = {call[0], call[1]};
-  for (const int side : {0, 1}) {
-    if (call.shape(side).rank() != 1) continue;
-    factors[side] = call.Add(op::ExpandDims{}, {factors[side], call.Index(side)});
-    added.push_back(side - 2);
-  }
-  return call.Give(op::Squeeze{added}, {call.Add(op::MatMul{}, factors)});
-}
-
-Results ScaledMatMul(Call& call) {
-  if (call.Int("transBatchA", 0) != 0 || call.Int("transBatchB", 0) != 0 ||
-      call.shape(0).rank() < 2 || call.shape(1).rank() < 2)
-    return Unsupported("a transposed batch, or a vector");
-  const op::MatMul product{false, call.Int("transA", 0) != 0, call.Int("transB", 0) != 0};
-  Builder& build = call.Enclose();
-  return call.Give(
-      build.Binary(kMul, call.Add(product, {call[0], call[1]}), call.Float("alpha", 1)));
+  return call.Give(ProductOfAnyRank(call.In(0), call.In(1)));
 }
 
 Results Gemm(Call& call) {
@@ -109,10 +91,16 @@ Results Lrn(Call& call) {
 
 }  // namespace
 
+Expr ProductOfAnyRank(Expr a, Expr b) {
+  Ints added;
+  if (a.Rank() == 1) a = a.ExpandDims(0), added.push_back(-2);
+  if (b.Rank() == 1) b = b.ExpandDims(1), added.push_back(-1);
+  return added.empty() ? a.MatMul(b) : a.MatMul(b).Then(op::Squeeze{added});
+}
+
 void AddNetworkRows(Rows& rows) {
   rows["MatMul"] = {2, MatMul};
   rows["Gemm"] = {2, Gemm};
-  rows["com.microsoft.FusedMatMul"] = {2, ScaledMatMul};
   rows["GlobalAveragePool"] = {1, [](Call& call) { return GlobalPool(call, ReduceKind::kMean); }};
   rows["GlobalMaxPool"] = {1, [](Call& call) { return GlobalPool(call, ReduceKind::kMax); }};
   rows["BatchNormalization"] = {Row::kAll, BatchNorm};
