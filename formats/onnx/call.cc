@@ -12,7 +12,7 @@ const Rows& AllRows() {
     auto* all = new Rows;
     for (auto* add : {AddElementwiseRows,  AddArrayRows,
                       AddNetworkRows,      AddNormRows,
-                      AddAttentionRows,
+                      AddAttentionRows,    AddVendorAttentionRows,
                       AddRotaryRows,       AddPadRows,
                       AddWindowRows,       AddFlowRows,
                       AddIndexingRows,     AddLossRows,
