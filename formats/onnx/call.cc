@@ -19,7 +19,8 @@ const Rows& AllRows() {
                       AddQuantizedRows,    AddVendorQuantizedRows,
                       AddPackedWeightRows, AddFusedRows,
                       AddRandomRows,       AddRecurrentRows,
-                      AddSignalRows,       AddVisionRows})
+                      AddSignalRows,       AddVisionRows,
+                      AddWithdrawnRows})
       add(*all);
     return all;
   }();

@@ -1,9 +1,9 @@
 #include <algorithm>
 
-#include "absl/strings/match.h"
 #include "base/status.h"
 #include "formats/messages.h"
 #include "formats/onnx/functions.h"
+#include "formats/onnx/older_forms.h"
 #include "formats/onnx/onnx.h"
 #include "formats/onnx/opaque_nodes.h"
 #include "formats/onnx/tensors.h"
@@ -15,62 +15,27 @@
 namespace grapnel::onnx {
 namespace {
 
-// An opset at which ops stopped meaning what they had. Lists start and end with a space.
-struct OpChange {
-  int64_t opset;
-  std::string_view ops;
-  std::string_view list_that_became_an_operand;  // If that is all that changed.
-};
-constexpr OpChange kOpChanges[] = {{9, " Scan BatchNormalization "},
-                                   {10, " Upsample Slice TopK "},
-                                   {11, " Clip Pad Resize Scatter "},
-                                   {12, " Dropout "},
-                                   {13, " Softmax LogSoftmax Hardmax "},
-                                   {13, " Squeeze Unsqueeze ReduceSum ", "axes"},
-                                   {13, " Split ", "split"},
-                                   {14, " BatchNormalization "},
-                                   {16, " RoiAlign "},
-                                   {18, " Split "},
-                                   {18,
-                                    " ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax "
-                                    "ReduceMean ReduceMin ReduceProd ReduceSumSquare ",
-                                    "axes"},
-                                   {20, " DFT GridSample "},
-                                   {21, " GroupNormalization "}};
+// A function has an opset of its own, and one body for all its callers, so its calls are expanded.
+absl::Status ExpandIfFunction(Graph& graph, Node* node, const Functions& functions) {
+  ox::NodeProto call;
+  if (!call.ParseFromString(node->verbatim()->payload) || functions.CalleeOf(call) == nullptr)
+    return absl::OkStatus();
+  ASSIGN_OR_RETURN(const bool is_inlined,
+                   node->Is<op::Call>() ? Inline(graph, node, *BodiesOf(*node)[0]) : false);
+  return is_inlined ? absl::OkStatus()
+                    : Unsupported("its function cannot be expanded: ", node->verbatim()->reason);
+}
 
-absl::Status Respell(Graph& graph, Node* node, int64_t from, int64_t to) {
-  for (const OpChange& change : kOpChanges) {
-    if (change.opset <= from || change.opset > to ||
-        !absl::StrContains(change.ops, " " + node->verbatim()->name + " "))
-      continue;
-    Op op = node->op();
-    ox::NodeProto payload;
-    if (!payload.ParseFromString(VerbatimOf(op)->payload))
-      return Invalid("its stored attributes are damaged");
-    auto& attributes = *payload.mutable_attribute();
-    if (!change.list_that_became_an_operand.empty()) {
-      const auto list = std::ranges::find(attributes, change.list_that_became_an_operand,
-                                          &ox::AttributeProto::name);
-      if (list == attributes.end()) continue;
-      graph.AppendInput(
-          node, graph.AddConstant(node->name() + "/list",
-                                  Tensor::FromInts(DType::kI64, {list->ints_size()},
-                                                   {list->ints().begin(), list->ints().end()})));
-      payload.add_input("x");
-      attributes.erase(list);
-    } else if (payload.op_type() == "Split") {
-      if (node->inputs().size() > 1) continue;
-      ox::AttributeProto& count = *attributes.Add();
-      count.set_name("num_outputs"), count.set_type(kInt), count.set_i(payload.output_size());
-    } else {
-      ASSIGN_OR_RETURN(const bool is_inlined,
-                       node->Is<op::Call>() ? Inline(graph, node, *BodiesOf(*node)[0]) : false);
-      return is_inlined ? absl::OkStatus() : Unsupported("its op changed at opset ", change.opset);
+// The model takes over the domains that only they imported.
+void DropFunctions(ox::ModelProto& model) {
+  for (const ox::FunctionProto& function : model.functions()) {
+    for (const ox::OperatorSetIdProto& import : function.opset_import()) {
+      if (std::ranges::count(model.opset_import(), import.domain(),
+                             &ox::OperatorSetIdProto::domain) == 0)
+        *model.add_opset_import() = import;
     }
-    VerbatimOf(op)->payload = payload.SerializeAsString();
-    graph.SetOp(node, std::move(op));
   }
-  return absl::OkStatus();
+  model.clear_functions();
 }
 
 }  // namespace
@@ -86,15 +51,22 @@ absl::Status RaiseOpset(Graph& graph, int64_t opset) {
   if (opset <= given) return absl::OkStatus();
   if (opset > kNewestOpset)
     return Invalid("the newest opset that can be written is ", kNewestOpset);
-  if (model.functions_size() > 0)
-    return Unsupported("its functions are at opset ", given, "; export it at opset ", opset);
-  RETURN_IF_ERROR(EditAtAnyDepth(graph, [&](Graph& part) {
+  if (given > 0 && given < kFirstOpset)
+    return Unsupported("its opset is ", given, ", and only those from ", kFirstOpset,
+                       " on can be raised");
+  const Functions functions(model);
+  const auto raise = [&](Graph& part) {
+    // The body of a function has been raised by now, so what comes out of it must not be again.
     for (Node* node : part.VerbatimNodes()) {
-      RETURN_IF_ERROR(Within(Respell(part, node, given, opset), "raising the opset from ", given,
-                             " to ", opset, ": ", node->Label()));
+      const std::string label = node->Label();
+      if (!node->removed()) RETURN_IF_ERROR(Within(ExpandIfFunction(part, node, functions), label));
+      if (!node->removed()) RETURN_IF_ERROR(Within(RaiseNode(part, node, given, opset), label));
     }
     return absl::OkStatus();
-  }));
+  };
+  RETURN_IF_ERROR(
+      Within(EditAtAnyDepth(graph, raise), "raising the opset from ", given, " to ", opset));
+  DropFunctions(model);
   for (auto& import : *model.mutable_opset_import()) {
     if (import.domain().empty() || import.domain() == "ai.onnx") import.set_version(opset);
   }
