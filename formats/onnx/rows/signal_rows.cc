@@ -34,6 +34,7 @@ Results Dft(Call& call) {
   const Expr length = call[1] != nullptr ? call.In(1).As(DType::kI64).Reshape({})
                       : gives_reals      ? (x.Size(-2) - 1) * 2
                                          : x.Size(-2);
+  if (gives_reals && call[1] != nullptr) call.DisputeValues();
   if (gives_reals) x = WholeOf(WithLength(x, length / 2 + 1), length);
   if (!gives_reals && call[1] != nullptr) x = WithLength(x, length);
   Expr y = x.Then(op::Fourier{inverse});

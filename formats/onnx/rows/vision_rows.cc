@@ -33,6 +33,8 @@ Results AffineGrid(Call& call) {
   if (count != 4 && count != 5) return Unsupported("the rank of its image is unknown");
   const int axes = static_cast<int>(count.value()) - 2;
   const bool aligns = call.Int("align_corners", 0) != 0;
+  // Runtimes place a single pixel differently between the corners.
+  if (aligns) call.DisputeValues();
   Expr theta = call.In(0);
   for (int i = 0; i < axes; ++i) theta = theta.ExpandDims(1);
   Expr grid = theta.Gather(axes, -1);
