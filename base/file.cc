@@ -8,7 +8,10 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <atomic>
 #include <cerrno>
+#include <csignal>
 #include <cstdio>
 #include <filesystem>
 #include <fstream>
@@ -51,10 +54,54 @@ const char* MappingOf(std::string_view bytes) {
   return std::greater()(bytes.data() + bytes.size(), start + size) ? nullptr : start;
 }
 
+// While one of these lives, a signal that would end the process waits. Writers see it pending, give
+// up and remove their temporary files, and the last of them lets it through. A signal that the
+// program handles or ignores is left to it.
+class DeferredSignals {
+ public:
+  DeferredSignals() {
+    const std::scoped_lock held(lock_);
+    if (writers_++ == 0) SwapHandlers(SIG_DFL, Remember);
+  }
+  ~DeferredSignals() {
+    const std::scoped_lock held(lock_);
+    if (--writers_ > 0) return;
+    SwapHandlers(Remember, SIG_DFL);
+    // This thread may block it, so it goes to the process.
+    if (const int signal = pending_.exchange(0); signal != 0) kill(getpid(), signal);
+  }
+  DeferredSignals(const DeferredSignals&) = delete;
+  DeferredSignals& operator=(const DeferredSignals&) = delete;
+
+  static bool is_pending() { return pending_ != 0; }
+
+ private:
+  static void Remember(int signal) { pending_ = signal; }
+
+  static void SwapHandlers(void (*from)(int), void (*to)(int)) {
+    for (const int signal : std::array{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM,
+                                       SIGPIPE, SIGXCPU, SIGXFSZ}) {
+      struct sigaction action{};
+      if (sigaction(signal, nullptr, &action) != 0 || action.sa_handler != from) continue;
+      action.sa_handler = to;
+      action.sa_flags = SA_RESTART;
+      sigaction(signal, &action, nullptr);
+    }
+  }
+
+  static inline std::mutex lock_;
+  static inline int writers_ = 0;
+  static inline std::atomic<int> pending_ = 0;
+};
+
 bool WriteAll(int descriptor, const absl::Cord& bytes) {
   constexpr size_t kPiece = 16 << 20;
   for (std::string_view chunk : bytes.Chunks()) {
     while (!chunk.empty()) {
+      if (DeferredSignals::is_pending()) {
+        errno = EINTR;
+        return false;
+      }
       const ssize_t written = write(descriptor, chunk.data(), std::min(chunk.size(), kPiece));
       if (written < 0 && errno != EINTR) return false;
       if (written <= 0) continue;
@@ -182,6 +229,7 @@ void ForgetAllPages() {
 }
 
 absl::Status WriteFiles(const std::vector<FileContents>& files) {
+  const DeferredSignals deferred;
   std::vector<StagedFile> staged;
   const absl::Cleanup remover = [&] {
     for (const StagedFile& file : staged) unlink(file.temporary.c_str());
@@ -193,6 +241,7 @@ absl::Status WriteFiles(const std::vector<FileContents>& files) {
 
 absl::Status WriteFolder(const std::string& path, const std::vector<FileContents>& files,
                          const std::vector<std::string>& outdated) {
+  const DeferredSignals deferred;
   std::error_code error;
   fs::path destination = fs::weakly_canonical(fs::absolute(path, error), error);
   if (!destination.has_filename()) destination = destination.parent_path();

@@ -1,6 +1,4 @@
 #include <algorithm>
-#include <array>
-#include <csignal>
 
 #include "base/status.h"
 #include "cli/commands.h"
@@ -11,27 +9,6 @@
 #include "reports/optimization.h"
 
 namespace grapnel::cli {
-namespace {
-
-// An interrupt waits until the output is whole, so that it leaves nothing behind.
-class DeferredInterrupts {
- public:
-  DeferredInterrupts() {
-    for (size_t i = 0; i < kSignals.size(); ++i)
-      earlier_[i] = std::signal(kSignals[i], [](int signal) { received = signal; });
-  }
-  ~DeferredInterrupts() {
-    for (size_t i = 0; i < kSignals.size(); ++i) std::signal(kSignals[i], earlier_[i]);
-    if (received != 0) std::raise(received);
-  }
-
- private:
-  static constexpr std::array kSignals = {SIGINT, SIGTERM, SIGHUP};
-  static inline volatile std::sig_atomic_t received = 0;
-  std::array<void (*)(int), kSignals.size()> earlier_{};
-};
-
-}  // namespace
 
 absl::StatusOr<std::string> Optimize(const Arguments& arguments, Model model, Notes& notes) {
   OptimizeOptions options = arguments.optimize;
@@ -42,7 +19,6 @@ absl::StatusOr<std::string> Optimize(const Arguments& arguments, Model model, No
   ProgressBar bar;
   options.progress = [&](std::string_view stage) { bar.Show(stage); };
   ASSIGN_OR_RETURN(const OptimizedModel result, OptimizeModel(std::move(model), options, notes));
-  std::optional<DeferredInterrupts> deferred(std::in_place);
   // The report comes first, so that a bad path for it leaves the model as it was.
   if (!arguments.report.empty()) {
     ASSIGN_OR_RETURN(const WrittenModel rehearsed, RehearseWriting(result.graph, format));
@@ -51,7 +27,6 @@ absl::StatusOr<std::string> Optimize(const Arguments& arguments, Model model, No
   }
   bar.Show("writing");
   ASSIGN_OR_RETURN(const WrittenModel written, WriteModel(result.graph, format, arguments.output));
-  deferred.reset();
   std::ranges::copy(written.notes, std::back_inserter(notes));
   if (arguments.json) return Dump(OptimizationJson(result, written));
   return (arguments.explain ? Explain(result) : "") +
