@@ -4,43 +4,16 @@
 #include <cmath>
 #include <map>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
-#include "base/csv.h"
 #include "base/enum_names.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "costs/devices/cards.h"
+#include "workflows/hourly_prices.h"
 #include "workflows/runtimes.h"
 
 namespace grapnel {
 namespace {
-
-using HourlyPrices = std::vector<std::pair<std::string, double>>;
-
-std::optional<double> PriceOf(const HourlyPrices& prices, const std::string& device) {
-  const auto found = std::ranges::find_if(
-      prices, [&](const auto& price) { return absl::EqualsIgnoreCase(price.first, device); });
-  return found != prices.end() ? std::optional(found->second) : std::nullopt;
-}
-
-absl::StatusOr<HourlyPrices> ParsePrices(std::string_view text) {
-  ASSIGN_OR_RETURN(const Csv csv, ParseCsv(text));
-  if (double number = 0; csv.header.size() < 2 || absl::SimpleAtod(csv.header[1], &number))
-    return Invalid("its first row must name two columns, as in device,cost_per_hour");
-  HourlyPrices prices;
-  for (const auto& [line, cells] : csv.rows) {
-    double price = 0;
-    if (!absl::SimpleAtod(cells[1], &price) || !std::isfinite(price) || price < 0)
-      return Invalid("row ", line, ": the cost is ", Quoted(cells[1]),
-                     ", but must be a number from 0");
-    if (PriceOf(prices, cells[0]))
-      return Invalid("row ", line, ": ", Quoted(cells[0]), " has a cost already");
-    prices.emplace_back(cells[0], price);
-  }
-  return prices;
-}
 
 struct NamedDevice {
   std::string name;

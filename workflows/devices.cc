@@ -20,7 +20,9 @@ absl::StatusOr<Profile> ReadProfile(const std::string& path) {
   ASSIGN_OR_RETURN(const SharedBytes bytes, MapFile(path));
   if (bytes.view.size() > kMaxBytes)
     return Invalid(Printable(path), ": not a profile: it exceeds 64 MiB");
-  return Within(ParseProfile(bytes.view), Printable(path));
+  ASSIGN_OR_RETURN(Profile profile, Within(ParseProfile(bytes.view), Printable(path)));
+  RETURN_IF_ERROR(Within(CheckCardIsComplete(profile, bytes.view), Printable(path)));
+  return profile;
 }
 
 // The one for the nearest thread count. Empty if there is none.
@@ -146,6 +148,10 @@ absl::StatusOr<Device> OpenDevice(const DeviceRequest& request, const SessionOpt
   const Cpu* cpu = std::get_if<Cpu>(&profile.hardware);
   if (cpu != nullptr) RETURN_IF_ERROR(on_cpu);
   if (cpu == nullptr && runs_here) return Invalid(Printable(path), ": field cpu is missing");
+  if (cpu == nullptr && std::get<Card>(profile.hardware).compute_capability == 0)
+    notes.push_back(absl::StrCat(Printable(path),
+                                 " is of version 1, without compute_capability, "
+                                 "so what it did not measure is priced as on the oldest cards"));
   ASSIGN_OR_RETURN(
       Device device,
       Within(cpu != nullptr

@@ -21,6 +21,10 @@ const Card* FindCard(std::string_view name);
 // Of a known card. Where it was not measured itself, it borrows from cards with the same chip.
 absl::StatusOr<Profile> BuiltInProfile(const std::string& name);
 
+// For a profile that a user supplies, and the text that it was parsed from. JSON takes a missing
+// field for zero, so this names one whose absence would change prices unnoticed.
+absl::Status CheckCardIsComplete(const Profile& profile, std::string_view text);
+
 // One fit to all the measured cards, which prices whatever a card's own fits do not.
 const Profile::Fits& SharedFits();
 

@@ -1,0 +1,25 @@
+#ifndef GRAPNEL_WORKFLOWS_HOURLY_PRICES_H_
+#define GRAPNEL_WORKFLOWS_HOURLY_PRICES_H_
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+// What devices cost to rent.
+
+namespace grapnel {
+
+using HourlyPrices = std::vector<std::pair<std::string, double>>;
+
+// Of a CSV file. Its columns of devices and of prices are found by their headers.
+absl::StatusOr<HourlyPrices> ParsePrices(std::string_view text);
+
+std::optional<double> PriceOf(const HourlyPrices& prices, const std::string& device);
+
+}  // namespace grapnel
+
+#endif  // GRAPNEL_WORKFLOWS_HOURLY_PRICES_H_
