@@ -14,6 +14,7 @@ absl::Status QuantizeSynthetic(SyntheticGraph& synthetic, bool activations_too, 
   QuantizedForm form;
   std::vector<const Layer*> chosen;
   for (Layer& layer : layers) {
+    if (!layer.refusal.empty()) continue;
     const SharedBytes& floats = layer.weights.bytes();
     ASSIGN_OR_RETURN(layer.integers, Tensor::Share(weights, layer.weights.dims(),
                                                    {floats.view.substr(0, layer.weights.elements()),

@@ -1,5 +1,8 @@
 #include "workflows/quantize.h"
 
+#include <algorithm>
+#include <filesystem>
+
 #include "base/status.h"
 #include "cli/commands.h"
 #include "cli/progress.h"
@@ -8,6 +11,18 @@
 #include "reports/quantization.h"
 
 namespace grapnel::cli {
+namespace {
+
+// Empty if the model is a folder.
+std::optional<int64_t> BytesOfFiles(const std::string& path, const Model& model) {
+  std::error_code error;
+  int64_t bytes = static_cast<int64_t>(std::filesystem::file_size(path, error));
+  for (size_t i = 0; i < model.data_files.size() && !error; ++i)
+    bytes += static_cast<int64_t>(std::filesystem::file_size(model.data_files[i], error));
+  return error ? std::nullopt : std::optional(bytes);
+}
+
+}  // namespace
 
 absl::StatusOr<std::string> Quantize(const Arguments& arguments, Model model, Notes& notes) {
   QuantizeOptions options = arguments.quantize;
@@ -17,6 +32,8 @@ absl::StatusOr<std::string> Quantize(const Arguments& arguments, Model model, No
                    OpenDevice(arguments.device, arguments.execution.session, notes));
   const ModelFormat format = FormatFor(options.target);
   RETURN_IF_ERROR(CheckDestination(model.graph.source.format, format, arguments.output));
+  // Sizes in two formats cannot be compared.
+  if (format == model.format) options.file_bytes = BytesOfFiles(arguments.model, model);
   if (!arguments.data.empty()) {
     ASSIGN_OR_RETURN(options.data, ReadArraysFile(arguments.data));
   }
@@ -33,8 +50,19 @@ absl::StatusOr<std::string> Quantize(const Arguments& arguments, Model model, No
                      QuantizationHtml(model, result, options.device, arguments.execution, notes));
     RETURN_IF_ERROR(WriteFiles({{arguments.report, page}}));
   }
-  ASSIGN_OR_RETURN(const WrittenModel written, WriteModel(result.graph, format, arguments.output));
-  std::ranges::copy(written.notes, std::back_inserter(notes));
+  // Writing the same model anew would add names and types to it.
+  const bool is_unchanged = std::ranges::none_of(result.layers, &LayerChoice::is_quantized) &&
+                            options.file_bytes && model.data_files.empty() &&
+                            arguments.feeds.empty() && arguments.fetches.empty() &&
+                            arguments.bindings.empty();
+  if (is_unchanged) {
+    ASSIGN_OR_RETURN(const SharedBytes file, MapFile(arguments.model));
+    RETURN_IF_ERROR(WriteFiles({{arguments.output, file.ToCord()}}));
+  } else {
+    ASSIGN_OR_RETURN(const WrittenModel written,
+                     WriteModel(result.graph, format, arguments.output));
+    std::ranges::copy(written.notes, std::back_inserter(notes));
+  }
   return arguments.json ? Dump(json)
                         : QuantizationText(result, arguments.output, arguments.explain);
 }

@@ -1,6 +1,7 @@
 #include "reports/quantization.h"
 
 #include <algorithm>
+#include <map>
 
 #include "absl/strings/str_format.h"
 #include "base/status.h"
@@ -18,6 +19,21 @@ std::string ErrorText(const std::optional<double>& error) {
   return error ? absl::StrFormat("%.2g", *error) : "";
 }
 
+// A line for each way in which layers are not what the summary says.
+std::string Exceptions(const QuantizedModel& result) {
+  std::map<std::string, int> counts;
+  for (const LayerChoice& layer : result.layers) {
+    if (!layer.is_quantized) {
+      ++counts["left out: " + layer.reason];
+    } else if (layer.arithmetic != result.arithmetic) {
+      ++counts["with only " + layer.arithmetic + ": it lies in a loop or a branch"];
+    }
+  }
+  std::string text;
+  for (const auto& [why, count] : counts) absl::StrAppend(&text, "  ", count, " ", why, "\n");
+  return text;
+}
+
 }  // namespace
 
 Json QuantizationJson(const QuantizedModel& result) {
@@ -25,7 +41,7 @@ Json QuantizationJson(const QuantizedModel& result) {
   for (const LayerChoice& layer : result.layers) {
     layers.push_back({{"name", layer.name},
                       {"op", layer.op},
-                      {"arithmetic", layer.is_quantized ? result.arithmetic : "fp32"},
+                      {"arithmetic", layer.arithmetic},
                       {"reason", layer.reason},
                       {"float_us", layer.float_us},
                       {"saving_us", layer.saving_us},
@@ -65,17 +81,16 @@ std::string QuantizationText(const QuantizedModel& result, const std::string& pa
   for (const LayerChoice& layer : result.layers) {
     rows.push_back({Microseconds(layer.float_us),
                     (layer.saving_us < 0 ? "-" : "") + Microseconds(std::abs(layer.saving_us)),
-                    ErrorText(layer.error), layer.is_quantized ? result.arithmetic : "fp32",
-                    layer.op, layer.name, layer.reason});
+                    ErrorText(layer.error), layer.arithmetic, layer.op, layer.name, layer.reason});
   }
   return absl::StrCat(explain ? Table("rrrllll", rows) + "\n" : "", "wrote ", Printable(path), ": ",
                       QuantizedLayers(result), " of ", result.layers.size(), " layers have ",
-                      result.arithmetic, "\npredicted time ", Microseconds(result.float_us), " -> ",
-                      Microseconds(result.quantized_us), ", weights ",
-                      Bytes(result.float_weight_bytes), " -> ",
+                      result.arithmetic, "\n", Exceptions(result), "predicted time ",
+                      Microseconds(result.float_us), " -> ", Microseconds(result.quantized_us),
+                      ", weights ", Bytes(result.float_weight_bytes), " -> ",
                       Bytes(result.quantized_weight_bytes), "\n",
                       result.error ? absl::StrCat("the outputs' error is ", ErrorText(result.error),
-                                                  " of their standard deviation, on ",
+                                                  " of their worst part's standard deviation, on ",
                                                   result.held_out_runs, " held-out runs\n")
                                    : "the error was not measured; --data FILE.npz does that\n");
 }

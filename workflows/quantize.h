@@ -21,8 +21,12 @@ struct QuantizeOptions {
   std::optional<TensorMap> data;  // See samples.h.
   WeightFormat weights;
   bool quantizes_activations = true;  // Only beside 8-bit weights, and only with data.
+  // Gives standard ONNX weights of up to 127 beside quantized activations, and not 64. Their
+  // products then saturate in other runtimes, on a processor without VNNI.
+  bool uses_full_range = false;
   std::optional<double> max_error;
-  bool measures_each_layer = false;  // Otherwise only if some must go back to floats.
+  std::optional<int64_t> file_bytes;  // Of the model's files, if it came from any.
+  bool measures_each_layer = false;   // Alone, which takes a run of the whole model for each.
   Target target = Target::kStandard;
   Device device;
   int threads = 1;
@@ -31,6 +35,7 @@ struct QuantizeOptions {
 
 struct LayerChoice {
   std::string name, op;
+  std::string arithmetic;  // As in "int8", "int8 weights" or "fp32".
   bool is_quantized = false;
   std::string reason;  // Why not.
   double float_us = 0, saving_us = 0;
@@ -38,14 +43,13 @@ struct LayerChoice {
 };
 
 struct QuantizedModel {
-  Graph graph;
+  Graph graph;             // The model's own, if no layer is quantized.
   std::string arithmetic;  // As in "int8" or "int4 weights".
   std::vector<LayerChoice> layers;
   ShapeMap priced_shapes;
   double float_us = 0, quantized_us = 0;
   int64_t float_weight_bytes = 0, quantized_weight_bytes = 0;
-  // The root of the mean squared difference over the standard deviation, for the output where that
-  // is largest. It is measured on runs that had no part in the ranges.
+  // See output_error.h. It is measured on runs that had no part in the ranges.
   std::optional<double> error;
   int64_t range_runs = 0, held_out_runs = 0;
 };

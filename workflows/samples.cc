@@ -1,7 +1,7 @@
 #include "workflows/samples.h"
 
 #include <algorithm>
-#include <cmath>
+#include <random>
 
 #include "base/status.h"
 #include "base/text.h"
@@ -18,11 +18,6 @@ absl::StatusOr<Tensor> InInputType(const Node& input, const Tensor& array) {
   return AsInputType(input, array);
 }
 
-bool IsFinite(const Tensor& tensor) {
-  return !IsFloat(tensor.dtype()) ||
-         std::ranges::all_of(tensor.ToReals(), [](double x) { return std::isfinite(x); });
-}
-
 absl::StatusOr<std::vector<Tensor>> SplitArray(const Node& input, const Tensor& array) {
   const Shape& wanted = input.output()->shape();
   Ints dims = array.dims();
@@ -37,13 +32,16 @@ absl::StatusOr<std::vector<Tensor>> SplitArray(const Node& input, const Tensor& 
     return Invalid("it is ", Shape(array.dims()).ToString(), ", but must hold samples of ",
                    wanted.ToString(), " along its first axis");
   const size_t bytes = Product(dims) * SizeOf(array.dtype());
+  // An empty cache has samples without bytes, so the file's size does not bound their number.
+  constexpr int64_t kMostEmptySamples = 1 << 20;
+  if (bytes == 0 && samples > kMostEmptySamples)
+    return Invalid("it has more than ", kMostEmptySamples, " empty samples");
   std::vector<Tensor> runs;
-  for (int64_t i = 0; i < samples / each && bytes > 0; ++i) {
+  for (int64_t i = 0; i < samples / each; ++i) {
     ASSIGN_OR_RETURN(const Tensor given, Tensor::Share(array.dtype(), dims,
                                                        {array.bytes().view.substr(i * bytes, bytes),
                                                         array.bytes().owner}));
     ASSIGN_OR_RETURN(runs.emplace_back(), InInputType(input, given));
-    if (!IsFinite(runs.back())) return Invalid("sample ", i * each, " has a NaN or an infinity");
   }
   return runs;
 }
@@ -71,6 +69,16 @@ absl::StatusOr<std::vector<TensorMap>> SplitIntoRuns(const Model& model, const T
       return Invalid("the data has no array for input ", Quoted(name));
   }
   return runs;
+}
+
+std::vector<bool> SpreadOverRuns(size_t runs, size_t count) {
+  std::vector<bool> is_marked(runs);
+  std::mt19937 series;  // NOLINT(bugprone-random-generator-seed): the choice must repeat.
+  for (size_t i = 0; i < count; ++i) {
+    const size_t first = i * runs / count, end = (i + 1) * runs / count;
+    is_marked[first + series() % (end - first)] = true;
+  }
+  return is_marked;
 }
 
 }  // namespace grapnel

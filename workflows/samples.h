@@ -12,6 +12,10 @@ namespace grapnel {
 // takes that many at a time.
 absl::StatusOr<std::vector<TensorMap>> SplitIntoRuns(const Model& model, const TensorMap& arrays);
 
+// Marks `count` of so many runs, one from each equal stretch of them, since data is often sorted.
+// Its place there is drawn from a fixed series, since classes may also take turns.
+std::vector<bool> SpreadOverRuns(size_t runs, size_t count);
+
 }  // namespace grapnel
 
 #endif  // GRAPNEL_WORKFLOWS_SAMPLES_H_

@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
+#include <span>
 
+#include "absl/strings/str_join.h"
 #include "base/status.h"
-#include "graph/addressing/granules.h"
+#include "graph/attributes.h"
+#include "graph/editing/nesting.h"
 #include "graph/editing/pattern.h"
 #include "graph/op_traits.h"
 #include "graph/traversal.h"
@@ -15,267 +18,301 @@
 namespace grapnel {
 namespace {
 
-// Tied embeddings reach their product through a transpose.
-absl::StatusOr<std::optional<Tensor>> ConstantWeights(Value* value) {
-  const Tensor *stored = ConstantOf(value), *order = nullptr;
-  if (stored != nullptr) return *stored;
-  if (!match::OpOf<op::Transpose>(match::AnyConstant(&stored), match::AnyConstant(&order))(value))
-    return std::nullopt;
-  ASSIGN_OR_RETURN(const std::vector<Tensor> moved,
-                   reference::Evaluate(op::Transpose{}, {*stored, *order}));
-  return moved[0];
+using BodyPath = std::vector<EnclosingBody>;
+
+BodyPath Entering(BodyPath path, const Node& owner, size_t index) {
+  path.push_back({&owner, index});
+  return path;
 }
 
-bool IsTensorFlowDepthwise(const Node& node) {
-  return node.Is<op::Conv>() && node.As<op::Conv>()->filter == FilterLayout::kDepthwise;
+template <typename... Kinds>
+bool IsOrHolds(const Node& node) {
+  return node.Is<Kinds...>() || std::ranges::any_of(BodiesOf(node), [](const auto& body) {
+           return std::ranges::any_of(NodesAtAnyDepth(*body), &Node::Is<Kinds...>);
+         });
 }
 
-int OutputAxis(const Layer& layer) {
-  const auto* conv = layer.node->As<op::Conv>();
-  const bool comes_first = conv != nullptr ? conv->filter == FilterLayout::kOihw
-                                           : layer.node->As<op::MatMul>()->transpose_b;
-  return comes_first ? 0 : static_cast<int>(layer.weights.dims().size()) - 1;
+// A stored constant, and the nodes that move or convert it on the way to a product, last first.
+struct WeightsRoute {
+  const Tensor* stored = nullptr;  // Null if the value does not come from a constant of reals.
+  std::vector<const Node*> steps;
+};
+
+// Tied embeddings reach their product through a transpose, 16-bit weights through a cast, and
+// those of a loop or a branch through the operands of its owner.
+WeightsRoute RouteOf(const Value* value, std::span<const EnclosingBody> path) {
+  WeightsRoute route;
+  while (ConstantOf(value) == nullptr) {
+    const Node& node = *value->node();
+    if (const auto* input = node.As<op::Input>()) {
+      if (path.empty() || input->varies || input->operand < 0 ||
+          input->operand >= std::ssize(path.back().owner->inputs()))
+        return {};
+      value = path.back().owner->input(input->operand);
+      path = path.first(path.size() - 1);
+      continue;
+    }
+    if (!node.Is<op::Identity, op::Cast, op::Transpose, op::Reshape, op::Squeeze, op::ExpandDims,
+                 op::Slice, op::StridedSlice>() ||
+        node.pinned() || value->index() != 0 ||
+        !std::all_of(node.inputs().begin() + 1, node.inputs().end(), ConstantOf))
+      return {};
+    // Weights are widened only as they are rounded, one layer at a time.
+    if (!node.Is<op::Cast>() || value->dtype() != DType::kF32) route.steps.push_back(&node);
+    value = node.input(0);
+  }
+  if (IsFloat(value->dtype())) route.stored = ConstantOf(value);
+  return route;
 }
 
-// The operand of a bias's addition that is its constant.
-int BiasOperand(const Node& addition) { return ConstantOf(addition.input(1)) != nullptr ? 1 : 0; }
+bool MultipliesByWeights(const Node& node, const BodyPath& path) {
+  if (node.Is<op::Conv, op::MatMul>()) return RouteOf(node.input(1), path).stored != nullptr;
+  for (size_t i = 0; i < BodiesOf(node).size(); ++i) {
+    const BodyPath inside = Entering(path, node, i);
+    for (const Node* inner : BodiesOf(node)[i]->nodes()) {
+      if (MultipliesByWeights(*inner, inside)) return true;
+    }
+  }
+  return false;
+}
+
+// Gives a loop or a branch its own copies of its bodies, which `edit` may change.
+absl::Status EditOwnBodies(Graph& graph, Node* owner, const BodyPath& path,
+                           const std::function<absl::Status(Graph&, const BodyPath&)>& edit) {
+  Op op = owner->op();
+  Bodies& bodies = VerbatimOf(op)->bodies;
+  for (size_t i = 0; i < bodies.size(); ++i) {
+    auto copy = std::make_shared<Graph>(bodies[i]->Clone());
+    RETURN_IF_ERROR(edit(*copy, Entering(path, *owner, i)));
+    bodies[i] = std::move(copy);
+  }
+  graph.SetOp(owner, std::move(op));
+  return absl::OkStatus();
+}
+
+// `may_open` is asked with the name of each call that multiplies by weights.
+absl::Status OpenCalls(Graph& graph, const BodyPath& path,
+                       const std::function<bool(const std::string&)>& may_open) {
+  // Calls inside a call are added after it, and so are reached too.
+  for (int id = 0; id < graph.id_limit(); ++id) {
+    Node* node = graph.node(id);
+    if (node->removed() || !node->Is<op::Call, op::If, op::While>() ||
+        !MultipliesByWeights(*node, path))
+      continue;
+    const auto* call = node->As<op::Call>();
+    if (call == nullptr) {
+      RETURN_IF_ERROR(EditOwnBodies(graph, node, path, [&](Graph& body, const BodyPath& inside) {
+        return OpenCalls(body, inside, may_open);
+      }));
+    } else if (!call->disputed && may_open(call->name)) {
+      const std::shared_ptr<const Graph> body = call->bodies[0];
+      RETURN_IF_ERROR(Inline(graph, node, *body).status());
+    }
+  }
+  return absl::OkStatus();
+}
+
+// As in "merged[1]/scores", for a node in the second body of "merged".
+std::string NameAlong(const BodyPath& path, const Node& node) {
+  std::string name;
+  for (const auto& [owner, index] : path) absl::StrAppend(&name, owner->name(), "[", index, "]/");
+  return name + node.name();
+}
+
+// Two bodies may use one name, and inlining changes it. What a node replaced survives both.
+absl::Status NameNestedProducts(Graph& graph, const BodyPath& path) {
+  for (Node* node : graph.nodes()) {
+    if (!path.empty() && HoldsProduct(*node)) node->notes.replaced = {NameAlong(path, *node)};
+    if (node->Is<op::If, op::While>())
+      RETURN_IF_ERROR(EditOwnBodies(graph, node, path, NameNestedProducts));
+  }
+  return absl::OkStatus();
+}
 
 void FindTail(Layer& layer) {
   layer.result = layer.node->output();
-  const int64_t outputs = layer.weights.dims()[OutputAxis(layer)];
+  // A layer of 16 bits computes in f32, and is cast back before its bias.
+  if (layer.result->dtype() != DType::kF32) return;
+  const int64_t outputs = layer.weights.dims()[layer.output_axis()];
   const Node* reader = SoleReader(layer.result);
   const auto* binary = reader != nullptr ? reader->As<op::Binary>() : nullptr;
   const bool adds = reader != nullptr && (reader->Is<op::BiasAdd>() ||
                                           (binary != nullptr && binary->kind == BinaryKind::kAdd));
   if (adds && LayoutOf(reader->op()) == LayoutOf(layer.node->op())) {
-    const Tensor* bias = ConstantOf(reader->input(BiasOperand(*reader)));
-    if (bias != nullptr && bias->dims() == Ints{outputs})
-      layer.bias = reader, layer.result = reader->output();
+    layer.bias = reader;
+    const Tensor* bias = ConstantOf(reader->input(layer.bias_operand()));
+    if (bias == nullptr || bias->dims() != Ints{outputs}) layer.bias = nullptr;
+    if (layer.bias != nullptr) layer.result = reader->output();
   }
   reader = SoleReader(layer.result);
   if (reader != nullptr && reader->Is<op::Unary>() && IsClamp(reader->As<op::Unary>()->kind))
     layer.result = reader->output();
 }
 
-// Calls visit(element, its granule) for all elements, without a division for each.
-void ForEachInGranules(const Tensor& weights, Granularity granularity, auto visit) {
-  const Ints& dims = weights.dims();
-  const int64_t size = dims[granularity.axis], inner = Product(dims, granularity.axis + 1),
-                outer = Product(dims, 0, granularity.axis);
-  const int64_t block = granularity.block, step = block > 0 ? 1 : 0;
-  for (int64_t line = 0, element = 0; line < outer * size; ++line) {
-    const int64_t first = block > 0
-                              ? (line / size * CeilDiv(size, block) + line % size / block) * inner
-                              : line % size;
-    for (int64_t i = 0; i < inner; ++i) visit(element++, first + i * step);
-  }
-}
-
-float Rounded(float weight, float scale, float least, float greatest) {
-  constexpr float kRounder = 0x1.8p23F;  // Adding it leaves no fraction.
-  return (std::clamp(weight / scale, least, greatest) + kRounder) - kRounder;
-}
-
-// Clipping the largest weights a little makes the others finer. This tries a few such scales for
-// each granule, and keeps the one with the least squared error.
-std::vector<float> BestScales(const Layer& layer, int64_t count, float least, float greatest) {
-  const auto* w = layer.weights.data<float>();
-  std::vector<float> largest(count, 1e-20F), best(count);
-  ForEachInGranules(layer.weights, layer.granularity, [&](int64_t i, int64_t at) {
-    largest[at] = std::max(largest[at], std::abs(w[i]));
-  });
-  std::vector<double> least_errors(count, INFINITY);
-  for (const float share :
-       greatest > 100 ? std::vector{1.0F, 0.97F} : std::vector{1.0F, 0.93F, 0.87F, 0.8F}) {
-    std::vector<double> errors(count);
-    const float factor = share / greatest;
-    ForEachInGranules(layer.weights, layer.granularity, [&](int64_t i, int64_t at) {
-      const double scale = largest[at] * factor,
-                   error = w[i] - scale * Rounded(w[i], largest[at] * factor, least, greatest);
-      errors[at] += error * error;
-    });
-    for (int64_t at = 0; at < count; ++at) {
-      if (errors[at] < least_errors[at])
-        least_errors[at] = errors[at], best[at] = largest[at] * factor;
-    }
-  }
-  return best;
-}
-
-// Rounding moves each output by the weights' errors times their inputs, whose means are known.
-void CorrectBias(Layer& layer, const std::vector<double>& means) {
-  const Ints& dims = layer.weights.dims();
-  const int axis = OutputAxis(layer), input_axis = axis == 0 ? 1 : axis - 1;
-  const int64_t outputs = dims[axis], inputs = dims[input_axis],
-                groups = std::ssize(means) / inputs;
-  const Ints strides = StridesOf(dims);
-  std::vector<double> bias = ConstantOf(layer.bias->input(BiasOperand(*layer.bias)))->ToReals();
-  const auto *w = layer.weights.data<float>(), *scales = layer.scales.data<float>();
-  const auto* integers = layer.integers.data<int8_t>();
-  ForEachInGranules(layer.weights, layer.granularity, [&](int64_t i, int64_t at) {
-    const int64_t output = i / strides[axis] % outputs,
-                  input = output / (outputs / groups) * inputs + i / strides[input_axis] % inputs;
-    bias[output] += (w[i] - static_cast<float>(integers[i]) * scales[at]) * means[input];
-  });
-  layer.corrected_bias = Tensor::FromReals(DType::kF32, {outputs}, bias);
-}
-
-class ConversionInserter {
+class LayerFinder {
  public:
-  ConversionInserter(const Graph& original, const QuantizedForm& form)
-      : graph_(original.Clone()), form_(form) {}
+  explicit LayerFinder(bool only_matmuls) : only_matmuls_(only_matmuls) {}
 
-  absl::StatusOr<Graph> Run(const std::vector<const Layer*>& layers) && {
-    for (const Layer* layer : layers) chosen_.insert(Twin(layer->node));
-    for (const Layer* layer : layers) RETURN_IF_ERROR(Insert(*layer));
-    graph_.Prune();
-    RETURN_IF_ERROR(graph_.Reinfer());
-    return std::move(graph_);
-  }
-
- private:
-  Node* Twin(const Node* node) const { return graph_.Find(node->name()); }
-
-  // With `shares`, residual additions and pools read the bytes too, so that the producer need write
-  // nothing else.
-  Value* RoundTrip(Builder& build, const Value* original, bool shares) {
-    Value *x = Twin(original->node())->output(original->index()), *&rounded = rounded_[original];
-    if (rounded == nullptr) {
-      const ByteRange range = form_.ranges.at(original);
-      Value *scale = build.Constant("scale", Tensor::Scalar(DType::kF32, range.scale)),
-            *zero = build.Constant("zero", Tensor::Scalar(DType::kU8, range.zero));
-      rounded =
-          build.Add(op::Dequantize{}, {build.Add(op::Quantize{}, {x, scale, zero}), scale, zero});
+  absl::Status Visit(const Graph& graph, const BodyPath& path) {
+    ASSIGN_OR_RETURN(const std::vector<Node*> order, TopologicalOrder(graph));
+    for (const Node* node : order) {
+      if (node->Is<op::If, op::While>()) {
+        for (size_t i = 0; i < BodiesOf(*node).size(); ++i)
+          RETURN_IF_ERROR(Visit(*BodiesOf(*node)[i], Entering(path, *node, i)));
+      } else if (HoldsProduct(*node) || MayBeUnknownProduct(*node, path)) {
+        Layer& layer = layers.emplace_back(Layer{node, path, RefusalOf(*node, path)});
+        if (layer.refusal.empty()) RETURN_IF_ERROR(ReadWeights(layer));
+      }
     }
-    for (const Use& use : shares&& rounded != nullptr ? x->uses() : std::vector<Use>()) {
-      const bool stays_exact =
-          use.node->Is<op::Output, op::Quantize>() ||
-          (use.node->Is<op::Conv, op::MatMul>() && !chosen_.contains(use.node));
-      if (!stays_exact) graph_.SetInput(use.node, use.operand, rounded);
-    }
-    return rounded;
-  }
-
-  static Value* Dequantized(Builder& build, const Tensor& integers, const Tensor& scales,
-                            Granularity granularity) {
-    const Tensor zeros = Tensor::FromInts(integers.dtype(), scales.dims(), Ints(scales.elements()));
-    return build.Add(op::Dequantize{granularity},
-                     {build.Constant("integers", integers), build.Constant("scales", scales),
-                      build.Constant("zeros", zeros)});
-  }
-
-  Value* Bias(Builder& build, const Layer& layer) const {
-    if (!form_.suits_other_runtimes || form_.ranges.empty() || !layer.bias->Is<op::BiasAdd>())
-      return build.Constant("bias", *layer.corrected_bias);
-    std::vector<double> steps = layer.corrected_bias->ToReals(), scales = layer.scales.ToReals();
-    for (size_t i = 0; i < steps.size(); ++i) {
-      scales[i] *= form_.ranges.at(layer.node->input(0)).scale;
-      steps[i] = std::round(steps[i] / scales[i]);
-    }
-    return Dequantized(build, Tensor::FromReals(DType::kI32, layer.scales.dims(), steps),
-                       Tensor::FromReals(DType::kF32, layer.scales.dims(), scales), {0});
-  }
-
-  absl::Status Insert(const Layer& layer) {
-    Node* node = Twin(layer.node);
-    Builder build(graph_, *node);
-    const bool is_conv = node->Is<op::Conv>();
-    Value* weights = Dequantized(build, layer.integers, layer.scales, layer.granularity);
-    Value* bias = layer.corrected_bias ? Bias(build, layer) : nullptr;
-    const Value* input = layer.node->input(0);
-    Value* x = form_.ranges.empty()
-                   ? node->input(0)
-                   : RoundTrip(build, input, is_conv && !input->node()->Is<op::Input>());
-    const bool is_fetched =
-        std::ranges::any_of(layer.result->uses(), &Node::Is<op::Output>, &Use::node);
-    if (is_conv && form_.suits_other_runtimes && !is_fetched && form_.ranges.contains(layer.result))
-      RoundTrip(build, layer.result, /*shares=*/true);
-    RETURN_IF_ERROR(build.status());
-    graph_.SetInput(node, 0, x);
-    graph_.SetInput(node, 1, weights);
-    if (bias != nullptr) graph_.SetInput(Twin(layer.bias), BiasOperand(*layer.bias), bias);
-    if (IsTensorFlowDepthwise(*node)) graph_.SetOp(node, op::Conv{node->As<op::Conv>()->window});
     return absl::OkStatus();
   }
 
-  Graph graph_;
-  const QuantizedForm& form_;
-  std::set<const Node*> chosen_;
-  std::map<const Value*, Value*> rounded_;
+  std::vector<Layer> layers;
+
+ private:
+  static bool MayBeUnknownProduct(const Node& node, const BodyPath& path) {
+    return node.Is<op::Opaque>() && RoleOf(node.op()) == Role::kNone &&
+           std::ranges::any_of(node.inputs(), [&](const Value* value) {
+             return value->shape().rank() >= 2 && RouteOf(value, path).stored != nullptr;
+           });
+  }
+
+  std::string RefusalOf(const Node& node, const BodyPath& path) const {
+    if (const auto* opaque = node.As<op::Opaque>())
+      return "its op is unknown" + (opaque->reason.empty() ? "" : ": " + opaque->reason);
+    if (IsOrHolds<op::Dequantize>(node) ||
+        (node.Is<op::Conv, op::MatMul>() && IsOrHolds<op::Dequantize>(*node.input(1)->node())))
+      return std::string(Layer::kQuantizedAlready);
+    if (IsOrHolds<op::Recurrent, op::ConvBackpropInput>(node) || IsFused(node.op()))
+      return "no quantized kernel takes its op";
+    if (node.pinned() || node.conditional()) return "it has control edges, or follows a switch";
+    const auto* product = node.As<op::MatMul>();
+    if (!MultipliesByWeights(node, path)) {
+      return product != nullptr && RouteOf(node.input(0), path).stored != nullptr
+                 ? "its weights are its left operand"
+                 : "it has no constant weights";
+    }
+    if (node.Is<op::Call>()) return "its op cannot be written in parts";
+    if (node.output()->dtype() != DType::kF32 && !IsHalf(node.output()->dtype()))
+      return "it computes in neither 32 nor 16 bits";
+    if (product == nullptr && only_matmuls_)
+      return "a convolution needs 8-bit weights and quantized activations";
+    if (product == nullptr && !path.empty())
+      return "a convolution in a loop or a branch has no measured range";
+    if (product != nullptr && product->transpose_a) return "its left operand is transposed";
+    if (product != nullptr && node.input(1)->shape().rank() != 2)
+      return "its weights are a batch of matrices";
+    if (path.empty() && node.input(0)->shape().rank() < 2) return "its input's rank is unknown";
+    return "";
+  }
+
+  // Follows a route only once, however many layers take it.
+  absl::Status FollowRoute(Layer& layer) {
+    const WeightsRoute route = RouteOf(layer.node->input(1), layer.path);
+    layer.weights = layer.stored = *route.stored;
+    layer.weights_key = absl::StrCat(absl::Hex(layer.stored.address()),  //
+                                     layer.stored.type().ToString());
+    for (auto step = route.steps.rbegin(); step != route.steps.rend(); ++step) {
+      const OpText text = ToText((*step)->op());
+      absl::StrAppend(&layer.weights_key, text.name,
+                      absl::StrJoin(text.attributes, ",", absl::PairFormatter("=")));
+      std::vector<Tensor> operands = {layer.weights};
+      for (size_t i = 1; i < (*step)->inputs().size(); ++i) {
+        operands.push_back(*ConstantOf((*step)->input(i)));
+        absl::StrAppend(&layer.weights_key, "(", absl::StrJoin(operands.back().ToInts(), ","), ")");
+      }
+      if (!moved_.contains(layer.weights_key)) {
+        ASSIGN_OR_RETURN(const std::vector<Tensor> results,
+                         reference::Evaluate((*step)->op(), operands));
+        moved_.emplace(layer.weights_key, results[0]);
+      }
+      layer.weights = moved_.at(layer.weights_key);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadWeights(Layer& layer) {
+    RETURN_IF_ERROR(FollowRoute(layer));
+    ASSIGN_OR_RETURN(const Tensor floats, layer.WeightsInF32());
+    const std::span values(floats.data<float>(), floats.elements());
+    if (values.empty() || !std::ranges::all_of(values, [](float w) { return std::isfinite(w); })) {
+      layer.refusal = "its weights are empty or not finite";
+      return absl::OkStatus();
+    }
+    const auto* conv = layer.node->As<op::Conv>();
+    if (conv != nullptr && conv->filter == FilterLayout::kDepthwise) {
+      Ints dims = layer.weights.dims();
+      dims.back() *= std::exchange(dims.end()[-2], 1);
+      layer.weights = layer.weights.Reshaped(dims);
+    }
+    absl::StrAppend(&layer.weights_key, layer.weights.type().ToString(), layer.output_axis());
+    FindTail(layer);
+    return absl::OkStatus();
+  }
+
+  const bool only_matmuls_;
+  std::map<std::string, Tensor> moved_;  // By the key of the route so far.
 };
 
 }  // namespace
+
+std::string Layer::name() const { return NameAlong(path, *node); }
 
 int Layer::input_axis() const {
   return ChannelAxis(LayoutOf(node->op()), node->input(0)->shape().rank());
 }
 
-Ints Layer::ShareScales(WeightFormat format) {
-  const int axis = OutputAxis(*this);
-  Ints dims = weights.dims();
-  granularity =
-      format.dtype == DType::kI4 ? Granularity{1 - axis, format.block} : Granularity{axis};
-  if (granularity.block == 0) return {dims[axis]};
-  dims[1 - axis] = CeilDiv(dims[1 - axis], format.block);
-  return dims;
+int Layer::output_axis() const {
+  const auto* conv = node->As<op::Conv>();
+  const bool comes_first =
+      conv != nullptr ? conv->filter == FilterLayout::kOihw : node->As<op::MatMul>()->transpose_b;
+  return comes_first ? 0 : static_cast<int>(weights.dims().size()) - 1;
 }
 
-absl::StatusOr<std::vector<Layer>> FindLayers(const Graph& graph, bool only_matmuls) {
-  ASSIGN_OR_RETURN(const std::vector<Node*> order, TopologicalOrder(graph));
-  std::vector<Layer> layers;
-  for (const Node* node : order) {
-    const auto* product = node->As<op::MatMul>();
-    const bool is_product = product != nullptr
-                                ? !product->transpose_a && node->input(1)->shape().rank() == 2
-                                : node->Is<op::Conv>() && !only_matmuls;
-    if (!is_product || IsFused(node->op()) || node->pinned() || node->conditional() ||
-        node->output()->dtype() != DType::kF32 || node->input(0)->shape().rank() < 2)
-      continue;
-    ASSIGN_OR_RETURN(std::optional<Tensor> weights, ConstantWeights(node->input(1)));
-    if (!weights || weights->elements() == 0) continue;
-    const auto* values = weights->data<float>();
-    if (!std::all_of(values, values + weights->elements(),
-                     [](float w) { return std::isfinite(w); }))
-      continue;
-    if (IsTensorFlowDepthwise(*node)) {
-      Ints dims = weights->dims();
-      dims.back() *= std::exchange(dims.end()[-2], 1);
-      weights = weights->Reshaped(dims);
+int Layer::bias_operand() const { return ConstantOf(bias->input(1)) != nullptr ? 1 : 0; }
+
+absl::StatusOr<Tensor> Layer::WeightsInF32() const {
+  if (weights.dtype() == DType::kF32) return weights;
+  ASSIGN_OR_RETURN(const std::vector<Tensor> widened,
+                   reference::Evaluate(op::Cast{DType::kF32}, {weights}));
+  return widened[0];
+}
+
+bool HoldsProduct(const Node& node) {
+  return IsOrHolds<op::Conv, op::MatMul, op::ConvBackpropInput, op::Recurrent>(node);
+}
+
+absl::Status OpenProducts(Graph& graph, const std::function<bool(const Graph&)>& can_be_written) {
+  std::set<std::string> found, refused;
+  Graph opened;
+  const auto try_opening = [&]() -> absl::StatusOr<bool> {
+    opened = graph.Clone();
+    RETURN_IF_ERROR(OpenCalls(opened, {}, [&](const std::string& name) {
+      found.insert(name);
+      return !refused.contains(name);
+    }));
+    return found.empty() || can_be_written(opened);
+  };
+  ASSIGN_OR_RETURN(const bool opens_all, try_opening());
+  if (!opens_all) {
+    // Some op has a part that the format lacks, so the ops are admitted one at a time.
+    refused = found;
+    for (const std::string& name : std::set(found)) {
+      refused.erase(name);
+      ASSIGN_OR_RETURN(const bool opens, try_opening());
+      if (!opens) refused.insert(name);
     }
-    FindTail(layers.emplace_back(Layer{.node = node, .weights = *weights}));
+    RETURN_IF_ERROR(try_opening().status());
   }
-  return layers;
-}
-
-absl::Status QuantizeWeights(Layer& layer, WeightFormat format, const TensorStatistics* input) {
-  const bool in_blocks = format.dtype == DType::kI4;
-  const Ints dims = layer.ShareScales(format);
-  const float greatest = in_blocks ? 7 : 127, least = in_blocks ? -8 : -127;
-  std::vector<float> scales = BestScales(layer, Product(dims), least, greatest);
-  const bool corrects = input != nullptr && layer.bias != nullptr;
-  if (corrects && !in_blocks) {
-    // A bias may be stored in 32 bits, in steps of the input's scale times this one.
-    const std::vector<double> bias =
-        ConstantOf(layer.bias->input(BiasOperand(*layer.bias)))->ToReals();
-    const double reach = input->BestRange().scale * 0x1p29;
-    for (size_t i = 0; i < scales.size(); ++i)
-      scales[i] = std::max(scales[i], static_cast<float>(std::abs(bias[i]) / reach));
-  }
-  layer.scales = Tensor::FromReals(DType::kF32, dims, {scales.begin(), scales.end()});
-  ASSIGN_OR_RETURN(layer.integers, Tensor::Allocate(format.dtype, layer.weights.dims()));
-  auto* integers = layer.integers.mutable_data<int8_t>();
-  const auto* w = layer.weights.data<float>();
-  ForEachInGranules(layer.weights, layer.granularity, [&](int64_t i, int64_t at) {
-    integers[i] = static_cast<int8_t>(Rounded(w[i], scales[at], least, greatest));
-  });
-  if (corrects) CorrectBias(layer, input->ChannelMeans());
+  graph = std::move(opened);
   return absl::OkStatus();
 }
 
-absl::StatusOr<Graph> WithQuantizedLayers(const Graph& graph,
-                                          const std::vector<const Layer*>& layers,
-                                          const QuantizedForm& form) {
-  return ConversionInserter(graph, form).Run(layers);
+absl::StatusOr<std::vector<Layer>> FindLayers(Graph& graph, bool only_matmuls) {
+  RETURN_IF_ERROR(NameNestedProducts(graph, {}));
+  LayerFinder finder(only_matmuls);
+  RETURN_IF_ERROR(finder.Visit(graph, {}));
+  return std::move(finder.layers);
 }
 
 }  // namespace grapnel

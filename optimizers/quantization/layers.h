@@ -1,15 +1,18 @@
 #ifndef GRAPNEL_OPTIMIZERS_QUANTIZATION_LAYERS_H_
 #define GRAPNEL_OPTIMIZERS_QUANTIZATION_LAYERS_H_
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "graph/graph.h"
 #include "optimizers/quantization/ranges.h"
 
-// The layers of a graph in standard ops that can be quantized, and the graph with some of them so.
+// The layers of a graph in standard ops (layers.cc), their weights as integers (round_weights.cc),
+// and the graph with some of them quantized (insert_conversions.cc).
 
 namespace grapnel {
 
@@ -18,35 +21,71 @@ struct WeightFormat {
   int64_t block = 32;
 };
 
-// A convolution or a matmul with constant f32 weights.
+// One of the bodies of a loop or a branch.
+struct EnclosingBody {
+  const Node* owner = nullptr;
+  size_t index = 0;
+  bool operator==(const EnclosingBody&) const = default;
+};
+
+// A convolution, a matmul, or an op that holds one.
 struct Layer {
+  static constexpr std::string_view kQuantizedAlready = "it is quantized already";
+
   const Node* node = nullptr;
+  std::vector<EnclosingBody> path;  // From the outermost graph to the node's own.
+  std::string refusal;              // Why it cannot be quantized. The rest is then not set.
+
   const Node* bias = nullptr;     // The addition of a constant vector that follows it.
   const Value* result = nullptr;  // After that, and after a Relu.
-  Tensor weights;
+  Tensor stored;                  // The constant that its weights come from.
+  Tensor weights;                 // As the node reads them, though perhaps still in 16 bits.
+  std::string weights_key;        // Layers with the same one can share their integers.
 
   // These are set by QuantizeWeights().
   Tensor integers, scales;
   Granularity granularity;
   std::optional<Tensor> corrected_bias;
 
-  int input_axis() const;  // Of its operand's channels.
+  // Unique among all layers. A price lists it among the names behind the layer's kernel.
+  std::string name() const;
+  int input_axis() const;    // Of its operand's channels.
+  int output_axis() const;   // Of its weights.
+  int bias_operand() const;  // The operand of `bias` that is its constant.
+  absl::StatusOr<Tensor> WeightsInF32() const;
   // Sets the granularity, and gives the sizes of the scales.
   Ints ShareScales(WeightFormat format);
 };
 
-// With `only_matmuls`, for a model whose activations stay floats.
-absl::StatusOr<std::vector<Layer>> FindLayers(const Graph& graph, bool only_matmuls);
+// Whether it is a convolution or a matmul of any kind, or has one in its bodies.
+bool HoldsProduct(const Node& node);
 
-// With `input`, the bias makes up for what rounding the weights adds to each output on average.
-absl::Status QuantizeWeights(Layer& layer, WeightFormat format, const TensorStatistics* input);
+// Replaces each call that multiplies by constant weights with its parts, in loops and branches
+// too. A Gemm with an alpha is such a call. One stays whole if its parts fail `can_be_written`.
+absl::Status OpenProducts(Graph& graph, const std::function<bool(const Graph&)>& can_be_written);
+
+// Lists every product, at any depth, and gives those in bodies their names. With `only_matmuls`,
+// for a model whose activations stay floats, convolutions are refused.
+absl::StatusOr<std::vector<Layer>> FindLayers(Graph& graph, bool only_matmuls);
+
+struct ObservedLayer {
+  Layer* layer = nullptr;
+  // With it, the bias makes up for what rounding the weights adds to each output on average.
+  const TensorStatistics* input = nullptr;
+};
+// Rounds the weights that `sharers` have in common, once. With `avoids_saturation`, 8-bit ones stay
+// within 64 of zero.
+absl::Status QuantizeWeights(const std::vector<ObservedLayer>& sharers, WeightFormat format,
+                             bool avoids_saturation);
 
 struct QuantizedForm {
-  std::map<const Value*, ByteRange> ranges;  // Empty if activations stay floats.
+  std::map<const Value*, ByteRange> ranges;  // A layer's input that has none stays in floats.
   // ONNX Runtime takes a convolution in integers only if its bias and its result are quantized too.
   bool suits_other_runtimes = false;
+  // For a graph that is only measured: it also rounds what ONNX Runtime rounds of its own accord.
+  bool mimics_other_runtimes = false;
 };
-// A copy in which `layers` read dequantized operands.
+// A copy in which `layers`, which are in the order of FindLayers(), read dequantized operands.
 absl::StatusOr<Graph> WithQuantizedLayers(const Graph& graph,
                                           const std::vector<const Layer*>& layers,
                                           const QuantizedForm& form);

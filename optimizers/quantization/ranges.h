@@ -23,6 +23,8 @@ class TensorStatistics {
   void Count(const Tensor& sample);
 
   bool is_finite() const { return is_finite_; }
+  // Whether all that it was shown is zero, or empty. That says nothing of its range.
+  bool is_blank() const { return greatest_ == least_; }
   // The range whose rounding and clipping have the least squared error together.
   ByteRange BestRange() const;
   std::vector<double> ChannelMeans() const;

@@ -8,6 +8,7 @@ import onnx
 import pytest
 from command import attempt, grapnel, run
 from onnxruntime import quantization
+from quantizing import error_of, in_stock_runtime
 from small_models import compute, parse, saved
 
 RANDOM = np.random.default_rng(0)
@@ -32,10 +33,6 @@ def network(folder):
     return saved(with_weights(model, **shapes, narrow=(64, 256, 1, 1), classes=(16, 3136)), folder)
 
 
-def error_of(actual, expected):
-    return np.sqrt(np.mean((actual - expected) ** 2)) / expected.std()
-
-
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 def test_the_stated_error_holds_in_onnx_runtime_and_in_ours(save, tmp_path):
     path, output = network(tmp_path), tmp_path / "int8.onnx"
@@ -45,7 +42,8 @@ def test_the_stated_error_holds_in_onnx_runtime_and_in_ours(save, tmp_path):
     onnx.checker.check_model(output, full_check=True)
     feeds = {"x": RANDOM.normal(size=(8, 64, 14, 14)).astype("f")}
     (expected,), (theirs,) = compute(path, feeds), compute(output, feeds)
-    assert error_of(theirs, expected) < 2 * report["error"]
+    for actual in (theirs, *in_stock_runtime(output, feeds)):
+        assert error_of(actual, expected) < 2 * report["error"]
     assert error_of(run(output, feeds, ["y"], tmp_path)[0], theirs) < report["error"] / 2
 
 
