@@ -401,10 +401,12 @@ class CommandLine {
         ->capture_default_str();
     command.add_flag("!--float-activations", options.quantizes_activations,
                      "Quantize only the weights, and use the data to measure");
+    command.add_flag("--full-range", options.uses_full_range,
+                     "Use weights of up to 127, which saturate in other runtimes without VNNI");
     command
         .add_option(
             "--max-error", options.max_error,
-            "The error to allow, as a share of the outputs' standard deviation (by default 0.1)")
+            "The error to allow, as a share of each part's standard deviation (by default 0.1)")
         ->needs(data);
     AddChoice(command, "--target", options.target, "Standard ONNX, or a Grapnel model");
     AddPricedDevice(command);

@@ -167,12 +167,14 @@ absl::StatusOr<TrainingRequest> TrainingRequestOf(const grapnel_training_options
 }
 
 absl::StatusOr<QuantizeOptions> QuantizeOptionsOf(const grapnel_quantize_options* options) {
-  ASSIGN_OR_RETURN(const grapnel_quantize_options given, Checked(options, {}));
+  ASSIGN_OR_RETURN(const grapnel_quantize_options given,
+                   Checked(options, {offsetof(grapnel_quantize_options, full_range)}));
   const std::string weights = TextOr(given.weights, "int8");
   if (weights != "int8" && weights != "int4")
     return Invalid("weights ", Quoted(weights), " is not one of int8, int4");
   QuantizeOptions request{.weights = {weights == "int4" ? DType::kI4 : DType::kI8},
                           .quantizes_activations = !given.float_activations,
+                          .uses_full_range = given.full_range,
                           .measures_each_layer = given.explain};
   if (given.block != 0) request.weights.block = given.block;
   if (given.max_error != 0) request.max_error = given.max_error;

@@ -217,7 +217,7 @@ void BindModel(nb::module_& module) {
       .def(
           "quantize",
           [](const Model& model, const std::vector<Tensor>& data, const std::string& weights,
-             int64_t block, bool float_activations, double max_error, bool explain,
+             int64_t block, bool float_activations, bool full_range, double max_error, bool explain,
              const std::optional<nb::callable>& progress, const Options& options) {
             const auto tell = [&](const std::string& stage, int64_t done, int64_t total) {
               const nb::gil_scoped_acquire locked;
@@ -229,13 +229,13 @@ void BindModel(nb::module_& module) {
             };
             const nb::gil_scoped_release unlocked;
             std::string report;
-            Model quantized = Must(
-                model.Quantize({data, weights, block, max_error, float_activations, explain, tell},
-                               options, &report));
+            Model quantized = Must(model.Quantize(
+                {data, weights, block, max_error, float_activations, explain, tell, full_range},
+                options, &report));
             return std::pair(std::move(quantized), std::move(report));
           },
-          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
-          nb::arg())
+          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+          nb::arg().none(), nb::arg())
       .def("save",
            [](const Model& model, const nb::bytes& path) {
              const std::string copy = Copied(path);

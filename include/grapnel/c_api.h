@@ -203,6 +203,8 @@ typedef struct grapnel_quantize_options {
   bool explain;  // Measures each layer's error for the report.
   void (*progress)(void* user, const char* stage, int64_t done, int64_t total);
   void* user;
+  // Weights of up to 127 and not 64, which saturate in other runtimes without VNNI.
+  bool full_range;
 } grapnel_quantize_options;
 
 // Models never change, and any number of threads may share one. What is made from a model does not

@@ -164,7 +164,7 @@ class Model : public Shared<grapnel_model> {
     const grapnel_quantize_options c{
         sizeof(c), data.data(),   data.size(),           how.weights.c_str(),
         how.block, how.max_error, how.float_activations, how.explain,
-        tell,      &how};
+        tell,      &how,          how.full_range};
     internal::Text text(report);
     auto quantized = internal::Make<Model>(grapnel_model_free, [&](grapnel_model** made) {
       return internal::WithOptions(options, [&](auto* common) {

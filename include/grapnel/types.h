@@ -129,6 +129,7 @@ struct QuantizeOptions {
   bool explain = false;
   std::function<void(const std::string& stage, int64_t done, int64_t total)> progress =
       {};  // It must not throw.
+  bool full_range = false;
 };
 
 // See grapnel_place_options.

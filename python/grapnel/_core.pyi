@@ -77,6 +77,7 @@ class Model:
         weights: str,
         block: int,
         float_activations: bool,
+        full_range: bool,
         max_error: float,
         explain: bool,
         progress: Callable[[str, int, int], None] | None,

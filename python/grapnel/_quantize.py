@@ -21,6 +21,7 @@ def quantize(
     weights: str = "int8",
     block: int = 32,
     float_activations: bool = False,
+    full_range: bool = False,
     max_error: float | None = None,
     explain: bool = False,
     progress: Callable[[str, int, int], None] | None = None,
@@ -29,6 +30,7 @@ def quantize(
     """Quantizes the layers where that pays, and saves the result if `output` is given.
 
     `data` has an array for each input, with samples along its first axis, or is such an .npz file.
+    `full_range` allows weights of up to 127, which saturate in other runtimes without VNNI.
     `progress` is told a stage, how much of it is done, and its total. The result's `report` has the
     keys of `grapnel quantize --json`.
     """
@@ -41,7 +43,15 @@ def quantize(
     arrays = np.load(data) if isinstance(data, str | os.PathLike) else data or {}
     samples = [valued(name, array) for name, array in arrays.items()]
     result, report = native.quantize(
-        samples, weights, block, float_activations, max_error or 0, explain, progress, settings
+        samples,
+        weights,
+        block,
+        float_activations,
+        full_range,
+        max_error or 0,
+        explain,
+        progress,
+        settings,
     )
     quantized = Optimized(result, Report.parse(report))
     if output is not None:

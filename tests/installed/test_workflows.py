@@ -55,6 +55,19 @@ def test_the_generating_example_gives_the_tokens_of_whole_prompts(grapnel):
         assert_close([session.state()["past_k"]], [keys])
 
 
+def test_quantize_takes_the_full_range(grapnel):
+    rows = np.random.default_rng(0).normal(size=(256, 256)).astype("f")
+    model = onnx.parser.parse_model(
+        '<ir_version: 9, opset_import: ["": 19]> m (float[N,256] x) => (float[N,256] y)'
+        "{ y = MatMul(x, w) }"
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(rows, "w"))
+    reduced, full = (
+        grapnel.quantize(model, data={"x": rows}, full_range=flag).report for flag in (False, True)
+    )
+    assert 0 < full["error"] < reduced["error"]
+
+
 def test_quantize_tells_its_progress(grapnel):
     stages, images = set(), np.random.default_rng(0).normal(size=(8, 56, 56, 4))
     quantized = grapnel.quantize(
