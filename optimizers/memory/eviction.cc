@@ -47,10 +47,12 @@ class Player {
     return state.reads_done < state.readers.size() || state.waiting > 0 ||
            buffers_[buffer].is_result;
   }
-  bool MayDrop(int buffer) const {
-    return states_[buffer].is_present && states_[buffer].holds == 0 &&
-           !buffers_[buffer].is_result && buffers_[buffer].bytes > 0 &&
+  bool MayEverDrop(int buffer) const {
+    return !buffers_[buffer].is_result && buffers_[buffer].bytes > 0 &&
            steps_[buffers_[buffer].producer].may_repeat;
+  }
+  bool MayDrop(int buffer) const {
+    return states_[buffer].is_present && states_[buffer].holds == 0 && MayEverDrop(buffer);
   }
 
   // Runs the current step, after any that make its missing operands.
@@ -107,8 +109,8 @@ class Player {
   void SetPresent(int buffer, bool is_present) {
     states_[buffer].is_present = is_present;
     used_ += is_present ? buffers_[buffer].bytes : -buffers_[buffer].bytes;
-    if (is_present) present_.insert(buffer);
-    if (!is_present) present_.erase(buffer);
+    if (is_present && MayEverDrop(buffer)) candidates_.insert(buffer);
+    if (!is_present) candidates_.erase(buffer);
   }
 
   void ReleaseIfDone(int buffer) {
@@ -161,13 +163,15 @@ class Player {
   }
 
   // Scores change slowly, so they are kept in a queue, checked when they come up, and now and then
-  // all made again.
+  // all made again. The more there are, the longer that waits, so a drop pays for a few at most.
   bool DropOne() {
-    constexpr int kDropsBetweenScorings = 32;
+    constexpr size_t kLeastDropsBetweenScorings = 32, kMostScoresForADrop = 8;
     for (const bool is_retry : {false, true}) {
-      if (is_retry || drops_++ % kDropsBetweenScorings == 0) {
+      if (is_retry || drops_until_scoring_-- == 0) {
+        drops_until_scoring_ =
+            std::max(kLeastDropsBetweenScorings, candidates_.size() / kMostScoresForADrop) - 1;
         queue_ = {};
-        fresh_.assign(present_.begin(), present_.end());
+        fresh_.assign(candidates_.begin(), candidates_.end());
       }
       for (const int buffer : std::exchange(fresh_, {})) {
         if (MayDrop(buffer)) queue_.emplace(Score(buffer), buffer);
@@ -205,12 +209,13 @@ class Player {
   const std::vector<Step>& steps_;
   int64_t budget_, used_ = 0;
   double caution_;
-  int now_ = 0, mark_ = 0, drops_ = 0;
+  int now_ = 0, mark_ = 0;
+  size_t drops_until_scoring_ = 0;
   std::vector<State> states_;
   std::vector<bool> is_pending_;  // By step: one of its results is needed and gone.
   std::vector<int> marks_, frontier_;
-  absl::btree_set<int> present_;
-  std::vector<int> fresh_;  // Present, and not in the queue.
+  absl::btree_set<int> candidates_;  // Present, and such that they may be dropped.
+  std::vector<int> fresh_;           // Present, and not in the queue.
   std::priority_queue<Scored, std::vector<Scored>, std::greater<>> queue_;
   Outcome outcome_;
 };
