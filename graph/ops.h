@@ -146,7 +146,8 @@ constexpr std::string_view EnumNames(ListKind) {
 }
 
 // What an input or an output is to a training step. A weight or a state goes in under its own
-// name, and comes out updated under that name and ".next".
+// name, and comes out updated under that name and ".next". An input that is a gradient belongs to
+// one of several outputs that could be the loss.
 enum class Part { kData, kWeight, kGradient, kState };
 constexpr std::string_view EnumNames(Part) { return "data weight gradient state"; }
 
@@ -234,8 +235,8 @@ struct Opaque : Verbatim {   // Not understood.
 struct NoOp {
   GRAPNEL_OP("no_op")
 };
-struct Identity {  // (x...)
-  bool stops_gradient = false;
+struct Identity {               // (x...)
+  bool stops_gradient = false;  // With a second operand, the gradient goes to that instead.
   GRAPNEL_OP("identity", stops_gradient)
 };
 

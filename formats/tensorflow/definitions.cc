@@ -8,6 +8,7 @@
 #include "formats/spelling/spellings.h"
 #include "formats/tensorflow/graph_def.h"
 #include "formats/tensorflow/tensors.h"
+#include "graph/editing/backward.h"
 #include "graph/editing/nesting.h"
 
 namespace grapnel::tensorflow {
@@ -117,17 +118,20 @@ Expr Drawn(Defined& n, bool normal) {
 }
 
 // Rounds to one of 2^bits steps between two bounds, which are first moved so that zero is a step.
+// The gradient passes over the rounding. Outside the moved bounds it goes to the stated ones.
 Expr FakeQuantized(Defined& n, Expr least, Expr most) {
   const double first = n.attr("narrow_range").b(), last = std::exp2(n.Int("num_bits", 8)) - 1;
   const Expr step = (most - least) / (last - first);
   const Expr zero =
       ((-least / step + first).AtLeast(first).AtMost(last) + 0.5).Map(UnaryKind::kFloor);
-  const Expr low = (-zero + first) * step,
-             clipped = n[0].AtLeast(low).AtMost((-zero + last) * step);
+  const Expr low = (-zero + first) * step, high = (-zero + last) * step,
+             clipped = n[0].AtLeast(low).AtMost(high);
   const Expr y =
       ((clipped - low) * step.Map(UnaryKind::kReciprocal) + 0.5).Map(UnaryKind::kFloor) * step +
       low;
-  return least.Equals(0).And(most.Equals(0)).Choose(0, y);
+  const Expr is_unset = least.Equals(0).And(most.Equals(0));
+  const Expr unrounded = (n[0] < low).Choose(least, (n[0] > high).Choose(most, n[0]));
+  return WithGradientOf(is_unset.Choose(0, y), is_unset.Choose(n[0], unrounded));
 }
 
 void DefineArrayOps(Definitions& all) {

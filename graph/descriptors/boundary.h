@@ -55,6 +55,7 @@ struct Descriptor<op::Identity> : View<op::Identity> {
     return out;
   }
   void Gradient(Backward& b) const {
+    if (op.stops_gradient) return b.Set(1, b.Dy());  // See WithGradientOf().
     for (int i = 0; i < in.size(); ++i) {
       if (b.HasDy(i)) b.Set(i, b.Dy(i));
     }

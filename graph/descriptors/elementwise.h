@@ -115,8 +115,10 @@ inline Value* UnaryGradient(const op::Unary& op, Expr x, Expr y, Expr dy) {
       return dy * (x > 0).Choose(1.0507009873554805, y + 1.7580993408473768);
     case kSoftplus:
       return dy * x.Map(kSigmoid);
+    // A root is vertical at zero. There it is the tip of a norm or of a deviation, whose smallest
+    // subgradient is 0, and an infinite slope would meet the squares' slope of 0 and give NaN.
     case kSqrt:
-      return dy / (y * 2);
+      return dy.Apply(kDivNoNan, y * 2);
     case kRsqrt:
       return dy * y.Map(kSquare) * y * -0.5;
     case kReciprocal:
@@ -169,6 +171,15 @@ inline Value* UnaryGradient(const op::Unary& op, Expr x, Expr y, Expr dy) {
   return nullptr;
 }
 
+// Of a^b in a. With b below 1 it is a root, whose slope at zero is taken as 0, like a square
+// root's.
+inline Expr SlopeOfPower(Expr a, Expr b) {
+  const Expr slope = a.Apply(BinaryKind::kPow, b - 1).Apply(BinaryKind::kMulNoNan, b);
+  const Value* exponent = b;
+  if (exponent->facts.KnownScalar().value_or(0) >= 1) return slope;
+  return a.Equals(0).And(b < 1).Choose(0, slope);
+}
+
 // For the first operand and for the second, before they are summed over what was broadcast.
 inline std::pair<Value*, Value*> BinaryGradients(BinaryKind kind, Expr a, Expr b, Expr y, Expr dy) {
   using enum BinaryKind;
@@ -188,15 +199,14 @@ inline std::pair<Value*, Value*> BinaryGradients(BinaryKind kind, Expr a, Expr b
     case kSquaredDifference:
       return {dy * (a - b) * 2, dy * (a - b) * -2};
     case kPow:
-      return {dy * a.Apply(kPow, b - 1).Apply(kMulNoNan, b),
-              dy * y * (a > 0).Choose(a, 1).Map(UnaryKind::kLog)};
+      return {dy * SlopeOfPower(a, b), dy * y * (a > 0).Choose(a, 1).Map(UnaryKind::kLog)};
     case kFloorMod:
       return {dy, -dy * a.Apply(kFloorDiv, b)};
     case kFloorDiv:
       return {};
     case kMax:
     case kMin: {
-      // A tie goes to the first, which is the tensor where a clip bounds one.
+      // A tie goes to the first, as in TensorFlow. formats/training_form.h spells other rules.
       const Expr is_first = kind == kMax ? a >= b : a <= b;
       return {is_first.Choose(dy, 0), is_first.Choose(0, dy)};
     }

@@ -320,8 +320,18 @@ struct Descriptor<op::BatchNorm> : Computation<op::BatchNorm> {
   // Nothing flows back from the statistics that it gives.
   void Gradient(Backward& b) const {
     const auto statistic = [&](int i) { return op.training ? b.Out(i) : b.In(i); };
-    b.SetEach({0, 1, 2}, op::BatchNormGrad{op.epsilon, op.training, op.layout},
-              {b.Dy(), b.In(0), b.In(1), statistic(3), statistic(4)});
+    const Values parts =
+        b.build().AddAll(op::BatchNormGrad{op.epsilon, op.training, op.layout},
+                         {b.Dy(), b.In(0), b.In(1), statistic(3), statistic(4)}, 3);
+    for (const int i : {0, 1, 2}) b.Set(i, parts[i]);
+    if (!b.WantsAnyFrom(3)) return;
+    // The graph computes the statistics itself. In y = (x - mean) r scale + offset, with
+    // r = 1 / sqrt(variance + epsilon), the mean acts as an offset of -r scale, and the variance as
+    // a scale of -r^2 scale / 2.
+    const DType dtype = in[3].dtype();
+    const Expr scale = b.In(1).As(dtype), spread = b.In(4) + op.epsilon;
+    b.Set(3, -scale * spread.Map(UnaryKind::kRsqrt) * b.build().Of(parts[2]).As(dtype));
+    b.Set(4, scale / spread * b.build().Of(parts[1]).As(dtype) * -0.5);
   }
 };
 

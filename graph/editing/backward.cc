@@ -135,13 +135,35 @@ void Backward::ThroughSteps(const op::Composite& composite) {
 bool PassesGradient(const Node& node, int operand) {
   const auto may_be_real = [](DType dtype) { return IsFloat(dtype) || dtype == DType::kUnknown; };
   if (!may_be_real(node.input(operand)->dtype()) || ReadsOnlyShapes(node.op())) return false;
-  if (const auto* identity = node.As<op::Identity>()) return !identity->stops_gradient;
-  // Running statistics are not trained, and scales and bounds only give sizes.
-  if (node.Is<op::BatchNorm>()) return operand < 3;
+  if (const auto* identity = node.As<op::Identity>())
+    return !identity->stops_gradient || operand == 1;
+  // In training, the running statistics do not enter the result.
+  if (const auto* norm = node.As<op::BatchNorm>()) return operand < 3 || !norm->training;
+  // Scales and bounds only give sizes, and a quantization's steps are not trained.
   if (node.Is<op::Interpolate>()) return operand == 0;
-  if (node.Is<op::Range, op::Input>()) return false;
+  if (node.Is<op::Range, op::Input, op::Dequantize>()) return false;
   return node.Is<op::Output>() ||
          std::ranges::any_of(node.output_types(), may_be_real, &Type::dtype);
+}
+
+bool TakesGradient(const Value& value) {
+  return value.index() == 0 || !value.node()->Is<op::BatchNorm>();
+}
+
+Expr WithGradientOf(Expr value, Value* like) {
+  return value.Then(op::Identity{.stops_gradient = true},
+                    like != nullptr ? Values{like} : Values());
+}
+
+void RedirectGradient(Expr value, Value* like) {
+  ArrayBuilder& build = value.build();
+  Value* redirected = WithGradientOf(value, like);
+  if (!build.status().ok()) return;
+  const std::vector<Use> uses = static_cast<Value*>(value)->uses();
+  for (const auto [reader, operand] : uses) {
+    if (reader->id() < build.added().front()->id())
+      build.graph().SetInput(reader, operand, redirected);
+  }
 }
 
 Backpropagation::Backpropagation(Graph& graph, std::vector<Node*> order, const Values& sources)
@@ -149,8 +171,9 @@ Backpropagation::Backpropagation(Graph& graph, std::vector<Node*> order, const V
   for (const Node* node : order_) {
     for (int i = 0; i < std::ssize(node->inputs()); ++i) {
       if (!active_.contains(node->input(i)) || !PassesGradient(*node, i)) continue;
-      for (int output = 0; output < node->output_count(); ++output)
-        active_.insert(node->output(output));
+      for (int output = 0; output < node->output_count(); ++output) {
+        if (TakesGradient(*node->output(output))) active_.insert(node->output(output));
+      }
     }
   }
 }

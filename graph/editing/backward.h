@@ -58,12 +58,23 @@ class Backward {
 // Whether a small change of the operand moves the node's results, as far as training is concerned.
 bool PassesGradient(const Node& node, int operand);
 
+// Whether a gradient can come back from this result. None does from batch norm's statistics.
+bool TakesGradient(const Value& value);
+
+// Equals `value`, but its gradient goes to `like`, which has the same type, or nowhere if that is
+// null. It is an identity that stops gradients, with `like` as a second operand, so `like` is
+// dropped with it and costs nothing in the forward pass.
+Expr WithGradientOf(Expr value, Value* like);
+// The same in place: the readers of `value` that its builder did not add now read the result.
+void RedirectGradient(Expr value, Value* like);
+
 // Adds the nodes that carry gradients from some values back to others.
 class Backpropagation {
  public:
   // `order` has producers first. Only gradients that lead to one of `sources` are made.
   Backpropagation(Graph& graph, std::vector<Node*> order, const Values& sources);
 
+  bool DependsOnSource(const Value* value) const { return active_.contains(value); }
   void Add(Value* value, Value* gradient);
   absl::Status Run();
   Value* GradientOf(const Value* value) const;  // Null if it is zero.
