@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "formats/onnx/call.h"
+#include "formats/onnx/metadata.h"
 #include "formats/spelling/spellings.h"
 #include "graph/addressing/indexing.h"
 
@@ -270,7 +271,10 @@ Row Plain(int operands, Op op) {
 }  // namespace
 
 void AddArrayRows(Rows& rows) {
-  rows["Identity"] = Plain(1, op::Identity{});
+  rows["Identity"] = {1, [](Call& call) {
+                        return call.Give(op::Identity{IsExportOf(call.node(), "detach.default")},
+                                         {call[0]});
+                      }};
   rows["Size"] = Plain(1, op::SizeOf{DType::kI64});
   rows["Expand"] = Plain(2, op::BroadcastTo{.mutual = true});
   rows["Tile"] = Plain(2, op::Tile{});

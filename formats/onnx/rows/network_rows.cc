@@ -41,8 +41,10 @@ Results Gemm(Call& call) {
 // -> y, the running mean and variance. Unlike TensorFlow's, that variance is the biased one.
 Results TrainingBatchNorm(Call& call) {
   const float momentum = call.Float("momentum", 0.9F);
-  const op::BatchNorm norm{
-      .epsilon = call.Float("epsilon", 1e-5F), .training = true, .layout = Layout::kChannelsFirst};
+  const op::BatchNorm norm{.epsilon = call.Float("epsilon", 1e-5F),
+                           .training = true,
+                           .average_factor = 1 - momentum,
+                           .layout = Layout::kChannelsFirst};
   call.Enclose();
   const Values parts = call.AddAll(norm, call.operands(), 5);
   const auto running = [&](int i) {
