@@ -344,6 +344,10 @@ class CommandLine {
     CLI::Option* train =
         command.add_flag("--train", arguments_.trains,
                          "Take a training step: the model, and each weight's gradient");
+    command.add_option("--loss", options.losses, "Minimize this output, or the sum of these")
+        ->type_name("OUTPUT")
+        ->allow_extra_args(false)
+        ->needs(train);
     command.add_option("--freeze", options.frozen, "Do not train the weights whose names match")
         ->type_name("PATTERN")
         ->allow_extra_args(false)

@@ -6,6 +6,7 @@
 #include "cli/commands.h"
 #include "formats/files.h"
 #include "reports/format.h"
+#include "workflows/training.h"
 
 namespace grapnel::cli {
 namespace {
@@ -23,6 +24,7 @@ std::string Preview(const Tensor& tensor) {
 }  // namespace
 
 absl::StatusOr<std::string> Run(const Arguments& arguments, Model model, Notes& notes) {
+  RETURN_IF_ERROR(CheckLossIsChosen(model.graph.NodesOf<op::Input>(), model.shapes));
   const std::map<std::string, std::string> files = FetchFiles(arguments, model.graph);
   ExecutionOptions execution = arguments.execution;
   Notes about_prices;

@@ -154,8 +154,10 @@ absl::StatusOr<CalibrationRequest> CalibrationRequestOf(const grapnel_calibrate_
 }
 
 absl::StatusOr<TrainingRequest> TrainingRequestOf(const grapnel_training_options* options) {
-  ASSIGN_OR_RETURN(const grapnel_training_options given, Checked(options, {}));
+  ASSIGN_OR_RETURN(const grapnel_training_options given,
+                   Checked(options, {offsetof(grapnel_training_options, losses)}));
   TrainingRequest request;
+  ASSIGN_OR_RETURN(request.options.losses, TextsOf(given.losses, given.loss_count));
   ASSIGN_OR_RETURN(request.options.frozen, TextsOf(given.frozen, given.frozen_count));
   if (!TextOr(given.optimizer).empty())
     RETURN_IF_ERROR(Choose("optimizer", given.optimizer, request.options.optimizer.emplace()));

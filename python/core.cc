@@ -210,8 +210,9 @@ void BindModel(nb::module_& module) {
       .def(
           "training_step",
           [](const Model& model, const std::vector<std::string>& frozen,
-             const std::string& optimizer, int64_t gpus, int64_t per_node, double gbps) {
-            return Must(model.TrainingStep({frozen, optimizer, gpus, per_node, gbps}));
+             const std::string& optimizer, int64_t gpus, int64_t per_node, double gbps,
+             const std::vector<std::string>& losses) {
+            return Must(model.TrainingStep({frozen, optimizer, gpus, per_node, gbps, losses}));
           },
           Unlocked())
       .def(

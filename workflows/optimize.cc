@@ -4,6 +4,7 @@
 #include "base/status.h"
 #include "graph/step.h"
 #include "optimizers/memory/fit.h"
+#include "optimizers/training/derive.h"
 #include "plan/schedule.h"
 #include "workflows/input_shapes.h"
 #include "workflows/verification.h"
@@ -16,14 +17,15 @@ absl::StatusOr<GraphCost> Predict(const Graph& graph, const Device& device) {
   return Estimator(device, Estimator::kAssume).Price(graph);
 }
 
-// A schedule is for one set of sizes. The outputs' gradients of a step stay inputs, though they
+// A schedule is for one set of sizes. The gradients of a step's losses stay inputs, though they
 // lose their defaults.
 absl::Status FixAllSizes(Model& model, Notes& notes) {
   ASSIGN_OR_RETURN(ShapeMap shapes, ChooseShapes(model, UnknownSizes::kAsk, notes));
   ASSIGN_OR_RETURN(const Graph sized, Specialize(model.graph, shapes, model.values));
   for (const Node* output : sized.NodesOf<op::Output>()) {
     const std::string seed = output->As<op::Output>()->tensor + ".grad";
-    if (PartOf(*output) == Part::kData && FindInput(model.graph, seed) != nullptr)
+    const Node* input = PartOf(*output) == Part::kData ? FindInput(model.graph, seed) : nullptr;
+    if (input != nullptr && !IsZeroUnlessFed(*input))
       shapes.emplace(seed, output->input(0)->shape());
   }
   ASSIGN_OR_RETURN(model.graph, Specialize(model.graph, shapes, {}));

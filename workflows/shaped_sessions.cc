@@ -9,6 +9,7 @@
 #include "kernels/packed_weights.h"
 #include "optimizers/pipeline.h"
 #include "optimizers/specialization/open_sizes.h"
+#include "workflows/training.h"
 
 namespace grapnel {
 
@@ -88,7 +89,9 @@ absl::Status ShapedSessions::With(const ShapeMap& shapes, const TensorMap& feeds
 
 absl::StatusOr<ShapedSessions::Bound> ShapedSessions::Take(const ShapeMap& shapes,
                                                            const TensorMap& feeds) {
-  for (const Node* input : graph().NodesOf<op::Input>()) {
+  const std::vector<Node*> inputs = graph().NodesOf<op::Input>();
+  RETURN_IF_ERROR(CheckLossIsChosen(inputs, shapes));
+  for (const Node* input : inputs) {
     const std::string& name = input->As<op::Input>()->tensor;
     if (input->used() && input->inputs().empty() && !shapes.contains(name))
       return Invalid("input ", Quoted(name), " is not fed");

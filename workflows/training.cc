@@ -3,16 +3,24 @@
 #include <algorithm>
 #include <set>
 
+#include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
 #include "base/status.h"
+#include "base/suggestions.h"
 #include "base/text.h"
+#include "formats/training_form.h"
 #include "graph/op_traits.h"
+#include "graph/step.h"
 #include "workflows/input_shapes.h"
 #include "workflows/runtimes.h"
 
 namespace grapnel {
 namespace {
 
-absl::Status Derive(Model& model, const Graph& forward, const TrainingOptions& options) {
+absl::Status Derive(Model& model, const Graph& forward, TrainingOptions options) {
+  ASSIGN_OR_RETURN(TrainingForm form, TrainingFormOf(forward));
+  options.is_trained = std::move(form.is_trained);
+  options.tracks_biased_variance = form.tracks_biased_variance;
   Notes unread;
   Model sized = model.Clone();
   sized.graph = forward.Clone();
@@ -20,7 +28,7 @@ absl::Status Derive(Model& model, const Graph& forward, const TrainingOptions& o
                 [&](const auto& entry) { return FindInput(forward, entry.first) == nullptr; });
   ASSIGN_OR_RETURN(
       model.graph,
-      DeriveStep(forward, ChooseShapes(sized, UnknownSizes::kAsk, unread).value_or(ShapeMap()),
+      DeriveStep(form.graph, ChooseShapes(sized, UnknownSizes::kAsk, unread).value_or(ShapeMap()),
                  options));
   return absl::OkStatus();
 }
@@ -44,19 +52,20 @@ absl::Status KeepFetched(Graph& step, const std::vector<std::string>& fetches) {
   return absl::OkStatus();
 }
 
-// Feeding the gradients of only some outputs is easily taken to leave the others out.
-void NoteUnfedGradients(const Model& step, Notes& notes) {
+// Feeding the gradient of another output is easily taken to leave the loss out.
+void NoteUnfedLoss(const Model& step, Notes& notes) {
   std::vector<std::string> unfed;
   bool is_one_fed = false;
   for (const Node* output : step.forward->graph.NodesOf<op::Output>()) {
     const std::string seed = output->As<op::Output>()->tensor + ".grad";
     is_one_fed |= step.values.contains(seed);
-    if (!step.values.contains(seed) && FindInput(step.graph, seed) != nullptr)
+    const Node* input = FindInput(step.graph, seed, /*search=*/false);
+    if (!step.values.contains(seed) && input != nullptr && !IsZeroUnlessFed(*input))
       unfed.push_back(seed);
   }
   if (is_one_fed && !unfed.empty())
-    notes.push_back(absl::StrCat("taking ", Quoted(unfed[0]),
-                                 " as ones, like each output's gradient that is not fed"));
+    notes.push_back(
+        absl::StrCat("taking ", Quoted(unfed[0]), " as ones, since that output is the loss"));
 }
 
 }  // namespace
@@ -92,7 +101,8 @@ absl::StatusOr<Model> LoadTrainingStep(ModelRequest request, const TrainingReque
       (belongs_to_step(feed.first) ? step_feeds : whole.feeds).push_back(std::move(feed));
     // Saving one of a model's outputs does not take the others out of its loss.
     const std::vector<std::string> fetches = whole.fetches;
-    if (std::erase_if(whole.fetches, belongs_to_step) > 0) step_fetches = fetches;
+    if (std::erase_if(whole.fetches, belongs_to_step) > 0 || !training.options.losses.empty())
+      step_fetches = fetches;
     if (!step_fetches.empty() && std::ranges::all_of(whole.fetches, [&](const std::string& name) {
           return FindOutput(graph, name);
         }))
@@ -102,14 +112,36 @@ absl::StatusOr<Model> LoadTrainingStep(ModelRequest request, const TrainingReque
   const std::string path = request.path;
   ASSIGN_OR_RETURN(Model forward, LoadModel(std::move(request), notes));
   const auto finish = [&]() -> absl::StatusOr<Model> {
-    ASSIGN_OR_RETURN(Model step, TrainingStepOf(std::move(forward), training));
+    TrainingRequest seeded = training;
+    for (const auto& [name, given] : step_feeds) {
+      if (name.ends_with(".grad"))
+        seeded.options.fed_outputs.emplace_back(absl::StripSuffix(name, ".grad"));
+    }
+    ASSIGN_OR_RETURN(Model step, TrainingStepOf(std::move(forward), seeded));
     for (const auto& [name, given] : step_feeds) RETURN_IF_ERROR(SetFeed(step, name, given));
-    NoteUnfedGradients(step, notes);
+    NoteUnfedLoss(step, notes);
     if (!step_fetches.empty()) RETURN_IF_ERROR(KeepFetched(step.graph, step_fetches));
     RETURN_IF_ERROR(CheckFeeds(step));
     return step;
   };
   return Within(finish(), Printable(path));
+}
+
+absl::Status CheckLossIsChosen(const std::vector<Node*>& inputs, const ShapeMap& fed) {
+  std::vector<std::string> choices;
+  bool is_chosen = false;
+  for (const Node* input : inputs) {
+    if (PartOf(*input) != Part::kGradient || !input->used()) continue;
+    const std::string& name = input->As<op::Input>()->tensor;
+    is_chosen |= fed.contains(name);
+    choices.emplace_back(absl::StripSuffix(name, ".grad"));
+  }
+  if (is_chosen || choices.empty()) return absl::OkStatus();
+  const std::string example = choices.front();
+  for (std::string& choice : choices) choice = Quoted(choice);
+  return Invalid("which output is the loss: ", absl::StrJoin(choices, " or "),
+                 "? Name it, as in --loss ", ShellWord(example), ", or feed its gradient, as ",
+                 Quoted(example + ".grad"));
 }
 
 absl::Status DeriveAsPyTorchWould(Model& model) {

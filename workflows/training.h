@@ -28,6 +28,10 @@ absl::StatusOr<Model> TrainingStepOf(Model model, const TrainingRequest& request
 absl::StatusOr<Model> LoadTrainingStep(ModelRequest request, const TrainingRequest& training,
                                        Notes& notes);
 
+// A step with several possible losses runs only if the gradient of one is fed. Takes a graph's
+// Input nodes.
+absl::Status CheckLossIsChosen(const std::vector<Node*>& inputs, const ShapeMap& fed);
+
 // PyTorch keeps the weights of attention that is written out op by op, and has no fused gradient
 // for it. If the model is a step, this derives it again in that way.
 absl::Status DeriveAsPyTorchWould(Model& model);

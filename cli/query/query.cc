@@ -220,21 +220,20 @@ class Server {
     const auto trips = query.Get<int64_t>("trips");
     std::vector<Tensor> feeds;
     const bool trains = query.Get("train", false);
-    const TrainingOptions training{
-        query.Get<std::vector<std::string>>("freeze"), query.Get<std::string>("optimizer"),
-        query.Get<int64_t>("gpus", 1), query.Get<int64_t>("gpus_per_node", 8),
-        query.Get("node_gbps", 50.0)};
-    if (!trains && (!training.frozen.empty() || !training.optimizer.empty() || training.gpus != 1))
-      throw std::runtime_error("freeze, optimizer and gpus need train");
-    Json load_key = {options.signature,
-                     options.tags,
-                     options.fetches,
-                     trains,
-                     training.frozen,
-                     training.optimizer,
-                     training.gpus,
-                     training.gpus_per_node,
-                     training.node_gigabytes_per_second};
+    const TrainingOptions training{query.Get<std::vector<std::string>>("freeze"),
+                                   query.Get<std::string>("optimizer"),
+                                   query.Get<int64_t>("gpus", 1),
+                                   query.Get<int64_t>("gpus_per_node", 8),
+                                   query.Get("node_gbps", 50.0),
+                                   query.Get<std::vector<std::string>>("loss")};
+    if (!trains && (!training.losses.empty() || !training.frozen.empty() ||
+                    !training.optimizer.empty() || training.gpus != 1))
+      throw std::runtime_error("loss, freeze, optimizer and gpus need train");
+    Json load_key = {options.signature,      options.tags,
+                     options.fetches,        trains,
+                     training.losses,        training.frozen,
+                     training.optimizer,     training.gpus,
+                     training.gpus_per_node, training.node_gigabytes_per_second};
     for (const auto& [name, shape] : shapes) {
       feeds.push_back({name, GRAPNEL_UNKNOWN, Fields::Reading("feeds: " + name, [&] {
                          return Fields::As<std::vector<int64_t>>(shape);

@@ -98,7 +98,8 @@ StepCost StepCost::Of(const Graph& step, const GraphCost& cost, const Device& de
                                  : parts.update_us) += node_cost.time_us;
   }
   for (const Node* node : step.nodes()) {
-    if (PartOf(*node) == Part::kGradient) parts.gradient_bytes += KnownBytes(*node->input(0));
+    if (PartOf(*node) == Part::kGradient && node->Is<op::Output>())
+      parts.gradient_bytes += KnownBytes(*node->input(0));
     if (PartOf(*node) == Part::kState && node->Is<op::Input>())
       parts.state_bytes += KnownBytes(*node->output());
   }

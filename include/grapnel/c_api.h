@@ -188,6 +188,8 @@ typedef struct grapnel_training_options {
   // Only a price reads these three. By default they are 1, 8 and 50.
   int64_t gpus, gpus_per_node;
   double node_gigabytes_per_second;
+  const char* const* losses;  // The outputs whose sum is minimized, if that is not clear.
+  size_t loss_count;
 } grapnel_training_options;
 
 typedef struct grapnel_quantize_options {

@@ -142,14 +142,16 @@ class Model : public Shared<grapnel_model> {
     });
   }
   Result<Model> TrainingStep(const TrainingOptions& options = {}) const {
-    const auto frozen = internal::ToC(options.frozen);
+    const auto frozen = internal::ToC(options.frozen), losses = internal::ToC(options.losses);
     const grapnel_training_options c{sizeof(c),
                                      frozen.data(),
                                      frozen.size(),
                                      options.optimizer.c_str(),
                                      options.gpus,
                                      options.gpus_per_node,
-                                     options.node_gigabytes_per_second};
+                                     options.node_gigabytes_per_second,
+                                     losses.data(),
+                                     losses.size()};
     return internal::Make<Model>(grapnel_model_free, [&](grapnel_model** made) {
       return grapnel_model_training_step(get(), &c, made);
     });

@@ -117,6 +117,7 @@ struct TrainingOptions {
   std::string optimizer = {};
   int64_t gpus = 1, gpus_per_node = 8;
   double node_gigabytes_per_second = 50;
+  std::vector<std::string> losses = {};
 };
 
 // See grapnel_quantize_options.

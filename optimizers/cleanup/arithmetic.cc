@@ -24,11 +24,12 @@ bool KeepsShape(const Value* y, const Value* x) { return y->facts.type == x->fac
 
 // x + 0, x - 0, x * 1, x / 1, -(-x)  ->  x
 Value* DropNeutral(Builder&, Value* y) {
-  Value* x = nullptr;
+  Value *x = nullptr, *sizes = nullptr;
   const bool matches =
       AnyOf(Add(Any(&x), Number(0)), Sub(Any(&x), Number(0)), Mul(Any(&x), Number(1)),
             Div(Any(&x), Number(1)), Unary(kNeg, Unary(kNeg, Any(&x))),
-            OpOf<op::BiasAdd>(Any(&x), Number(0)))(y);
+            OpOf<op::BiasAdd>(Any(&x), Number(0)),
+            Add(Any(&x), OpOf<op::Fill>(Any(&sizes), Number(0))))(y);
   return matches && KeepsShape(y, x) && !MayHaveEffects(x->node()->op()) ? x : nullptr;
 }
 

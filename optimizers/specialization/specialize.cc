@@ -65,6 +65,9 @@ class NamedSizes {
   std::map<std::pair<std::string, int>, std::pair<Dim, std::string>> sizes_;
 };
 
+// What a training step gives back updated stays an input, even if it is not fed.
+bool IsCarried(Part part) { return part == Part::kWeight || part == Part::kState; }
+
 absl::Status SetInputShapes(Graph& graph, const ShapeMap& shapes, bool keeps_defaults) {
   NamedSizes named;
   for (Node* node : graph.NodesOf<op::Input>()) {
@@ -79,7 +82,7 @@ absl::Status SetInputShapes(Graph& graph, const ShapeMap& shapes, bool keeps_def
     RETURN_IF_ERROR(named.Add(input, given->second));
     input.type.shape = given->second;
     std::vector<Value*> defaults = node->inputs();
-    if ((!keeps_defaults && input.part != Part::kWeight) ||
+    if ((!keeps_defaults && !IsCarried(input.part)) ||
         (!defaults.empty() && defaults[0]->shape() != given->second))
       defaults.clear();
     const std::string name = node->name();
@@ -313,9 +316,16 @@ absl::StatusOr<Graph> SpecializedCopy(const Graph& graph, const ShapeMap& shapes
   request.bodies = &bodies;
   Graph copy = graph.Clone();
   RETURN_IF_ERROR(SetInputShapes(copy, shapes, /*keeps_defaults=*/false));
-  for (Node* input : copy.NodesOf<op::Input>()) {
-    if (!input->inputs().empty() && input->As<op::Input>()->part != Part::kWeight)
-      copy.SetOp(input, op::Identity{});
+  const std::vector<Node*> inputs = copy.NodesOf<op::Input>();
+  // Feeding the gradient of one possible loss makes those of the others zeros.
+  const bool is_loss_chosen = std::ranges::any_of(inputs, [](const Node* input) {
+    return input->inputs().empty() && input->As<op::Input>()->part == Part::kGradient;
+  });
+  for (Node* input : inputs) {
+    const Part part = input->As<op::Input>()->part;
+    if (input->inputs().empty() || IsCarried(part)) continue;
+    copy.SetOp(input,
+               part == Part::kGradient && is_loss_chosen ? Op(op::FillLike{}) : Op(op::Identity{}));
   }
   RETURN_IF_ERROR(SpecializeInPlace(copy, request));
   return copy;

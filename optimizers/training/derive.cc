@@ -3,7 +3,6 @@
 #include <fnmatch.h>
 
 #include <algorithm>
-#include <ranges>
 #include <set>
 
 #include "base/status.h"
@@ -13,14 +12,13 @@
 #include "graph/step.h"
 #include "graph/traversal.h"
 #include "optimizers/pipeline.h"
+#include "optimizers/training/losses.h"
+#include "optimizers/training/running_statistics.h"
+#include "optimizers/training/stored_tensors.h"
+#include "optimizers/training/straight_through.h"
 
 namespace grapnel {
 namespace {
-
-// The name that its file gives a value.
-std::string NameInFile(const Value& value) {
-  return TensorName::Parse(value.aliases.empty() ? value.name() : value.aliases.front()).ToString();
-}
 
 bool MatchesPattern(const std::string& pattern, const std::string& name) {
   return pattern == name || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
@@ -33,7 +31,10 @@ class StepDeriver {
 
   absl::StatusOr<Graph> Derive(const ShapeMap& shapes) && {
     ASSIGN_OR_RETURN(step_, Specialize(forward_, shapes, {}));
-    RETURN_IF_ERROR(LiftWeights());
+    RETURN_IF_ERROR(PassGradientsThroughQuantization(step_));
+    std::vector<StoredTensor> stored = StoredTensorsOf(forward_, step_);
+    RETURN_IF_ERROR(LiftState(stored));
+    RETURN_IF_ERROR(LiftWeights(stored));
     // Decisions are priced on a fixed device, so that a step is the same on any host.
     PipelineOptions pipeline{.target = Target::kCpu,
                              .device = {"any", 200, 100, 40, 1, 1, false, 8}};
@@ -54,55 +55,45 @@ class StepDeriver {
   }
 
  private:
-  // The values from which a gradient could come back.
-  absl::StatusOr<absl::flat_hash_set<const Value*>> ValuesThatMatter() const {
-    ASSIGN_OR_RETURN(const std::vector<Node*> order, TopologicalOrder(step_));
-    absl::flat_hash_set<const Value*> matter;
-    for (const Node* node : std::views::reverse(order)) {
-      bool is_reached = node->Is<op::Output>();
-      for (int i = 0; i < node->output_count(); ++i) is_reached |= matter.contains(node->output(i));
-      for (int i = 0; is_reached && i < std::ssize(node->inputs()); ++i) {
-        if (PassesGradient(*node, i)) matter.insert(node->input(i));
+  // A stored tensor is state if the model gives its next value, or a batch norm updates it.
+  absl::Status LiftState(std::vector<StoredTensor>& stored) {
+    ASSIGN_OR_RETURN(const auto updated,
+                     AdvanceRunningStatistics(step_, stored, options_.tracks_biased_variance));
+    for (const StoredTensor& tensor : stored) {
+      const std::string name = tensor.name + ".next";
+      if (Node* given = FindOutput(step_, name); given != nullptr) {
+        step_.SetOp(given, op::Output{name, Part::kState});
+      } else if (const auto next = updated.find(&tensor); next != updated.end()) {
+        RETURN_IF_ERROR(Give(name, next->second, Part::kState));
       }
     }
-    return matter;
+    for (StoredTensor& tensor : stored) {
+      if (!tensor.copies.empty() && FindOutput(step_, tensor.name + ".next") != nullptr)
+        RETURN_IF_ERROR(Lift(tensor, tensor.value, Part::kState).status());
+    }
+    return absl::OkStatus();
   }
 
-  // A weight is a real tensor of the file with at least one axis. Bodies hold copies of small
-  // ones, which are known by the memory that they share. One that was made an input has its value
-  // as a default, and is found in the same way.
-  absl::Status LiftWeights() {
-    absl::flat_hash_map<const char*, std::vector<Value*>> copies;
-    ASSIGN_OR_RETURN(const auto matter, ValuesThatMatter());
-    for (const Node* node : step_.NodesOf<op::Constant>()) {
-      if (matter.contains(node->output()))
-        copies[node->As<op::Constant>()->value.bytes().view.data()].push_back(node->output());
-    }
+  // Unless its file says otherwise, a weight is a real tensor with at least one axis.
+  absl::Status LiftWeights(std::vector<StoredTensor>& stored) {
+    Values results;
+    for (const Node* output : ResultsOfModel(step_)) results.push_back(output->input(0));
+    ASSIGN_OR_RETURN(const auto reached, ValuesTrainedBy(step_, results));
     std::set<std::string> unused_patterns(options_.frozen.begin(), options_.frozen.end());
     std::string example;
-    for (const Node* node : forward_.NodesOf<op::Constant>()) {
-      const op::Constant& stored = *node->As<op::Constant>();
-      const Tensor& tensor = stored.value;
-      if (stored.is_literal || !IsFloat(tensor.dtype()) || tensor.dims().empty() ||
-          tensor.elements() == 0)
-        continue;
-      const std::vector<Use>& uses = node->output()->uses();
-      const auto* fed = uses.size() == 1 ? uses[0].node->As<op::Input>() : nullptr;
-      const std::string name = fed != nullptr ? fed->tensor : NameInFile(*node->output());
-      bool is_frozen = false;
+    for (StoredTensor& tensor : stored) {
+      const auto stated = options_.is_trained.find(tensor.node->name());
+      const bool is_stated = stated != options_.is_trained.end();
+      if (!IsFloat(tensor.value.dtype()) || (!is_stated && tensor.value.dims().empty())) continue;
+      bool is_frozen = is_stated && !stated->second;
       for (const std::string& pattern : options_.frozen) {
-        if (MatchesPattern(pattern, name)) is_frozen = true, unused_patterns.erase(pattern);
+        if (MatchesPattern(pattern, tensor.name)) is_frozen = true, unused_patterns.erase(pattern);
       }
-      std::vector<Value*> readers = std::move(copies[tensor.bytes().view.data()]);
-      // Two of a file's tensors may lie in the same place, and are two weights even so.
-      for (Value* other : std::exchange(readers, {})) {
-        const bool is_anothers = other->node()->name() != node->name() &&
-                                 forward_.Find(other->node()->name()) != nullptr;
-        (is_anothers ? copies[tensor.bytes().view.data()] : readers).push_back(other);
-      }
-      if (readers.empty()) continue;
-      if (example.empty()) example = name;
-      if (!is_frozen) RETURN_IF_ERROR(Lift(name, tensor, readers));
+      if (std::ranges::none_of(tensor.copies,
+                               [&](const Value* copy) { return reached.contains(copy); }))
+        continue;
+      if (example.empty()) example = tensor.name;
+      if (!is_frozen) RETURN_IF_ERROR(LiftWeight(tensor));
     }
     if (!unused_patterns.empty()) {
       return Invalid("no weight's name matches ", Quoted(*unused_patterns.begin()),
@@ -114,25 +105,31 @@ class StepDeriver {
   }
 
   // An optimizer updates a master copy in f32, since most steps are too small for 16 bits.
-  absl::Status Lift(const std::string& name, Tensor value, const std::vector<Value*>& readers) {
-    const DType dtype = value.dtype();
-    if (options_.optimizer && IsHalf(dtype)) {
+  absl::Status LiftWeight(StoredTensor& tensor) {
+    Tensor value = tensor.value;
+    if (options_.optimizer && IsHalf(value.dtype())) {
       ASSIGN_OR_RETURN(value, value.stripped()
                                   ? Tensor::Stripped(DType::kF32, value.dims())
                                   : Tensor::FromReals(DType::kF32, value.dims(), value.ToReals()));
     }
-    ASSIGN_OR_RETURN(Value * weight, AddInput(name, value.type(), Part::kWeight,
-                                              step_.AddConstant(name + "/stored", value)));
+    ASSIGN_OR_RETURN(weights_.emplace_back(), Lift(tensor, value, Part::kWeight));
+    return absl::OkStatus();
+  }
+
+  // Replaces the tensor's copies with an input, whose default is `value`.
+  absl::StatusOr<Value*> Lift(StoredTensor& tensor, const Tensor& value, Part part) {
+    const std::string& name = tensor.name;
+    ASSIGN_OR_RETURN(Value * input, AddInput(name, value.type(), part,
+                                             step_.AddConstant(name + "/stored", value)));
     Builder build(step_, name);
-    Value* read = build.Cast(weight, dtype);
+    Value* read = build.Cast(input, tensor.value.dtype());
     RETURN_IF_ERROR(build.status());
-    for (Value* constant : readers) {
+    for (Value* constant : std::exchange(tensor.copies, {})) {
       step_.ReplaceAllUses(constant, read);
       step_.RemoveIfUnused(constant->node());
     }
-    step_.Rename(weight->node(), name);
-    weights_.push_back(weight);
-    return absl::OkStatus();
+    step_.Rename(input->node(), name);
+    return input;
   }
 
   absl::StatusOr<Value*> AddInput(const std::string& name, const Type& type, Part part,
@@ -151,23 +148,28 @@ class StepDeriver {
     return step_.Add("^" + name, op::Output{name, part}, {value}).status();
   }
 
+  absl::Status AddSeed(const Seed& seed, Backpropagation& backward) {
+    const std::string name = seed.output->As<op::Output>()->tensor + ".grad";
+    Value* y = seed.output->input(0);
+    if (y->dtype() == DType::kUnknown)
+      return Unsupported(y->node()->Label(), ": it has no gradient");
+    ArrayBuilder build(step_, name);
+    const Expr sizes = build.Of(y).Sizes();
+    ASSIGN_OR_RETURN(Value * dy,
+                     AddInput(name, y->facts.type.KnownPart(),
+                              seed.role == Seed::kPossibleLoss ? Part::kGradient : Part::kData,
+                              build.Fill(sizes, y->dtype(), seed.role == Seed::kOther ? 0 : 1)));
+    backward.Add(y, build.Of(dy).Reshape({sizes}));
+    return build.status();
+  }
+
   absl::Status AddGradients() {
     ASSIGN_OR_RETURN(std::vector<Node*> order, TopologicalOrder(step_));
     Backpropagation backward(step_, std::move(order), weights_);
-    for (const Node* output : step_.NodesOf<op::Output>()) {
-      const std::string& name = output->As<op::Output>()->tensor;
-      output_names_.insert(name);
-      if (output->inputs().empty() || !PassesGradient(*output, 0)) continue;
-      Value* y = output->input(0);
-      if (y->dtype() == DType::kUnknown)
-        return Unsupported(y->node()->Label(), ": it has no gradient");
-      ArrayBuilder build(step_, name + ".grad");
-      const Expr sizes = build.Of(y).Sizes();
-      ASSIGN_OR_RETURN(Value * seed, AddInput(name + ".grad", y->facts.type.KnownPart(),
-                                              Part::kData, build.Fill(sizes, y->dtype(), 1)));
-      backward.Add(y, build.Of(seed).Reshape({sizes}));
-      RETURN_IF_ERROR(build.status());
-    }
+    for (const Node* output : step_.NodesOf<op::Output>())
+      output_names_.insert(output->As<op::Output>()->tensor);
+    ASSIGN_OR_RETURN(const std::vector<Seed> seeds, ChooseSeeds(step_, backward, options_));
+    for (const Seed& seed : seeds) RETURN_IF_ERROR(AddSeed(seed, backward));
     RETURN_IF_ERROR(backward.Run());
     for (Value* weight : weights_) {
       const std::string name = weight->node()->As<op::Input>()->tensor;
@@ -241,6 +243,12 @@ absl::StatusOr<Graph> DeriveStep(const Graph& forward, const ShapeMap& shapes,
   if (absl::IsUnimplemented(step.status()) && !shapes.empty())
     step = StepDeriver(forward, options).Derive(shapes);
   return Within(std::move(step), "deriving the backward pass");
+}
+
+bool IsZeroUnlessFed(const Node& input) {
+  const Node* standard = input.inputs().empty() ? nullptr : input.input(0)->node();
+  return standard != nullptr && standard->Is<op::Fill>() &&
+         standard->input(1)->facts.KnownScalar() == 0;
 }
 
 }  // namespace grapnel

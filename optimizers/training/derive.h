@@ -1,6 +1,7 @@
 #ifndef GRAPNEL_OPTIMIZERS_TRAINING_DERIVE_H_
 #define GRAPNEL_OPTIMIZERS_TRAINING_DERIVE_H_
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -16,18 +17,32 @@ struct TrainingOptions {
   std::optional<UpdateRule> optimizer;
   // Otherwise attention keeps its weights for the backward pass, as it does op by op in PyTorch.
   bool fuses_attention = true;
+  // The outputs whose sum is minimized. If there are none, the loss is found by its shape.
+  std::vector<std::string> losses;
+  std::vector<std::string> fed_outputs;  // Those whose gradients are known to be fed.
+
+  // These two come from the model's file; see formats/training_form.h.
+  std::map<std::string, bool> is_trained;
+  bool tracks_biased_variance = false;
 };
 
 // Turns a forward model into one training step.
 //
-//   inputs   the model's; OUT.grad for each real output, by default ones; each weight, by default
-//            as stored; and with an optimizer, learning_rate and the state, by default zeros
-//   outputs  the model's; NAME.grad for each weight; and with an optimizer, NAME.next for each
-//            weight and each part of the state
+//   inputs   the model's; OUT.grad, by default ones for a loss and otherwise zeros; each weight and
+//            running statistic, by default as stored; and with an optimizer, learning_rate and its
+//            state
+//   outputs  the model's; NAME.grad for each weight; NAME.next for each running statistic; and with
+//            an optimizer, NAME.next for each weight and each part of its state
+//
+// If several outputs could be the loss, their gradients are inputs of Part::kGradient. All are ones
+// for a price or a trial. Once one is fed the others are zeros, and a run must feed one.
 //
 // The step keeps the model's symbolic sizes, unless it can only be derived at `shapes`.
 absl::StatusOr<Graph> DeriveStep(const Graph& forward, const ShapeMap& shapes,
                                  const TrainingOptions& options);
+
+// Whether this input of a step that was just derived is the gradient of an output that is no loss.
+bool IsZeroUnlessFed(const Node& input);
 
 }  // namespace grapnel
 

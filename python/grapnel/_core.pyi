@@ -69,7 +69,14 @@ class Model:
     ) -> str: ...
     def with_max_memory(self, max_bytes: int, /) -> Model: ...
     def training_step(
-        self, frozen: list[str], optimizer: str, gpus: int, per_node: int, node_gbps: float, /
+        self,
+        frozen: list[str],
+        optimizer: str,
+        gpus: int,
+        per_node: int,
+        node_gbps: float,
+        losses: list[str],
+        /,
     ) -> Model: ...
     def quantize(
         self,

@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, Unpack
 
 from grapnel import _core
@@ -30,6 +30,10 @@ def _encoded(path: FilePath) -> bytes:
     return encoded
 
 
+def _listed(names: str | Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
 def _load(source: Source, interface: Mapping[str, Any], price_only: bool) -> _core.Model:
     # The options only point to these, and to their arrays.
     feeds = all_fed(interface.get("feeds"))
@@ -37,8 +41,7 @@ def _load(source: Source, interface: Mapping[str, Any], price_only: bool) -> _co
         valued(name, float(value) if isinstance(value, int | float) else value)
         for name, value in interface.get("bind", {}).items()
     ]
-    fetches = interface.get("fetches", [])
-    fetches = [fetches] if isinstance(fetches, str) else list(fetches)
+    fetches = _listed(interface.get("fetches", []))
     tags = interface.get("tags", "")
     tags = tags if isinstance(tags, str) else ",".join(tags)
     title = (
@@ -61,7 +64,7 @@ def _load(source: Source, interface: Mapping[str, Any], price_only: bool) -> _co
     return _core.Model.parse(source.SerializeToString(), _FORMATS[kind], options)
 
 
-_TRAINING = {"freeze", "optimizer", "gpus", "gpus_per_node", "node_gbps"}
+_TRAINING = {"loss", "freeze", "optimizer", "gpus", "gpus_per_node", "node_gbps"}
 
 
 def _as_asked(native: _core.Model, interface: Mapping[str, Any]) -> _core.Model:
@@ -71,13 +74,13 @@ def _as_asked(native: _core.Model, interface: Mapping[str, Any]) -> _core.Model:
     if "trips" in interface:
         native = native.with_trips(operator.index(interface["trips"]))
     if interface.get("train"):
-        frozen = interface.get("freeze", [])
         native = native.training_step(
-            [frozen] if isinstance(frozen, str) else list(frozen),
+            _listed(interface.get("freeze", [])),
             interface.get("optimizer") or "",
             operator.index(interface.get("gpus", 1)),
             operator.index(interface.get("gpus_per_node", 8)),
             interface.get("node_gbps", 50),
+            _listed(interface.get("loss", [])),
         )
     elif stray := interface.keys() & _TRAINING:
         raise TypeError(f"{', '.join(sorted(stray))} needs train=True")

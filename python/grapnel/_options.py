@@ -19,6 +19,7 @@ class Interface(TypedDict, total=False):
     signature: str
     tags: str | Sequence[str]
     train: bool
+    loss: str | Sequence[str]
     freeze: str | Sequence[str]
     optimizer: str
     gpus: int

@@ -148,6 +148,7 @@ TEST(Gradients, OfLayers) {
         "pool{average size=2,2 strides=2,2 padding=same}(#[1,3,3,2])",
         "dilation(#[1,3,3,2], #[2,2,2])", "lrn{radius=1}(#[1,2,2,4])",
         "batch_norm(#[2,2,2,3], #[3], #[3], #[3], +[3])",
+        "x = #[2,2,2,3]; m = reduce_mean(x, <0,1,2>); batch_norm(x, #[3], #[3], m, exp(m))",
         "batch_norm{training layout=channels_first}(#[2,3,2,2], #[3], #[3], #[3], +[3])",
         "w = #[5,3]; matmul{transpose_b}(gather(w, i32[2]{4,1}, i32[]{0}), w)",
         "mul(add(f64[?,?], #[1,1]), tanh(mul(f64[?,1], #[1])))"})
@@ -207,6 +208,32 @@ TEST(TrainingStep, SaysWhatIsInTheWay) {
               HasSubstr("node 'det' (determinant): it has no gradient"));
   EXPECT_THAT(error("mul(f32[2], identity{stops_gradient}(#f32[2]))"),
               HasSubstr("no weights to train"));
+}
+
+TEST(TrainingStep, StartsFromTheLossAlone) {
+  const auto seeds = [](std::string_view outputs, const TrainingOptions& options = {}) {
+    const Graph step = DeriveStep(Parse(absl::StrCat("y = mul(f32[1,3], #f32[3]); z = exp(y);"
+                                                     "loss = reduce_sum(y, <0,1>);"
+                                                     "row = reduce_sum(y, <1>);",
+                                                     outputs)),
+                                  {}, options)
+                           .value();
+    std::string text;
+    for (const Node* input : step.NodesOf<op::Input>()) {
+      const std::string& name = input->As<op::Input>()->tensor;
+      const bool is_open = PartOf(*input) == Part::kGradient;
+      if (name.ends_with(".grad"))
+        absl::StrAppend(&text, name, is_open ? "=? " : IsZeroUnlessFed(*input) ? "=0 " : "=1 ");
+    }
+    return text;
+  };
+  EXPECT_EQ(seeds("z"), "z.grad=1 ");
+  EXPECT_EQ(seeds("y; z; loss"), "y.grad=0 loss.grad=1 ");
+  EXPECT_EQ(seeds("z; loss", {.fed_outputs = {"z"}}), "z.grad=0 loss.grad=1 ");
+  EXPECT_EQ(seeds("z; loss", {.losses = {"z"}}), "z.grad=1 ");
+  EXPECT_EQ(seeds("z; row"), "z.grad=? row.grad=? ");  // The batch has one row.
+  EXPECT_EQ(seeds("z; row", {.fed_outputs = {"row"}}), "row.grad=1 ");
+  EXPECT_EQ(seeds("same = identity(z); z; same"), "z.grad=1 same.grad=0 ");
 }
 
 TEST(TrainingStep, UpdatesAsPyTorchDoes) {
