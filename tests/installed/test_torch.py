@@ -58,3 +58,164 @@ def test_a_module_in_training_mode_keeps_its_batch_norm_and_dropout(grapnel):
     model = grapnel.from_torch(module, torch.randn(2, 3, 8, 8))
     ops = {node.op_type for node in onnx.load_from_string(bytes(model)).graph.node}
     assert {"BatchNormalization", "Dropout"} <= ops
+
+
+class Layers(torch.nn.Module):
+    """A linear layer, and then `rest(self, y)`, which may use the other parts."""
+
+    def __init__(self, rest, **parts):
+        super().__init__()
+        self.rest, self.linear = rest, torch.nn.Linear(4, 4, bias=False)
+        for name, part in parts.items():
+            setattr(self, name, part)
+
+    def forward(self, x, target):
+        y = self.rest(self, self.linear(x))
+        return torch.nn.functional.mse_loss(y, target), y
+
+
+def batch():
+    """One row is padding."""
+    x = torch.randn(8, 4) + 1
+    x[2] = 0
+    return x, torch.randn(8, 4)
+
+
+def assert_trains_as_pytorch(grapnel, module, folder):
+    x, target = batch()
+    grapnel.from_torch(module, (x, target)).save(folder / "model.onnx")
+    session = grapnel.Session(folder / "model.onnx", train=True, optimizer="sgd", state=True)
+    first = {name: value.numpy().copy() for name, value in module.state_dict().items()}
+    optimizer = torch.optim.SGD(module.parameters(), 0.05)
+    for _ in range(3):
+        session.run({"x": x.numpy(), "target": target.numpy(), "learning_rate": 0.05})
+        optimizer.zero_grad()
+        module(x, target)[0].backward()
+        optimizer.step()
+    state = first | session.state()
+    assert state.keys() == first.keys()
+    for name, value in module.state_dict().items():
+        if not name.endswith("num_batches_tracked"):
+            assert np.isfinite(state[name]).all()
+            np.testing.assert_allclose(state[name], value, atol=2e-5, err_msg=name, strict=True)
+
+
+def with_norms():
+    nn = torch.nn
+
+    def rest(m, y):
+        y = m.twice(m.twice(y).tanh()) + m.plain(y.sin()) + m.untracked(y.cos()) + m.fixed(y)
+        return y + m.instances(y.reshape(2, 4, 4)).reshape(8, 4)
+
+    module = Layers(
+        rest,
+        twice=nn.BatchNorm1d(4, momentum=0.3),
+        plain=nn.BatchNorm1d(4, affine=False),
+        untracked=nn.BatchNorm1d(4, track_running_stats=False),
+        fixed=nn.BatchNorm1d(4),
+        instances=nn.InstanceNorm1d(4, track_running_stats=True),
+    )
+    module.fixed.eval()
+    return module
+
+
+def with_parameters_and_buffers():
+    nn = torch.nn
+
+    def rest(m, y):
+        with torch.no_grad():
+            m.average.mul_(0.9).add_(y.mean(0), alpha=0.1)
+        m.calls += 1
+        y = y * m.gain * m.mask + m.shift - m.average + torch.tensor([1.0, 0.0, 2.0, 0.0])
+        return m.spectral(y) / m.calls
+
+    return Layers(
+        rest,
+        gain=nn.Parameter(torch.tensor(0.5)),
+        shift=nn.Parameter(torch.randn(4), requires_grad=False),
+        mask=nn.Buffer(torch.rand(4)),
+        average=nn.Buffer(torch.zeros(4)),
+        calls=nn.Buffer(torch.tensor(0)),
+        spectral=nn.utils.parametrizations.spectral_norm(nn.Linear(4, 4)),
+    )
+
+
+def with_cut_gradients():
+    def rest(m, y):
+        with torch.no_grad():
+            gate = y.sigmoid()
+        rounded = y + (y.round() - y).detach()
+        return rounded * gate * y.cos().data + m.table(torch.arange(8) % 3)
+
+    return Layers(rest, table=torch.nn.Embedding(3, 4, padding_idx=-2))
+
+
+def with_zero_norms():
+    def rest(m, y):
+        functional = torch.nn.functional
+        lengths = y.norm(dim=1) + y.norm(3, dim=1) + y.std(1)
+        lengths = lengths + functional.cosine_similarity(y, y.flip(1))
+        return functional.normalize(y) + lengths[:, None]
+
+    return Layers(rest)
+
+
+def with_ties_and_rounding():
+    def rest(m, y):
+        tied = m.tied.max(1).values + m.tied.amin(1) + torch.maximum(m.tied[0], m.tied[1])
+        rounded = torch.fake_quantize_per_tensor_affine(y, 0.01, 64, 0, 127)
+        return rounded + tied + m.tied[2].clamp(0, 1) + m.tied[3].clamp_min(m.tied[3, 0])
+
+    tied = torch.tensor([[1.0, 1, 0, 0], [1, 0, 0, 1], [0, 1, 1, 0], [2, 2, 2, 2]])
+    return Layers(rest, tied=torch.nn.Parameter(tied))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        with_norms,
+        with_parameters_and_buffers,
+        with_cut_gradients,
+        with_zero_norms,
+        with_ties_and_rounding,
+    ],
+)
+def test_a_saved_module_trains_as_in_pytorch(grapnel, make, tmp_path):
+    torch.manual_seed(0)
+    assert_trains_as_pytorch(grapnel, make(), tmp_path)
+
+
+def test_a_module_on_the_meta_device_keeps_what_is_frozen(grapnel):
+    with torch.device("meta"):
+        module = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.Linear(8, 2, bias=False))
+    module[0].requires_grad_(False)
+    cost = grapnel.cost(grapnel.from_torch(module, torch.zeros(3, 4)), train=True)
+    assert cost.report["training"]["gradient_bytes"] == 4 * 8 * 2
+
+
+class Reversed(torch.autograd.Function):
+    @staticmethod
+    def forward(_, y):
+        return y * 1
+
+    @staticmethod
+    def backward(_, dy):
+        return -dy
+
+
+def clipped_in_place(_, y):
+    y.detach().clamp_(-1, 1)
+    return y
+
+
+@pytest.mark.parametrize(
+    ("rest", "why"),
+    [(lambda _, y: Reversed.apply(y) + y, "ReversedBackward"), (clipped_in_place, "clamp_")],
+)
+def test_a_backward_pass_that_the_file_lacks_is_refused(grapnel, rest, why):
+    module, (x, target) = Layers(rest), batch()
+    model = grapnel.from_torch(module, (x, target))
+    results = grapnel.Session(model).run({"x": x.numpy(), "target": target.numpy()})
+    assert results[model.outputs[0].name] == pytest.approx(module(x, target)[0].item(), rel=1e-5)
+    with pytest.raises(NotImplementedError, match=why):
+        grapnel.Session(model, train=True)

@@ -1,4 +1,4 @@
-"""Writes a PyTorch module as ONNX through PyTorch's own exporter. Only this file needs torch."""
+"""Writes a PyTorch module as ONNX through PyTorch's own exporter. It needs torch."""
 
 import ast
 import copy
@@ -10,6 +10,8 @@ import numpy as np
 import onnx_ir as ir
 import torch
 from torch.utils import _pytree as pytree
+
+from .training import ForwardWatcher, keep_training
 
 # The first that has Attention and RMSNormalization, so that each stays one op, as in PyTorch.
 _OPSET = 23
@@ -64,6 +66,7 @@ def _write_stand_ins(graph: ir.Graph, path: Path) -> None:
                 shape=tensor.shape,
                 name=tensor.name or "",
                 base_dir=path.parent,
+                metadata_props=tensor.metadata_props,
             )
             end += -(-tensor.nbytes // _PAGE_BYTES) * _PAGE_BYTES
         file.truncate(end)
@@ -81,17 +84,20 @@ def export(
         # The exporter takes no mixture of devices.
         module = copy.deepcopy(module, {id(t): _without_values(t) for t in _tensors_of(module)})
         args, kwargs = pytree.tree_map_only(torch.Tensor, _without_values, (args, kwargs))
-    # The exporter's optimizer would fold the batch norms that eager PyTorch and training run.
-    program = torch.onnx.export(
-        module,
-        args,
-        kwargs=kwargs,
-        dynamo=True,
-        dynamic_shapes=dynamic_shapes,
-        opset_version=_OPSET,
-        optimize=False,
-        verbose=False,
-    )
+    watcher = ForwardWatcher()
+    with watcher.watching(module):
+        # The exporter's optimizer would fold the batch norms that eager PyTorch and training run.
+        program = torch.onnx.export(
+            module,
+            args,
+            kwargs=kwargs,
+            dynamo=True,
+            dynamic_shapes=dynamic_shapes,
+            opset_version=_OPSET,
+            optimize=False,
+            verbose=False,
+        )
+    keep_training(program.model.graph, module, watcher)
     _name_nodes_by_module(program.model.graph)
     if keeps_weights:
         program.save(path)
