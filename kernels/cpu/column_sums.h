@@ -2,6 +2,7 @@
 #define GRAPNEL_KERNELS_CPU_COLUMN_SUMS_H_
 
 #include <algorithm>
+#include <type_traits>
 
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/parallel.h"
@@ -16,17 +17,22 @@ class ColumnSums {
         stride_(RoundUp(width * int64_t{sizeof(double) + sizeof(float)}, kAlignment)),
         offset_(scratch.Reserve(stride_ * ThreadCount())) {}
 
-  // add(first row, row count, float* sums) adds a block of rows. Both return the totals.
+  // add(first row, row count, float* sums) adds a block of rows. One that takes
+  // doubles is given all the rows at once. Both return the totals.
   const double* OnThread(int part, int64_t begin, int64_t end, const Buffers& buffers,
                          auto add) const {
-    constexpr int64_t kBlockRows = 256;
     double* totals = Totals(buffers, part);
-    auto* sums = reinterpret_cast<float*>(totals + width_);
     std::fill_n(totals, width_, 0);
-    for (int64_t row = begin; row < end; row += kBlockRows) {
-      std::fill_n(sums, width_, 0);
-      add(row, std::min(kBlockRows, end - row), sums);
-      for (int64_t i = 0; i < width_; ++i) totals[i] += sums[i];
+    if constexpr (std::is_invocable_v<decltype(add), int64_t, int64_t, double*>) {
+      add(begin, end - begin, totals);
+    } else {
+      constexpr int64_t kBlockRows = 256;
+      auto* sums = reinterpret_cast<float*>(totals + width_);
+      for (int64_t row = begin; row < end; row += kBlockRows) {
+        std::fill_n(sums, width_, 0);
+        add(row, std::min(kBlockRows, end - row), sums);
+        for (int64_t i = 0; i < width_; ++i) totals[i] += sums[i];
+      }
     }
     return totals;
   }

@@ -14,10 +14,12 @@ void MeasureBatch(const ColumnSums& columns, const Buffers& buffers, int64_t row
                   float* mean, float* variance) {
   const float* x = buffers.In(0);
   const int64_t samples = std::min<int64_t>(rows, 32);
-  std::fill_n(mean, n, 0);
-  for (int64_t i = 0; i < samples; ++i)
-    Rows().add_rows(x + (2 * i + 1) * rows / (2 * samples) * n, 1, n, mean);
-  for (int64_t c = 0; c < n; ++c) mean[c] /= static_cast<float>(samples);
+  const double* sampled =
+      columns.OnThread(0, 0, samples, buffers, [&](int64_t, int64_t, double* sums) {
+        for (int64_t i = 0; i < samples; ++i)
+          Rows().add_rows_in_double(x + (2 * i + 1) * rows / (2 * samples) * n, 1, n, sums);
+      });
+  for (int64_t c = 0; c < n; ++c) mean[c] = static_cast<float>(sampled[c] / samples);
   const double* totals =
       columns.OnAllThreads(rows, buffers, [&](int64_t row, int64_t count, float* sums) {
         Rows().add_moments(x + row * n, mean, count, n, sums, sums + n);

@@ -13,8 +13,8 @@ Kernel SumKernel(ReducedExtents size, double scale) {
   ScratchLayout scratch;
   const ColumnSums columns(size.inner, scratch);
   const auto run = [=](const Buffers& buffers) {
-    const auto add = [&](int64_t row, int64_t rows, float* sums) {
-      Rows().add_rows(buffers.In(0) + row * size.inner, rows, size.inner, sums);
+    const auto add = [&](int64_t row, int64_t rows, double* sums) {
+      Rows().add_rows_in_double(buffers.In(0) + row * size.inner, rows, size.inner, sums);
     };
     const auto store = [&](int64_t i, const double* totals) {
       for (int64_t c = 0; c < size.inner; ++c)
@@ -28,7 +28,7 @@ Kernel SumKernel(ReducedExtents size, double scale) {
           store(i, columns.OnThread(part, i * size.reduced, (i + 1) * size.reduced, buffers, add));
         } else {
           buffers.Out()[i] = static_cast<float>(
-              Rows().sum(buffers.In(0) + i * size.reduced, size.reduced) * scale);
+              Rows().sum_in_double(buffers.In(0) + i * size.reduced, size.reduced) * scale);
         }
       }
     });

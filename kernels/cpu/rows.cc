@@ -1,5 +1,6 @@
 #include "kernels/cpu/rows.h"
 
+#include <algorithm>
 #include <cfloat>
 #include <cmath>
 
@@ -61,6 +62,8 @@ float Sum(const float* x, int64_t n) {
   return hn::ReduceSum(kFloats, total);
 }
 
+HWY_FLATTEN double SumInDouble(const float* x, int64_t n) { return WideSumOf(x, n); }
+
 float Extreme(bool smallest, const float* x, int64_t n) {
   Vec best = Splat(*x);
   ForLanes(n, [&](auto lanes) {
@@ -73,6 +76,23 @@ float Extreme(bool smallest, const float* x, int64_t n) {
 void AddRows(const float* x, int64_t rows, int64_t n, float* sums) {
   for (int64_t row = 0; row < rows; ++row, x += n) {
     ForLanes(n, [=](auto lanes) { lanes.Store(hn::Add(lanes.Load(sums), lanes.Load(x)), sums); });
+  }
+}
+
+HWY_FLATTEN void AddRowsInDouble(const float* x, int64_t rows, int64_t n, double* totals) {
+  // So many rows are summed in registers. The processor prefetches along each of them.
+  constexpr int64_t kRowsAtOnce = 16;
+  for (int64_t first = 0; first < rows; first += kRowsAtOnce) {
+    const int64_t last = std::min(first + kRowsAtOnce, rows);
+    ForLanes(n, [&](auto lanes) {
+      WideSum sum;
+      for (int64_t row = first; row < last; ++row) sum.Add(lanes.Load(x + row * n));
+      double columns[kLanes];
+      hn::StoreU(sum.lower, WideSum::kDoubles, columns);
+      hn::StoreU(sum.upper, WideSum::kDoubles, columns + kLanes / 2);
+#pragma omp simd
+      for (size_t i = 0; i < lanes.count; ++i) totals[lanes.at + i] += columns[i];
+    });
   }
 }
 
@@ -167,20 +187,11 @@ void RouteToMax(const Taps& given, const float* dy, float* const* targets, int64
   });
 }
 
-// The variance is summed from deviations in a second pass. The mean of the squares less the square
-// of the mean would cancel where the mean is large.
-void Normalize(const NormTerms& given, const float* x, float* y, int64_t n) {
+HWY_FLATTEN void Normalize(const NormTerms& given, const float* x, float* y, int64_t n) {
   const NormTerms terms = given;
-  const float mean = terms.centers ? Sum(x, n) / static_cast<float>(n) : 0;
-  Vec squares = Splat(0);
+  const RowMoments moments(x, n, terms.centers, terms.epsilon);
   ForLanes(n, [&](auto lanes) {
-    const Vec deviation = hn::Sub(lanes.Load(x, mean), Splat(mean));
-    squares = hn::MulAdd(deviation, deviation, squares);
-  });
-  const float variance = hn::ReduceSum(kFloats, squares) / static_cast<float>(n);
-  const Vec inverse = Splat(1 / std::sqrt(variance + terms.epsilon));
-  ForLanes(n, [&](auto lanes) {
-    const Vec normal = hn::Mul(hn::Sub(lanes.Load(x), Splat(mean)), inverse);
+    const Vec normal = moments.Normalized(x, lanes);
     lanes.Store(hn::MulAdd(normal, lanes.Load(terms.scale), lanes.Load(terms.bias)), y);
   });
 }
@@ -200,10 +211,11 @@ HWY_FLATTEN bool Softmax(const float* x, float* y, int64_t n, float least_expone
 }
 
 const RowKernels* Table() {
-  static constexpr RowKernels kTable = {Unary,           Binary,    Affine,     Sum,
-                                        Extreme,         AddRows,   AddMoments, AddGradientMoments,
-                                        CombineGradient, WindowMax, WindowSum,  RouteToMax,
-                                        Normalize,       Softmax};
+  static constexpr RowKernels kTable = {
+      Unary,           Binary,    Affine,          Sum,        SumInDouble,
+      Extreme,         AddRows,   AddRowsInDouble, AddMoments, AddGradientMoments,
+      CombineGradient, WindowMax, WindowSum,       RouteToMax, Normalize,
+      Softmax};
   return &kTable;
 }
 

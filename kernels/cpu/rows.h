@@ -51,10 +51,13 @@ struct RowKernels {
                  bool b_steps, float* y, int64_t n);
   void (*affine)(const AffineTerms& terms, const float* x, float* y, int64_t rows, int64_t n);
   float (*sum)(const float* x, int64_t n);
+  // The sums in double are exact for equal numbers, whose mean a norm must get exactly.
+  double (*sum_in_double)(const float* x, int64_t n);
   float (*extreme)(bool smallest, const float* x, int64_t n);
 
   // These add to one row of `sums`, and to one of `products`.
   void (*add_rows)(const float* x, int64_t rows, int64_t n, float* sums);
+  void (*add_rows_in_double)(const float* x, int64_t rows, int64_t n, double* sums);
   // Of x - center, and of its square.
   void (*add_moments)(const float* x, const float* center, int64_t rows, int64_t n, float* sums,
                       float* products);

@@ -40,6 +40,7 @@ HWY_INLINE Vec Splat(float value) { return hn::Set(kFloats, value); }
 
 struct WholeVector {
   int64_t at;
+  static constexpr size_t count = kLanes;
   HWY_INLINE Vec Load(const float* row, float = 1) const { return hn::LoadU(kFloats, row + at); }
   HWY_INLINE void Store(Vec value, float* row) const { hn::StoreU(value, kFloats, row + at); }
 };
@@ -47,7 +48,7 @@ struct WholeVector {
 struct PartialVector {
   int64_t at;
   size_t count;
-  // Unused lanes default to 1, on which no function here raises the invalid flag.
+  // Unused lanes default to 1, at which every function here is defined.
   HWY_INLINE Vec Load(const float* row, float unused = 1) const {
     return hn::LoadNOr(Splat(unused), kFloats, row + at, count);
   }
@@ -63,6 +64,54 @@ HWY_INLINE void ForLanes(int64_t n, auto body) {
   for (; at + width <= n; at += width) body(WholeVector{at});
   if (at < n) body(PartialVector{at, static_cast<size_t>(n - at)});
 }
+
+// A sum of floats that is kept in double. Up to 2^29 equal numbers add exactly, so their mean is
+// that number. In float it would be a few units in the last place off, which a norm then divides
+// by a deviation that is just as small.
+struct WideSum {
+  static constexpr hn::Repartition<double, decltype(kFloats)> kDoubles{};
+
+  HWY_INLINE WideSum() : lower(hn::Zero(kDoubles)), upper(hn::Zero(kDoubles)) {}
+  HWY_INLINE void Add(Vec x) {
+    lower = hn::Add(lower, hn::PromoteLowerTo(kDoubles, x));
+    upper = hn::Add(upper, hn::PromoteUpperTo(kDoubles, x));
+  }
+
+  hn::Vec<decltype(kDoubles)> lower, upper;
+};
+
+HWY_INLINE double WideSumOf(const float* x, int64_t n) {
+  WideSum sum;
+  ForLanes(n, [&](auto lanes) { sum.Add(lanes.Load(x, 0)); });
+  return hn::ReduceSum(WideSum::kDoubles, hn::Add(sum.lower, sum.upper));
+}
+
+// The statistics that a norm takes from one row. The mean is held as the nearest float and the
+// rest, so that deviations are accurate however large it is beside them. The variance is summed
+// from deviations in a second pass: the mean of the squares less the square of the mean would
+// cancel.
+struct RowMoments {
+  HWY_INLINE RowMoments(const float* x, int64_t n, bool centers, float epsilon) {
+    const double exact = centers ? WideSumOf(x, n) / static_cast<double>(n) : 0;
+    mean = static_cast<float>(exact);
+    rest_of_mean = static_cast<float>(exact - mean);
+    Vec squares = Splat(0);
+    ForLanes(n, [&](auto lanes) {
+      const Vec deviation = hn::Sub(lanes.Load(x, mean), Splat(mean));
+      squares = hn::MulAdd(deviation, deviation, squares);
+    });
+    const float variance =
+        hn::ReduceSum(kFloats, squares) / static_cast<float>(n) - rest_of_mean * rest_of_mean;
+    inverse_deviation = 1 / std::sqrt(variance + epsilon);
+  }
+
+  HWY_INLINE Vec Normalized(const float* x, auto lanes) const {
+    return hn::Mul(hn::Sub(hn::Sub(lanes.Load(x, mean), Splat(mean)), Splat(rest_of_mean)),
+                   Splat(inverse_deviation));
+  }
+
+  float mean, rest_of_mean, inverse_deviation;
+};
 
 // All of these keep a NaN, which the processor's own minimum and maximum do not.
 HWY_INLINE Vec KeepNan(Vec x, Vec result) { return hn::IfThenElse(hn::IsNaN(x), x, result); }

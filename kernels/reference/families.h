@@ -1,6 +1,7 @@
 #ifndef GRAPNEL_KERNELS_REFERENCE_FAMILIES_H_
 #define GRAPNEL_KERNELS_REFERENCE_FAMILIES_H_
 
+#include <cmath>
 #include <optional>
 #include <vector>
 
@@ -53,6 +54,21 @@ Ints OrderedInts(const Tensor& tensor);
 absl::StatusOr<Tensor> ApplyEpilogue(const Call& call, Reals core);
 // The elements of `source` in the order that `view` reads them.
 absl::StatusOr<Tensor> Rearrange(const Tensor& source, const StridedView& view, const Ints& dims);
+
+// The means of `count` groups of equally many elements, where element i is in group_of(i). A second
+// pass adds the mean of what the first one missed, so equal numbers have exactly their own mean.
+Reals MeansOf(const Reals& x, size_t count, auto group_of) {
+  Reals means(count), missed(count);
+  const double members = static_cast<double>(x.size()) / static_cast<double>(count);
+  for (size_t i = 0; i < x.size(); ++i) means[group_of(i)] += x[i];
+  for (double& mean : means) mean /= members;
+  for (size_t i = 0; i < x.size(); ++i) missed[group_of(i)] += x[i] - means[group_of(i)];
+  for (size_t i = 0; i < count; ++i) means[i] += std::isfinite(missed[i]) ? missed[i] / members : 0;
+  return means;
+}
+
+// The mean and the biased variance of each channel, with channels last.
+std::pair<Reals, Reals> ChannelMoments(Reals x, size_t channels);
 
 }  // namespace grapnel::reference
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 
 #include "kernels/reference/families.h"
 
@@ -32,10 +33,8 @@ struct NormalizationKernels : Call {
           new_variance = old_variance;
     if (norm.training) {
       const auto count = static_cast<double>(Product(in[0].dims(), 0, in[0].dims().size() - 1));
-      mean = variance = new_mean = new_variance = Reals(channels, count == 0 ? NAN : 0);
-      for (size_t i = 0; i < x.size(); ++i) mean[i % channels] += x[i] / count;
-      for (size_t i = 0; i < x.size(); ++i)
-        variance[i % channels] += std::pow(x[i] - mean[i % channels], 2) / count;
+      std::tie(mean, variance) = ChannelMoments(x, channels);
+      new_mean = new_variance = Reals(channels);
       const double factor = norm.average_factor;
       for (size_t c = 0; c < channels; ++c) {
         const auto blend = [&](const Reals& old, double now) {
@@ -85,6 +84,13 @@ struct NormalizationKernels : Call {
 };
 
 }  // namespace
+
+std::pair<Reals, Reals> ChannelMoments(Reals x, size_t channels) {
+  const auto channel_of = [channels](size_t i) { return i % channels; };
+  const Reals means = MeansOf(x, channels, channel_of);
+  for (size_t i = 0; i < x.size(); ++i) x[i] = std::pow(x[i] - means[channel_of(i)], 2);
+  return {means, MeansOf(x, channels, channel_of)};
+}
 
 std::optional<Evaluated> Normalization(const Call& call) {
   return VisitIfHandled<Evaluated>(NormalizationKernels{call}, call.op);

@@ -64,13 +64,7 @@ struct ProductKernels : Call {
     ForEachProduct(Geometry::OfConv(conv.window, conv.filter, in[0].dims(), in[1].dims()),
                    [&](int64_t i, int64_t j, int64_t k) { y[k] += x[i] * w[j]; });
     if (!conv.moments) return Finish(std::move(y));
-    Reals mean(OutElements(1)), variance(mean.size());
-    const double share = static_cast<double>(mean.size()) / static_cast<double>(y.size());
-    for (size_t k = 0; k < y.size(); ++k) mean[k % mean.size()] += y[k] * share;
-    for (size_t k = 0; k < y.size(); ++k) {
-      const double deviation = y[k] - mean[k % mean.size()];
-      variance[k % mean.size()] += deviation * deviation * share;
-    }
+    const auto [mean, variance] = ChannelMoments(y, OutElements(1));
     return Tensors{Make(y), Make(mean, 1), Make(variance, 2)};
   }
   Evaluated operator()(const op::ConvBackpropInput& conv) const {

@@ -57,10 +57,14 @@ struct ReductionKernels : Call {
     Ints kept = in[0].dims();
     for (size_t axis = 0; axis < kept.size(); ++axis) kept[axis] = reduced[axis] ? 1 : kept[axis];
     const StridedView target = StridedView::Broadcasting(kept, in[0].dims());
+    if constexpr (!std::is_integral_v<T>) {
+      if (kind == ReduceKind::kMean)
+        return Make(MeansOf(x, OutElements(), [&](size_t i) { return target.At(i); }));
+    }
     std::vector<T> y(OutElements(), Neutral<T>(kind, in[0].dtype()));
     for (size_t i = 0; i < x.size(); ++i) y[target.At(i)] = Accumulate(kind, y[target.At(i)], x[i]);
     const int64_t count = std::ssize(x) / std::ssize(y);
-    if (kind == ReduceKind::kMean && (count > 0 || !std::is_integral_v<T>)) {
+    if (kind == ReduceKind::kMean && count > 0) {
       for (T& total : y) total /= count;
     }
     return Make(y);

@@ -10,6 +10,11 @@ namespace {
 
 using enum BinaryKind;
 
+// Sums and statistics of 16-bit floats would overflow.
+Value* Widened(Call& call, Value* x) {
+  return x != nullptr && IsHalf(x->dtype()) ? call.build().Cast(x, DType::kF32) : x;
+}
+
 // x over its deviation along `axes`, its mean, and one over that deviation. Half is computed in
 // float.
 Values Normalize(Call& call, Value* x, const Ints& axes, bool centers = true,
@@ -20,7 +25,7 @@ Values Normalize(Call& call, Value* x, const Ints& axes, bool centers = true,
     return call.Add(op::Reduce{ReduceKind::kMean, true}, {value, call.Indices(axes)});
   };
   const DType dtype = x != nullptr ? x->dtype() : DType::kUnknown;
-  if (IsHalf(dtype)) x = build.Cast(x, DType::kF32);
+  x = Widened(call, x);
   Value* mean = centers ? mean_of(x) : nullptr;
   if (centers) x = build.Binary(kSub, x, mean);
   Value* inverse =
@@ -40,11 +45,13 @@ Results LayerNorm(Call& call, bool centers) {
   return call.GiveAll({y, build.Cast(parts[1], DType::kF32), build.Cast(parts[2], DType::kF32)});
 }
 
-// ONNX Runtime's fused norms are over the last axis, and have BERT's epsilon.
+// ONNX Runtime's fused norms are over the last axis, and have BERT's epsilon. They round to 16 bits
+// only at the end.
 Value* NormOfSum(Call& call, Value* sum, bool centers, Value* scale, Value* bias) {
   Builder& build = call.build();
-  Value* y = build.Binary(kMul, Normalize(call, sum, {-1}, centers, 1e-12F)[0], scale);
-  return bias != nullptr ? build.Binary(kAdd, y, bias) : y;
+  Value* unit = Normalize(call, sum, {-1}, centers, 1e-12F)[0];
+  Value* y = build.Binary(kMul, unit, Widened(call, scale));
+  return bias != nullptr ? build.Binary(kAdd, y, Widened(call, bias)) : y;
 }
 
 // (x, skip, scale, [bias, if it centers], [bias of the sum]) -> y, mean, inverse deviation, sum
@@ -54,12 +61,12 @@ Results SkipNorm(Call& call, bool centers) {
       return Unsupported("ONNX Runtime gives no statistics on the CPU");
   }
   Builder& build = call.Enclose();
-  Value *x = call[0], *bias_of_sum = call[centers ? 4 : 3];
-  if (bias_of_sum != nullptr) x = build.Binary(kAdd, x, bias_of_sum);
-  Value* sum = build.Binary(kAdd, x, call[1]);
+  Value* x = Widened(call, call[0]);
+  Value* sum = build.Binary(kAdd, x, Widened(call, call[1]));
+  if (Value* bias = call[centers ? 4 : 3]) sum = build.Binary(kAdd, sum, Widened(call, bias));
   Value* unread = call.Number(0, 0);
-  return call.GiveAll(
-      {NormOfSum(call, sum, centers, call[2], centers ? call[3] : nullptr), unread, unread, sum});
+  Value* y = NormOfSum(call, sum, centers, call[2], centers ? call[3] : nullptr);
+  return call.GiveAll({build.Cast(y, call.dtype()), unread, unread, build.Cast(sum, call.dtype())});
 }
 
 // -> y, the count of each row's tokens, the sum of the embeddings
@@ -82,7 +89,7 @@ Results EmbedAndNormalize(Call& call) {
   call.Find("mask_index_type");
   Builder& build = call.Enclose();
   const auto look_up = [&](int table, Value* rows) {
-    return call.Add(op::Gather{}, {call[table], rows, call.Index(0)});
+    return Widened(call, call.Add(op::Gather{}, {call[table], rows, call.Index(0)}));
   };
   Value* positions =
       call[kPositions] != nullptr ? call[kPositions] : call.Positions(call[kTokens], 1);
@@ -94,8 +101,9 @@ Results EmbedAndNormalize(Call& call) {
   Value* counts =
       call.Add(op::Reduce{ReduceKind::kSum},
                {build.Cast(build.Binary(kEqual, mask, 1.0), DType::kI32), call.Indices({1})});
-  return call.GiveAll(
-      {NormOfSum(call, sum, /*centers=*/true, call[kScale], call[kBias]), counts, sum});
+  Value* y = NormOfSum(call, sum, /*centers=*/true, call[kScale], call[kBias]);
+  const DType dtype = call.dtype(kTokenTable);
+  return call.GiveAll({build.Cast(y, dtype), counts, build.Cast(sum, dtype)});
 }
 
 Results ChannelNorm(Call& call, bool in_groups) {
@@ -120,9 +128,10 @@ Results ChannelNorm(Call& call, bool in_groups) {
 
 Results MeanVarianceNorm(Call& call) {
   const Ints axes = call.List("axes").value_or(Ints{0, 2, 3});
-  const Expr centered = call.In(0) - call.In(0).Reduce(ReduceKind::kMean, axes, true);
+  const Expr x = IsHalf(call.dtype()) ? call.In(0).As(DType::kF32) : call.In(0);
+  const Expr centered = x - x.Reduce(ReduceKind::kMean, axes, true);
   const Expr variance = centered.Map(UnaryKind::kSquare).Reduce(ReduceKind::kMean, axes, true);
-  return call.Give(centered / (variance.Map(UnaryKind::kSqrt) + 1e-9));
+  return call.Give((centered / (variance.Map(UnaryKind::kSqrt) + 1e-9)).As(call.dtype()));
 }
 
 Results LpNorm(Call& call) {

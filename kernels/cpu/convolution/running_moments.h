@@ -30,8 +30,9 @@ class RunningMoments {
   void Add(const Buffers& buffers, int64_t part, const float* x, int64_t rows) const {
     const Part own = PartAt(buffers, part);
     if (*own.count == 0) {
-      Rows().add_rows(x, rows, n_, own.center);
-      for (int64_t c = 0; c < n_; ++c) own.center[c] /= static_cast<float>(rows);
+      Rows().add_rows_in_double(x, rows, n_, own.totals);
+      for (int64_t c = 0; c < n_; ++c)
+        own.center[c] = static_cast<float>(std::exchange(own.totals[c], 0) / rows);
     }
     std::fill_n(own.block, 2 * n_, 0);
     Rows().add_moments(x, own.center, rows, n_, own.block, own.block + n_);

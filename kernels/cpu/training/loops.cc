@@ -140,27 +140,23 @@ void SoftmaxGradient(const float* y, float* dy, int64_t n) {
 
 // With u the normalized row and g = dy * scale, dx is g less its parts along u and, if the norm
 // centers, along a constant row, over the deviation.
-void NormGradient(const NormGradientRow& given, int64_t n) {
+HWY_FLATTEN void NormGradient(const NormGradientRow& given, int64_t n) {
   const NormGradientRow row = given;
   const auto mean_of = [&](auto term) { return SumOver(n, term) / static_cast<float>(n); };
-  const float mean =
-      row.grad.centers ? mean_of([&](auto lanes) { return lanes.Load(row.x, 0); }) : 0;
-  const auto centered = [&](auto lanes) { return hn::Sub(lanes.Load(row.x, mean), Splat(mean)); };
+  const RowMoments moments(row.x, n, row.grad.centers, row.grad.epsilon);
   const auto scaled = [&](auto lanes) {
     return hn::Mul(lanes.Load(row.dy, 0), lanes.Load(row.scale));
   };
-  const float inverse =
-      1 / std::sqrt(mean_of([&](auto lanes) { return hn::Mul(centered(lanes), centered(lanes)); }) +
-                    row.grad.epsilon);
   const Vec level = Splat(row.grad.centers ? mean_of(scaled) : 0),
-            slope = Splat(inverse * mean_of([&](auto lanes) {
-                            return hn::Mul(scaled(lanes), centered(lanes));
-                          }));
+            slope = Splat(mean_of([&](auto lanes) {
+              return hn::Mul(scaled(lanes), moments.Normalized(row.x, lanes));
+            }));
   ForLanes(n, [&](auto lanes) {
-    const Vec unit = hn::Mul(centered(lanes), Splat(inverse)), dy = lanes.Load(row.dy);
+    const Vec unit = moments.Normalized(row.x, lanes), dy = lanes.Load(row.dy);
     lanes.Store(hn::MulAdd(dy, unit, lanes.Load(row.dscale)), row.dscale);
     lanes.Store(hn::Add(dy, lanes.Load(row.dbias)), row.dbias);
-    lanes.Store(hn::Mul(hn::NegMulAdd(unit, slope, hn::Sub(scaled(lanes), level)), Splat(inverse)),
+    lanes.Store(hn::Mul(hn::NegMulAdd(unit, slope, hn::Sub(scaled(lanes), level)),
+                        Splat(moments.inverse_deviation)),
                 row.dx);
   });
 }
