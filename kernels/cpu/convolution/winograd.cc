@@ -1,13 +1,31 @@
 #include <algorithm>
-#include <cfenv>
+#include <cmath>
 
 #include "kernels/cpu/convolution/direct_loops.h"
 #include "kernels/cpu/convolution/winograd_tiles.h"
 #include "kernels/cpu/epilogue.h"
 #include "kernels/cpu/parallel.h"
 
+// Winograd's transforms mix all the inputs of a tile, and an input outside an output's window
+// cancels only up to rounding. So each output's error is about 1e-7 of the largest inputs in its
+// tile, where a direct sum's is that of those in its window. Beside a raster's no-data value of
+// -9999 that is 1e-3, and a NaN takes the whole tile.
+//
+// Each tile is therefore measured while it is transformed, and summed directly if it is too uneven.
+// The measure is energy: the inputs' squares, each times its channel's gain, which is the sum of
+// the squares of that channel's weights. So a channel counts by what it adds to the result,
+// whatever its unit. Within a window each tap has a gain too, since a filter may mask some out.
+// The choice rests on the tile's own inputs, and nothing is kept between runs.
+
 namespace grapnel::cpu {
 namespace {
+
+// An even tile of 6x6 has 4 times the energy of a 3x3 window. This allows 1,024 times that, and so
+// 32 times the usual error. An overflow or a NaN fails too.
+bool IsEvenEnough(float tile_energy, float least_window_energy) {
+  constexpr float kMostTimesAWindow = 4096;
+  return std::isfinite(tile_energy) && tile_energy <= kMostTimesAWindow * least_window_energy;
+}
 
 class WinogradConv {
  public:
@@ -25,7 +43,12 @@ class WinogradConv {
         v_stride_(Staggered(inputs_)),
         v_plane_(Staggered(plan.block_tiles() * v_stride_)),
         m_plane_(Staggered(plan.block_tiles() * loops_.panel)),
-        work_at_(scratch.ReserveFloats(points_ * (v_plane_ + m_plane_) * ThreadCount())),
+        depth_(plan.geometry.taps() * inputs_),
+        // A direct sum takes a panel of the filter, and each output's sums and window.
+        thread_floats_(std::max(
+            points_ * (v_plane_ + m_plane_),
+            Staggered(depth_ * loops_.panel + kMostOutputs * (loops_.panel + Staggered(depth_))))),
+        work_at_(scratch.ReserveFloats(thread_floats_ * ThreadCount())),
         filter_at_(task.in[1].constant ? -1 : scratch.ReserveFloats(FilterFloats())),
         zeros_(inputs_) {}
 
@@ -49,7 +72,7 @@ class WinogradConv {
     if (!filter_) TransformFilter(buffers.In(1), u);
     ParallelFor(plan_.blocks * plan_.slices, points_ * inputs_ * outputs_,
                 [&](int64_t begin, int64_t end, int part) {
-                  float* v = buffers.Scratch(work_at_) + part * points_ * (v_plane_ + m_plane_);
+                  float* v = buffers.Scratch(work_at_) + part * thread_floats_;
                   for (int64_t i = begin; i < end; ++i)
                     RunBlock(i % plan_.blocks, i / plan_.blocks, buffers, terms, u, v);
                 });
@@ -64,6 +87,9 @@ class WinogradConv {
   }
 
  private:
+  static constexpr int64_t kMostOutputs = 16;  // Of a tile.
+  using Pixels = std::array<const float*, kMaxWinogradPoints>;
+
   struct Corner {
     int64_t image, row, column;
   };
@@ -73,44 +99,116 @@ class WinogradConv {
             tile % plan_.tile_columns * plan_.tile().columns.outputs};
   }
 
-  // The product loop prefetches past the last plane.
-  int64_t FilterFloats() const { return (panels_ * points_ + 2) * inputs_ * loops_.panel; }
+  // The transformed filter is followed by the gains of the input channels, those of the taps, and
+  // each panel's part of the first.
+  int64_t GainsAt() const { return panels_ * points_ * inputs_ * loops_.panel; }
+  int64_t FilterFloats() const {
+    return GainsAt() + plan_.geometry.taps() + (1 + panels_) * inputs_;
+  }
 
-  // Into [panel, point, input, panel's outputs]. A gradient flips the taps and swaps the channels.
+  // Only the ratios of gains matter. The floor keeps a dead channel's energy from being subnormal,
+  // which is slow.
+  static void ScaleToLargest(float* gains, int64_t count) {
+    constexpr float kLeastGain = 1e-20F;
+    const float largest = Rows().extreme(/*smallest=*/false, gains, count);
+    for (int64_t i = 0; i < count; ++i)
+      gains[i] = largest == 0 ? 1 : std::max(gains[i] / largest, kLeastGain);
+  }
+
+  // From a sample of each tap's weights, which shows any mask that the channels share.
+  void MeasureTaps(const float* w, float* gains) const {
+    constexpr int64_t kSamples = 128;
+    const int64_t taps = plan_.geometry.taps(), count = inputs_ * outputs_,
+                  step = count / kSamples | 1;
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      const float* weights = w + (backward_ ? taps - 1 - tap : tap) * count;
+      float squares = 0;
+      for (int64_t i = 0; i < count; i += step) squares += weights[i] * weights[i];
+      gains[tap] = squares;
+    }
+    ScaleToLargest(gains, taps);
+  }
+
+  // One input channel's weights for one panel, as a row for each tap. A gradient flips the taps and
+  // swaps the channels.
+  void GatherTaps(const float* w, int64_t c, int64_t index, OutRows to) const {
+    const int64_t taps = plan_.geometry.taps(), first = index * loops_.panel,
+                  width = std::min(loops_.panel, outputs_ - first);
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      float* row = to.From(tap).data;
+      if (!backward_) std::copy_n(w + (tap * inputs_ + c) * outputs_ + first, width, row);
+      for (int64_t k = 0; backward_ && k < width; ++k)
+        row[k] = w[((taps - 1 - tap) * outputs_ + first + k) * inputs_ + c];
+    }
+  }
+
+  // Into [panel, point, input, panel's outputs].
   void TransformFilter(const float* w, float* u) const {
-    const int64_t taps = plan_.geometry.taps(), panel = loops_.panel, plane = inputs_ * panel;
+    const int64_t panel = loops_.panel, plane = inputs_ * panel;
+    float *gains = u + GainsAt(), *parts = gains + inputs_ + plan_.geometry.taps();
     ParallelFor(panels_, points_ * plane, [&](int64_t begin, int64_t end, int) {
       for (int64_t index = begin; index < end; ++index) {
-        const int64_t first = index * panel, width = std::min(panel, outputs_ - first);
         std::array<float, size_t{kMaxWinogradPoints} * kMaxWinogradPanel> gathered{};
         for (int64_t c = 0; c < inputs_; ++c) {
-          for (int64_t tap = 0; tap < taps; ++tap) {
-            float* row = &gathered[tap * panel];
-            if (!backward_) std::copy_n(w + (tap * inputs_ + c) * outputs_ + first, width, row);
-            for (int64_t k = 0; backward_ && k < width; ++k)
-              row[k] = w[((taps - 1 - tap) * outputs_ + first + k) * inputs_ + c];
-          }
-          loops_.transform_filter(gathered.data(), u + index * points_ * plane + c * panel, plane);
+          GatherTaps(w, c, index, {gathered.data(), panel});
+          parts[index * inputs_ + c] = loops_.transform_filter(
+              gathered.data(), u + index * points_ * plane + c * panel, plane);
         }
       }
     });
+    std::fill_n(gains, inputs_, 0);
+    Rows().add_rows(parts, panels_, inputs_, gains);
+    ScaleToLargest(gains, inputs_);
+    MeasureTaps(w, gains + inputs_);
   }
 
-  void TransformInput(const float* x, const Corner& corner, float* v) const {
+  // The input at each point of a tile, row by row.
+  void FindPixels(const Buffers& buffers, const Corner& corner, Pixels& pixels) const {
     const Geometry::Axis &height = plan_.geometry.axes[1], &width = plan_.geometry.axes[2];
-    std::array<const float*, kMaxWinogradPoints> pixels{};
-    auto* pixel = pixels.begin();
-    for (int i = 0; i < plan_.tile().rows.points(); ++i) {
-      for (int j = 0; j < plan_.tile().columns.points(); ++j) {
-        const int64_t row = corner.row + i - height.before,
-                      column = corner.column + j - width.before;
-        const bool inside = row >= 0 && row < height.input && column >= 0 && column < width.input;
-        *pixel++ = inside
-                       ? x + ((corner.image * height.input + row) * width.input + column) * x_pitch_
-                       : zeros_.data();
+    const int64_t rows = plan_.tile().rows.points(), columns = plan_.tile().columns.points(),
+                  top = corner.row - height.before, left = corner.column - width.before;
+    const Span down{std::max<int64_t>(-top, 0), std::min(rows, height.input - top)},
+        across{std::max<int64_t>(-left, 0), std::min(columns, width.input - left)};
+    if (down.size() < rows || across.size() < columns) pixels.fill(zeros_.data());
+    const float* x = buffers.In(backward_ ? 2 : 0);
+    for (int64_t i = down.begin; i < down.end; ++i) {
+      const int64_t first = (corner.image * height.input + top + i) * width.input + left;
+      for (int64_t j = across.begin; j < across.end; ++j)
+        pixels[i * columns + j] = x + (first + j) * x_pitch_;
+    }
+  }
+
+  // Calls visit(output, tap, point) for each input in the window of each output of a tile.
+  void ForEachTap(const OutputTile& place, auto visit) const {
+    const WinogradTile& tile = plan_.tile();
+    for (int64_t row = 0, output = 0; row < place.rows; ++row) {
+      for (int64_t column = 0; column < place.columns; ++column, ++output) {
+        for (int64_t i = 0, tap = 0; i < tile.rows.taps; ++i) {
+          for (int64_t j = 0; j < tile.columns.taps; ++j, ++tap)
+            visit(output, tap, (row + i) * tile.columns.points() + column + j);
+        }
       }
     }
-    loops_.transform_input(pixels.data(), inputs_, v, v_plane_);
+  }
+
+  // False if the tile must be summed directly. A few of its pixels mostly settle that.
+  bool TransformInput(const Pixels& pixels, const OutputTile& place, const float* gains,
+                      float* v) const {
+    const TileEnergy tile =
+        loops_.transform_and_measure(pixels.data(), inputs_, v, v_plane_, gains, place);
+    const float* tap_gains = gains + inputs_;
+    if (IsEvenEnough(tile.total, tile.least_center * tap_gains[plan_.geometry.taps() / 2]))
+      return true;
+    std::array<float, kMaxWinogradPoints> energies{};
+    for (int64_t point = 0; point < points_; ++point)
+      energies[point] = loops_.pixel_energy(pixels[point], gains, inputs_);
+    std::array<float, kMostOutputs> windows{};
+    ForEachTap(place, [&](int64_t output, int64_t tap, int64_t point) {
+      windows[output] += energies[point] * tap_gains[tap];
+    });
+    return IsEvenEnough(
+        tile.total,
+        *std::min_element(windows.begin(), windows.begin() + place.rows * place.columns));
   }
 
   OutputTile PlaceOf(const Corner& corner) const {
@@ -122,35 +220,74 @@ class WinogradConv {
             .columns = std::min<int64_t>(plan_.tile().columns.outputs, width - corner.column)};
   }
 
+  OutputTile InPanel(OutputTile place, int64_t index) const {
+    place.offset += place.first_channel = index * loops_.panel;
+    place.channels = std::min(loops_.panel, outputs_ - place.first_channel);
+    return place;
+  }
+
   void RunBlock(int64_t block, int64_t slice, const Buffers& buffers, const AffineTerms& terms,
                 const float* u, float* v) const {
     const Span tiles = Span{0, plan_.tiles()}.Share(block, plan_.blocks),
                panels = Span{0, panels_}.Share(slice, plan_.slices);
     std::array<OutputTile, WinogradPlan::kMaxBlockTiles> places;
-    for (int64_t t = 0; t < tiles.size(); ++t) {
-      const Corner corner = CornerOf(tiles.begin + t);
-      TransformInput(buffers.In(backward_ ? 2 : 0), corner, v + t * v_stride_);
-      places[t] = PlaceOf(corner);
+    std::vector<Corner> uneven;
+    int64_t count = 0;
+    Pixels pixels{};
+    for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
+      const Corner corner = CornerOf(tile);
+      FindPixels(buffers, corner, pixels);
+      places[count] = PlaceOf(corner);
+      if (TransformInput(pixels, places[count], u + GainsAt(), v + count * v_stride_)) {
+        ++count;
+      } else {
+        uneven.push_back(corner);
+      }
     }
     float* m = v + points_ * v_plane_;
-    bool finite = true;
-    for (int64_t index = panels.begin; index < panels.end; ++index) {
+    for (int64_t index = panels.begin; index < panels.end && count > 0; ++index) {
       for (int64_t point = 0; point < points_; ++point) {
-        loops_.multiply(v + point * v_plane_, v_stride_, tiles.size(),
+        loops_.multiply(v + point * v_plane_, v_stride_, count,
                         u + (index * points_ + point) * inputs_ * loops_.panel, inputs_,
                         m + point * m_plane_);
       }
-      for (int64_t t = 0; t < tiles.size(); ++t) {
-        OutputTile place = places[t];
-        place.offset += place.first_channel = index * loops_.panel;
-        place.channels = std::min(loops_.panel, outputs_ - place.first_channel);
-        finite &=
-            loops_.transform_output(m + t * loops_.panel, m_plane_, place, terms, buffers.Out());
+      for (int64_t t = 0; t < count; ++t) {
+        loops_.transform_output(m + t * loops_.panel, m_plane_, InPanel(places[t], index), terms,
+                                buffers.Out());
       }
     }
-    // A NaN or an infinity has spread over its tile. The backend sees the flag and runs again
-    // directly.
-    if (!finite) std::feraiseexcept(FE_INVALID);
+    for (int64_t index = panels.begin; index < panels.end && !uneven.empty(); ++index)
+      SumDirectly(uneven, index, buffers, terms, v);
+  }
+
+  // One panel of these tiles' outputs, as the product of their windows with the plain filter.
+  void SumDirectly(const std::vector<Corner>& corners, int64_t index, const Buffers& buffers,
+                   const AffineTerms& terms, float* work) const {
+    const int64_t panel = loops_.panel;
+    float *filter = work, *sums = filter + depth_ * panel;
+    const OutRows windows{sums + kMostOutputs * panel, Staggered(depth_)};
+    std::fill_n(filter, depth_ * panel, 0);
+    for (int64_t c = 0; c < inputs_; ++c)
+      GatherTaps(buffers.In(1), c, index, {filter + c * panel, inputs_ * panel});
+    Pixels pixels{};
+    for (const Corner& corner : corners) {
+      const OutputTile place = InPanel(PlaceOf(corner), index);
+      FindPixels(buffers, corner, pixels);
+      ForEachTap(place, [&](int64_t output, int64_t tap, int64_t point) {
+        std::copy_n(pixels[point], inputs_, windows.From(output, tap * inputs_).data);
+      });
+      loops_.multiply(windows.data, windows.stride, place.rows * place.columns, filter, depth_,
+                      sums);
+      AffineTerms own = terms;
+      own.scale = InRows{terms.scale}.From(0, place.first_channel).data;
+      own.bias = InRows{terms.bias}.From(0, place.first_channel).data;
+      for (int64_t output = 0; output < place.rows * place.columns; ++output) {
+        const int64_t at = place.offset + output / place.columns * place.row_stride +
+                           output % place.columns * place.column_stride;
+        own.side = InRows{terms.side}.From(0, at).data;
+        Rows().affine(own, sums + output * panel, buffers.Out() + at, 1, place.channels);
+      }
+    }
   }
 
   WinogradPlan plan_;
@@ -159,7 +296,7 @@ class WinogradConv {
   bool backward_;
   int64_t inputs_, outputs_, x_pitch_, y_pitch_, points_, panels_;
   int64_t v_stride_, v_plane_, m_plane_;  // Of the transformed inputs, and of the products.
-  int64_t work_at_, filter_at_;
+  int64_t depth_, thread_floats_, work_at_, filter_at_;
   std::vector<float> zeros_;
 
   std::shared_ptr<std::byte> filter_;

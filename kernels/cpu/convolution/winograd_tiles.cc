@@ -1,5 +1,6 @@
 #include "kernels/cpu/convolution/winograd_tiles.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "kernels/cpu/convolution/winograd_points.h"
@@ -82,14 +83,17 @@ struct TileLoops {
   using Across = Transforms<kTile.columns>;
   static constexpr int64_t kHeight = kTile.rows.points(), kWidth = kTile.columns.points();
 
-  static HWY_FLATTEN void Filter(const float* taps, float* u, int64_t plane) {
+  static HWY_FLATTEN float Filter(const float* taps, float* u, int64_t plane) {
     constexpr int64_t kTaps = kTile.columns.taps;
+    Vec squares = Splat(0);
     for (int64_t lane = 0; lane < kPanel; lane += kLanes) {
       Vec half[kHeight][kTaps];
       for (int64_t j = 0; j < kTaps; ++j) {
-        Down::Filter(
-            [&](int i) { return hn::LoadU(kFloats, taps + (i * kTaps + j) * kPanel + lane); },
-            [&](int i, Vec value) { half[i][j] = value; });
+        const auto tap = [&](int i) {
+          return hn::LoadU(kFloats, taps + (i * kTaps + j) * kPanel + lane);
+        };
+        Down::Filter(tap, [&](int i, Vec value) { half[i][j] = value; });
+        Unroll<kTile.rows.taps>([&](auto i) { squares = hn::MulAdd(tap(i), tap(i), squares); });
       }
       for (int64_t i = 0; i < kHeight; ++i) {
         Across::Filter([&](int j) { return half[i][j]; },
@@ -98,30 +102,77 @@ struct TileLoops {
                        });
       }
     }
+    return hn::ReduceSum(kFloats, squares);
+  }
+
+  // Calls see(row, column, input) on each one as it is loaded.
+  static HWY_INLINE void InputLanes(const float* const* pixels, auto lanes, float* v, int64_t plane,
+                                    auto see) {
+    Vec half[kHeight][kWidth];
+    Unroll<kWidth>([&](auto j) {
+      Down::Input(
+          [&](auto i) {
+            const Vec input = lanes.Load(pixels[i * kWidth + j], 0);
+            see(i, j, input);
+            return input;
+          },
+          [&](int i, Vec value) { half[i][j] = value; });
+    });
+    float* row = v + lanes.at;
+    Unroll<kHeight>([&](auto i) {
+      Across::Input([&](int j) { return half[i][j]; },
+                    [&](int j, Vec value) { hn::Store(value, kFloats, row + j * plane); });
+      row += kWidth * plane;
+    });
   }
 
   static HWY_FLATTEN void Input(const float* const* pixels, int64_t channels, float* v,
                                 int64_t plane) {
-    ForLanes(channels, [&](auto lanes) {
-      Vec half[kHeight][kWidth];
-      Unroll<kWidth>([&](auto j) {
-        Down::Input([&](int i) { return lanes.Load(pixels[i * kWidth + j], 0); },
-                    [&](int i, Vec value) { half[i][j] = value; });
-      });
-      float* row = v + lanes.at;
-      Unroll<kHeight>([&](auto i) {
-        Across::Input([&](int j) { return half[i][j]; },
-                      [&](int j, Vec value) { hn::Store(value, kFloats, row + j * plane); });
-        row += kWidth * plane;
-      });
-    });
+    ForLanes(channels,
+             [&](auto lanes) { InputLanes(pixels, lanes, v, plane, [](int, int, Vec) {}); });
   }
 
-  static HWY_FLATTEN bool Output(const float* m, int64_t plane, const OutputTile& given_tile,
+  // Which of the even outputs has its window's centre at this point, or -1.
+  static constexpr int CenteredAt(WinogradAxis axis, int point) {
+    const int output = point - axis.taps / 2;
+    return output >= 0 && output < axis.outputs && output % 2 == 0 ? output / 2 : -1;
+  }
+
+  static HWY_FLATTEN TileEnergy MeasuredInput(const float* const* pixels, int64_t channels,
+                                              float* v, int64_t plane, const float* gains,
+                                              const OutputTile& tile) {
+    constexpr int kDown = (kTile.rows.outputs + 1) / 2, kAcross = (kTile.columns.outputs + 1) / 2;
+    Vec total = Splat(0), centers[kDown][kAcross];
+    Unroll<kDown * kAcross>([&](auto i) { centers[i / kAcross][i % kAcross] = Splat(0); });
+    ForLanes(channels, [&](auto lanes) {
+      // Two chains hide the latency of the multiply-adds.
+      Vec squares[2] = {Splat(0), Splat(0)};
+      InputLanes(pixels, lanes, v, plane, [&](auto i, auto j, Vec input) {
+        constexpr int kRow = CenteredAt(kTile.rows, decltype(i)::value),
+                      kColumn = CenteredAt(kTile.columns, decltype(j)::value);
+        if constexpr (kRow >= 0 && kColumn >= 0) {
+          Vec& center = centers[kRow][kColumn];
+          center = hn::MulAdd(hn::Mul(input, input), lanes.Load(gains), center);
+        } else {
+          squares[(i + j) % 2] = hn::MulAdd(input, input, squares[(i + j) % 2]);
+        }
+      });
+      total = hn::MulAdd(hn::Add(squares[0], squares[1]), lanes.Load(gains), total);
+    });
+    TileEnergy energy{hn::ReduceSum(kFloats, total), INFINITY};
+    Unroll<kDown * kAcross>([&](auto i) {
+      const float center = hn::ReduceSum(kFloats, centers[i / kAcross][i % kAcross]);
+      energy.total += center;
+      if (i / kAcross * 2 < tile.rows && i % kAcross * 2 < tile.columns)
+        energy.least_center = std::min(energy.least_center, center);
+    });
+    return energy;
+  }
+
+  static HWY_FLATTEN void Output(const float* m, int64_t plane, const OutputTile& given_tile,
                                  const AffineTerms& given_terms, float* y) {
     const OutputTile tile = given_tile;
     const AffineTerms terms = given_terms;
-    Vec total = Splat(0);
     ForLanes(tile.channels, [&](auto lanes) {
       Vec half[kTile.rows.outputs][kWidth];
       Unroll<kWidth>([&](auto j) {
@@ -132,23 +183,35 @@ struct TileLoops {
       const Vec scale =
           terms.scale ? lanes.Load(terms.scale + tile.first_channel) : Splat(terms.uniform_scale);
       const Vec bias = terms.bias ? lanes.Load(terms.bias + tile.first_channel) : Splat(0);
+      const bool bias_follows_side = terms.bias_last && terms.side;
+      const Vec early_bias = bias_follows_side ? Splat(0) : bias,
+                late_bias = bias_follows_side ? bias : Splat(0);
       for (int64_t i = 0; i < tile.rows; ++i) {
         Across::Output(
             [&](int j) { return half[i][j]; },
             [&](int j, Vec sum) {
               if (j >= tile.columns) return;
               const int64_t at = tile.offset + i * tile.row_stride + j * tile.column_stride;
-              total = hn::Add(total, sum);
-              Vec value = hn::MulAdd(sum, scale, bias);
-              if (terms.side)
+              Vec value = hn::MulAdd(sum, scale, early_bias);
+              if (terms.side) {
                 value = hn::MulAdd(lanes.Load(terms.side + at), Splat(terms.side_scale), value);
+                value = hn::Add(value, late_bias);
+              }
               lanes.Store(terms.activation == UnaryKind::kRelu ? Relu(value) : value, y + at);
             });
       }
     });
-    return hn::AllTrue(kFloats, hn::IsFinite(total));
   }
 };
+
+HWY_FLATTEN float PixelEnergy(const float* pixel, const float* gains, int64_t channels) {
+  Vec total = Splat(0);
+  ForLanes(channels, [&](auto lanes) {
+    const Vec input = lanes.Load(pixel, 0);
+    total = hn::MulAdd(hn::Mul(input, input), lanes.Load(gains), total);
+  });
+  return hn::ReduceSum(kFloats, total);
+}
 
 template <int kRows>
 HWY_FLATTEN void MultiplyRows(const float* v, int64_t v_stride, const float* u, int64_t depth,
@@ -192,8 +255,9 @@ void Multiply(const float* v, int64_t v_stride, int64_t tiles, const float* u, i
 template <size_t... kIndex>
 constexpr auto MakeLoops(std::index_sequence<kIndex...>) {
   return std::array{WinogradLoops{kPanel, TileLoops<kWinogradTiles[kIndex]>::Filter,
-                                  TileLoops<kWinogradTiles[kIndex]>::Input, Multiply,
-                                  TileLoops<kWinogradTiles[kIndex]>::Output}...};
+                                  TileLoops<kWinogradTiles[kIndex]>::Input,
+                                  TileLoops<kWinogradTiles[kIndex]>::MeasuredInput, PixelEnergy,
+                                  Multiply, TileLoops<kWinogradTiles[kIndex]>::Output}...};
 }
 
 const WinogradLoops* LoopsFor(int tile_index) {

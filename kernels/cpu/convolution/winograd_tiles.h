@@ -21,17 +21,28 @@ struct OutputTile {
   int64_t first_channel, channels;
 };
 
+// A pixel's energy is the sum over its channels of its square times that channel's gain.
+struct TileEnergy {
+  float total;
+  // The least among the pixels at the centres of the windows in even rows and columns. Each window
+  // of the tile holds one of those, so no window has less.
+  float least_center;
+};
+
 struct WinogradLoops {
   int64_t panel;
-  // `taps` is one panel per tap.
-  void (*transform_filter)(const float* taps, float* u, int64_t plane);
+  // `taps` is one panel per tap. Gives the sum of their squares.
+  float (*transform_filter)(const float* taps, float* u, int64_t plane);
   // `pixels` has one pointer per point, each to `channels` floats.
   void (*transform_input)(const float* const* pixels, int64_t channels, float* v, int64_t plane);
+  TileEnergy (*transform_and_measure)(const float* const* pixels, int64_t channels, float* v,
+                                      int64_t plane, const float* gains, const OutputTile& tile);
+  float (*pixel_energy)(const float* pixel, const float* gains, int64_t channels);
   // m[tiles, panel] = v[tiles, depth] * u[depth, panel], while prefetching as much again after u.
   void (*multiply)(const float* v, int64_t v_stride, int64_t tiles, const float* u, int64_t depth,
                    float* m);
-  // Applies `terms`, whose activation is Relu or none. False if any sum was not finite.
-  bool (*transform_output)(const float* m, int64_t plane, const OutputTile& tile,
+  // Applies `terms`, whose activation is Relu or none.
+  void (*transform_output)(const float* m, int64_t plane, const OutputTile& tile,
                            const AffineTerms& terms, float* y);
 };
 

@@ -1,6 +1,7 @@
 #include "plan/convolution/filter_gradient.h"
 
 #include <array>
+#include <cmath>
 
 #include "kernels/cpu/convolution/winograd_tiles.h"
 #include "kernels/cpu/families.h"
@@ -10,6 +11,11 @@
 // Takes the pixels or tiles a chunk at a time. The threads first copy or transform a chunk into one
 // matrix for each point, and then share out blocks of the filter and add the chunk's products to
 // them. Each sum has one owner, so the result does not depend on the number of threads.
+//
+// With Winograd's algorithm every input of a tile meets every gradient of it, and the pairs that no
+// tap joins cancel only up to rounding. A no-data value whose own gradient is masked to zero would
+// so swamp the result. That shows afterwards, as sums at the points that dwarf the taps made from
+// them, and that run's gradient is then summed again directly.
 
 namespace grapnel::cpu {
 namespace {
@@ -30,6 +36,7 @@ class FilterGradient {
                                                         : 0)),
         input_blocks_(CeilDiv(inputs_, FilterGradientPlan::kInputsAtOnce)),
         output_blocks_(CeilDiv(outputs_, FilterGradientPlan::kOutputsAtOnce)),
+        energies_at_(scratch.Reserve(inputs_ * output_blocks_ * int64_t{sizeof(CollectedEnergy)})),
         zeros_(std::max(inputs_, outputs_)) {
     while (input_blocks_ * output_blocks_ % task.threads != 0 &&
            inputs_ >= (input_blocks_ + 1) * 2 * kRowsAtOnce)
@@ -58,10 +65,33 @@ class FilterGradient {
     }
   }
 
+  // After a run with Winograd's algorithm. On random data the measured points have about 60 times
+  // the energy of a channel's taps, and 17,000 times that of the least tap. The limits allow some
+  // 30 times the usual error. A tap may be zero by right in a channel that is seldom active, so
+  // single taps are judged over all channels together.
+  bool IsAccurate(const Buffers& buffers) const {
+    constexpr double kMostTimesTaps = 6e4, kMostTimesLeastTap = 2e7;
+    double all_points = 0, least_taps = 0;
+    for (int64_t c = 0; c < inputs_; ++c) {
+      double points = 0, taps = 0;
+      for (int64_t block = 0; block < output_blocks_; ++block) {
+        const CollectedEnergy& energy = EnergyOf(buffers, c, block);
+        points += energy.points, taps += energy.taps, least_taps += energy.least_tap;
+      }
+      if (!std::isfinite(points) || points > kMostTimesTaps * taps) return false;
+      all_points += points;
+    }
+    return all_points <= kMostTimesLeastTap * least_taps;
+  }
+
  private:
   static constexpr int64_t kRowsAtOnce = 6;
   static constexpr int64_t kSumsPlane =
       FilterGradientPlan::kInputsAtOnce * FilterGradientPlan::kOutputsAtOnce + 16;
+
+  CollectedEnergy& EnergyOf(const Buffers& buffers, int64_t input, int64_t output_block) const {
+    return buffers.Scratch<CollectedEnergy>(energies_at_)[output_block * inputs_ + input];
+  }
 
   void Prepare(const Buffers& buffers, int64_t item, int64_t slot) const {
     constexpr int kSide = FilterGradientPlan::kTileSide;
@@ -114,27 +144,41 @@ class FilterGradient {
            outputs.size(),
            adds && !plan_.is_winograd});
     }
-    for (int64_t i = 0; i < inputs.size() && plan_.is_winograd; ++i)
-      loops.collect_taps({sums.From(i).data, kSumsPlane}, {filter.From(i).data, inputs_ * outputs_},
-                         outputs.size(), adds);
+    for (int64_t i = 0; i < inputs.size() && plan_.is_winograd; ++i) {
+      CollectedEnergy& energy =
+          EnergyOf(buffers, inputs.begin + i, outputs.begin / FilterGradientPlan::kOutputsAtOnce);
+      const float earlier_points = adds ? energy.points : 0;
+      energy = loops.collect_taps({sums.From(i).data, kSumsPlane},
+                                  {filter.From(i).data, inputs_ * outputs_}, outputs.size(), adds);
+      energy.points += earlier_points;
+    }
   }
 
   FilterGradientPlan plan_;
   Geometry::Axis height_, width_;
   int64_t inputs_, outputs_, x_plane_, dy_plane_, x_at_, dy_at_, sums_at_, input_blocks_,
-      output_blocks_;
+      output_blocks_, energies_at_;
   std::vector<float> zeros_;
 };
 
 }  // namespace
 
 Prepared FilterGradientKernel(const Task& task) {
-  ScratchLayout scratch;
-  FilterGradient gradient(task,
-                          *FilterGradientPlan::Of(task.op, task.in, task.out,
-                                                  task.kernel.id == KernelId::kWinogradGradient),
+  const auto summed = [&](bool is_winograd, ScratchLayout& scratch) {
+    return FilterGradient(task, *FilterGradientPlan::Of(task.op, task.in, task.out, is_winograd),
                           scratch);
-  return Infallible(std::move(gradient), scratch.bytes());
+  };
+  // The two take turns in the same memory.
+  ScratchLayout direct_scratch, tiled_scratch;
+  const FilterGradient direct = summed(/*is_winograd=*/false, direct_scratch);
+  if (task.kernel.id != KernelId::kWinogradGradient)
+    return Infallible(direct, direct_scratch.bytes());
+  const auto run = [direct,
+                    tiled = summed(/*is_winograd=*/true, tiled_scratch)](const Buffers& buffers) {
+    tiled(buffers);
+    if (!tiled.IsAccurate(buffers)) direct(buffers);
+  };
+  return Infallible(run, std::max(direct_scratch.bytes(), tiled_scratch.bytes()));
 }
 
 }  // namespace grapnel::cpu

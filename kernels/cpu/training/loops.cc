@@ -113,15 +113,29 @@ HWY_FLATTEN void TransformGradient(const float* const* pixels, int64_t channels,
   });
 }
 
-HWY_FLATTEN void CollectTaps(InRows points, OutRows taps, int64_t channels, bool adds) {
+HWY_FLATTEN CollectedEnergy CollectTaps(InRows points, OutRows taps, int64_t channels, bool adds) {
+  Vec of_points = Splat(0), of_taps = Splat(0), of_least = Splat(0);
+  const auto is_measured = [](int point) { return point == 0 || point == 3 || point == 5; };
   ForLanes(channels, [&](auto lanes) {
+    Vec least = Splat(INFINITY);
     TransformSquare<6, 3, TapWeight>(
-        [&](int i) { return lanes.Load(points.data + i * points.stride); },
+        [&](int i) {
+          const Vec sum = lanes.Load(points.data + i * points.stride, 0);
+          if (is_measured(i / 6) && is_measured(i % 6)) of_points = hn::MulAdd(sum, sum, of_points);
+          return sum;
+        },
         [&](int i, Vec value) {
           float* to = taps.data + i * taps.stride;
-          lanes.Store(adds ? hn::Add(value, lanes.Load(to)) : value, to);
+          if (adds) value = hn::Add(value, lanes.Load(to, 0));
+          lanes.Store(value, to);
+          const Vec square = hn::Mul(value, value);
+          of_taps = hn::Add(of_taps, square);
+          least = hn::Min(least, square);
         });
+    of_least = hn::Add(of_least, least);
   });
+  return {hn::ReduceSum(kFloats, of_points), hn::ReduceSum(kFloats, of_taps),
+          hn::ReduceSum(kFloats, of_least)};
 }
 
 HWY_INLINE float SumOver(int64_t n, auto term) {

@@ -30,13 +30,20 @@ struct UpdateRow {
   float *next_w, *next_velocity, *next_mean_square;
 };
 
+// Sums of squares over the output channels of one input channel, as Winograd's points become taps.
+struct CollectedEnergy {
+  float points;     // Of nine that between them have a part of every pixel of a tile.
+  float taps;       // With what was there before.
+  float least_tap;  // Of each output channel.
+};
+
 struct TrainingLoops {
   void (*multiply_outer)(const OuterProducts& products);
   // From the gradients of a tile's 4x4 outputs to its 6x6 points, which lie `plane` floats apart.
   void (*transform_gradient)(const float* const* pixels, int64_t channels, float* points,
                              int64_t plane);
   // From sums at the 6x6 points to the 3x3 taps.
-  void (*collect_taps)(InRows points, OutRows taps, int64_t channels, bool adds);
+  CollectedEnergy (*collect_taps)(InRows points, OutRows taps, int64_t channels, bool adds);
   // Turns the gradient of a softmax's result into that of its operand.
   void (*softmax_gradient)(const float* y, float* dy, int64_t n);
   void (*norm_gradient)(const NormGradientRow& row, int64_t n);
