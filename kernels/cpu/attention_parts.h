@@ -37,11 +37,11 @@ struct HeadMatrix {
   int64_t row_step, column_step;
 };
 
-// A [depth, width] matrix in the panels that PanelProduct reads, with a bias of zero.
+// A [depth, width] matrix in the panels that PanelProduct reads.
 class PackedMatrix {
  public:
   static int64_t Floats(int64_t depth, int64_t width) {
-    return RoundUp((1 + depth) * RoundUp(width, Direct().lanes), kAlignment / sizeof(float));
+    return RoundUp(depth * RoundUp(width, Direct().lanes), kAlignment / sizeof(float));
   }
 
   PackedMatrix(int64_t depth, int64_t width, float* memory)
@@ -50,18 +50,18 @@ class PackedMatrix {
   void Pack(const HeadMatrix<float>& from, float scale) const {
     for (int64_t first = 0; first < width_; first += WidthAt(first)) {
       const int64_t columns = WidthAt(first), stride = RoundUp(columns, loops_.lanes),
-                    floats = (1 + depth_) * stride;
+                    floats = depth_ * stride;
       float* panel = PanelAt(first);
-      std::fill_n(panel, columns < stride ? floats : stride, 0);
+      if (columns < stride) std::fill_n(panel, floats, 0);
       const float* source = from.data + first * from.column_step;
       if (from.column_step == 1) {
-        loops_.copy({source, from.row_step}, {panel + stride, stride}, depth_, columns);
+        loops_.copy({source, from.row_step}, {panel, stride}, depth_, columns);
       } else if (from.row_step == 1) {
-        CopyTransposed(source, from.column_step, panel + stride, stride, columns, depth_);
+        CopyTransposed(source, from.column_step, panel, stride, columns, depth_);
       } else {
         for (int64_t column = 0; column < columns; ++column, source += from.column_step) {
           for (int64_t row = 0; row < depth_; ++row)
-            panel[(1 + row) * stride + column] = source[row * from.row_step];
+            panel[row * stride + column] = source[row * from.row_step];
         }
       }
       if (scale != 1) Rows().binary(BinaryKind::kMul, 0, panel, true, &scale, false, panel, floats);
@@ -77,16 +77,15 @@ class PackedMatrix {
                        .rows = rows,
                        .depth = depth,
                        .width = columns,
-                       .bias = PanelAt(first),
-                       .weights = PanelAt(first) + RoundUp(columns, loops_.lanes),
-                       .next_weights = PanelAt(first) + (1 + depth_) * columns});
+                       .weights = PanelAt(first),
+                       .next_weights = PanelAt(first) + depth_ * columns});
     }
   }
 
   bool IsFinite() const {
     // Adding one to an exponent of all ones carries into the sign bit. This form vectorizes.
     constexpr uint32_t kExponent = 0x7F800000, kExponentOne = 0x00800000;
-    const int64_t floats = (1 + depth_) * RoundUp(width_, loops_.lanes);
+    const int64_t floats = depth_ * RoundUp(width_, loops_.lanes);
     uint32_t carries = 0;
 #pragma omp simd reduction(| : carries)
     for (int64_t i = 0; i < floats; ++i)
@@ -95,7 +94,7 @@ class PackedMatrix {
   }
 
  private:
-  float* PanelAt(int64_t column) const { return memory_ + (1 + depth_) * column; }
+  float* PanelAt(int64_t column) const { return memory_ + depth_ * column; }
   int64_t WidthAt(int64_t column) const {
     return PanelLayout::NextPanel(width_ - column, loops_.lanes);
   }

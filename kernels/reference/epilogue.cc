@@ -7,7 +7,8 @@
 namespace grapnel::reference {
 namespace {
 
-// Quantized results depend on the order and precision of every step, so these are fixed.
+// Each step rounds as it would if it were an op of its own: (core + 1e9) - 1e9 has lost the core's
+// fraction, fused or not. Every other kernel keeps this order.
 template <typename Real>
 Real Combine(bool bias_last, Real core, Real scale, Real bias, Real side, Real side_scale) {
   if (bias_last) return std::fma(side, side_scale, core * scale) + bias;
@@ -33,7 +34,7 @@ absl::StatusOr<Tensor> ApplyEpilogue(const Call& call, Reals core) {
                            bias[i % bias.size()], side[i % side.size()], side_scale);
     };
     core[i] = ApplyUnary(epilogue.activation, epilogue.alpha,
-                         quantized ? combine(float{}) : combine(double{}));
+                         call.out[0].dtype == DType::kF64 ? combine(double{}) : combine(float{}));
     if (quantized) core[i] = std::clamp(std::nearbyint(core[i]), -128.0, 127.0);
   }
   return call.Make(core);

@@ -153,6 +153,19 @@ TEST_P(KernelSweepDeathTest, MatchesTheReference) {
   unsetenv(variable);
 }
 
+TEST(MatMulKernel, StaysInItsMemoryWithADeepVectorAndASideInput) {
+  for (const auto& [rows, columns] : {std::pair(1, 576), {576, 1}, {2, 576}}) {
+    for (const int threads : {1, 2, 5}) {
+      for (const char* weights : {"#", ""}) {
+        const std::string text =
+            absl::StrFormat("matmul{side}(f32[%1$d,1536], %3$sf32[1536,%2$d], f32[%1$d,%2$d])",
+                            rows, columns, weights);
+        EXPECT_EQ(CheckEachNode(text, {.threads = threads, .own_convolutions = false}), 1);
+      }
+    }
+  }
+}
+
 TEST(MatMulKernel, TakesUnitAxesAmongItsBatches) {
   for (const char* text :
        {"matmul(f32[16,1,64,9], #f32[9,5])", "matmul(f32[16,1,64,9], f32[9,5])",

@@ -30,7 +30,8 @@ class Block {
             plan.expand && task.kernel.in_bf16
                 ? Staggered(ring_rows_ * width_.input * CeilDiv(plan.expand->depth(), 2))
                 : 0),
-        thread_floats_(filtered_floats_ + narrowed_floats_ +
+        spare_floats_(project_.SpareFloats(plan.band_rows * width_.output)),
+        thread_floats_(filtered_floats_ + narrowed_floats_ + spare_floats_ +
                        ring_floats_ * (plan.takes_whole_images() ? 1 : CeilDiv(channels_, panel_))),
         work_at_(scratch.ReserveFloats(thread_floats_ * threads_)),
         zeros_(channels_) {}
@@ -89,7 +90,8 @@ class Block {
         // Narrowing in place writes behind where it reads.
         project_.MultiplySlice(0,
                                project_.Operands({filtered.data, filtered.stride}, count, filtered),
-                               count, InRows{buffers.In(last.side), y.stride}.From(pixel), y);
+                               count, InRows{buffers.In(last.side), y.stride}.From(pixel), y,
+                               work + thread_floats_ - spare_floats_);
       }
     }
   }
@@ -99,7 +101,7 @@ class Block {
     while (rows.size() > 0) {
       const int64_t slot = rows.begin % ring_rows_,
                     count = std::min(rows.size(), ring_rows_ - slot);
-      expand_.Multiply(panel, x, count * width_.input, {},
+      expand_.Multiply(panel, x, count * width_.input,
                        OutRows{ring, panel_}.From(slot * width_.input));
       rows.begin += count;
       x = x.From(count * width_.input);
@@ -137,7 +139,7 @@ class Block {
   PackedFilter expand_, project_;
   void (*depthwise_)(const DepthwiseRow&);
   int64_t threads_, panel_, channels_, ring_rows_, ring_floats_, filtered_floats_, narrowed_floats_,
-      thread_floats_, work_at_;
+      spare_floats_, thread_floats_, work_at_;
   std::vector<float> zeros_;
 };
 

@@ -23,7 +23,8 @@ class DirectConv {
         y_stride_(task.OutPitch()),
         row_stride_(Staggered(plan.conv.depth())),
         // A block of rows, another for its bf16 form, and the prologue's scale.
-        thread_floats_(((plan.gathers() + in_bf16_) * plan.block_pixels + 1) * row_stride_),
+        row_floats_(((plan.gathers() + in_bf16_) * plan.block_pixels + 1) * row_stride_),
+        thread_floats_(row_floats_ + filter_.SpareFloats(plan.block_pixels)),
         work_at_(scratch.ReserveFloats(thread_floats_ * threads_)),
         fed_at_(scratch.Reserve(filter_.fed_bytes())),
         zeros_(plan.gathers() ? plan.conv.depth() : 0) {
@@ -92,7 +93,7 @@ class DirectConv {
     filter.MultiplySlice(
         slice, filter.Operands(x, pixels.size(), rows), pixels.size(),
         InRows{buffers.In(conv.side), conv.geometry.out_channels}.From(pixels.begin),
-        OutRows{buffers.Out(), y_stride_}.From(pixels.begin));
+        OutRows{buffers.Out(), y_stride_}.From(pixels.begin), work + row_floats_);
   }
 
   void RunPrologue(const Buffers& buffers, InRows image, Span pixels, OutRows rows,
@@ -163,7 +164,8 @@ class DirectConv {
   DirectLoops loops_;
   PackedFilter filter_;
   bool in_bf16_;
-  int64_t threads_, x_stride_, y_stride_, row_stride_, thread_floats_, work_at_, fed_at_;
+  int64_t threads_, x_stride_, y_stride_, row_stride_, row_floats_, thread_floats_, work_at_,
+      fed_at_;
   std::vector<float> zeros_;
   std::optional<RunningMoments> moments_;
 };

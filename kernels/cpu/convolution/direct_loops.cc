@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "absl/types/span.h"
 #include "plan/convolution/panels.h"
 
 #define GRAPNEL_WANTS_BF16
@@ -102,17 +103,24 @@ GRAPNEL_USES_EVERY_REGISTER HWY_FLATTEN void MultiplyGroups(PanelProduct& p, int
                                                             const float*& ahead,
                                                             int64_t ahead_step) {
   constexpr int64_t kWidth = kVectors * kLanes;
+  const absl::Span<Addend> addends(p.addends.data(), p.addend_count);
+  const auto prefetch = [](auto rows) {
+    Unroll<kRows>([&](auto row) {
+      for (int64_t line = 0; line < kWidth; line += 16)
+        __builtin_prefetch(rows.data + row * rows.stride + line);
+    });
+  };
   for (; groups > 0; --groups) {
     Vec sums[kRows][kVectors];
     const float* x[kRows];
     Unroll<kRows>([&](auto row) {
       x[row] = p.x.data + row * p.x.stride;
-      Unroll<kVectors>([&](auto v) { sums[row][v] = hn::Load(kFloats, p.bias + v * kLanes); });
-      for (int64_t line = 0; line < kWidth; line += 16) {
-        __builtin_prefetch(p.y.data + row * p.y.stride + line, 1);
-        if (p.side.data) __builtin_prefetch(p.side.data + row * p.side.stride + line);
-      }
+      Unroll<kVectors>([&](auto v) { sums[row][v] = Splat(0); });
     });
+    prefetch(p.y);
+    for (const Addend& addend : addends) {
+      if (addend.rows.stride != 0) prefetch(addend.rows);
+    }
     const auto add_products = [&](int64_t k, const float* w) {
       Vec weights[kVectors];
       Unroll<kVectors>([&](auto v) { weights[v] = hn::Load(kFloats, w + v * kLanes); });
@@ -125,7 +133,6 @@ GRAPNEL_USES_EVERY_REGISTER HWY_FLATTEN void MultiplyGroups(PanelProduct& p, int
     WalkDepth<kWidth>(p.depth, p.weights, ahead, ahead_step, add_products);
     ahead += p.depth * ahead_step;
 
-    const InRows side = p.side;
     const OutRows y = p.y;
     const auto finish = [&](auto last) {
       const auto each = [&](auto body) {
@@ -134,21 +141,24 @@ GRAPNEL_USES_EVERY_REGISTER HWY_FLATTEN void MultiplyGroups(PanelProduct& p, int
           body(sums[row][kVectors - 1], row, last);
         });
       };
-      if (side.data != nullptr) {
-        const Vec scale = Splat(p.side_scale);
+      for (Addend& addend : addends) {
+        const InRows rows = addend.rows;
+        const Vec scale = Splat(addend.scale);
         each([&](Vec& sum, int row, auto lanes) {
-          sum = hn::MulAdd(lanes.Load(side.data + row * side.stride), scale, sum);
+          sum = hn::MulAdd(lanes.Load(rows.data + row * rows.stride), scale, sum);
         });
+        addend.rows.data += kRows * rows.stride;
       }
-      const Clamp clamp(p.activation);
-      each(
-          [&](Vec& sum, int row, auto lanes) { lanes.Store(clamp(sum), y.data + row * y.stride); });
+      if (p.activation == UnaryKind::kRelu || p.activation == UnaryKind::kRelu6)
+        each([](Vec& sum, int, auto) { sum = Relu(sum); });
+      if (p.activation == UnaryKind::kRelu6)
+        each([](Vec& sum, int, auto) { sum = AtMost(sum, 6); });
+      each([&](Vec& sum, int row, auto lanes) { lanes.Store(sum, y.data + row * y.stride); });
     };
     constexpr int64_t kLast = kWidth - kLanes;
     p.width == kWidth ? finish(WholeVector{kLast})
                       : finish(PartialVector{kLast, static_cast<size_t>(p.width - kLast)});
     p.x = p.x.From(kRows);
-    p.side = side.From(kRows);
     p.y = y.From(kRows);
   }
 }
@@ -187,8 +197,7 @@ HWY_INLINE void DepthwiseTile(const DepthwiseRow& row, int64_t first, auto lanes
   const int64_t origin = first * kStride - row.before, stride = row.x_stride;
   const int64_t inside_from = -origin, inside_to = row.input_width - origin;
   Vec sums[kDepthwisePixels];
-  const Vec bias = lanes.Load(row.bias);
-  Unroll<kDepthwisePixels>([&](auto pixel) { sums[pixel] = bias; });
+  Unroll<kDepthwisePixels>([&](auto pixel) { sums[pixel] = Splat(0); });
   const float* w = row.weights.data;
   for (int64_t i = 0; i < row.tap_rows; ++i) {
     Vec weights[kTaps];
@@ -208,10 +217,11 @@ HWY_INLINE void DepthwiseTile(const DepthwiseRow& row, int64_t first, auto lanes
     });
   }
   const Clamp clamp(row.activation);
+  const Vec bias = lanes.Load(row.bias);
   float* y = row.y.data + first * row.y.stride;
   Unroll<kDepthwisePixels>([&](auto pixel) {
     if (!kAtEdge || first + pixel < row.output_width)
-      lanes.Store(clamp(sums[pixel]), y + pixel * row.y.stride);
+      lanes.Store(clamp(hn::Add(sums[pixel], bias)), y + pixel * row.y.stride);
   });
 }
 

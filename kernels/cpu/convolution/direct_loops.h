@@ -23,18 +23,31 @@ struct RowsOf {
 using InRows = RowsOf<const float>;
 using OutRows = RowsOf<float>;
 
-// y = activation(x * weights + bias + side_scale * side), for one panel of output channels. In
-// bf16, each word of x and of the weights holds two neighbours along the depth.
+// What a finished sum gains: a bias, whose stride is zero, a side input, or an earlier part of the
+// same sum.
+struct Addend {
+  InRows rows;
+  float scale = 1;
+};
+
+// y = activation(x * weights + each addend in turn), for one panel of output channels. A sum that
+// started from a large addend would round each product to that addend's precision, so they come
+// last. In bf16, each word of x and of the weights holds two neighbours along the depth.
 struct PanelProduct {
-  InRows x, side;
+  InRows x;
   OutRows y;
   int64_t rows, depth, width;
-  // Each row of these is `width` rounded up to whole vectors. The bias is one row.
-  const float *bias, *weights;
+  const float* weights;       // Each row is `width` rounded up to whole vectors.
   const float* next_weights;  // As many are prefetched from here. They need not exist.
-  float side_scale = 1;
+  std::array<Addend, 3> addends{};
+  int addend_count = 0;
   UnaryKind activation = UnaryKind::kIdentity;
   float alpha = 0;
+
+  // Does nothing for null rows.
+  void Add(InRows addend, float scale = 1) {
+    if (addend.data != nullptr) addends[addend_count++] = {addend, scale};
+  }
 };
 
 // One output row of a depthwise convolution, for some of its channels.

@@ -1,10 +1,9 @@
 #include "kernels/cpu/convolution/packed_filter.h"
 
 #include <algorithm>
-#include <array>
 #include <ranges>
 
-#include "base/memory.h"
+#include "graph/op_traits.h"
 
 namespace grapnel::cpu {
 
@@ -25,6 +24,14 @@ void PackInBf16(const Task& task, const ConvStep& conv, Span channels, float* to
   }
 }
 
+// Of the steps that our kernels take together, only one can have a side input.
+bool AddsBiasAfterSide(const Op& op) {
+  if (const auto* composite = std::get_if<op::Composite>(&op))
+    return std::ranges::any_of(*composite->steps, AddsBiasAfterSide, &CompositeStep::op);
+  const Epilogue* epilogue = EpilogueOf(op);
+  return epilogue != nullptr && epilogue->side && epilogue->bias_last;
+}
+
 }  // namespace
 
 absl::StatusOr<PackedFilter> PackedFilter::Of(const Task& task, const ConvStep& conv,
@@ -34,6 +41,7 @@ absl::StatusOr<PackedFilter> PackedFilter::Of(const Task& task, const ConvStep& 
   const int64_t channels = conv.geometry.out_channels, per_word = in_bf16 ? 2 : 1;
   PackedFilter packed;
   packed.conv_ = conv;
+  packed.bias_is_last_ = AddsBiasAfterSide(task.op);
   packed.depth_ = CeilDiv(conv.depth(), per_word);
   packed.multiply_ = in_bf16 ? loops.multiply_bf16 : loops.multiply;
   if (in_bf16) packed.narrow_ = loops.narrow;
@@ -51,13 +59,10 @@ absl::StatusOr<PackedFilter> PackedFilter::Of(const Task& task, const ConvStep& 
 
   if (conv.filter_is_fed) return packed;
 
-  packed.bytes_ = packed.bias_bytes();
-  const auto pad_bias = [&](std::byte* memory) {
-    packed.PadBias(conv.bias >= 0 ? task.Constant(conv.bias) : nullptr, memory);
-  };
-  ASSIGN_OR_RETURN(packed.bias_memory_, task.Pack({conv.bias}, absl::StrCat("bias ", packed.bytes_),
-                                                  packed.bytes_, pad_bias));
-  packed.bias_ = reinterpret_cast<const float*>(packed.bias_memory_.get());
+  if (conv.bias >= 0) {
+    packed.constant_bias_ = task.in[conv.bias].constant;
+    packed.bias_ = packed.constant_bias_->data<float>();
+  }
 
   const Tensor& filter = *task.in[conv.filter].constant;
   const std::string form = absl::StrCat(in_bf16 ? "bf16 " : "", layout.form());
@@ -79,14 +84,8 @@ absl::StatusOr<PackedFilter> PackedFilter::Of(const Task& task, const ConvStep& 
   return packed;
 }
 
-void PackedFilter::PadBias(const float* from, std::byte* to) const {
-  std::fill_n(to, bias_bytes(), std::byte{0});
-  if (from != nullptr) std::copy_n(from, layout_.columns, reinterpret_cast<float*>(to));
-}
-
 PackedFilter PackedFilter::Fed(const Buffers& buffers, std::byte* scratch) const {
   const float* filter = buffers.In(conv_.filter);
-  PadBias(buffers.In(conv_.bias), scratch + layout_.bytes());
   ParallelFor(std::ssize(layout_.starts), depth_ * layout_.lanes,
               [&](int64_t begin, int64_t end, int) {
                 for (int64_t panel = begin; panel < end; ++panel)
@@ -94,41 +93,34 @@ PackedFilter PackedFilter::Fed(const Buffers& buffers, std::byte* scratch) const
               });
   PackedFilter fed = *this;
   fed.weights_ = reinterpret_cast<const float*>(scratch);
-  fed.bias_ = reinterpret_cast<const float*>(scratch + layout_.bytes());
+  fed.bias_ = buffers.In(conv_.bias);
   return fed;
 }
 
 // Each panel reads all the rows of x again, so those rows, the panel and the one being prefetched
 // must stay in the second cache together. A deep product is therefore summed in parts of its depth.
-// The first adds the bias and the side input, each later one takes y as its side input, and the
-// last applies the activation. On an Ice Lake Xeon, parts of 512 to 1,024 words were equally fast.
-void PackedFilter::MultiplySlice(int64_t slice, InRows x, int64_t rows, InRows side,
-                                 OutRows y) const {
-  constexpr int64_t kDeepestPart = 768, kWidestPanel = 64;
-  alignas(kAlignment) static constexpr std::array<float, kWidestPanel> kNoBias{};
+// Each adds the total so far, and only the last applies the epilogue. The total waits in y, unless
+// the side input is still there. On an Ice Lake Xeon, parts of 512 to 1,024 words were equally
+// fast.
+void PackedFilter::MultiplySlice(int64_t slice, InRows x, int64_t rows, InRows side, OutRows y,
+                                 float* spare) const {
   const std::vector<Panel>& panels = panels_[slice];
   const int64_t parts = std::max<int64_t>(CeilDiv(depth_, kDeepestPart), 1);
+  const OutRows total = side.data == y.data ? OutRows{spare, Staggered(layout_.columns)} : y;
   for (int64_t part = 0; part < parts; ++part) {
     const Span words = Span{0, depth_}.Share(part, parts);
     const bool is_last_part = part + 1 == parts;
     for (size_t i = 0; i < panels.size(); ++i) {
       const Panel& panel = panels[i];
-      PanelProduct product =
-          ProductOf(panel, x.From(0, words.begin), rows, side.From(0, panel.channels.begin),
-                    y.From(0, panel.channels.begin));
-      product.depth = words.size();
-      product.weights = WeightsAt(panel, words.begin);
+      PanelProduct product = ProductOf(panel, x, rows, words,
+                                       (is_last_part ? y : total).From(0, panel.channels.begin));
       if (i + 1 < panels.size()) {
         product.next_weights = WeightsAt(panels[i + 1], words.begin);
       } else if (!is_last_part) {
         product.next_weights = WeightsAt(panels[0], words.end);
       }
-      if (part > 0) {
-        product.bias = kNoBias.data();
-        product.side = {product.y.data, product.y.stride};
-        product.side_scale = 1;
-      }
-      if (!is_last_part) product.activation = UnaryKind::kIdentity;
+      if (part > 0) product.Add({total.data + panel.channels.begin, total.stride});
+      if (is_last_part) AddEpilogue(panel, side, product);
       multiply_(product);
     }
   }

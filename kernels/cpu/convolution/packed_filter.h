@@ -2,6 +2,7 @@
 #define GRAPNEL_KERNELS_CPU_CONVOLUTION_PACKED_FILTER_H_
 
 #include <memory>
+#include <optional>
 
 #include "kernels/cpu/convolution/direct_loops.h"
 #include "kernels/cpu/families.h"
@@ -10,7 +11,7 @@
 
 namespace grapnel::cpu {
 
-// A dense convolution's bias and weights in panels of output channels, in the order they are read.
+// A dense convolution's weights in panels of output channels, in the order they are read.
 class PackedFilter {
  public:
   // The output channels are cut into equal shares, each of which starts a panel of its own. A
@@ -22,7 +23,7 @@ class PackedFilter {
   int64_t bytes() const { return bytes_; }
 
   // A filter that is fed is packed on each run, into so much scratch memory.
-  int64_t fed_bytes() const { return conv_.filter_is_fed ? layout_.bytes() + bias_bytes() : 0; }
+  int64_t fed_bytes() const { return conv_.filter_is_fed ? layout_.bytes() : 0; }
   PackedFilter Fed(const Buffers& buffers, std::byte* scratch) const;
 
   struct Panel {
@@ -38,44 +39,52 @@ class PackedFilter {
     return {spare.data, spare.stride};
   }
 
-  // With the epilogue. `y` and `side` start at the panel's first channel.
-  void Multiply(const Panel& panel, InRows x, int64_t rows, InRows side, OutRows y) const {
-    multiply_(ProductOf(panel, x, rows, side, y));
+  // With the epilogue, and without a side input. `y` starts at the panel's first channel.
+  void Multiply(const Panel& panel, InRows x, int64_t rows, OutRows y) const {
+    PanelProduct product = ProductOf(panel, x, rows, {0, depth_}, y);
+    AddEpilogue(panel, {}, product);
+    multiply_(product);
   }
-  // They start at channel 0.
-  void MultiplySlice(int64_t slice, InRows x, int64_t rows, InRows side, OutRows y) const;
+  // `side` and `y` start at channel 0, and may be the same. `spare` has SpareFloats(rows).
+  void MultiplySlice(int64_t slice, InRows x, int64_t rows, InRows side, OutRows y,
+                     float* spare) const;
+  int64_t SpareFloats(int64_t rows) const {
+    return conv_.side >= 0 && depth_ > kDeepestPart ? rows * Staggered(layout_.columns) : 0;
+  }
 
  private:
-  int64_t bias_bytes() const {
-    return RoundUp(layout_.columns, layout_.lanes) * int64_t{sizeof(float)};
-  }
-  // Without a bias, `from` is null.
-  void PadBias(const float* from, std::byte* to) const;
+  static constexpr int64_t kDeepestPart = 768;
+
   // Every panel but the last is whole vectors wide, so its first channel tells where it starts.
   const float* WeightsAt(const Panel& panel, int64_t word) const {
     return weights_ + depth_ * panel.channels.begin + word * panel.stride;
   }
-  PanelProduct ProductOf(const Panel& panel, InRows x, int64_t rows, InRows side, OutRows y) const {
-    return {x,
-            side,
-            y,
-            rows,
-            depth_,
-            panel.channels.size(),
-            bias_ + panel.channels.begin,
-            WeightsAt(panel, 0),
-            WeightsAt(panel, depth_),
-            conv_.side_scale,
-            conv_.activation,
-            conv_.alpha};
+  PanelProduct ProductOf(const Panel& panel, InRows x, int64_t rows, Span words, OutRows y) const {
+    return {.x = x.From(0, words.begin),
+            .y = y,
+            .rows = rows,
+            .depth = words.size(),
+            .width = panel.channels.size(),
+            .weights = WeightsAt(panel, words.begin),
+            .next_weights = WeightsAt(panel, depth_)};
+  }
+  void AddEpilogue(const Panel& panel, InRows side, PanelProduct& product) const {
+    const InRows bias = InRows{bias_}.From(0, panel.channels.begin);
+    if (!bias_is_last_) product.Add(bias);
+    product.Add(side.From(0, panel.channels.begin), conv_.side_scale);
+    if (bias_is_last_) product.Add(bias);
+    product.activation = conv_.activation;
+    product.alpha = conv_.alpha;
   }
 
   ConvStep conv_;
+  bool bias_is_last_ = false;
   int64_t depth_ = 0;  // In words.
   void (*multiply_)(const PanelProduct&) = nullptr;
   void (*narrow_)(InRows, OutRows, int64_t, int64_t) = nullptr;
   PanelLayout layout_;
-  std::shared_ptr<std::byte> memory_, bias_memory_;
+  std::shared_ptr<std::byte> memory_;
+  std::optional<Tensor> constant_bias_;
   const float *weights_ = nullptr, *bias_ = nullptr;
   int64_t bytes_ = 0;
   std::vector<std::vector<Panel>> panels_;

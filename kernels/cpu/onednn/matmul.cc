@@ -51,6 +51,11 @@ std::optional<Prepared> MatMuls(const Task& task) {
   const auto multiply = [&](const dnnl::primitive_attr& attributes,
                             int bias) -> absl::StatusOr<Primitive> {
     const ProductSizes size(*product, task.InSizes(0), task.InSizes(1), task.OutSizes());
+    // With a sum as a post-op, oneDNN 3.12 keeps a deep product's partial sums in a buffer. Its
+    // kernel for a matrix and a vector sizes that buffer by the wrong axis, and writes past it.
+    if ((size.rows == 1 || size.columns == 1) && product->epilogue.side &&
+        attributes.get_post_ops().len() > 0)
+      return Unsupported("a product with a vector takes no side input");
     const dnnl::memory::desc a = Matrices(size.a_batch, size.rows, size.depth, size.transpose_a);
     const dnnl::memory::desc b = Matrices(size.b_batch, size.depth, size.columns, size.transpose_b);
     const dnnl::memory::desc y = Matrices(size.y_batch, size.rows, size.columns);

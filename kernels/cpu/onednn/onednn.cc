@@ -18,7 +18,8 @@ std::string BytesOf(dnnl::memory::desc layout) {
   return {blob.begin(), blob.end()};
 }
 
-// False for an activation that is left to a pass of ours.
+// False for an activation that is left to a pass of ours. Most of oneDNN's, Relu among them, turn
+// a NaN into a number. These multiply by their operand, and so keep it.
 bool AppendActivation(const Epilogue& epilogue, dnnl::post_ops& post_ops) {
   using enum UnaryKind;
   using enum dnnl::algorithm;
@@ -27,18 +28,8 @@ bool AppendActivation(const Epilogue& epilogue, dnnl::post_ops& post_ops) {
     return true;
   };
   switch (epilogue.activation) {
-    case kRelu:
-      return append(eltwise_relu);
-    case kRelu6:
-      return append(eltwise_clip, 0, 6);
     case kLeakyRelu:
-      return append(eltwise_relu, epilogue.alpha);
-    case kElu:
-      return append(eltwise_elu, 1);
-    case kSigmoid:
-      return append(eltwise_logistic);
-    case kTanh:
-      return append(eltwise_tanh);
+      return epilogue.alpha != 0 && append(eltwise_relu, epilogue.alpha);
     case kSwish:
       return append(eltwise_swish, 1);
     case kHardSwish:
@@ -51,8 +42,7 @@ bool AppendActivation(const Epilogue& epilogue, dnnl::post_ops& post_ops) {
 // oneDNN adds the bias, then a constant multiple of what the output held, then activates.
 std::optional<dnnl::post_ops> AsPostOps(const Task& task, const Epilogue& epilogue,
                                         const EpilogueOperands& at) {
-  if (epilogue.scale || (task.keeps_nan && epilogue.activation != UnaryKind::kIdentity))
-    return std::nullopt;
+  if (epilogue.scale || (epilogue.bias_last && epilogue.bias && epilogue.side)) return std::nullopt;
   dnnl::post_ops post_ops;
   if (epilogue.side) {
     const double scale = epilogue.side_scale ? task.in[at.side_scale].KnownScalar().value_or(0) : 1;
@@ -89,6 +79,9 @@ Prepared WithPostOps(const Task& task, const CoreFactory& factory, const dnnl::p
   dnnl::primitive_attr attributes = BaseAttributes();
   attributes.set_post_ops(post_ops);
   ASSIGN_OR_RETURN(Primitive primitive, Create(factory, attributes, at.bias));
+  // The others start some of their sums from the bias, or from what the output held.
+  if ((at.bias >= 0 || at.side >= 0) && !primitive.algorithm().starts_with("brg"))
+    return Unsupported("only the brgemm kernels add after they have summed");
   return Guarded(std::move(primitive), [side = at.side, count = task.Elements()](
                                            Primitive& core, const Buffers& buffers) {
     if (side >= 0 && buffers.In(side) != buffers.Out()) {

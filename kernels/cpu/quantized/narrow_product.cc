@@ -1,5 +1,3 @@
-#include <array>
-
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "graph/addressing/granules.h"
@@ -121,21 +119,20 @@ class NarrowProduct {
         loops_.multiply_row(panel, x.From(row).data, sums.From(row).data);
       return;
     }
-    alignas(kAlignment) static constexpr std::array<float, 64> kNoBias{};
     float* widened = sums.From(plan_.block_rows()).data;
     const int64_t parts = CeilDiv(panel.depth, NarrowPlan::kDeepestPart);
     for (int64_t i = 0; i < parts; ++i) {
       const Span part = Span{0, panel.depth}.Share(i, parts, 8);
       loops_.widen(panel, part.begin, part.end, widened);
-      Direct().multiply({.x = x.From(0, part.begin),
-                         .side = {i > 0 ? sums.data : nullptr, sums.stride},
-                         .y = sums,
-                         .rows = rows,
-                         .depth = part.size(),
-                         .width = loops_.panel,
-                         .bias = kNoBias.data(),
-                         .weights = widened,
-                         .next_weights = widened});
+      PanelProduct product{.x = x.From(0, part.begin),
+                           .y = sums,
+                           .rows = rows,
+                           .depth = part.size(),
+                           .width = loops_.panel,
+                           .weights = widened,
+                           .next_weights = widened};
+      if (i > 0) product.Add({sums.data, sums.stride});
+      Direct().multiply(product);
     }
   }
 
