@@ -7,7 +7,6 @@
 #include "costs/products.h"
 #include "costs/profiles/profile.h"
 #include "graph/composite.h"
-#include "graph/custom_op.h"
 #include "graph/op_traits.h"
 #include "plan/attention.h"
 #include "plan/conversion.h"
@@ -237,35 +236,14 @@ KernelChoice ChooseKernel(const Query& query, const Device& device) {
 
 absl::StatusOr<ExecutionPlan> MakePlan(const Graph& graph, const Device& device,
                                        const PlanOptions& options) {
-  // A run is repeated after a NaN, which a plugin's op with effects must not see.
-  Device allowed = device;
-  allowed.uses_winograd &= std::ranges::none_of(graph.nodes(), [](const Node* node) {
-    return CustomOpOf(node->op()) != nullptr && MayHaveEffects(node->op());
-  });
   std::vector<KernelChoice> kernels(graph.id_limit());
   for (const Node* node : graph.nodes())
-    kernels[node->id()] = ChooseForNode(*node, allowed, options);
+    kernels[node->id()] = ChooseForNode(*node, device, options);
   if (device.card)
     return PlanForGpu(graph, std::move(kernels), device.precision >= Precision::kFp16);
   const Sharing sharing =
       options.reference_only ? Sharing::kOperands : Sharing::kOperandsAndConcats;
   return PlanForCpu(graph, std::move(kernels), options.beside_plugin ? Sharing::kNothing : sharing);
-}
-
-void ReplaceWinograd(ExecutionPlan& plan, const Device& device) {
-  for (const Node* node : plan.order) {
-    const auto is_pitched = [&](const Value* value) { return plan.places.at(value).pitch > 0; };
-    KernelChoice& kernel = plan.kernels[node->id()];
-    if (kernel.id != KernelId::kWinograd && kernel.id != KernelId::kWinogradGradient &&
-        kernel.id != KernelId::kStepByStep)
-      continue;
-    Device allowed = device;
-    allowed.uses_winograd = false;
-    // oneDNN takes no pitch.
-    if (is_pitched(node->output()) || std::ranges::any_of(node->inputs(), is_pitched))
-      allowed.preferred_kernel = KernelId::kDirect;
-    kernel = ChooseForNode(*node, allowed, {});
-  }
 }
 
 }  // namespace grapnel

@@ -19,10 +19,6 @@ struct PlanOptions {
 absl::StatusOr<ExecutionPlan> MakePlan(const Graph& graph, const Device& device,
                                        const PlanOptions& options = {});
 
-// Winograd's algorithm spreads a NaN over a whole tile. This gives its nodes other kernels, which
-// fit the memory as it is planned.
-void ReplaceWinograd(ExecutionPlan& plan, const Device& device);
-
 }  // namespace grapnel
 
 #endif  // GRAPNEL_COSTS_PLANNER_H_

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -15,6 +16,7 @@
 namespace grapnel {
 
 class PackedWeights;
+class SeedSeries;
 
 // A valid op with static shapes.
 struct Problem {
@@ -27,6 +29,7 @@ struct Problem {
   int64_t out_pitch = 0;
   std::string name;                         // Of its node.
   PackedWeights* packed_weights = nullptr;  // Null if it shares none.
+  std::shared_ptr<SeedSeries> seeds;        // If null, a random op starts a series of its own.
   KernelChoice kernel;
 
   Ints InSizes(size_t operand) const { return in[operand].shape().sizes(); }
@@ -67,11 +70,8 @@ class Backend {
   // means that a library refused after all, or that a plugin leaves the problem to others.
   virtual absl::StatusOr<Kernel> Prepare(const Problem& problem) = 0;
 
-  // Called around each run of a whole graph. True from the second means that the results are not
-  // to be trusted: replace Winograd, prepare every kernel again and repeat the run. That happens at
-  // most once.
+  // Called before each run of a whole graph, on the thread that makes it.
   virtual void BeginRun() {}
-  virtual bool EndRunAndAskToRepeat() { return false; }
 };
 
 }  // namespace grapnel

@@ -15,12 +15,7 @@ class HostSession : public Session {
  public:
   absl::StatusOr<TensorMap> Compute(const TensorMap& feeds, const RunControl& control) override {
     RETURN_IF_ERROR(RunSteps(feeds, control, /*updates=*/false));
-    if (backend_->EndRunAndAskToRepeat()) {
-      ReplaceWinograd(plan_, device_);
-      RETURN_IF_ERROR(PrepareKernels());
-      RETURN_IF_ERROR(RunSteps(feeds, control, /*updates=*/false));
-    }
-    // They may overwrite the feeds, so they run once, and are not cancelled half way.
+    // They may overwrite the feeds, so they run last, and are not cancelled half way.
     if (plan_.updated_bytes > 0) RETURN_IF_ERROR(RunSteps(feeds, control, /*updates=*/true));
     TensorMap results;
     for (const Node* output : outputs_) {
@@ -88,17 +83,15 @@ class HostSession : public Session {
     outputs_ = graph().NodesOf<op::Output>();
     packs_weights_ = options.packs_weights;
     host_backend_ = options.host_backend;
-    packed_weights_ = options.packed_weights;
-    device_ = options.device();
+    const Device device = options.device();
 
-    if (options.backend == BackendKind::kCpu)
-      backend_ = NewCpuBackend(device_.threads, HasCustomEffects(graph()));
+    if (options.backend == BackendKind::kCpu) backend_ = NewCpuBackend(device.threads);
     ASSIGN_OR_RETURN(
-        plan_, MakePlan(graph(), device_,
+        plan_, MakePlan(graph(), device,
                         {.reference_only = !backend_, .beside_plugin = host_backend_ != nullptr}));
     if (!backend_) backend_ = std::make_unique<reference::ReferenceBackend>();
     ASSIGN_OR_RETURN(arena_, Within(AllocateBytes(plan_.arena_bytes), "running the graph"));
-    return PrepareKernels();
+    return PrepareKernels(options);
   }
 
   absl::StatusOr<Kernel> AddStep(const Node& node, Problem& problem) {
@@ -111,10 +104,7 @@ class HostSession : public Session {
     return kernel;
   }
 
-  absl::Status PrepareKernels() {
-    redirected_.clear();
-    steps_.clear();
-    calls_.clear();
+  absl::Status PrepareKernels(const SessionOptions& options) {
     int64_t scratch_bytes = 0;
     held_bytes_ = plan_.weight_bytes + plan_.input_bytes + plan_.arena_bytes - plan_.updated_bytes;
     for (const Node* node : plan_.order) {
@@ -128,7 +118,8 @@ class HostSession : public Session {
             IsFloat(operand.dtype()) && operand.shape().rank() > 1)
           operand.constant.reset();
       }
-      problem.packed_weights = packed_weights_.get();
+      problem.packed_weights = options.packed_weights.get();
+      problem.seeds = options.seeds;
       problem.out_pitch = plan_.places[node->output()].pitch;
       ASSIGN_OR_RETURN(call.kernel, AddStep(*node, problem));
       held_bytes_ += call.kernel.packed_bytes;
@@ -171,11 +162,9 @@ class HostSession : public Session {
   }
 
   bool packs_weights_ = true;
-  Device device_;
   ExecutionPlan plan_;
   std::unique_ptr<Backend> backend_;
   std::shared_ptr<Backend> host_backend_;
-  std::shared_ptr<PackedWeights> packed_weights_;
   absl::flat_hash_map<const Value*, void*> redirected_;
   std::vector<Call> calls_;  // One for each step.
   std::vector<Node*> outputs_;

@@ -33,12 +33,6 @@ absl::Status CheckStatic(const Graph& graph) {
   return absl::OkStatus();
 }
 
-bool HasCustomEffects(const Graph& graph) {
-  return std::ranges::any_of(NodesAtAnyDepth(graph), [](const Node* node) {
-    return CustomOpOf(node->op()) != nullptr && MayHaveEffects(node->op());
-  });
-}
-
 // Whether a session for graphs that are not static has a way to run a verbatim node.
 static bool MayRunDynamically(const Node& node) {
   const Role role = RoleOf(node.op());

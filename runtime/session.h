@@ -16,6 +16,7 @@ namespace grapnel {
 
 class Backend;
 class PackedWeights;
+class SeedSeries;
 namespace cuda {
 class Gpu;
 }
@@ -42,6 +43,8 @@ struct SessionOptions {
 
   // Sessions that are given the same one share what they pack alike. They must share `gpu` too.
   std::shared_ptr<PackedWeights> packed_weights;
+  // Sessions that are given the same one continue each other's random series.
+  std::shared_ptr<SeedSeries> seeds;
 
   // What chooses the kernels, if it is not the data sheet. It agrees with the fields above.
   std::optional<Device> priced_as;

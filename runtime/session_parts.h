@@ -15,12 +15,9 @@ std::unique_ptr<Session> NewHostSession();
 // For a graph that is not static.
 std::unique_ptr<Session> NewDynamicSession();
 
-// Whether a plugin's op has effects. A run must then not be repeated after a NaN.
-bool HasCustomEffects(const Graph& graph);
-
-// A program picks these by linking //runtime:accelerated or //runtime:reference_only. With
-// `keeps_nan`, a backend never asks to repeat a run. Null stands for the reference kernels.
-std::unique_ptr<Backend> NewCpuBackend(int threads, bool keeps_nan);
+// A program picks these by linking //runtime:accelerated or //runtime:reference_only. Null stands
+// for the reference kernels.
+std::unique_ptr<Backend> NewCpuBackend(int threads);
 absl::StatusOr<std::unique_ptr<Session>> NewGpuSession(const SessionOptions& options);
 
 Problem ProblemOf(const Node& node, const ExecutionPlan& plan);

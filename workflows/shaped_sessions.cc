@@ -6,6 +6,7 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "costs/devices/hardware.h"
+#include "kernels/draws.h"
 #include "kernels/packed_weights.h"
 #include "optimizers/pipeline.h"
 #include "optimizers/specialization/open_sizes.h"
@@ -49,6 +50,7 @@ absl::StatusOr<std::unique_ptr<ShapedSessions>> ShapedSessions::Create(Model mod
   }
   options.session.host_backend = model.extensions.backend;
   options.session.packed_weights = std::make_shared<PackedWeights>();
+  options.session.seeds = std::make_shared<SeedSeries>();
   return std::unique_ptr<ShapedSessions>(new ShapedSessions(std::move(model), std::move(options)));
 }
 

@@ -71,7 +71,7 @@ Prepared StepByStep(const Task& task) {
                           .out = {result},
                           .packed_weights = task.packed_weights,
                           .kernel = task.kernel.steps[kernels.size()]};
-    ASSIGN_OR_RETURN(kernels.emplace_back(), PrepareTask({problem, task.threads, task.keeps_nan}));
+    ASSIGN_OR_RETURN(kernels.emplace_back(), PrepareTask({problem, task.threads}));
     inner_bytes = std::max(inner_bytes, kernels.back().scratch_bytes);
     packed_bytes += kernels.back().packed_bytes;
     offsets.push_back(

@@ -1,8 +1,5 @@
 #include "kernels/cpu/cpu.h"
 
-#include <atomic>
-#include <cfenv>
-
 #include "graph/op_traits.h"
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/parallel.h"
@@ -78,21 +75,9 @@ Prepared PrepareTask(const Task& task) {
 
 absl::StatusOr<Kernel> CpuBackend::Prepare(const Problem& problem) {
   SetThreadCount(threads_);
-  return PrepareTask({problem, threads_, has_met_nan_});
+  return PrepareTask({problem, threads_});
 }
 
-void CpuBackend::BeginRun() {
-  SetThreadCount(threads_);
-  if (!has_met_nan_) OnEveryThread([] { std::feclearexcept(FE_INVALID); });
-}
-
-bool CpuBackend::EndRunAndAskToRepeat() {
-  if (has_met_nan_) return false;
-  std::atomic<bool> raised = false;
-  OnEveryThread([&] {
-    if (std::fetestexcept(FE_INVALID) != 0) raised = true;
-  });
-  return has_met_nan_ = raised;
-}
+void CpuBackend::BeginRun() { SetThreadCount(threads_); }
 
 }  // namespace grapnel::cpu

@@ -5,23 +5,16 @@
 
 namespace grapnel::cpu {
 
-// Products on oneDNN or by Winograd's algorithm, and the rest on our own vector loops.
-//
-// oneDNN's fused activations turn NaN into a number, and Winograd spreads it over a tile. Both
-// raise the processor's invalid flag when they do. The backend watches that flag, and then asks for
-// a run without either.
+// Products on oneDNN or on our own kernels, and the rest on our own vector loops.
 class CpuBackend : public Backend {
  public:
-  // With `keeps_nan` it never asks, and must not be given Winograd.
-  CpuBackend(int threads, bool keeps_nan) : threads_(threads), has_met_nan_(keeps_nan) {}
+  explicit CpuBackend(int threads) : threads_(threads) {}
 
   absl::StatusOr<Kernel> Prepare(const Problem& problem) override;
   void BeginRun() override;
-  bool EndRunAndAskToRepeat() override;
 
  private:
   int threads_;
-  bool has_met_nan_;
 };
 
 }  // namespace grapnel::cpu

@@ -17,7 +17,6 @@ using Prepared = absl::StatusOr<Kernel>;
 
 struct Task : Problem {
   int threads = 1;
-  bool keeps_nan = false;  // Rules out oneDNN's activations.
 
   int64_t Elements(int output = 0) const { return out[output].shape.elements().value(); }
   int64_t Channels() const { return OutSizes().empty() ? 1 : OutSizes().back(); }

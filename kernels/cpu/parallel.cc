@@ -34,11 +34,6 @@ void SetThreadCount(int threads) {
 
 int ThreadCount() { return omp_get_max_threads(); }
 
-void OnEveryThread(absl::FunctionRef<void()> body) {
-#pragma omp parallel
-  body();
-}
-
 int ParallelFor(int64_t count, int64_t cost, absl::FunctionRef<void(int64_t, int64_t, int)> body) {
   // Less than this is done before another thread would wake.
   constexpr int64_t kElementsPerPart = 8192;
@@ -48,7 +43,7 @@ int ParallelFor(int64_t count, int64_t cost, absl::FunctionRef<void(int64_t, int
     body(0, count, 0);
     return 1;
   }
-  // The whole team always wakes: changing its size would end threads, and lose their flags.
+  // The whole team always wakes: changing its size would end threads, and start them again.
 #pragma omp parallel for schedule(static, 1)
   for (int part = 0; part < parts; ++part)
     body(count * part / parts, count * (part + 1) / parts, part);

@@ -28,8 +28,6 @@ struct Span {
 void SetThreadCount(int threads);
 int ThreadCount();
 
-void OnEveryThread(absl::FunctionRef<void()> body);
-
 // Splits [0, count) evenly and calls body(begin, end, part) for each part, part < ThreadCount().
 // `cost` is about how many elements one item touches; cheap loops stay on one thread.
 // Returns the number of parts.

@@ -157,7 +157,7 @@ Prepared RecurrentKernel(const Task& task) {
                           .out = product.out,
                           .packed_weights = task.packed_weights,
                           .kernel = task.kernel.steps[kernels.size()]};
-    ASSIGN_OR_RETURN(kernels.emplace_back(), PrepareTask({problem, task.threads, task.keeps_nan}));
+    ASSIGN_OR_RETURN(kernels.emplace_back(), PrepareTask({problem, task.threads}));
     packed_bytes += kernels.back().packed_bytes;
   }
   const Recurrence recurrence(task, std::move(kernels));

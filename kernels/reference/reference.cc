@@ -108,15 +108,17 @@ absl::StatusOr<std::vector<Tensor>> Evaluate(const Op& op, const std::vector<Ten
 }
 
 absl::StatusOr<Kernel> ReferenceBackend::Prepare(const Problem& problem) {
-  return Kernel{[problem = problem](const Buffers& buffers) mutable -> absl::Status {
+  std::function<int64_t()> next_seed;
+  if (Holds<op::Random>(problem.op)) next_seed = SeedsFor(problem);
+  return Kernel{[problem = problem, next_seed](const Buffers& buffers) mutable -> absl::Status {
     Tensors in;
     for (size_t i = 0; i < problem.in.size(); ++i) {
       const Type& type = problem.in[i].type;
       const std::string_view bytes(static_cast<const char*>(buffers.in[i]), type.bytes());
       ASSIGN_OR_RETURN(in.emplace_back(), Tensor::Share(type.dtype, type.shape.sizes(), {bytes}));
     }
+    if (next_seed) std::get<op::Random>(problem.op).seed = next_seed();
     ASSIGN_OR_RETURN(const Tensors results, Evaluate(problem.op, in));
-    if (auto* random = std::get_if<op::Random>(&problem.op)) random->seed = NextSeed(random->seed);
     for (size_t i = 0; i < results.size(); ++i) {
       if (results[i].type() != problem.out[i]) {
         return Invalid("it gives ", results[i].type().ToString(), ", but was planned for ",

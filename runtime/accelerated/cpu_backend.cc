@@ -3,8 +3,8 @@
 
 namespace grapnel {
 
-std::unique_ptr<Backend> NewCpuBackend(int threads, bool keeps_nan) {
-  return std::make_unique<cpu::CpuBackend>(threads, keeps_nan);
+std::unique_ptr<Backend> NewCpuBackend(int threads) {
+  return std::make_unique<cpu::CpuBackend>(threads);
 }
 
 }  // namespace grapnel

@@ -179,6 +179,7 @@ class GpuSession : public CardSession {
       return options.precision == Precision::kFp16 ? cuda::Element::kF16 : cuda::Element::kBF16;
     };
     cuda::Task task{ProblemOf(node, plan_), {}, {}, {options.precision, options.winograd}};
+    task.seeds = options.seeds;
     for (const Value* value : node.inputs()) {
       const Value* given = plan_.places.at(value).external;
       task.operands.push_back({cuda::Slot::kOperand, std::ssize(task.operands), element_of(value),
@@ -195,7 +196,7 @@ class GpuSession : public CardSession {
     cuda::AutotuneCache cache(options.autotune_cache, notes_);
     const absl::Cleanup save = [&] { cache.Save(); };
     cuda::Tuner tuner(*gpu_, cache);
-    host_ = std::make_unique<cpu::CpuBackend>(options.threads, /*keeps_nan=*/true);
+    host_ = std::make_unique<cpu::CpuBackend>(options.threads);
     std::vector<const Node*> on_host;
     std::vector<size_t> troubled;
     for (const Node* node : plan_.order) {

@@ -2,6 +2,7 @@
 
 #include "base/status.h"
 #include "base/text.h"
+#include "kernels/draws.h"
 #include "kernels/packed_weights.h"
 #include "kernels/reference/reference.h"
 #include "plan/schedule.h"
@@ -18,20 +19,15 @@ class DynamicSession : public Session {
     context_.options = options;
     if (!options.packed_weights)
       context_.options.packed_weights = std::make_shared<PackedWeights>();
+    if (!options.seeds) context_.options.seeds = std::make_shared<SeedSeries>();
     context_.device = options.device();
-    const bool has_effects = HasCustomEffects(graph());
-    context_.device.uses_winograd &= !has_effects;
     if (options.backend == BackendKind::kCpu)
-      context_.backend = NewCpuBackend(context_.device.threads, has_effects);
+      context_.backend = NewCpuBackend(context_.device.threads);
     context_.is_reference = context_.backend == nullptr;
     if (context_.is_reference) context_.backend = std::make_unique<reference::ReferenceBackend>();
     held_bytes_ = WeightBytes(graph());
-    return Restart();
-  }
 
-  absl::Status Restart() {
     std::vector<Value*> outputs;
-    names_.clear();
     for (const Node* output : graph().NodesOf<op::Output>()) {
       if (output->inputs().empty()) continue;
       outputs.push_back(output->input(0));
@@ -42,7 +38,7 @@ class DynamicSession : public Session {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<Data> RunOnce(const TensorMap& feeds, const RunControl& control) {
+  absl::StatusOr<TensorMap> Compute(const TensorMap& feeds, const RunControl& control) override {
     Data inputs;
     for (const Node* node : interpreter_->inputs()) {
       inputs.emplace_back();
@@ -52,16 +48,7 @@ class DynamicSession : public Session {
     }
     context_.backend->BeginRun();
     Interpreter::Run run{context_, control};
-    return interpreter_->Compute(run, std::move(inputs), &steps_);
-  }
-
-  absl::StatusOr<TensorMap> Compute(const TensorMap& feeds, const RunControl& control) override {
-    ASSIGN_OR_RETURN(Data outputs, RunOnce(feeds, control));
-    if (context_.backend->EndRunAndAskToRepeat()) {
-      context_.device.uses_winograd = false;
-      RETURN_IF_ERROR(Restart());
-      ASSIGN_OR_RETURN(outputs, RunOnce(feeds, control));
-    }
+    ASSIGN_OR_RETURN(Data outputs, interpreter_->Compute(run, std::move(inputs), &steps_));
     TensorMap results;
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (outputs[i].list)

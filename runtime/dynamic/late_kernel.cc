@@ -72,7 +72,8 @@ absl::Status LateKernel::Prepare(KernelContext& context, std::vector<Facts> in,
                   .in = std::move(in),
                   .out = std::move(out),
                   .name = node_->name(),
-                  .packed_weights = context.options.packed_weights.get()};
+                  .packed_weights = context.options.packed_weights.get(),
+                  .seeds = context.options.seeds};
   problem.kernel = context.is_reference
                        ? KernelChoice{KernelId::kReference}
                        : ChooseKernel({problem.op, problem.in, problem.out}, context.device);

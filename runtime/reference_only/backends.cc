@@ -3,7 +3,7 @@
 
 namespace grapnel {
 
-std::unique_ptr<Backend> NewCpuBackend(int, bool) { return nullptr; }
+std::unique_ptr<Backend> NewCpuBackend(int) { return nullptr; }
 
 absl::Status OpenCard(SessionOptions& options) {
   return options.backend == BackendKind::kCuda ? NewGpuSession(options).status() : absl::OkStatus();

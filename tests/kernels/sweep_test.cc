@@ -76,7 +76,7 @@ void ExpectKernelGives(const Kernel& kernel, const std::vector<Tensor>& operands
 int CheckEachNode(const std::string& text, const SessionOptions& options) {
   const Graph graph = Parse(text);
   const TensorMap feeds = RandomFeeds(graph);
-  const std::unique_ptr<Backend> backend = NewCpuBackend(options.threads, /*keeps_nan=*/false);
+  const std::unique_ptr<Backend> backend = NewCpuBackend(options.threads);
   const ExecutionPlan plan = MakePlan(graph, options.device(), {.beside_plugin = true}).value();
   std::vector<std::vector<Tensor>> results(graph.id_limit());
   int checked = 0;

@@ -85,14 +85,14 @@ struct TrainingPassKernels {
     }};
   }
 
-  Prepared operator()(const op::Random& random) const {
-    return Kernel{[seed = random.seed, count = task.Elements()](const Buffers& buffers) mutable {
-      ParallelFor(count, 4, [seed, y = buffers.Out()](int64_t begin, int64_t end, int) {
-        for (int64_t i = begin; i < end; ++i) y[i] = UniformDraw(seed, i);
-      });
-      seed = NextSeed(seed);
-      return absl::OkStatus();
-    }};
+  Prepared operator()(const op::Random&) const {
+    return Infallible(
+        [next_seed = SeedsFor(task), count = task.Elements()](const Buffers& buffers) {
+          ParallelFor(count, 4,
+                      [seed = next_seed(), y = buffers.Out()](int64_t begin, int64_t end, int) {
+                        for (int64_t i = begin; i < end; ++i) y[i] = UniformDraw(seed, i);
+                      });
+        });
   }
 };
 
