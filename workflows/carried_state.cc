@@ -5,6 +5,7 @@
 #include "absl/strings/str_replace.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "workflows/first_sizes.h"
 
 namespace grapnel {
 namespace {
@@ -30,7 +31,7 @@ absl::StatusOr<CarriedState> CarriedState::Create(
     std::shared_ptr<ShapedSessions> sessions,
     std::vector<std::pair<std::string, std::string>> pairs) {
   CarriedState state;
-  state.sessions_ = std::move(sessions);
+  state.as_given_ = state.sessions_ = std::move(sessions);
   const Graph& graph = state.sessions_->graph();
   if (pairs.empty()) pairs = PairsByName(graph);
   if (pairs.empty())
@@ -71,9 +72,7 @@ absl::Status CarriedState::InstallCaches() {
 }
 
 absl::Status CarriedState::Feed(ShapeMap& shapes, TensorMap& feeds) {
-  const auto batched =
-      std::ranges::find_if(shapes, [](const auto& fed) { return fed.second.rank() > 0; });
-  const int64_t batch = batched != shapes.end() ? batched->second[0].value() : 1;
+  const ShapeMap given = shapes;
   for (Carry& carry : carries_) {
     const bool is_fed = shapes.contains(carry.input);
     if (!is_fed && carry.value) {
@@ -81,12 +80,8 @@ absl::Status CarriedState::Feed(ShapeMap& shapes, TensorMap& feeds) {
       continue;
     }
     if (!is_fed) {
-      if (!carry.type.shape.ranked())
-        return Invalid("input ", Quoted(carry.input),
-                       " has an unknown rank, so feed it the first time");
-      Ints sizes;
-      for (const Dim size : carry.type.shape.dims())
-        sizes.push_back(size.known() ? size.value() : sizes.empty() ? batch : 0);
+      ASSIGN_OR_RETURN(const Ints sizes,
+                       FirstSizes(as_given_->graph(), carry.input, carry.output, given));
       ASSIGN_OR_RETURN(feeds[carry.input], Tensor::Zeros(carry.type.dtype, sizes));
       shapes[carry.input] = sizes;
     }

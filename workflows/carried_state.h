@@ -30,9 +30,9 @@ class CarriedState {
   // Those that Feed() prepares the feeds for.
   ShapedSessions& sessions() const { return *sessions_; }
 
-  // Adds the inputs that are not fed. Each starts as its default, or else as zeros, with the feeds'
-  // batch and no length where its sizes are open. While caches grow step by step, their length
-  // becomes a symbol in `shapes`, so that one session serves all the steps.
+  // Adds the inputs that are not fed. Each starts as its default, or else as zeros of its
+  // FirstSizes(). While caches grow step by step, their length becomes a symbol in `shapes`, so
+  // that one session serves all the steps.
   absl::Status Feed(ShapeMap& shapes, TensorMap& feeds);
   // Runs the session, and keeps its outputs. Updates are made in place, and caches grow in place.
   absl::StatusOr<TensorMap> Run(Session& session, const TensorMap& feeds, RunControl control);
@@ -45,6 +45,7 @@ class CarriedState {
   absl::Status InstallCaches();
   void OpenGrowingSizes(ShapeMap& shapes) const;
 
+  std::shared_ptr<ShapedSessions> as_given_;  // Without the caches' edits.
   std::shared_ptr<ShapedSessions> sessions_;
   std::vector<Carry> carries_;
   ShapeMap last_shapes_;
