@@ -8,6 +8,7 @@
 #include "nanobind/stl/pair.h"
 #include "nanobind/stl/string.h"
 #include "nanobind/stl/vector.h"
+#include "python/interrupt.h"
 
 namespace grapnel {
 namespace {
@@ -302,6 +303,22 @@ void BindEstimator(nb::module_& module) {
           Unlocked());
 }
 
+// Empty if Ctrl-C stopped the run, and Python's handler for it then raised nothing.
+std::optional<Results> Compute(const Session& session, const std::vector<Tensor>& inputs,
+                               const std::vector<Buffer>& buffers, Cancellation& cancellation,
+                               bool is_main_thread) {
+  std::optional<CancelOnInterrupt> interrupt;
+  if (is_main_thread) interrupt.emplace(cancellation);
+  Result<Results> results = [&] {
+    const nb::gil_scoped_release unlocked;
+    return session.Compute(inputs, buffers, &cancellation);
+  }();
+  if (!interrupt || !interrupt->Stop() || results.status().code() != GRAPNEL_CANCELLED)
+    return Must(std::move(results));
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  return std::nullopt;
+}
+
 void BindSession(nb::module_& module) {
   nb::class_<Cancellation>(module, "Cancellation")
       .def(nb::init<>())
@@ -337,22 +354,23 @@ void BindSession(nb::module_& module) {
            })
       // The caller has checked that the outputs' arrays are writable. Each result has its bytes.
       .def("run", [](const Session& session, const std::vector<Tensor>& inputs,
-                     const std::vector<Tensor>& outputs, const Cancellation& cancellation) {
+                     const std::vector<Tensor>& outputs, Cancellation& cancellation,
+                     bool is_main_thread) {
         std::vector<Buffer> buffers;
         buffers.reserve(outputs.size());
         for (const Tensor& output : outputs)
           buffers.push_back(
               {output.name, output.dtype, output.shape, const_cast<void*>(output.data)});
-        const Results results = [&] {
-          const nb::gil_scoped_release unlocked;
-          return Must(session.Compute(inputs, buffers, &cancellation));
-        }();
-        const nb::capsule owner(new Results(results),
+        std::optional<std::vector<std::pair<Tensor, nb::ndarray<nb::numpy, uint8_t>>>> made;
+        const std::optional<Results> results =
+            Compute(session, inputs, buffers, cancellation, is_main_thread);
+        if (!results) return made;
+        made.emplace();
+        const nb::capsule owner(new Results(*results),
                                 [](void* held) noexcept { delete static_cast<Results*>(held); });
-        std::vector<std::pair<Tensor, nb::ndarray<nb::numpy, uint8_t>>> made;
-        for (size_t i = outputs.size(); i < results.outputs.size(); ++i) {
-          const Buffer& output = results.outputs[i];
-          made.push_back(
+        for (size_t i = outputs.size(); i < results->outputs.size(); ++i) {
+          const Buffer& output = results->outputs[i];
+          made->push_back(
               {{output.name, output.dtype, output.shape}, {output.data, {BytesOf(output)}, owner}});
         }
         return made;

@@ -122,8 +122,13 @@ class Session:
     def with_state(self, pairs: dict[str, str], /) -> Session: ...
     def state(self) -> list[tuple[Tensor, bytes]]: ...
     def run(
-        self, inputs: list[Tensor], outputs: list[Tensor], cancellation: Cancellation, /
-    ) -> list[tuple[Tensor, NDArray[Any]]]: ...
+        self,
+        inputs: list[Tensor],
+        outputs: list[Tensor],
+        cancellation: Cancellation,
+        is_main_thread: bool,
+        /,
+    ) -> list[tuple[Tensor, NDArray[Any]]] | None: ...
     def run_on_card(
         self,
         inputs: dict[str, object],

@@ -1,5 +1,6 @@
 """Running."""
 
+import threading
 from collections.abc import Mapping
 from typing import Any, Unpack
 
@@ -35,13 +36,14 @@ class Session:
         self._native = self._stateless = _core.Session.create(native, settings)
         self._pairs = dict(state) if isinstance(state, Mapping) else {} if state else None
         self.reset()
-        self._cancellation = _core.Cancellation()
+        self._cancel_calls = 0
+        self._running: set[_core.Cancellation] = set()
 
     def run(
         self, feeds: Mapping[str, ArrayLike], out: Mapping[str, Array] | None = None
     ) -> dict[str, Array]:
         """Reads the feeds where they lie. Results are new arrays, but for those in `out`."""
-        cancellation = self._cancellation
+        cancel_calls = self._cancel_calls
         arrays = {name: self._as_array(name, value) for name, value in feeds.items()}
         inputs = [valued(name, array) for name, array in arrays.items()]
 
@@ -58,7 +60,10 @@ class Session:
                 if is_quantized
                 else valued(name, array)
             )
-        for spec, data in self._native.run(inputs, outputs, cancellation):
+        # As with a system call, a run starts again if a handler for Ctrl-C raises nothing.
+        while (made := self._run_once(inputs, outputs, cancel_calls)) is None:
+            pass
+        for spec, data in made:
             results[spec.name] = array_of(spec, data)
         return results
 
@@ -90,8 +95,23 @@ class Session:
 
     def cancel(self) -> None:
         """Makes the runs that have begun raise Cancelled, before their next node."""
-        cancellation, self._cancellation = self._cancellation, _core.Cancellation()
-        cancellation.cancel()
+        self._cancel_calls += 1
+        for cancellation in self._running.copy():
+            cancellation.cancel()
+
+    def _run_once(
+        self, inputs: list[_core.Tensor], outputs: list[_core.Tensor], cancel_calls: int
+    ) -> list[tuple[_core.Tensor, Array]] | None:
+        """Each run has a cancellation of its own, since Ctrl-C is for the main thread's alone."""
+        cancellation = _core.Cancellation()
+        try:
+            self._running.add(cancellation)
+            if self._cancel_calls != cancel_calls:
+                cancellation.cancel()
+            is_main_thread = threading.current_thread() is threading.main_thread()
+            return self._native.run(inputs, outputs, cancellation, is_main_thread)
+        finally:
+            self._running.discard(cancellation)
 
     def _as_array(self, name: str, value: ArrayLike) -> Array:
         """Python's numbers take the input's type, while arrays keep their own."""

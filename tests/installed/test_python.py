@@ -1,6 +1,8 @@
 import json
+import os
 import pickle
 import shutil
+import signal
 import threading
 import tracemalloc
 
@@ -115,6 +117,37 @@ def test_another_thread_runs_during_a_run_and_cancels_it(grapnel):
             session.run({"x0": np.eye(1024, dtype="f")})
     finally:
         done.set()
+
+
+@pytest.mark.parametrize("raises", [True, False])
+def test_ctrl_c_stops_a_run_if_its_handler_raises(grapnel, raises):
+    body = "b (int64 i, bool c, float a) => (bool d, float z) { d = Identity(c) z = Neg(a) }"
+    signature = "(int64 n, float x) => (float y)"
+    session = grapnel.Session(onnx_model(f'y = Loop<body = {body}>(n, "", x)', signature))
+    session.run({"n": 2, "x": 1.0})
+    calls = []
+
+    def note_and_cancel_later(*_):
+        calls.append("handled")
+        threading.Timer(0.3, session.cancel).start()
+
+    handler = signal.default_int_handler if raises else note_and_cancel_later
+    previous = signal.signal(signal.SIGINT, handler)
+    try:
+        threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+        with pytest.raises(KeyboardInterrupt if raises else grapnel.Cancelled):
+            session.run({"n": 2**62, "x": 1.0})
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert calls == ([] if raises else ["handled"])
+    assert session.run({"n": 3, "x": 1.0})["y"] == -1
+
+
+def test_a_state_starts_with_the_sizes_that_it_names(grapnel):
+    signature = "(float[batch,4] x, float[2,batch,4] past) => (float[2,batch,4] present)"
+    session = grapnel.Session(onnx_model("present = Add(x, past)", signature), state=True)
+    session.run({"x": np.ones((3, 4), "f")})
+    np.testing.assert_array_equal(session.state()["past"], np.ones((2, 3, 4), "f"), strict=True)
 
 
 def test_errors_are_ordinary(grapnel, tmp_path):
