@@ -1,12 +1,15 @@
 // An average over pixels commutes with a pointwise convolution and its bias. So the pool goes first
 // if it shrinks the image, and last if the convolution shrinks the channels:
 //   avg_pool(conv1x1(x))  <->  conv1x1(avg_pool(x))
+// Each result sums the same terms either way. With trained weights, every one of those rounds in
+// any order, which is what sum_order.h asks.
 
 #include <algorithm>
 
 #include "graph/op_traits.h"
 #include "optimizers/convolutions/padding.h"
 #include "optimizers/passes.h"
+#include "optimizers/sum_order.h"
 
 namespace grapnel::passes {
 namespace {
@@ -30,7 +33,8 @@ absl::Status Swap(Rewriter& rewriter, Node* first, Node* second) {
   const Node &conv = pools_first ? *first : *second, &pool = pools_first ? *second : *first;
   op::Conv linear = *conv.As<op::Conv>();
   const UnaryKind activation = std::exchange(linear.epilogue.activation, UnaryKind::kIdentity);
-  if (pools_first && activation != UnaryKind::kIdentity) return absl::OkStatus();
+  if ((pools_first && activation != UnaryKind::kIdentity) || !HasTrainedWeights(conv))
+    return absl::OkStatus();
 
   Builder build(rewriter.graph(), *second);
   std::vector<Value*> inputs = conv.inputs();

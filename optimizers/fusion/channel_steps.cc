@@ -6,6 +6,7 @@
 
 #include "graph/editing/pattern.h"
 #include "graph/op_traits.h"
+#include "optimizers/sum_order.h"
 
 namespace grapnel::passes {
 namespace {
@@ -17,10 +18,6 @@ Reals Map(Reals values, auto function) {
   return values;
 }
 
-double OfChannel(const Reals& values, size_t channel) {
-  return values[values.size() == 1 ? 0 : channel];
-}
-
 std::optional<ChannelStep> BatchNormStep(const Node& node) {
   const op::BatchNorm& norm = *node.As<op::BatchNorm>();
   if (norm.training || !norm.epilogue.empty() || !OnlyFirstOutputIsRead(node)) return std::nullopt;
@@ -29,7 +26,9 @@ std::optional<ChannelStep> BatchNormStep(const Node& node) {
   const ChannelStep center{.shift = Map(operand(3), std::negate())};
   const ChannelStep normalize{
       Map(operand(4), [&](double variance) { return 1 / std::sqrt(variance + norm.epsilon); })};
-  return center.Then(normalize).Then({operand(1), operand(2)});
+  ChannelStep step = center.Then(normalize).Then({operand(1), operand(2)});
+  step.spread = operand(1);
+  return step;
 }
 
 std::optional<ChannelStep> BinaryStep(BinaryKind kind, bool image_first, const Reals& values) {
@@ -82,26 +81,16 @@ ChannelStep ChannelStep::Then(const ChannelStep& next) const {
   return both;
 }
 
-// A float keeps 24 bits. So in a sum with a shift 2^10 times its size, a number keeps 14, which is
-// about the tolerance of verification. Among hundreds of trained channels a few lie that far apart
-// by chance, so that bound is for the largest of each shift, and single channels get a looser one.
-bool ChannelStep::JoinsSafely(const ChannelStep& next, bool next_centers) const {
-  constexpr double kDwarfs = 1 << 10, kErases = 1 << 20, kCancels = 1 << 4;
-  const ChannelStep scaled = Then({next.scale}), both = Then(next);
-  double largest_first = 0, largest_second = 0, largest_sum = 0;
-  for (size_t channel = 0; channel < std::max(both.shift.size(), both.scale.size()); ++channel) {
-    const double first = std::abs(OfChannel(scaled.shift, channel)),
-                 second = std::abs(OfChannel(next.shift, channel)),
-                 sum = std::abs(OfChannel(both.shift, channel)),
-                 data = std::abs(OfChannel(both.scale, channel));
-    if ((second > 0 && first > kErases * second) || first > kDwarfs * std::max(sum, data))
-      return false;
-    largest_first = std::max(largest_first, first);
-    largest_second = std::max(largest_second, second);
-    largest_sum = std::max(largest_sum, sum);
-  }
-  return (largest_second == 0 || largest_first <= kDwarfs * largest_second) &&
-         (next_centers || largest_first <= kCancels * largest_sum);
+bool ChannelStep::shifts() const {
+  return std::ranges::any_of(shift, [](double value) { return value != 0; });
+}
+
+bool ChannelStep::MayJoin(const ChannelStep& next, const Value& start) const {
+  if (IsExactFactor(next.scale) && !(shifts() && next.shifts())) return true;
+  const Reals earlier = Then({next.scale}).shift;
+  // No format says in which order a batch norm takes its own steps.
+  if (!next.spread.empty()) return ShiftsMayJoin(earlier, next.shift, next.spread);
+  return !MayBeExact(start) && ShiftsMayJoin(earlier, next.shift);
 }
 
 bool ChannelStep::FitsFloat() const {

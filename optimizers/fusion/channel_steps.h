@@ -20,16 +20,14 @@ bool OnlyFirstOutputIsRead(const Node& node);
 struct ChannelStep {
   std::vector<double> scale = {1};
   std::vector<double> shift = {0};
+  std::vector<double> spread;  // Only for a batch norm: the standard deviation of its result.
 
   ChannelStep Then(const ChannelStep& next) const;
   bool FitsFloat() const;
+  bool shifts() const;
 
-  // Whether Then(next) gives what the two steps give one after the other. Adding the shifts first
-  // does not where the second is too small to survive beside the first, as in (1 - p) + 1e-8, whose
-  // logarithm would become infinite at p = 1. Nor where they cancel, as in (x + k) - k, which is
-  // written to round x. A batch norm's mean is meant to cancel a bias, so with `next_centers` only
-  // shifts that dwarf the data count.
-  bool JoinsSafely(const ChannelStep& next, bool next_centers) const;
+  // Whether Then(next) may stand for the two steps on `start`, by the rule of sum_order.h.
+  bool MayJoin(const ChannelStep& next, const Value& start) const;
 };
 
 // What `node` does to its operand `image`, if that is a step by constants: any spelling of a bias,

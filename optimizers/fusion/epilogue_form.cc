@@ -5,12 +5,13 @@
 #include "base/status.h"
 #include "graph/editing/pattern.h"
 #include "graph/op_traits.h"
-#include "optimizers/fusion/channel_steps.h"
+#include "optimizers/sum_order.h"
 
 namespace grapnel::passes {
 namespace {
 
 constexpr int kMaxAddendDepth = 4;
+constexpr std::string_view kReorders = "it would reorder a sum of values that arrive at run time";
 
 std::optional<BinaryKind> LinearKind(const Node& node) {
   if (node.Is<op::BiasAdd, op::AddN>()) return BinaryKind::kAdd;
@@ -52,11 +53,16 @@ void EpilogueForm::Coefficient::MultiplyBy(const Coefficient& other) {
   constants.insert(constants.end(), other.constants.begin(), other.constants.end());
 }
 
-bool EpilogueForm::Coefficient::IsScalar() const {
+bool EpilogueForm::Coefficient::IsExact() const {
+  const std::optional<std::vector<double>> known = Known();
+  return known && IsExactFactor(*known);
+}
+
+bool EpilogueForm::Coefficient::IsSameForAllChannels() const {
+  if (const std::optional<std::vector<double>> known = Known())
+    return std::ranges::count(*known, known->front()) == std::ssize(*known);
   return std::ranges::all_of(values,
-                             [](const Value* value) { return value->shape().elements() == 1; }) &&
-         std::ranges::all_of(constants,
-                             [](const Tensor& tensor) { return tensor.elements() == 1; });
+                             [](const Value* value) { return value->shape().elements() == 1; });
 }
 
 std::optional<std::vector<double>> EpilogueForm::Coefficient::Known() const {
@@ -90,75 +96,81 @@ bool EpilogueForm::MayAbsorb(const Node& node) {
          (node.Is<op::Binary>() && node.As<op::Binary>()->kind == BinaryKind::kDiv);
 }
 
-absl::Status EpilogueForm::Scale(const Coefficient& factor) {
-  if (side_ != nullptr && !factor.IsScalar())
-    return Unsupported("a side input takes only a scalar scale");
-  rescales_bias_ |= !biases_.empty();
+std::optional<ChannelStep> EpilogueForm::KnownBias() const {
+  ChannelStep sum;
+  for (const Coefficient& bias : biases_) {
+    const std::optional<std::vector<double>> shift = bias.Known();
+    if (!shift) return std::nullopt;
+    sum = sum.Then({.shift = *shift});
+  }
+  return sum;
+}
+
+void EpilogueForm::MultiplyTerms(const Coefficient& factor) {
   scale_.MultiplyBy(factor);
   if (side_ != nullptr) side_scale_.MultiplyBy(factor);
   for (Coefficient& bias : biases_) bias.MultiplyBy(factor);
+}
+
+absl::Status EpilogueForm::Scale(const Coefficient& factor) {
+  if (!factor.IsExact()) {
+    if (side_ != nullptr || !biases_.empty())
+      return Unsupported(
+          "it would distribute a factor over a sum of values that arrive at run time");
+    // A factor for each channel is a batch norm in another spelling, which may round only once.
+    if (factor.IsSameForAllChannels() && MayBeExact(*start_))
+      return Unsupported("a value that may be exact would be rounded otherwise");
+  } else if (side_ != nullptr && factor.Known()->size() > 1) {
+    return Unsupported("a side input takes only a scalar scale");
+  }
+  MultiplyTerms(factor);
+  const std::optional<std::vector<double>> all = scale_.Known();
+  return !all || ChannelStep{*all}.FitsFloat() ? absl::OkStatus()
+                                               : Unsupported("its factors together fit no float");
+}
+
+absl::Status EpilogueForm::Normalize(const ChannelStep& norm) {
+  const std::optional<ChannelStep> earlier = KnownBias();
+  if (side_ != nullptr || !earlier || (earlier->shifts() && MayBeExact(*start_)) ||
+      !earlier->MayJoin(norm, *start_))
+    return Unsupported(kReorders);
+  MultiplyTerms({.constants = {Flat(norm.scale)}});
+  biases_.push_back({.constants = {Flat(norm.shift)}});
   return absl::OkStatus();
 }
 
-// The biases are summed first, and added before the side input. That must not lose a small one.
-absl::Status EpilogueForm::AddBias(Coefficient bias, bool centers) {
-  // Values that arrive at run time are taken to be near 1. See ChannelStep::JoinsSafely().
-  constexpr double kEpsilon = 1.0 / (1 << 10);
-  ChannelStep earlier;
-  bool follows_unknown = side_ != nullptr, repeats = false;
-  for (const Coefficient& other : biases_) {
-    const std::optional<std::vector<double>> shift = other.Known();
-    if (shift) earlier = earlier.Then({.shift = *shift});
-    follows_unknown |= !shift;
-    repeats |= std::ranges::find_first_of(other.values, bias.values) != other.values.end();
+absl::Status EpilogueForm::AddBias(Coefficient bias) {
+  const bool follows_side = side_ != nullptr;
+  if (!biases_.empty()) {
+    const std::optional<ChannelStep> earlier = KnownBias();
+    const std::optional<std::vector<double>> shift = bias.Known();
+    if (follows_side != bias_last_ || !earlier || !shift ||
+        !earlier->MayJoin({.shift = *shift}, *start_))
+      return Unsupported(kReorders);
   }
-  earlier.scale = scale_.Known().value_or(earlier.scale);
-
-  bool is_safe = false;
-  if (const std::optional<std::vector<double>> shift = bias.Known()) {
-    const double largest =
-        std::abs(std::ranges::max(*shift, {}, [](double x) { return std::abs(x); }));
-    is_safe = earlier.JoinsSafely({.shift = *shift}, centers) &&
-              !(follows_unknown && largest > 0 && largest < kEpsilon);
-  } else {
-    // One number that is fed may be an epsilon too.
-    is_safe = !repeats && (biases_.empty() || !bias.IsScalar());
-  }
-  if (!is_safe) return Unsupported("joining its addends could lose one, or cancel them");
+  bias_last_ = follows_side;
   biases_.push_back(std::move(bias));
   return absl::OkStatus();
 }
 
-// b * side and side + bias
-bool EpilogueForm::SplitAddend(Value* addend, const Coefficient& weight, int depth) {
-  Node* node = addend->node();
-  const std::optional<BinaryKind> kind = LinearKind(*node);
-  if (!splits_addends_ || !kind || node->inputs().size() != 2 || depth >= kMaxAddendDepth ||
-      !IsAbsorbable(addend) || EndsAnotherChain(addend) ||
-      (node->Is<op::BiasAdd>() && LayoutOf(node->op()) != Layout::kChannelsLast) ||
-      channel_axis_ != shape_.rank() - 1) {
-    return false;
-  }
-  EpilogueForm split = *this;
-  Value *a = node->input(0), *b = node->input(1);
-  Coefficient other = weight;
-  bool fits = false;
-  if (kind == BinaryKind::kMul) {
-    if (SpreadOf(a->shape(), shape_, channel_axis_) == Spread::kScalar) std::swap(a, b);
-    other.values.push_back(b);
-    fits = SpreadOf(b->shape(), shape_, channel_axis_) == Spread::kScalar &&
-           split.Add(a, other, depth + 1).ok();
-  } else {
-    other.negative ^= kind == BinaryKind::kSub;
-    fits = split.Add(a, weight, depth + 1).ok() && split.Add(b, other, depth + 1).ok();
-  }
-  if (!fits) return false;
-  *this = std::move(split);
+// Moves the side input back over a product with one number.
+void EpilogueForm::TakeSideScale() {
+  Node* node = side_->node();
+  if (!scales_side_ || LinearKind(*node) != BinaryKind::kMul || !IsAbsorbable(side_) ||
+      EndsAnotherChain(side_) || channel_axis_ != shape_.rank() - 1)
+    return;
+  Value *side = node->input(0), *factor = node->input(1);
+  if (SpreadOf(side->shape(), shape_, channel_axis_) == Spread::kScalar) std::swap(side, factor);
+  const Coefficient scale{.values = {factor}};
+  if (SpreadOf(factor->shape(), shape_, channel_axis_) != Spread::kScalar ||
+      side->shape() != shape_ || (!scale.IsExact() && MayBeExact(*start_)))
+    return;
+  side_ = side;
+  side_scale_.MultiplyBy(scale);
   absorbed_.push_back(node);
-  return true;
 }
 
-absl::Status EpilogueForm::Add(Value* addend, Coefficient weight, int depth) {
+absl::Status EpilogueForm::Add(Value* addend, Coefficient weight) {
   const Spread spread = SpreadOf(addend->shape(), shape_, channel_axis_);
   if (spread <= Spread::kPerChannel && shape_[channel_axis_].known() &&
       (side_ != nullptr || !IsAnotherResult(addend, shape_))) {
@@ -170,9 +182,9 @@ absl::Status EpilogueForm::Add(Value* addend, Coefficient weight, int depth) {
                        " is neither per channel nor provably ", shape_.ToString());
   }
   if (side_ != nullptr) return Unsupported("it has a side input already");
-  if (SplitAddend(addend, weight, depth)) return absl::OkStatus();
   side_ = addend;
   side_scale_ = std::move(weight);
+  TakeSideScale();
   return absl::OkStatus();
 }
 
@@ -182,11 +194,8 @@ absl::Status EpilogueForm::AbsorbLinear(const Node& reader) {
     const std::optional<ChannelStep> step = ConstantStep(reader, result_, channel_axis_);
     if (!step || !step->FitsFloat())
       return Unsupported("it is no step by finite per-channel constants");
-    if (reader.Is<op::BatchNorm>()) {
-      RETURN_IF_ERROR(Scale({.constants = {Flat(step->scale)}}));
-      return AddBias({.constants = {Flat(step->shift)}}, /*centers=*/true);
-    }
-    return Scale({.constants = {Flat(step->scale)}});
+    return reader.Is<op::BatchNorm>() ? Normalize(*step)
+                                      : Scale({.constants = {Flat(step->scale)}});
   }
   const bool comes_first = reader.input(0) == result_;
   if (reader.Is<op::BiasAdd>()) {
@@ -202,6 +211,8 @@ absl::Status EpilogueForm::AbsorbLinear(const Node& reader) {
     return Unsupported("the factor ", factor->shape().ToString(),
                        " is neither a scalar nor per channel");
   }
+  // A longer sum adds its first two operands first.
+  if (!comes_first && reader.input(1) != result_) return Unsupported(kReorders);
   if (kind == BinaryKind::kSub && !comes_first) RETURN_IF_ERROR(Scale({.negative = true}));
   for (Value* addend : reader.inputs()) {
     if (addend != result_)
@@ -229,7 +240,8 @@ Epilogue EpilogueForm::epilogue() const {
           .scale = !scale_.is_one(),
           .side_scale = !side_scale_.is_one(),
           .activation = activation_.kind,
-          .alpha = activation_.alpha};
+          .alpha = activation_.alpha,
+          .bias_last = bias_last_};
 }
 
 std::vector<Value*> EpilogueForm::Emit(Builder& build) const {

@@ -10,6 +10,8 @@
 #include "plan/schedule.h"
 
 // (conv(x, w) + b) * s + t, and any longer chain of such steps  ->  conv(x, w * s) + (b * s + t)
+//
+// The chain ends where the constants no longer prove that this keeps the result. See sum_order.h.
 
 namespace grapnel::passes {
 namespace {
@@ -69,19 +71,32 @@ absl::StatusOr<Tensor> Scale(const Tensor& weights, const WeightLayout& layout,
                                         : ScaleWeights<double>(weights, layout, scale);
 }
 
-// The node with the steps that alone read it, and what they do together after its own step `total`.
-std::pair<std::vector<Node*>, ChannelStep> StepsAfter(Node* core, ChannelStep total = {}) {
+// A node with the steps that alone read it.
+struct Steps {
+  std::vector<Node*> chain;
+  ChannelStep total;
+  bool keeps_order = false;  // It ends at a step that must stay apart.
+};
+
+// `own` is what the node itself does last.
+Steps StepsAfter(Node* core, const ChannelStep& own = {}) {
   const int axis = ChannelAxis(LayoutOf(core->op()), core->output()->shape().rank());
-  std::vector<Node*> chain = {core};
-  while (Node* reader = SoleReader(chain.back()->output())) {
-    const std::optional<ChannelStep> step = ConstantStep(*reader, chain.back()->output(), axis);
-    if (!step || !total.Then(*step).FitsFloat() ||
-        !total.JoinsSafely(*step, reader->Is<op::BatchNorm>()))
-      break;
-    total = total.Then(*step);
-    chain.push_back(reader);
+  Steps steps{{core}, own};
+  std::pair<size_t, ChannelStep> at_last_shift = {1, own};
+  while (Node* reader = SoleReader(steps.chain.back()->output())) {
+    const std::optional<ChannelStep> step =
+        ConstantStep(*reader, steps.chain.back()->output(), axis);
+    if (!step || !steps.total.Then(*step).FitsFloat()) break;
+    // In (y + k) * s - k * s, the first sum must round as it is written, and so not take the scale.
+    if (!steps.total.MayJoin(*step, *core->output())) {
+      steps.chain.resize(at_last_shift.first);
+      return {steps.chain, at_last_shift.second, /*keeps_order=*/true};
+    }
+    steps.total = steps.total.Then(*step);
+    steps.chain.push_back(reader);
+    if (step->shifts()) at_last_shift = {steps.chain.size(), steps.total};
   }
-  return {chain, total};
+  return steps;
 }
 
 // batch_norm(x, scale, offset) * s + t  ->  batch_norm(x, scale * s, offset * s + t)
@@ -91,7 +106,7 @@ absl::Status FoldIntoNorm(Rewriter& rewriter, Node* norm) {
       IsFused(norm->op()) || norm->output()->dtype() != DType::kF32 ||
       !norm->output()->shape().ranked())
     return absl::OkStatus();
-  const auto [chain, total] = StepsAfter(norm, {scale->ToReals(), offset->ToReals()});
+  const auto [chain, total, keeps_order] = StepsAfter(norm, {scale->ToReals(), offset->ToReals()});
   if (chain.size() < 2) return absl::OkStatus();
   Builder build(rewriter.graph(), *norm);
   std::vector<Value*> inputs = norm->inputs();
@@ -114,10 +129,11 @@ class Folder {
   absl::Status Fold(Node* core) {
     const Shape& shape = core->output()->shape();
     const int axis = ChannelAxis(LayoutOf(core->op()), shape.rank());
-    auto [chain, total] = StepsAfter(core);
+    auto [chain, total, keeps_order] = StepsAfter(core);
     const bool scales = std::ranges::any_of(total.scale, [](double factor) { return factor != 1; });
-    // Where a product has a bias operand, a bias in any spelling can become that.
-    const bool becomes_operand = rewriter_.writes_standard() &&
+    // Where a product has a bias operand, a bias in any spelling can become that. A runtime may
+    // start its sum from that operand.
+    const bool becomes_operand = !keeps_order && rewriter_.writes_standard() &&
                                  rewriter_.dialect().products_take_bias && chain.size() == 2 &&
                                  !chain[1]->Is<op::BiasAdd>() &&
                                  (core->Is<op::Conv>() || shape.rank() == 2);
@@ -146,7 +162,7 @@ class Folder {
       if (is_filled) inputs[1] = build.Add("filled", fill.op(), {fill.input(0), inputs[1]});
       y = build.Add("folded", core->op(), inputs);
     }
-    if (std::ranges::any_of(total.shift, [](double shift) { return shift != 0; })) {
+    if (total.shifts()) {
       total.shift.resize(channels, total.shift[0]);
       Value* bias = build.Constant(
           "bias", Tensor::FromReals(core->output()->dtype(), {channels}, total.shift));

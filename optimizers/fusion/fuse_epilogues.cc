@@ -39,8 +39,8 @@ class Candidate {
         return Unsupported("the side input may depend on the statistics");
       }
     }
-    // (x - mean) * scale is exact where x * scale - mean * scale cancels.
-    if (core_ == nullptr && longer.rescales_bias()) return Unsupported("it would lose precision");
+    if (epilogue.bias_last && rewriter_.writes_standard())
+      return Unsupported("the format's runtime fuses only a bias that precedes the side input");
     Op fused = op_;
     *EpilogueOf(fused) = epilogue;
     if (const auto refusal =

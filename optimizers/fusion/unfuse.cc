@@ -8,7 +8,7 @@
 #include "graph/standard_bodies.h"
 #include "optimizers/passes.h"
 
-// Expands fused ops into plain ones, in the order that TensorFlow's own remapper fuses.
+// Expands fused ops into plain ones, in the order in which they compute.
 
 namespace grapnel::passes {
 namespace {
@@ -46,12 +46,14 @@ absl::Status ExpandEpilogue(Rewriter& rewriter, Node* node) {
 
   Value* y = core != nullptr ? core->output() : inputs[0];
   if (epilogue.scale) y = build.Binary(kMul, y, build.Cast(node->input(at.scale), computed));
+  RETURN_IF_ERROR(build.status());
+  if (epilogue.side && epilogue.bias_last) y = AddSide(build, *node, y);
   if (epilogue.bias) {
     Value* bias = build.Cast(node->input(at.bias), computed);
     y = core != nullptr ? build.Add("bias", op::BiasAdd{}, {y, bias}) : build.Binary(kAdd, y, bias);
   }
   RETURN_IF_ERROR(build.status());
-  if (epilogue.side) y = AddSide(build, *node, y);
+  if (epilogue.side && !epilogue.bias_last) y = AddSide(build, *node, y);
   if (epilogue.activation != UnaryKind::kIdentity)
     y = build.Unary(epilogue.activation, y, epilogue.alpha);
   std::vector<Value*> results = {build.Cast(y, stored)};

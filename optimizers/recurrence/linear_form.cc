@@ -6,6 +6,7 @@
 #include "graph/op_traits.h"
 #include "optimizers/specialization/evaluator.h"
 #include "optimizers/specialization/specialize.h"
+#include "optimizers/sum_order.h"
 
 namespace grapnel {
 namespace {
@@ -51,7 +52,7 @@ class LinearReader {
       } else if (addend->shape() == node.output()->shape()) {
         part = Read(addend, depth);
       }
-      if (!part) return std::nullopt;
+      if (!part || !passes::ShiftsMayJoin(sum.bias, part->bias)) return std::nullopt;
       std::ranges::transform(sum.bias, part->bias, sum.bias.begin(), std::plus());
       sum.weights.merge(part->weights);
       if (!part->weights.empty()) return std::nullopt;  // A source is there twice.
@@ -63,7 +64,7 @@ class LinearReader {
     const op::MatMul& product = *node.As<op::MatMul>();
     const std::optional<Tensor> weights = Constant(node.input(1));
     if (!weights || weights->dims().size() != 2 || product.transpose_a || product.transpose_b ||
-        !product.epilogue.empty())
+        !product.epilogue.empty() || passes::AreRoundNumbers(*weights))
       return std::nullopt;
     const Value* left = BehindIdentities(node.input(0));
     std::vector<const Value*> sources = {left};

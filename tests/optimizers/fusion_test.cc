@@ -13,14 +13,21 @@ Optimized Fused(const std::string& text, Target target = Target::kCpu) {
       target);
 }
 
-TEST(Fusion, TakesAnyOrderAndAssociation) {
-  for (const char* sum :
-       {"add(add(mul(a, c), mul(b, side)), bias)", "add(bias, add(mul(side, b), mul(c, a)))",
-        "add(add(bias, mul(b, side)), mul(a, c))",
-        "add(mul(b, side), bias_add(mul(a, c), bias))"}) {
-    EXPECT_EQ(Fused(absl::StrCat("max(0, ", sum, ")")).expression,
-              "conv+scale+bias+scaled_side+relu(x, w, bias, side, a, b)");
+TEST(Fusion, TakesTheBiasAndTheSideInputInTheirOwnOrder) {
+  for (const auto& [sum, bias_last] : {std::pair("add(add(mul(a, c), mul(b, side)), bias)", true),
+                                       {"add(bias, add(mul(side, b), mul(c, a)))", true},
+                                       {"add(mul(b, side), bias_add(mul(a, c), bias))", false}}) {
+    const Optimized result = Fused(absl::StrCat("max(0, ", sum, ")"));
+    EXPECT_EQ(result.expression, "conv+scale+bias+scaled_side+relu(x, w, bias, side, a, b)");
+    EXPECT_EQ(result.graph.NodesOf<op::Conv>().at(0)->As<op::Conv>()->epilogue.bias_last,
+              bias_last);
   }
+}
+
+TEST(Fusion, TakesNoSumApart) {
+  EXPECT_EQ(Fused("add(add(bias, side), c)").expression, "conv+side(x, w, add(bias, side))");
+  EXPECT_THAT(Fused("add(add(add(c, bias), side), #f32[4])").refusals, HasSubstr("reorder"));
+  EXPECT_THAT(Fused("add(add(c, bias), f32[4])").refusals, HasSubstr("reorder"));
 }
 
 TEST(Fusion, TakesEveryActivation) {
@@ -34,8 +41,10 @@ TEST(Fusion, UnreadOutputsOfAnIdentityAreNotReaders) {
   EXPECT_EQ(Fused("identity(mul(c, sigmoid(mul(1, c))), c, 1)").expression, "conv+swish(x, w)");
 }
 
-TEST(Fusion, ScalesTheBiasToo) {
-  EXPECT_EQ(Fused("mul(a, add(c, bias))").expression, "conv+scale+bias(x, w, mul(bias, a), a)");
+TEST(Fusion, DistributesOnlyAnExactFactor) {
+  EXPECT_EQ(Fused("mul(0.5, add(c, #f32[4]))").expression, "conv+scale+bias(x, w, #, #)");
+  EXPECT_EQ(Fused("mul(a, add(c, bias))").expression, "mul(a, conv+bias(x, w, bias))");
+  EXPECT_THAT(Fused("mul(add(c, side), 0.3)").refusals, HasSubstr("distribute"));
 }
 
 TEST(Fusion, OnlyAPerChannelAddendIsABias) {
@@ -72,14 +81,16 @@ TEST(Fusion, BothBranchesOfAResidualBlockFuse) {
 TEST(Fusion, AsksTheTargetFirst) {
   EXPECT_THAT(Optimize("relu(conv(f64[1,4,4,4], #f64[1,1,4,4]))").refusals,
               HasSubstr("no fused kernel for f64"));
-  EXPECT_EQ(Fused("relu(add(add(side, c), bias))", Target::kStandard).expression,
+  EXPECT_EQ(Fused("relu(add(side, add(c, bias)))", Target::kStandard).expression,
             "relu(add(bias_add(conv(x, w), bias), side))");
+  EXPECT_EQ(Fused("relu(add(add(side, c), bias))", Target::kStandard).expression,
+            "relu(add(add(side, conv(x, w)), bias))");
 }
 
 TEST(Fusion, TheEstimatorMayRefuse) {
-  // Combining two fed scales takes as many nodes as fusing saves, and on one pixel they cost more.
+  // Scaling the fed operands takes as many nodes as fusing saves, and on one pixel they cost more.
   const Optimized result =
-      Optimize("mul(sub(f32[4], mul(matmul(f32[1,4], f32[4,4]), f32[4])), f32[4])");
+      Optimize("mul(sub(f32[4], mul(matmul(f32[1,4], f32[4,4]), f32[4])), 0.5)");
   EXPECT_THAT(result.refusals, HasSubstr("not predicted to be faster"));
 }
 
