@@ -548,11 +548,12 @@ class CommandLine {
     CLI::Option* no_verify = command.add_flag("!--no-verify", options.verify,
                                               "Do not run the result against the original");
     command
-        .add_flag("--require-verify", options.require_verify, "Fail unless every op was checked")
+        .add_flag("--require-verify", options.require_verify,
+                  "Fail unless every op was checked, at the sizes given")
         ->excludes(no_verify);
     command
         .add_option("--tolerance", options.tolerance,
-                    "The difference to allow, as a share of each output's largest magnitude")
+                    "The difference to allow, as a share of each element's magnitude")
         ->check(CLI::NonNegativeNumber)
         ->capture_default_str();
     command.add_flag("--fix-shapes", options.fix_shapes,

@@ -39,6 +39,21 @@ bool ReadsAsMask(const Use& use) {
          node.input(0)->facts.KnownScalar() == 1;
 }
 
+// A real is taken for a mask if the huge number is there too: as (1 - m) * -1e4, or as m * 1e9.
+// Audio is scaled by up to 2^15 on its own.
+bool BecomesHugeBias(const Value* value, bool is_shifted = false) {
+  const double huge = is_shifted ? 1e4 : 1e8;
+  return std::ranges::any_of(value->uses(), [&](const Use& use) {
+    const auto* binary = use.node->As<op::Binary>();
+    if (binary == nullptr) return false;
+    const double other =
+        std::abs(use.node->input(1 - use.operand)->facts.KnownScalar().value_or(0));
+    if (binary->kind == BinaryKind::kMul) return other >= huge;
+    return !is_shifted && other == 1 && binary->kind == BinaryKind::kSub &&
+           BecomesHugeBias(use.node->output(), /*is_shifted=*/true);
+  });
+}
+
 int64_t FanIn(const Use& use) {
   const Node& node = *use.node;
   if (use.operand != 1 || !node.Is<op::Conv, op::MatMul>()) return 1;
@@ -130,6 +145,7 @@ absl::Status FillRandomFeeds(const Graph& graph, const ShapeMap& shapes, TensorM
     Narrow(node->output(), domain);
     // A real that is taken from 1 is more often a probability, and 0 and 1 would say little of it.
     domain.is_mask &= !IsFloat(input.type.dtype);
+    domain.is_mask |= BecomesHugeBias(node->output());
     domain.is_mask |= absl::StrContainsIgnoreCase(input.tensor, "mask");
     ASSIGN_OR_RETURN(
         feeds[input.tensor],

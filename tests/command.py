@@ -54,11 +54,25 @@ def run(model, feeds, names, folder, *flags):
     return fetched(names, folder)
 
 
+def scales_of(values):
+    """For each element, the largest of those like it. A sentinel is like no ordinary value."""
+    magnitudes = np.nan_to_num(np.abs(values.astype(np.float64)), posinf=0)
+    ordered = np.sort(magnitudes[magnitudes > 0])
+    scales = np.maximum(magnitudes, np.clip(magnitudes.max(initial=0), 1e-6, 1))
+    for group in np.split(ordered, 1 + np.flatnonzero(ordered[1:] > 128 * ordered[:-1])):
+        if group.size:
+            # Far below a group of many sizes, a few elements are its own sums that cancelled.
+            takes_lower = group[-1] > 16 * group[0] and 16 * np.sum(ordered < group[0]) < group.size
+            belongs = ((magnitudes >= group[0]) | takes_lower) & (magnitudes <= group[-1])
+            scales = np.maximum(scales, belongs * min(group[-1], 16 * np.median(group)))
+    return scales
+
+
 def assert_close(actual, expected, tolerance=1e-4):
     for got, want in zip(map(np.asarray, actual), map(np.asarray, expected), strict=True):
         assert (got.dtype, got.shape) == (want.dtype, want.shape)
         if want.dtype.kind != "f":
             np.testing.assert_array_equal(got, want)
             continue
-        magnitude = np.abs(want[np.isfinite(want)]).max(initial=1e-6)
-        np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * magnitude)
+        scales = scales_of(want)
+        np.testing.assert_allclose(got / scales, want / scales, rtol=0, atol=tolerance)

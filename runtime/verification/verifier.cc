@@ -1,102 +1,47 @@
 #include "runtime/verification/verifier.h"
 
 #include <algorithm>
-#include <random>
+#include <cmath>
 #include <set>
 
 #include "absl/strings/str_format.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "graph/editing/builder.h"
 #include "kernels/backend.h"
 #include "plan/schedule.h"
 #include "runtime/verification/compare.h"
+#include "runtime/verification/nudge.h"
+#include "runtime/verification/probes.h"
 
 namespace grapnel {
 namespace {
 
-using Names = std::set<std::string>;
-
-// Probes and forced values take names that no tensor of a model can have.
-std::string Probe(const std::string& alias) { return "^" + alias; }
-
-std::vector<Value*> ComputedReals(const Graph& graph) {
-  std::vector<Value*> values;
-  for (const Node* node : graph.nodes()) {
-    for (int i = 0; i < node->output_count() && !node->Is<op::Input, op::Constant>(); ++i) {
-      // A value in a branch may be dead.
-      if (IsFloat(node->output(i)->dtype()) && !node->output(i)->facts.type.is_list() &&
-          !node->conditional())
-        values.push_back(node->output(i));
-    }
-  }
-  return values;
-}
-
-// A copy that also outputs the values named in `probed`, and in which the readers of those named in
-// `forced` read a feed instead.
-absl::StatusOr<Graph> Instrument(const Graph& graph, const Names& probed, const Names& forced) {
-  Graph copy = graph.Clone();
-  for (Value* value : ComputedReals(copy)) {
-    const auto name = std::ranges::find_if(
-        value->aliases, [&](const std::string& alias) { return forced.contains(alias); });
-    if (name != value->aliases.end()) {
-      ASSIGN_OR_RETURN(const Node* input,
-                       copy.Add("forced", op::Input{Probe(*name), value->facts.type}));
-      for (const Use& use : std::vector(value->uses())) {
-        if (!use.node->Is<op::Output>()) copy.SetInput(use.node, use.operand, input->output());
-      }
-    }
-    for (const std::string& alias : value->aliases) {
-      if (probed.contains(alias)) RETURN_IF_ERROR(AddOutput(copy, Probe(alias), value));
-    }
-  }
-  return copy;
-}
-
-Graph KeepingOnly(Graph graph, const std::string& output) {
-  for (Node* node : graph.NodesOf<op::Output>()) {
-    if (node->As<op::Output>()->tensor != output) graph.RemoveIfUnused(node);
-  }
-  graph.Prune(/*keep_inputs=*/false);
-  return graph;
-}
-
-// The names that equal the value behind an output, which is therefore not to be forced.
-Names WithoutAliasesOf(Names names, const Graph& graph, const std::string& output) {
-  for (const Node* node : graph.NodesOf<op::Output>()) {
-    if (node->As<op::Output>()->tensor != output) continue;
-    for (const std::string& alias : node->input(0)->aliases) names.erase(alias);
-  }
-  return names;
-}
+// A difference is put down to rounding if a nudge moves the same result a third as far.
+constexpr double kNudgeMargin = 3;
 
 std::string Shown(const std::string& output) {
   return Quoted(output.substr(output.starts_with('^')));
 }
 
-// Moves each f32 element by up to 64 units in its last place, a little more than rounding does.
-TensorMap Nudged(TensorMap feeds) {
-  constexpr double kNudge = 0x1p-17;
-  // NOLINTNEXTLINE(bugprone-random-generator-seed): a verdict must repeat.
-  std::mt19937_64 random;
-  std::uniform_real_distribution<double> factor(1 - kNudge, 1 + kNudge);
-  for (auto& [name, tensor] : feeds) {
-    if (tensor.dtype() != DType::kF32) continue;
-    std::vector<double> reals = tensor.ToReals();
-    for (double& real : reals) real *= factor(random);
-    tensor = Tensor::FromReals(tensor.dtype(), tensor.dims(), reals);
-  }
-  return feeds;
+// Reals of 16 bits round too much for the fine scale.
+double ErrorOf(const Tensor& actual, const Tensor& expected,
+               const std::vector<float>& leeway = {}) {
+  return Compare(actual, expected, IsHalf(expected.dtype()) ? Grain::kCoarse : Grain::kFine, leeway)
+      .error;
 }
 
-TensorMap ReadBy(const Graph& graph, const TensorMap& feeds) {
-  TensorMap read;
-  for (const Node* input : graph.NodesOf<op::Input>()) {
-    if (const auto fed = feeds.find(input->As<op::Input>()->tensor); fed != feeds.end())
-      read.insert(*fed);
-  }
-  return read;
+// Quantized numbers may differ by a step, as reals do.
+Tensor BytesAsReals(const Tensor& tensor) {
+  return IsByte(tensor.dtype()) ? Tensor::FromReals(DType::kF32, tensor.dims(), tensor.ToReals())
+                                : tensor;
+}
+
+Verdict Unsteady(const std::string& output) {
+  return {.outcome = Verdict::kFailed,
+          .message = absl::StrCat("two runs on the same values disagree on ", Shown(output),
+                                  ", so a kernel is at fault"),
+          .error = INFINITY,
+          .blames_kernels = true};
 }
 
 // Leaves to the reference kernels all that they can do.
@@ -126,6 +71,7 @@ absl::StatusOr<Verifier> Verifier::Create(const Graph& original, TensorMap feeds
     finite += Compare(expected, expected).finite;
     elements += expected.elements();
   }
+  verifier.quantizes_ = !original.NodesOf<op::Quantize>().empty();
   verifier.is_mostly_finite_ = 2 * finite >= elements;
   return verifier;
 }
@@ -151,6 +97,48 @@ bool Verifier::IsClose(double error, DType dtype) const {
   return error <= std::max(options_.tolerance, IsHalf(dtype) ? rounding : 0);
 }
 
+void Verifier::NudgeWhileAny(const Errors& errors, const Graph& graph, const TensorMap& feeds,
+                             BackendKind backend,
+                             const std::function<void(const TensorMap&)>& take) const {
+  // With the margin, this allows a result about the tolerance of the terms that it sums.
+  const double share = std::min(options_.tolerance, VerifierOptions().tolerance) / 4;
+  for (int turn = 0; turn < Nudge::kTurns && !errors.empty(); ++turn) {
+    const Nudge nudge(graph, share, turn);
+    const absl::StatusOr<Graph> moved = nudge.MovedGraph();
+    const absl::StatusOr<TensorMap> results =
+        moved.ok() ? Run(*moved, nudge.MovedFeeds(feeds), backend) : moved.status();
+    // A nudge may push an index out of its range. Such a run explains nothing.
+    if (results.ok()) take(*results);
+  }
+}
+
+Verifier::Errors Verifier::Unexplained(const Graph& graph, const TensorMap& feeds,
+                                       BackendKind backend, const TensorMap& actual,
+                                       const TensorMap& expected) const {
+  Errors errors, hopeless;
+  for (const auto& [name, wanted] : expected) {
+    const double error = ErrorOf(actual.at(name), wanted);
+    if (!IsClose(error, wanted.dtype())) (std::isinf(error) ? hopeless : errors)[name] = error;
+  }
+  std::map<std::string, std::vector<float>> leeways;
+  NudgeWhileAny(errors, graph, feeds, backend, [&](const TensorMap& nudged) {
+    for (const auto& [name, error] : Errors(errors)) {
+      const Tensor& wanted = expected.at(name);
+      if (nudged.at(name).type() != wanted.type()) continue;
+      const std::vector<double> from = wanted.ToReals(), to = nudged.at(name).ToReals();
+      std::vector<float>& leeway = leeways.try_emplace(name, from.size()).first->second;
+      for (size_t i = 0; i < from.size(); ++i) {
+        const auto moved = static_cast<float>(kNudgeMargin * std::abs(to[i] - from[i]));
+        if (std::isfinite(moved)) leeway[i] = std::max(leeway[i], moved);
+      }
+      errors[name] = ErrorOf(actual.at(name), wanted, leeway);
+      if (IsClose(errors[name], wanted.dtype())) errors.erase(name), leeways.erase(name);
+    }
+  });
+  errors.merge(hopeless);
+  return errors;
+}
+
 absl::StatusOr<Verdict> Verifier::Judge(const Graph& rewritten,
                                         const BranchObserver& observe) const {
   ASSIGN_OR_RETURN(const TensorMap actual, Run(rewritten, feeds_, BackendKind::kCpu, observe));
@@ -159,146 +147,171 @@ absl::StatusOr<Verdict> Verifier::Judge(const Graph& rewritten,
   std::string overflow;
   for (const auto& [name, expected] : expected_) {
     if (!actual.contains(name)) return Invalid("it has no output ", Quoted(name));
-    const Comparison comparison = Compare(actual.at(name), expected);
+    const Comparison comparison = Compare(actual.at(name), expected, Grain::kCoarse);
     differs |= !IsClose(comparison.error, expected.dtype());
     if (comparison.overflows) overflow = name;
     verdict.error = std::max(verdict.error, comparison.error);
   }
   verdict.message =
       absl::StrFormat("outputs differ by at most %.1e of their magnitude", verdict.error);
-  if (differs) {
-    ASSIGN_OR_RETURN(const std::optional<Verdict> by_rounding, JudgeRounding(actual));
-    ASSIGN_OR_RETURN(verdict, by_rounding ? *by_rounding : JudgeRegions(rewritten, actual));
+  // The coarse scale comes first, so that nudges cannot excuse much in a graph that amplifies them.
+  if (differs || !Unexplained(*original_, feeds_, BackendKind::kCpu, actual, expected_).empty()) {
+    ASSIGN_OR_RETURN(verdict, JudgeDifference(rewritten, actual));
   }
-  if (verdict.outcome == Verdict::kFailed) return verdict;
-  if (!overflow.empty()) {
+  if (!overflow.empty() && !verdict.blames_kernels) {
     return Verdict{Verdict::kFailed, Shown(overflow) + " was finite, and is now NaN or infinite",
                    INFINITY};
   }
-  if (is_mostly_finite_) return verdict;
+  if (verdict.outcome == Verdict::kFailed || is_mostly_finite_) return verdict;
   return Verdict{Verdict::kSkipped,
                  "most outputs are NaN or infinite on these inputs; pass real ones with --feed"};
 }
 
-// A value that lies between two quantized numbers goes to either by its last bit, and each such
-// step moves the next layer's values across more of those borders. Moving the borders of the
-// original a little, each way, shows how far that alone carries its outputs.
-absl::StatusOr<std::optional<Verdict>> Verifier::JudgeRounding(const TensorMap& outputs) const {
-  constexpr double kShift = 0x1p-14, kMargin = 3;
-  if (original_->NodesOf<op::Quantize>().empty()) return std::nullopt;
-  const auto distance = [&](const TensorMap& results, const std::string& name) {
-    const auto as_reals = [](const Tensor& tensor) {
-      return IsByte(tensor.dtype())
-                 ? Tensor::FromReals(DType::kF32, tensor.dims(), tensor.ToReals())
-                 : tensor;
-    };
-    return Compare(as_reals(results.at(name)), as_reals(expected_.at(name))).error;
-  };
-  std::map<std::string, double> spreads;
-  for (const double factor : {1 - kShift, 1 + kShift}) {
-    Graph shifted = original_->Clone();
-    for (Node* node : shifted.NodesOf<op::Quantize>()) {
-      if (node->input(0)->facts.constant) continue;
-      shifted.SetInput(node, 0,
-                       Builder(shifted, *node).Binary(BinaryKind::kMul, node->input(0), factor));
-    }
-    ASSIGN_OR_RETURN(const TensorMap results, Run(shifted, feeds_, BackendKind::kCpu));
-    for (const auto& [name, expected] : expected_)
-      spreads[name] = std::max(spreads[name], distance(results, name));
-  }
-  double worst = 0, widest = 0;
-  for (const auto& [name, spread] : spreads) {
-    const double error = distance(outputs, name);
-    if (error > std::max(options_.tolerance, kMargin * spread)) return std::nullopt;
-    if (std::isfinite(error) && error > worst) worst = error, widest = spread;
-  }
-  return Verdict{Verdict::kPassed,
-                 absl::StrFormat("outputs differ by at most %.1e of their magnitude, and the "
-                                 "original's own rounding moves them by %.1e",
-                                 worst, widest),
-                 worst};
+absl::StatusOr<Verdict> Verifier::JudgeDifference(const Graph& rewritten,
+                                                  const TensorMap& outputs) const {
+  ASSIGN_OR_RETURN(const Verdict drift, JudgeDrift(rewritten, outputs));
+  // The regions of a quantized graph round to steps within themselves, and tell no more.
+  if (quantizes_ && drift.outcome == Verdict::kPassed) return drift;
+  ASSIGN_OR_RETURN(const Verdict regions, JudgeRegions(rewritten, outputs));
+  return regions.outcome == Verdict::kPassed && drift.outcome == Verdict::kFailed ? drift : regions;
 }
 
-// A sum that cancels or a mask that flips may part two right kernels. Such a graph moves as far
-// when its inputs are nudged, and a wrong kernel's does not.
-absl::StatusOr<Verdict> Verifier::JudgeKernels(const Graph& graph, const TensorMap& feeds,
-                                               const Tensor& from_cpu) const {
-  ASSIGN_OR_RETURN(const TensorMap exact, Run(graph, feeds, BackendKind::kReference));
-  const auto& [name, wanted] = *exact.begin();
-  const Comparison comparison = Compare(from_cpu, wanted);
-  const double error = comparison.error;
-  if (IsClose(error, wanted.dtype()) || error <= VerifierOptions().tolerance)
-    return Verdict{Verdict::kPassed};
-  ASSIGN_OR_RETURN(const TensorMap nudged,
-                   Run(graph, Nudged(ReadBy(graph, feeds)), BackendKind::kReference));
-  if (!comparison.overflows && error <= 2 * Compare(nudged.at(name), wanted).error)
-    return Verdict{Verdict::kPassed};
-  return Verdict{.outcome = Verdict::kFailed,
-                 .message = absl::StrFormat("the CPU kernels and the reference kernels disagree on "
-                                            "%s by %.2g of its magnitude, so a kernel is at fault",
-                                            Shown(name), error),
-                 .error = error,
-                 .blames_kernels = true};
+absl::StatusOr<Verdict> Verifier::JudgeDrift(const Graph& rewritten,
+                                             const TensorMap& outputs) const {
+  std::set<std::string> integers;
+  for (const auto& [name, wanted] : expected_) {
+    if (!IsFloat(wanted.dtype()) && !(quantizes_ && IsByte(wanted.dtype())) &&
+        ErrorOf(outputs.at(name), wanted) > 0)
+      integers.insert(name);
+  }
+  // Integers that differ must follow alike from the nearest reals behind them. If those then agree
+  // as outputs must, the integers differ only at ties.
+  const Aliases deciding =
+      NearestBehind(rewritten, integers, SharedValues(*original_, rewritten, quantizes_));
+  ASSIGN_OR_RETURN(const Graph probed, Instrument(*original_, deciding, {}));
+  TensorMap expected = expected_, actual = outputs;
+  if (!integers.empty()) {
+    ASSIGN_OR_RETURN(const Graph rewritten_probed, Instrument(rewritten, deciding, {}));
+    ASSIGN_OR_RETURN(const Graph forced, Instrument(rewritten, {}, deciding));
+    ASSIGN_OR_RETURN(const TensorMap before, Run(probed, feeds_, BackendKind::kCpu));
+    ASSIGN_OR_RETURN(const TensorMap after, Run(rewritten_probed, feeds_, BackendKind::kCpu));
+    TensorMap feeds = feeds_;
+    for (const std::string& alias : deciding) {
+      const std::string probe = Probe(alias);
+      feeds[probe] = expected[probe] = before.at(probe), actual[probe] = after.at(probe);
+    }
+    ASSIGN_OR_RETURN(const TensorMap decided, Run(forced, feeds, BackendKind::kCpu));
+    for (const std::string& name : integers) {
+      if (ErrorOf(before.at(name), expected.at(name)) + ErrorOf(after.at(name), actual.at(name)) >
+          0)
+        return Unsteady(name);
+      if (ErrorOf(decided.at(name), before.at(name)) > 0) {
+        return Verdict{Verdict::kFailed,
+                       Shown(name) + " differs where the values that decide it do not tie",
+                       INFINITY};
+      }
+      expected.erase(name);
+    }
+  }
+
+  const auto distance = [&](const TensorMap& results, const std::string& name) {
+    return ErrorOf(BytesAsReals(results.at(name)), BytesAsReals(expected.at(name)));
+  };
+  Errors errors, spreads;
+  Verdict verdict{Verdict::kPassed};
+  for (const auto& [name, wanted] : expected) {
+    const double error = distance(actual, name);
+    if (!IsClose(error, wanted.dtype())) errors[name] = error;
+    if (std::isfinite(error)) verdict.error = std::max(verdict.error, error);
+  }
+  NudgeWhileAny(errors, probed, feeds_, BackendKind::kCpu, [&](const TensorMap& nudged) {
+    std::erase_if(errors, [&](const auto& entry) {
+      double& spread = spreads[entry.first];
+      spread = std::max(spread, distance(nudged, entry.first));
+      return entry.second <= kNudgeMargin * spread;
+    });
+  });
+  if (errors.empty()) {
+    verdict.message = absl::StrFormat(
+        "outputs differ by at most %.1e of their magnitude, which the original's own rounding "
+        "explains%s",
+        verdict.error, integers.empty() ? "" : ", and integers only at ties");
+    return verdict;
+  }
+  const auto& [name, error] = *errors.begin();
+  return Verdict{Verdict::kFailed,
+                 absl::StrFormat("%s differs by %.2g of its magnitude, where %g is allowed and "
+                                 "rounding moves it by %.2g",
+                                 Shown(name), error, options_.tolerance, spreads[name]),
+                 error};
+}
+
+absl::StatusOr<Verdict> Verifier::JudgeSuspect(const Graph& before, const Graph& after,
+                                               const TensorMap& feeds, const Tensor& from_before,
+                                               const Tensor& from_after) const {
+  constexpr BackendKind kReference = BackendKind::kReference;
+  ASSIGN_OR_RETURN(const TensorMap exact_before, Run(before, feeds, kReference));
+  ASSIGN_OR_RETURN(const TensorMap exact_after, Run(after, feeds, kReference));
+  const std::string& name = exact_before.begin()->first;
+  if (const Errors errors = Unexplained(before, feeds, kReference, exact_after, exact_before);
+      !errors.empty()) {
+    const double error = errors.at(name);
+    return Verdict{Verdict::kFailed,
+                   absl::StrFormat("%s differs by %.2g of its magnitude, and %g is allowed",
+                                   Shown(name), error, options_.tolerance),
+                   error};
+  }
+  // The rewrite is right. A sum that cancels or a mask that flips may still part two right kernels.
+  for (const auto& [graph, from_cpu, exact] : {std::tuple(&before, from_before, &exact_before),
+                                               std::tuple(&after, from_after, &exact_after)}) {
+    const Errors errors = Unexplained(*graph, feeds, kReference, {{name, from_cpu}}, *exact);
+    if (errors.empty() || errors.at(name) <= VerifierOptions().tolerance) continue;
+    return Verdict{
+        .outcome = Verdict::kFailed,
+        .message = absl::StrFormat("the CPU kernels and the reference kernels disagree on "
+                                   "%s by %.2g of its magnitude, so a kernel is at fault",
+                                   Shown(name), errors.at(name)),
+        .error = errors.at(name),
+        .blames_kernels = true};
+  }
+  return Verdict{Verdict::kPassed};
 }
 
 absl::StatusOr<Verdict> Verifier::JudgeRegions(const Graph& rewritten,
                                                const TensorMap& outputs) const {
-  Names in_original, shared;
-  for (const Value* value : ComputedReals(*original_))
-    in_original.insert(value->aliases.begin(), value->aliases.end());
-  for (const Value* value : ComputedReals(rewritten)) {
-    std::ranges::copy_if(value->aliases, std::inserter(shared, shared.end()),
-                         [&](const auto& alias) { return in_original.contains(alias); });
-  }
+  const Aliases shared = SharedValues(*original_, rewritten, /*with_bytes=*/false);
   ASSIGN_OR_RETURN(const Graph probed, Instrument(*original_, shared, {}));
-  ASSIGN_OR_RETURN(const TensorMap expected, Run(probed, feeds_, BackendKind::kCpu));
+  ASSIGN_OR_RETURN(TensorMap expected, Run(probed, feeds_, BackendKind::kCpu));
+
+  // The regions say nothing of the first runs unless each graph gives the same outputs a second
+  // time. A kernel that races, or that reads what another left in memory, does not.
+  ASSIGN_OR_RETURN(const TensorMap again, Run(rewritten, feeds_, BackendKind::kCpu));
+  ASSIGN_OR_RETURN(const TensorMap original_again, Run(*original_, feeds_, BackendKind::kCpu));
+  for (const auto& [name, first] : expected_) {
+    if (!IsClose(ErrorOf(original_again.at(name), first), first.dtype()) ||
+        !IsClose(ErrorOf(again.at(name), outputs.at(name)), first.dtype()))
+      return Unsteady(name);
+  }
+
   TensorMap feeds = feeds_;
   for (const std::string& alias : shared) feeds[Probe(alias)] = expected.at(Probe(alias));
   ASSIGN_OR_RETURN(const Graph forced, Instrument(rewritten, shared, shared));
-  ASSIGN_OR_RETURN(TensorMap actual, Run(forced, feeds, BackendKind::kCpu));
-
-  struct Suspect {
-    Graph graph;
-    Tensor from_cpu;
-  };
-  std::vector<Suspect> suspects;
+  ASSIGN_OR_RETURN(const Graph original_forced, Instrument(*original_, shared, shared));
+  ASSIGN_OR_RETURN(const TensorMap actual, Run(forced, feeds, BackendKind::kCpu));
+  EraseRepeats(forced, expected);
+  for (const auto& [name, error] :
+       Unexplained(original_forced, feeds, BackendKind::kCpu, actual, expected)) {
+    ASSIGN_OR_RETURN(Graph before,
+                     Instrument(*original_, shared, WithoutAliasesOf(shared, forced, name)));
+    ASSIGN_OR_RETURN(Verdict verdict, JudgeSuspect(KeepingOnly(std::move(before), name),
+                                                   KeepingOnly(forced.Clone(), name), feeds,
+                                                   expected.at(name), actual.at(name)));
+    if (verdict.outcome == Verdict::kFailed) return verdict;
+    expected.erase(name);
+  }
   Verdict verdict{Verdict::kPassed};
-  for (const auto& [name, wanted] : expected) {
-    double error = Compare(actual[name], wanted).error;
-    if (!IsClose(error, wanted.dtype())) {
-      ASSIGN_OR_RETURN(Graph before,
-                       Instrument(*original_, shared, WithoutAliasesOf(shared, forced, name)));
-      before = KeepingOnly(std::move(before), name);
-      Graph after = KeepingOnly(forced.Clone(), name);
-      ASSIGN_OR_RETURN(TensorMap exact_before, Run(before, feeds, BackendKind::kReference));
-      ASSIGN_OR_RETURN(TensorMap exact_after, Run(after, feeds, BackendKind::kReference));
-      error = Compare(exact_after[name], exact_before[name]).error;
-      suspects.push_back({std::move(before), wanted});
-      suspects.push_back({std::move(after), actual[name]});
-    }
-    if (!IsClose(error, wanted.dtype())) {
-      return Verdict{Verdict::kFailed,
-                     absl::StrFormat("%s differs by %.2g of its magnitude, and %g is allowed",
-                                     Shown(name), error, options_.tolerance),
-                     error};
-    }
-    verdict.error = std::max(verdict.error, error);
-  }
-
-  // The regions speak for the whole only if it gives the same again. A kernel that races, or that
-  // reads what another left in memory, does not.
-  ASSIGN_OR_RETURN(const Graph rewritten_probed, Instrument(rewritten, shared, {}));
-  ASSIGN_OR_RETURN(const TensorMap again, Run(rewritten_probed, feeds_, BackendKind::kCpu));
-  for (const auto& [name, first] : expected_) {
-    if (!IsClose(Compare(expected.at(name), first).error, first.dtype()))
-      suspects.push_back({KeepingOnly(original_->Clone(), name), first});
-    if (!IsClose(Compare(again.at(name), outputs.at(name)).error, first.dtype()))
-      suspects.push_back({KeepingOnly(rewritten.Clone(), name), outputs.at(name)});
-  }
-  for (const Suspect& suspect : suspects) {
-    ASSIGN_OR_RETURN(Verdict of_kernels, JudgeKernels(suspect.graph, feeds, suspect.from_cpu));
-    if (of_kernels.outcome == Verdict::kFailed) return of_kernels;
-  }
+  for (const auto& [name, wanted] : expected)
+    verdict.error = std::max(verdict.error, Compare(actual.at(name), wanted).error);
   verdict.message = absl::StrFormat(
       "the graph amplifies rounding, and each rewritten region differs by at most %.1e",
       verdict.error);

@@ -1,8 +1,11 @@
 #ifndef GRAPNEL_RUNTIME_VERIFICATION_VERIFIER_H_
 #define GRAPNEL_RUNTIME_VERIFICATION_VERIFIER_H_
 
+#include <functional>
+#include <map>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "graph/editing/interface.h"
 #include "runtime/session.h"
@@ -10,13 +13,15 @@
 namespace grapnel {
 
 struct Verdict {
-  // kPartial: all that could be run agrees, but some ops could not be.
+  // kPartial: all that could be run agrees, but some ops could not be, or the sizes asked for.
   enum Outcome { kPassed, kFailed, kSkipped, kPartial };
   Outcome outcome = kSkipped;
   std::string message;  // One line.
   double error = 0;
   double share = 0;             // Of the result's ops, those that were run and compared.
   bool blames_kernels = false;  // It failed, and no rewrite is at fault.
+  // For a graph with symbolic sizes, each as in "batch=1 length=128".
+  std::vector<std::string> sizes_checked, sizes_left_out;
 };
 constexpr std::string_view EnumNames(Verdict::Outcome) { return "passed failed skipped partial"; }
 
@@ -28,10 +33,14 @@ struct VerifierOptions {
 
 // Judges a rewritten form of a graph by running both on the same feeds.
 //
-// Rounding alone can move a deep graph's outputs far, as when it flips a Relu's mask or an argmax.
-// So outputs that differ are no verdict yet. Each rewritten region is then run on the original's
-// values. Where one still differs, the reference kernels tell whether the rewrite or a kernel is
-// wrong.
+// Each element is judged on a scale of its own: see compare.h. Rounding alone can move a deep
+// graph's outputs far, as when it flips a Relu's mask or an argmax. So outputs that differ pass if
+// both of these hold:
+//
+// - Each rewritten region agrees when it is run on the original's values. Where one does not, the
+//   reference kernels tell whether the rewrite or a kernel is wrong.
+// - The original's own outputs move as far under a Nudge. For integers, that is asked of the reals
+//   that decide them.
 class Verifier {
  public:
   // Takes a runnable graph, which must outlive it. Fails if that does not run on these feeds.
@@ -47,12 +56,24 @@ class Verifier {
 
  private:
   Verifier() = default;
+  using Errors = std::map<std::string, double>;  // By output.
+
+  absl::StatusOr<Verdict> JudgeDifference(const Graph& rewritten, const TensorMap& outputs) const;
   absl::StatusOr<Verdict> JudgeRegions(const Graph& rewritten, const TensorMap& outputs) const;
-  // Empty unless the original quantizes, and the outputs differ no more than its rounding explains.
-  absl::StatusOr<std::optional<Verdict>> JudgeRounding(const TensorMap& outputs) const;
-  // Whether what the CPU's kernels gave for a graph's only output is what the reference gives.
-  absl::StatusOr<Verdict> JudgeKernels(const Graph& graph, const TensorMap& feeds,
-                                       const Tensor& from_cpu) const;
+  // For one region whose results differ on the CPU's kernels. Each graph has that one output.
+  absl::StatusOr<Verdict> JudgeSuspect(const Graph& before, const Graph& after,
+                                       const TensorMap& feeds, const Tensor& from_before,
+                                       const Tensor& from_after) const;
+  // Whether the outputs differ no more than the original's own rounding explains.
+  absl::StatusOr<Verdict> JudgeDrift(const Graph& rewritten, const TensorMap& outputs) const;
+
+  // The errors of those `expected` results of `graph` that `actual` misses in some element, by more
+  // than both the tolerance and what nudges move that element.
+  Errors Unexplained(const Graph& graph, const TensorMap& feeds, BackendKind backend,
+                     const TensorMap& actual, const TensorMap& expected) const;
+  // Calls `take` with the results of one nudged run after another, while `errors` has any left.
+  void NudgeWhileAny(const Errors& errors, const Graph& graph, const TensorMap& feeds,
+                     BackendKind backend, const std::function<void(const TensorMap&)>& take) const;
   absl::StatusOr<TensorMap> Run(const Graph& graph, const TensorMap& feeds, BackendKind backend,
                                 const BranchObserver& observe = nullptr) const;
   bool IsClose(double error, DType dtype) const;
@@ -60,7 +81,7 @@ class Verifier {
   const Graph* original_ = nullptr;
   TensorMap feeds_, expected_;
   VerifierOptions options_;
-  bool is_mostly_finite_ = false;
+  bool is_mostly_finite_ = false, quantizes_ = false;
 };
 
 }  // namespace grapnel
