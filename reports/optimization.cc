@@ -53,7 +53,9 @@ Json OptimizationJson(const OptimizedModel& result, const WrittenModel& written)
           {"verification",
            {{"outcome", NameOf(result.verdict.outcome)},
             {"message", result.verdict.message},
-            {"share", result.verdict.share}}},
+            {"share", result.verdict.share},
+            {"sizes_checked", result.verdict.sizes_checked},
+            {"sizes_left_out", result.verdict.sizes_left_out}}},
           {"removed", std::move(removed)},
           {"decisions", DecisionsJson(result.priced.decisions)},
           // ordered_json would search all earlier keys for each new one.

@@ -125,7 +125,7 @@ absl::StatusOr<OptimizedModel> OptimizeModel(Model model, OptimizeOptions option
   if (verifies) verdict = Verify(model, result.graph, shapes, checks);
   if (verdict.outcome == Verdict::kFailed)
     return Blame(model, shapes, checks, options.pipeline, verdict);
-  if (options.require_verify && verdict.share < 1)
+  if (options.require_verify && (verdict.outcome != Verdict::kPassed || verdict.share < 1))
     return Unsupported("not all could be verified, so nothing was written: ", verdict.message);
   if (options.verify && verdict.outcome == Verdict::kSkipped)
     notes.push_back("not verified: " + verdict.message);

@@ -16,7 +16,7 @@ struct OptimizeOptions {
   PipelineOptions pipeline;
   int threads = 1;
   bool verify = true;
-  bool require_verify = false;  // Fails unless every op was checked.
+  bool require_verify = false;  // Fails unless every op was checked, at the sizes given.
   double tolerance = 1e-4;
   bool fix_shapes = false;
   std::optional<int64_t> opset;  // That an ONNX model is raised to.

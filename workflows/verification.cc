@@ -15,6 +15,7 @@
 #include "runtime/verification/coverage.h"
 #include "runtime/verification/stand_ins.h"
 #include "runtime/verification/trial_sizes.h"
+#include "workflows/input_shapes.h"
 
 namespace grapnel {
 namespace {
@@ -86,32 +87,33 @@ std::string ListShapes(const ShapeMap& shapes) {
 
 class Verification {
  public:
-  Verification(const Model& model, const Graph& rewritten, const VerifierOptions& options)
-      : model_(model), rewritten_(rewritten), options_(options) {}
+  Verification(const Model& model, const Graph& rewritten, const ShapeMap& priced,
+               const VerifierOptions& options)
+      : model_(model),
+        rewritten_(rewritten),
+        priced_(priced),
+        asked_(GivenShapes(model).value_or(model.shapes)),
+        options_(options) {}
 
-  Verdict Run(const ShapeMap& priced) {
-    for (const std::vector<ShapeMap>& choices : TrialSizes(model_.graph, priced, model_.shapes)) {
+  Verdict Run() {
+    const std::vector<std::vector<ShapeMap>> trials = TrialSizes(model_.graph, priced_, asked_);
+    chooses_sizes_ = trials.size() > 1;
+    for (const std::vector<ShapeMap>& choices : trials) {
       // Stand-ins for a training graph's variables are no smaller at other sizes.
       constexpr int64_t kMaxRepeatedBytes = int64_t{2} << 30;
       if (!passed_.empty() && bytes_with_stand_ins_ > kMaxRepeatedBytes) break;
       for (const ShapeMap& shapes : choices) {
-        if (std::ranges::count(tried_, shapes) > 0) continue;
-        Verdict verdict = TryBothStyles(tried_.emplace_back(shapes));
-        if (verdict.outcome == Verdict::kFailed) {
-          if (shapes != priced) absl::StrAppend(&verdict.message, ", with ", ListShapes(shapes));
-          return verdict;
-        }
-        if (verdict.outcome != Verdict::kSkipped) break;
+        if (TryIfNew(shapes)) break;
       }
+      if (failure_) return *failure_;
     }
+    if (passed_.empty() && chooses_sizes_) TryUnusualSizes();
+    if (failure_) return *failure_;
     if (passed_.empty()) return {Verdict::kSkipped, excuse_};
-    const size_t sizes = passed_.size();
+    const std::vector<ShapeMap> checked = passed_;
     // The next seed turns each flag over.
-    if (sizes == 1 && coverage_.HasUntakenBranch()) {
-      Verdict verdict = TryBothStyles(ShapeMap(passed_[0]));
-      if (verdict.outcome == Verdict::kFailed) return verdict;
-    }
-    return Conclude(sizes);
+    if (checked.size() == 1 && coverage_.HasUntakenBranch()) TryBothStyles(checked[0]);
+    return failure_ ? *failure_ : Conclude(checked);
   }
 
  private:
@@ -124,11 +126,38 @@ class Verification {
     Coverage coverage;
   };
 
+  // Whether the shapes have every size that the user gave.
+  bool IsAsAsked(const ShapeMap& shapes) const {
+    return std::ranges::none_of(asked_, [&](const auto& asked) {
+      return shapes.contains(asked.first) && shapes.at(asked.first).Contradicts(asked.second);
+    });
+  }
+
+  // True if that gave a verdict.
+  bool TryIfNew(const ShapeMap& shapes) {
+    if (std::ranges::count(tried_, shapes) > 0) return false;
+    tried_.push_back(shapes);
+    return TryBothStyles(shapes);
+  }
+
+  void TryUnusualSizes() {
+    const std::optional<ShapeMap> first = SearchSizes(model_.graph, priced_, {});
+    if (!first) {
+      // A window may be too large at any size. What lies around it can still be checked.
+      chooses_sizes_ = false;
+      TryBothStyles(priced_);
+    } else if (TryIfNew(*first) && !failure_) {
+      if (const auto second = SearchSizes(model_.graph, priced_, *first)) TryIfNew(*second);
+    }
+  }
+
   absl::StatusOr<Sized> AtSizes(const ShapeMap& shapes) const {
     Sized sized{shapes, model_.values, TrialGraph(model_.graph), TrialGraph(rewritten_)};
     std::erase_if(sized.given,
                   [&](const auto& fed) { return shapes.at(fed.first) != fed.second.type().shape; });
     RETURN_IF_ERROR(sized.before.Resolve(shapes, sized.given));
+    // Sizes that the user gave in full are checked as far as they go.
+    if (chooses_sizes_ && shapes != asked_) RETURN_IF_ERROR(CheckLargeEnough(*sized.before));
     RETURN_IF_ERROR(BytesIfAffordable(*sized.before).status());
     sized.resolved = sized.after.Resolve(shapes, sized.given, [&](const Node& branch, int taken) {
       sized.coverage.AddBranch(branch, taken);
@@ -136,7 +165,8 @@ class Verification {
     return sized;
   }
 
-  Verdict TryBothStyles(const ShapeMap& shapes) {
+  // True if that gave a verdict.
+  bool TryBothStyles(const ShapeMap& shapes) {
     const int seed = static_cast<int>(passed_.size());
     const absl::StatusOr<Sized> sized = AtSizes(shapes);
     absl::StatusOr<Verdict> verdict = sized.ok() ? Try(*sized, {seed}) : sized.status();
@@ -149,7 +179,11 @@ class Verification {
       if (passed_.empty() || verdict->error > worst_.error) worst_ = *verdict;
       passed_.push_back(shapes);
     }
-    return *verdict;
+    if (verdict->outcome == Verdict::kFailed) {
+      failure_ = *verdict;
+      if (shapes != priced_) absl::StrAppend(&failure_->message, ", with ", ListShapes(shapes));
+    }
+    return verdict->outcome != Verdict::kSkipped;
   }
 
   // An error means that these shapes do not suit, and kSkipped that other values might.
@@ -227,23 +261,46 @@ class Verification {
     return Unsupported((*custom)->Label(), ": no backend takes it");
   }
 
-  Verdict Conclude(size_t sizes) const {
+  Verdict Conclude(const std::vector<ShapeMap>& checked) const {
     Verdict verdict = worst_;
     verdict.share = coverage_.Share();
-    if (sizes > 1) absl::StrAppend(&verdict.message, ", at ", sizes, " sizes");
+    const std::string why_not_all(gap_.ok() ? "the feeds do not take every branch"
+                                            : gap_.message());
+    // Rounded down, so that 100% means all.
+    const double percent = std::floor(100 * verdict.share);
+    if (percent == 0)
+      return {Verdict::kSkipped, "under 1% of the ops could be checked, since " + why_not_all};
+
+    if (const std::string priced = DescribeSizes(model_.graph, priced_); !priced.empty()) {
+      for (const ShapeMap& shapes : checked)
+        verdict.sizes_checked.push_back(DescribeSizes(model_.graph, shapes));
+      absl::StrAppend(&verdict.message, ", at ", checked.size(),
+                      checked.size() > 1 ? " sizes (" : " size (",
+                      absl::StrJoin(verdict.sizes_checked, "; "), ")");
+      if (std::ranges::count(checked, priced_) == 0) {
+        verdict.sizes_left_out = {priced};
+        absl::StrAppend(&verdict.message, "; not at ", priced);
+      }
+    }
+    if (std::ranges::none_of(checked, [&](const ShapeMap& shapes) { return IsAsAsked(shapes); })) {
+      verdict.outcome = Verdict::kPartial;
+      absl::StrAppend(&verdict.message, ", since ", excuse_);
+    }
     if (verdict.share == 1) return verdict;
     if (!gap_.ok()) verdict.outcome = Verdict::kPartial;
-    // Rounded down, so that 100% means all.
-    absl::StrAppendFormat(&verdict.message, "; %.0f%% of the ops were checked, since %s",
-                          std::floor(100 * verdict.share),
-                          gap_.ok() ? "the feeds do not take every branch" : gap_.message());
+    absl::StrAppendFormat(&verdict.message, "; %.0f%% of the ops were checked, since %s", percent,
+                          why_not_all);
     return verdict;
   }
 
   const Model& model_;
   const Graph& rewritten_;
+  const ShapeMap& priced_;
+  const ShapeMap asked_;  // Sizes that the user did not give are unknown.
   const VerifierOptions& options_;
   std::vector<ShapeMap> tried_, passed_;
+  bool chooses_sizes_ = false;  // Those that are too small are then passed over.
+  std::optional<Verdict> failure_;
   Verdict worst_;       // Of the trials that passed.
   std::string excuse_;  // Of the first trial that was skipped.
   absl::Status gap_;    // Why some ops could not run.
@@ -255,7 +312,7 @@ class Verification {
 
 Verdict Verify(const Model& model, const Graph& rewritten, const ShapeMap& priced,
                const VerifierOptions& options) {
-  return Verification(model, rewritten, options).Run(priced);
+  return Verification(model, rewritten, priced, options).Run();
 }
 
 }  // namespace grapnel

@@ -44,14 +44,19 @@ bool Suits(const Value& value, const Type& type, const Readers& readers) {
   return true;
 }
 
-// First the shapes of its node's first operand and of what it is combined with. Then small ones,
-// with a size of the readers' weights on either axis that may hold channels.
+// First the shapes of its node's first operand, and those that it is given or combined with. Then
+// small ones, with a size of the readers' weights on either axis that may hold channels.
 std::vector<Shape> LikelyShapes(const Value& value, const Readers& readers) {
   constexpr int64_t kBatch = 2, kSize = 8;
   std::vector<Shape> shapes;
   std::set<int64_t> channels = {kSize};
   if (!value.node()->inputs().empty()) shapes.push_back(value.node()->input(0)->shape());
   for (const Node* reader : readers) {
+    if (reader->Is<op::Reshape>() && reader->output()->shape().ranked()) {
+      Shape& reshaped = shapes.emplace_back(reader->output()->shape());
+      for (int axis = 0; axis < reshaped.rank(); ++axis)
+        reshaped.at(axis) = Refine(Dim(1), reshaped[axis]);
+    }
     for (const Value* operand : reader->inputs()) {
       if (!operand->shape().is_static()) continue;
       if (!operand->facts.constant) shapes.push_back(operand->shape());

@@ -111,8 +111,9 @@ TEST(Verification, TellsAWrongKernelFromRoundingAndFromAWrongRewrite) {
     Model model{Parse("tanh(bias_add(matmul(f32[2,8], #f32[8,4]), #f32[4]))")};
     model.extensions.backend = std::make_shared<WrongMatMul>(wrong_runs);
     const OptimizeOptions options{{.target = Target::kCpu, .device = TestDevice()}};
-    EXPECT_THAT(OptimizeModel(std::move(model), options, notes).status().message(),
-                HasSubstr("written: the CPU kernels and the reference kernels disagree"))
+    EXPECT_THAT(
+        OptimizeModel(std::move(model), options, notes).status().message(),
+        ::testing::ContainsRegex("written: (the CPU kernels|two runs).* a kernel is at fault"))
         << wrong_runs;
   }
 }
@@ -160,6 +161,19 @@ TEST(Verification, ChecksTheStretchesAroundAnOpWithoutAKernel) {
           << text;
     }
   }
+}
+
+TEST(Verification, GivesAStandInTheSizesThatAReshapeNeeds) {
+  const char* text = "tanh(reshape(opaque{name=Mfcc gives=f32[*]}(), <-1,49,10,1>))";
+  EXPECT_EQ(Verified(text).value().verdict.outcome, Verdict::kPartial);
+}
+
+TEST(Verification, DoesNotCallAFewOpsAPart) {
+  std::string text = "tanh(f32[4])";
+  for (int i = 0; i < 120; ++i) text = "opaque{name=Foo gives=f32[4]}(" + text + ")";
+  const Verdict verdict = Verified(text).value().verdict;
+  EXPECT_EQ(verdict.outcome, Verdict::kSkipped);
+  EXPECT_THAT(verdict.message, HasSubstr("under 1%"));
 }
 
 TEST(Verification, GivesMergedDuplicatesOneStandIn) {
