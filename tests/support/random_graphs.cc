@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 
 namespace grapnel::testing {
 namespace {
@@ -130,6 +131,29 @@ std::string RandomBatchNorm(Draw& draw) {
            g = batch_norm_grad{%3$s %4$s}(neg(%1$s), x, v, n:3, n:4%5$s); n; n:1; n:2; g; g:1; g:2; g:%6$d)",
       image, channels, mode, masks ? "relu emits_masked" : "", masks ? ", " + image : "",
       masks ? 5 : 0);
+}
+
+std::string RandomAwkwardValues(Draw& draw) {
+  return draw.Pick<std::string>({"f32[6,8]", "f32[6,8]",
+                                 absl::StrCat("select(greater(f32[6,8], 1.5), ",
+                                              draw.Pick({"-9999", "-1e9", "1e20"}), ", f32[6,8])"),
+                                 "add(mul(f32[6,8], f32[6,1]{0,1}), f32[6,1]{1000.1,0})",
+                                 "mul(f32[6,8], f32[8]{1000,0.001,30,1})"});
+}
+
+std::string RandomSums(Draw& draw) {
+  std::string y = RandomAwkwardValues(draw);
+  if (draw.Chance(80)) y = absl::StrCat("matmul(", y, ", ", draw.Pick({"#", "#", ""}), "f32[8,8])");
+  for (int64_t steps = draw.Between(1, 4); steps > 0; --steps) {
+    const char* step = draw.Pick(
+        {"add(Y, mul(sub(1, mask), -1e9))", "sub(Y, mul(10000, sub(1, mask)))",
+         "add(add(mul(mask, 1e9), -1e9), Y)", "add(Y, SIDE)", "sub(SIDE, Y)", "add(Y, #f32[8])",
+         "add(Y, f32[8])", "add(Y, 0.00000001)", "mul(Y, 0.3)", "mul(Y, -0.5)", "mul(Y, #f32[8])",
+         "sub(add(Y, 12582912), 12582912)", "add(sub(Y, mul(mask, 100000)), 100000)",
+         "batch_norm(Y, #f32[8], #f32[8], #f32[8], +f32[8])"});
+    y = absl::StrReplaceAll(step, {{"Y", y}, {"SIDE", RandomAwkwardValues(draw)}});
+  }
+  return absl::StrCat("mask = f32[6,8]; ", draw.Pick({"identity", "relu", "softmax"}), "(", y, ")");
 }
 
 std::string FusedInLayout(std::string_view type, std::string_view layout, std::string_view filter,

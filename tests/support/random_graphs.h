@@ -31,6 +31,12 @@ std::string RandomMorphology(Draw& draw);
 std::string RandomPooling(Draw& draw);
 std::string RandomBatchNorm(Draw& draw);
 
+// An input of 6 rows and 8 channels, which may hold sentinels, a flat row, or mixed scales.
+std::string RandomAwkwardValues(Draw& draw);
+// A product of such values, and steps after it whose order matters: masks, residuals, constants
+// that cancel, and norms.
+std::string RandomSums(Draw& draw);
+
 // The same numbers in each layout, so that each can be checked against channels last.
 std::string FusedInLayout(std::string_view type, std::string_view layout, std::string_view filter,
                           std::string_view attributes);
