@@ -62,6 +62,10 @@ bool MayBeExact(const Value& value) {
 // bits. Among hundreds of trained channels, a few have such a result near zero by chance, where a
 // channel's own values are as large as its neighbours'. A channel is therefore measured by the
 // layer's median, if that is within kReach of it.
+//
+// Even so, the result's own last bit may change, and a later op may take the shift away and leave
+// only that bit, as in ((y + bias) + k) - k with a fed k. So a shift above kReach, whose last bit
+// is over 10^-5, is never joined or scaled.
 bool ShiftsMayJoin(const std::vector<double>& first, const std::vector<double>& second,
                    const std::vector<double>& spread) {
   constexpr double kReach = 256;
@@ -69,7 +73,7 @@ bool ShiftsMayJoin(const std::vector<double>& first, const std::vector<double>& 
   std::vector<double> results(std::max({first.size(), second.size(), spread.size()}));
   for (size_t channel = 0; channel < results.size(); ++channel) {
     const double earlier = OfChannel(first, channel), later = OfChannel(second, channel);
-    if (!std::isfinite(earlier + later)) return false;
+    if (earlier != 0 && !(std::max(std::abs(earlier), std::abs(later)) <= kReach)) return false;
     results[channel] = std::max(std::min(std::abs(later), std::abs(earlier + later)),
                                 std::abs(OfChannel(spread, channel)));
   }

@@ -139,16 +139,10 @@ absl::Status EpilogueForm::Normalize(const ChannelStep& norm) {
   return absl::OkStatus();
 }
 
+// Constant shifts that may be joined have been, when they were folded.
 absl::Status EpilogueForm::AddBias(Coefficient bias) {
-  const bool follows_side = side_ != nullptr;
-  if (!biases_.empty()) {
-    const std::optional<ChannelStep> earlier = KnownBias();
-    const std::optional<std::vector<double>> shift = bias.Known();
-    if (follows_side != bias_last_ || !earlier || !shift ||
-        !earlier->MayJoin({.shift = *shift}, *start_))
-      return Unsupported(kReorders);
-  }
-  bias_last_ = follows_side;
+  if (!biases_.empty()) return Unsupported(kReorders);
+  bias_last_ = side_ != nullptr;
   biases_.push_back(std::move(bias));
   return absl::OkStatus();
 }

@@ -82,19 +82,21 @@ struct Steps {
 Steps StepsAfter(Node* core, const ChannelStep& own = {}) {
   const int axis = ChannelAxis(LayoutOf(core->op()), core->output()->shape().rank());
   Steps steps{{core}, own};
-  std::pair<size_t, ChannelStep> at_last_shift = {1, own};
+  // A step that may not join shows that the order matters here. Then nothing is joined after the
+  // first shift, other than a batch norm: in (y + k) * s - k * s, the first sum stays as it is.
+  std::pair<size_t, ChannelStep> plain = {1, own};
   while (Node* reader = SoleReader(steps.chain.back()->output())) {
     const std::optional<ChannelStep> step =
         ConstantStep(*reader, steps.chain.back()->output(), axis);
     if (!step || !steps.total.Then(*step).FitsFloat()) break;
-    // In (y + k) * s - k * s, the first sum must round as it is written, and so not take the scale.
     if (!steps.total.MayJoin(*step, *core->output())) {
-      steps.chain.resize(at_last_shift.first);
-      return {steps.chain, at_last_shift.second, /*keeps_order=*/true};
+      steps.chain.resize(plain.first);
+      return {steps.chain, plain.second, /*keeps_order=*/true};
     }
     steps.total = steps.total.Then(*step);
     steps.chain.push_back(reader);
-    if (step->shifts()) at_last_shift = {steps.chain.size(), steps.total};
+    if (!step->spread.empty() || (step->shifts() && !plain.second.shifts()))
+      plain = {steps.chain.size(), steps.total};
   }
   return steps;
 }

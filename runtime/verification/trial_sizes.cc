@@ -68,7 +68,7 @@ Ints CandidateSizes(const Graph& graph) {
       if (size > 2) candidates.push_back(stride * size);
     }
   }
-  // These come last, since a size of 1 suits many graphs only by broadcasting.
+  // These come last, since they suit many graphs only by broadcasting.
   candidates.insert(candidates.end(), {2, 1});
   return candidates;
 }
@@ -147,7 +147,7 @@ std::optional<ShapeMap> SearchSizes(const Graph& graph, const ShapeMap& priced,
     candidates.insert(candidates.begin(), usual[symbol]);
     if (symbol < avoided.size()) {
       std::erase(candidates, avoided[symbol]);
-      candidates.insert(candidates.end() - 1, avoided[symbol]);
+      candidates.insert(candidates.end() - 2, avoided[symbol]);
     }
     const auto suits = [&](int64_t size) {
       if (--attempts_left < 0) return false;

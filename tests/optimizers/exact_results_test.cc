@@ -76,7 +76,8 @@ TEST(ExactResults, AMaskErasesNothingThatItKeeps) {
 
 TEST(ExactResults, SumsKeepTheirOrder) {
   for (const char* text :
-       {"sub(add(P, k), k)", "sub(add(P, k), 12582912)",
+       {"sub(add(P, k), k)", "sub(add(add(P, #f32[8]), 12582912), k)",
+        "sub(sub(add(P, 12582912), 12482912), 100000)", "sub(add(P, k), 12582912)",
         "sub(mul(add(P, 12582912), 0.1), 1258291.2)",
         "sub(add(P, f32[8]{100000,1}), f32[8]{100000,-1})",
         "batch_norm(add(P, 12582912), +f32[8], #f32[8], f32[8]{12582912}, +f32[8])",
