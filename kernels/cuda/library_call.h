@@ -16,13 +16,12 @@ namespace grapnel::cuda {
 // The arguments of every call. Those of the epilogue are present as its description says.
 // clang-format off
 enum LibraryArgument {
-  kResult, kFirst, kSecond, kBias, kSide, kScale, kSideScale, kWorkspace,
+  kResult, kFirst, kSecond, kBias, kSide, kStatistics, kResultGradient, kWorkspace,
   kFirstGradient, kSecondGradient, kThirdGradient, kLibraryArgumentCount,
 };
 // clang-format on
 // Attention and the norms have no epilogue, and use its places for these.
-inline constexpr LibraryArgument kValues = kSide, kMeans = kSide, kStatistics = kScale,
-                                 kResultGradient = kSideScale;
+inline constexpr LibraryArgument kValues = kSide, kMeans = kSide;
 
 // kForwardToTrain also writes a float of kStatistics for each row, and a centered norm one of
 // kMeans. kBackward reads those and kResultGradient, and writes the gradients of three operands,
@@ -48,11 +47,9 @@ struct TensorLayout {
   }
 };
 
-// activation(scale * core + side_scale * side + bias). The bias and the side input have the
-// result's type, and the scales are floats.
+// activation(core + side + bias). The bias and the side input have the result's type.
 struct LibraryEpilogue {
-  bool bias = false, side = false, side_scale = false;
-  int64_t scales = 0;  // None, one, or one per channel.
+  bool bias = false, side = false;
   UnaryKind activation = UnaryKind::kIdentity;
   float alpha = 0;
 };
@@ -74,7 +71,7 @@ struct ConvCall {
   const TensorLayout& second() const { return direction == kFilterGradient ? x : w; }
 };
 
-// Row-major [m, k] times [k, n]. The epilogue has no scales, and at most a Relu or the tanh GELU.
+// Row-major [m, k] times [k, n]. The epilogue has at most a Relu or the tanh GELU.
 struct MatMulCall {
   int64_t m = 0, n = 0, k = 0, batch = 1;
   int64_t a_stride = 0, b_stride = 0;  // Between the matrices of a batch.

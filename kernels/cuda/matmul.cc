@@ -98,7 +98,7 @@ std::vector<Route> MatMulRoutes(const Task& task) {
                                                                        : "");
   std::vector<Route> routes = {MatMulRoute(name, *call, *call, /*fused=*/false)};
   const std::optional<LibraryEpilogue> epilogue = FusibleEpilogue(task);
-  if (!epilogue || epilogue->side_scale || epilogue->scales > 0) return routes;
+  if (!epilogue) return routes;
   call->epilogue = *epilogue;
   if (epilogue->activation == UnaryKind::kIdentity || epilogue->activation == UnaryKind::kRelu ||
       epilogue->activation == UnaryKind::kGeluTanh) {

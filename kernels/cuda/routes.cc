@@ -54,6 +54,7 @@ std::optional<LibraryEpilogue> FusibleEpilogue(const Task& task) {
       !IsLibraryActivation(task.op, epilogue->activation)) {
     return std::nullopt;
   }
+  // Trying cuDNN's engines on a scaled epilogue crashed the process, on an H100 with cuDNN 9.19.
   if (epilogue->scale || epilogue->side_scale) return std::nullopt;
   // The tuner shows it by planting both in the bias, and needs other channels to check the sums.
   if (MustKeepNan(task, epilogue->activation) && (!epilogue->bias || task.Channels() <= 2))
@@ -66,8 +67,6 @@ std::optional<LibraryEpilogue> FusibleEpilogue(const Task& task) {
     return std::nullopt;
   return LibraryEpilogue{.bias = epilogue->bias,
                          .side = epilogue->side,
-                         .side_scale = epilogue->side_scale,
-                         .scales = epilogue->scale ? Product(task.InSizes(at.scale)) : 0,
                          .activation = epilogue->activation,
                          .alpha = epilogue->alpha};
 }
@@ -81,9 +80,7 @@ void WriteCall(const Task& task, const Engine& engine, bool fused, std::vector<S
   };
   const EpilogueOperands at = fused ? LocateEpilogue(task.op, task.in.size()) : EpilogueOperands();
   const Element element = slots[kResult].element;
-  slots.insert(slots.end(),
-               {staged(at.bias, element), staged(at.side, element), staged(at.scale, Element::kF32),
-                staged(at.side_scale, Element::kF32)});
+  slots.insert(slots.end(), {staged(at.bias, element), staged(at.side, element)});
   recipe.Call(engine, std::move(slots));
 }
 

@@ -112,8 +112,8 @@ cuda::EngineList EmulatedGpu::Engines(const cuda::LibraryCall& call,
                             },
                             [](const auto& product) { return product.epilogue; }},
                  call);
-  const bool is_fused = epilogue.bias || epilogue.side || epilogue.scales > 0 ||
-                        epilogue.activation != UnaryKind::kIdentity;
+  const bool is_fused =
+      epilogue.bias || epilogue.side || epilogue.activation != UnaryKind::kIdentity;
   const auto* conv = std::get_if<cuda::ConvCall>(&call);
   if (!has_engines || (is_fused && !fuses) ||
       (conv && !pads_unevenly && conv->before != conv->after))

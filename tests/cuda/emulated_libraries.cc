@@ -31,21 +31,15 @@ struct Interpreter {
   int64_t Finish(const std::vector<double>& sums, const cuda::LibraryEpilogue& epilogue,
                  int64_t channels, cuda::Element element, int64_t channel_stride = 1) const {
     const int64_t count = std::ssize(sums);
-    const auto read = [&](bool present, int argument, int64_t size, cuda::Element type,
-                          double absent) {
-      return present ? Read(argument, size, type) : std::vector{absent};
+    const auto read = [&](bool present, int argument, int64_t size) {
+      return present ? Read(argument, size, element) : std::vector{0.0};
     };
-    const auto bias = read(epilogue.bias, cuda::kBias, channels, element, 0),
-               side = read(epilogue.side, cuda::kSide, count, element, 0);
-    const auto scale =
-        read(epilogue.scales > 0, cuda::kScale, epilogue.scales, cuda::Element::kF32, 1);
-    const double side_scale =
-        read(epilogue.side_scale, cuda::kSideScale, 1, cuda::Element::kF32, 1)[0];
+    const auto bias = read(epilogue.bias, cuda::kBias, channels),
+               side = read(epilogue.side, cuda::kSide, count);
     if (arguments[cuda::kResult].element != element)
       throw std::logic_error("the result has another type than described");
     for (int i = 0; i < count; ++i) {
-      double x = sums[i] * scale[i / channel_stride % scale.size()] +
-                 side[i % side.size()] * side_scale + bias[i / channel_stride % bias.size()];
+      double x = sums[i] + side[i % side.size()] + bias[i / channel_stride % bias.size()];
       if (flaw == EmulatedGpu::kWrongSums && i == count - 1) x += 1;
       if (flaw == EmulatedGpu::kDropsNan && std::isnan(x)) x = 0;
       if (flaw == EmulatedGpu::kClipsInfinity && x == INFINITY) x = FLT_MAX;

@@ -58,19 +58,11 @@ class CallGraph : public fe::graph::Graph {
     const TensorLayout& result = call.result();
     Tensor y = Core(call);
     y->set_dim(result.dims).set_stride(result.strides);
-    // Scale, side input, bias and activation is the order that the precompiled fused engine
-    // matches.
+    // Side input, bias and activation is the order that the precompiled fused engine matches.
     const LibraryEpilogue& epilogue = call.epilogue;
-    const auto multiply = Step(fe::PointwiseMode_t::MUL), add = Step(fe::PointwiseMode_t::ADD);
-    if (epilogue.scales > 0)
-      y = pointwise(y, Vector(result, kScale, epilogue.scales, Element::kF32), multiply);
-    if (epilogue.side) {
-      Tensor side = Argument(kSide, result);
-      if (epilogue.side_scale)
-        side = pointwise(side, Vector(result, kSideScale, 1, Element::kF32), multiply);
-      y = pointwise(y, side, add);
-    }
-    if (epilogue.bias) y = pointwise(y, Vector(result, kBias, result.dims[1], result.element), add);
+    const auto add = Step(fe::PointwiseMode_t::ADD);
+    if (epilogue.side) y = pointwise(y, Argument(kSide, result), add);
+    if (epilogue.bias) y = pointwise(y, Bias(result), add);
     if (epilogue.activation != UnaryKind::kIdentity) y = pointwise(y, Activation(epilogue));
     SetResult(y, result);
   }
@@ -189,11 +181,11 @@ class CallGraph : public fe::graph::Graph {
   }
 
   // Over the channels of `image`, with strides that name the same layout.
-  Tensor Vector(const TensorLayout& image, int argument, int64_t channels, Element element) {
+  Tensor Bias(const TensorLayout& image) {
     Ints dims(image.dims.size(), 1);
-    dims[1] = channels;
-    return Argument(argument, image.strides[1] == 1 ? TensorLayout::ChannelsLast(dims, element)
-                                                    : TensorLayout::RowMajor(dims, element));
+    dims[1] = image.dims[1];
+    return Argument(kBias, image.strides[1] == 1 ? TensorLayout::ChannelsLast(dims, image.element)
+                                                 : TensorLayout::RowMajor(dims, image.element));
   }
 
   template <typename Attributes>
