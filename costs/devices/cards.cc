@@ -1,11 +1,8 @@
 #include "costs/devices/cards.h"
 
 #include <algorithm>
-#include <array>
-#include <set>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "costs/profiles/built_in_profiles.h"
@@ -73,36 +70,13 @@ absl::StatusOr<Profile> BuiltInProfile(const std::string& name) {
 
 absl::Status CheckCardIsComplete(const Profile& profile, std::string_view text) {
   const Card* card = std::get_if<Card>(&profile.hardware);
-  if (card == nullptr) return absl::OkStatus();
+  if (card == nullptr || card->compute_capability != 0) return absl::OkStatus();
   google::protobuf::Struct file;
   RETURN_IF_ERROR(google::protobuf::json::JsonStringToMessage(text, &file));
-  auto& fields = *file.mutable_fields();
-  // JSON may also spell "inline_ecc" as "inlineEcc".
-  const auto folded = [](std::string_view name) {
-    return absl::AsciiStrToLower(absl::StrReplaceAll(name, {{"_", ""}}));
-  };
-  std::set<std::string> stated;
-  for (const auto& [name, value] : fields["card"].struct_value().fields()) {
-    if (!value.has_null_value()) stated.insert(folded(name));
-  }
-  const auto states = [&](std::string_view name) { return stated.contains(folded(name)); };
-  const bool is_version_1 =
-      (fields["version"].number_value() == 1 || fields["version"].string_value() == "1") &&
-      std::ranges::none_of(std::array{"compute_capability", "watts", "inline_ecc", "fp8_gflops"},
-                           states);
-  if (is_version_1) return absl::OkStatus();
-  if (card->compute_capability == 0)
+  const google::protobuf::Value& version = (*file.mutable_fields())["version"];
+  if (version.number_value() != 1 && version.string_value() != "1")
     return Invalid(
         "field card.compute_capability is missing or 0; give NVIDIA's number, as in 8.6");
-  // A calibration writes no field that is zero. A missing rate of reals needs no check, since its
-  // precision is then refused.
-  if (!profile.fits.empty()) return absl::OkStatus();
-  for (const auto& [name, none] :
-       {std::pair("watts", "0"), {"inline_ecc", "false"}, {"int8_gflops", "0"}}) {
-    if (!states(name))
-      return Invalid("field card.", name, " is missing, and prices depend on it; write ", none,
-                     " if the card has none");
-  }
   return absl::OkStatus();
 }
 

@@ -22,7 +22,7 @@ const Card* FindCard(std::string_view name);
 absl::StatusOr<Profile> BuiltInProfile(const std::string& name);
 
 // For a profile that a user supplies, and the text that it was parsed from. JSON takes a missing
-// field for zero, so this names one whose absence would change prices unnoticed.
+// field for zero, which is no compute capability. Only version 1 had no such field.
 absl::Status CheckCardIsComplete(const Profile& profile, std::string_view text);
 
 // One fit to all the measured cards, which prices whatever a card's own fits do not.

@@ -64,13 +64,15 @@ TEST(Cost, NamesTheFieldThatACardsFileLacks) {
     if (field == "model") continue;
     nlohmann::json lacking = whole;
     lacking["card"].erase(field);
-    EXPECT_THAT(price(lacking).err, HasSubstr("field card." + field));
+    if (value == 0 || value == false) {
+      EXPECT_EQ(price(lacking).out, price(whole).out) << field;
+    } else {
+      EXPECT_THAT(price(lacking).err, HasSubstr("field card." + field));
+    }
   }
   nlohmann::json first_version = whole;
   first_version["version"] = 1;
   first_version["card"].erase("compute_capability");
-  EXPECT_EQ(price(first_version).status, 1);
-  for (const char* field : {"watts", "inline_ecc"}) first_version["card"].erase(field);
   const Outcome opened = price(first_version);
   EXPECT_EQ(opened.status, 0);
   EXPECT_THAT(opened.err, HasSubstr("without compute_capability"));
