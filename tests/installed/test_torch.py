@@ -1,9 +1,8 @@
-"""grapnel.from_torch. These run only where PyTorch is installed."""
+"""grapnel.from_torch. Run these with `./dev torch -m pytest tests/installed/test_torch.py`."""
 
 import numpy as np
 import pytest
-
-torch = pytest.importorskip("torch")
+import torch
 
 
 def small_network():
