@@ -2,6 +2,8 @@
 #include <cmath>
 
 #include "absl/strings/str_replace.h"
+#include "graph/editing/expression.h"
+#include "graph/standard_bodies.h"
 #include "tests/support/harness.h"
 
 namespace grapnel::testing {
@@ -42,12 +44,17 @@ TEST_P(FlatRows, GiveANormsScaleNoGradient) {
 }
 
 TEST_P(FlatRows, AreNormalizedAccuratelyWhenNearlyFlat) {
-  const Graph graph =
-      Optimize(
-          "x = f32[2,771]; d = sub(x, reduce_mean{keep_dims}(x, <-1>)); "
-          "y = mul(d, rsqrt(add(reduce_mean{keep_dims}(square(d), <-1>), 1e-12))); y")
-          .graph;
-  ASSERT_THAT(Expression(graph), HasSubstr("layer_norm"));
+  Graph graph;
+  ArrayBuilder build(graph, "norm");
+  const auto row = [&](double value) {
+    return build.Constant("row", Tensor::FromReals(DType::kF32, {771}, std::vector(771, value)));
+  };
+  Value* norm =
+      build.Add(NormBody{}.ToOp(),
+                {build.Add(op::Input{"x", {DType::kF32, Ints{2, 771}}}, {}),
+                 build.Constant("axes", Tensor::Indices({-1})),
+                 build.Constant("epsilon", Tensor::Scalar(DType::kF32, 1e-12)), row(1), row(0)});
+  ASSERT_EQ(AddOutput(graph, "y", norm), absl::OkStatus());
   // The second row's first element is one step of the floats above its others.
   std::vector<double> x(size_t{2} * 771, 1000.3F);
   x[771] = std::nextafter(1000.3F, 2000.0F);

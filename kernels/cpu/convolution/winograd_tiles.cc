@@ -154,7 +154,10 @@ struct TileLoops {
           Vec& center = centers[kRow][kColumn];
           center = hn::MulAdd(hn::Mul(input, input), lanes.Load(gains), center);
         } else {
-          squares[(i + j) % 2] = hn::MulAdd(input, input, squares[(i + j) % 2]);
+          Vec& sum = squares[(i + j) % 2];
+          sum = hn::MulAdd(input, input, sum);
+          // Otherwise GCC puts off all these sums, and spills each input until then.
+          KeepInRegister(sum);
         }
       });
       total = hn::MulAdd(hn::Add(squares[0], squares[1]), lanes.Load(gains), total);
