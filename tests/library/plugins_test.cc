@@ -102,7 +102,8 @@ TEST(FusedForms, AreOnlyThoseDeclared) {
   EXPECT_THAT(given({}), ElementsAre());
   EXPECT_THAT(given({"conv+bias"}), ElementsAre("conv+bias"));
   EXPECT_THAT(given({"conv+bias+side+relu"}), ElementsAre("conv+bias+side+relu"));
-  EXPECT_THAT(given({"conv+bias+relu", "conv+side"}), ElementsAre("conv+bias+relu", "conv+side"));
+  EXPECT_THAT(given({"conv+bias+relu", "conv+bias+side"}),
+              ElementsAre("conv+bias+relu", "conv+bias+side"));
 }
 
 TEST(Backends, SeeFusedNodesWithTheirWeights) {
