@@ -71,7 +71,17 @@ struct File {
   Call::Purpose purpose = Call::kRewriting;
   // Calls that a body could not tell apart share one, so nested functions are read once each.
   absl::flat_hash_map<std::string, std::shared_ptr<const Graph>> bodies;
+  absl::flat_hash_map<std::string, int> random_nodes;  // How many have had each name.
 };
+
+bool IsRandom(const ox::NodeProto& node) {
+  static const Rows* const rows = [] {
+    auto* random = new Rows;
+    AddRandomRows(*random);
+    return random;
+  }();
+  return rows->contains(QualifiedName(node));
+}
 
 // The tensors of one graph or function.
 class Scope {
@@ -300,7 +310,10 @@ class Scope {
     for (size_t i = 0; i < operands.size(); ++i) {
       if (operands[i] == nullptr) node.mutable_input(i)->clear();
     }
-    const std::string name = NodeName(node.output_size() > 0 ? node.output(0) : node.name());
+    std::string name = NodeName(node.output_size() > 0 ? node.output(0) : node.name());
+    // Its name is its seed, and each call of a function repeats the names within it.
+    if (const int earlier = IsRandom(node) ? file_.random_nodes[name]++ : 0; earlier > 0)
+      absl::StrAppend(&name, "_", earlier);
     ASSIGN_OR_RETURN(const Values results, AddKnownOrOpaque(node, name, operands));
     for (int i = 0; i < std::min<int>(node.output_size(), std::ssize(results)); ++i)
       RETURN_IF_ERROR(Define(node.output(i), results[i]));
@@ -406,11 +419,13 @@ class Scope {
       absl::StrAppend(&key, is_copied ? "=" : ":", value->facts.type.ToString(),
                       is_copied ? value->facts.constant->bytes().view : "");
     }
-    if (!file_.bodies.contains(key)) {
-      ASSIGN_OR_RETURN(std::shared_ptr<const Graph> body, ReadFunction(node, operands));
-      file_.bodies[key] = std::move(body);
-    }
-    return AddEnclosed(node, name, operands, file_.bodies[key]);
+    if (file_.bodies.contains(key)) return AddEnclosed(node, name, operands, file_.bodies[key]);
+    ASSIGN_OR_RETURN(const std::shared_ptr<const Graph> body, ReadFunction(node, operands));
+    // Each call draws numbers of its own.
+    const bool draws = std::ranges::any_of(body->nodes(), MayHaveEffects, &Node::op) &&
+                       std::ranges::any_of(NodesAtAnyDepth(*body), &Node::Is<op::Random>);
+    if (!draws) file_.bodies[key] = body;
+    return AddEnclosed(node, name, operands, body);
   }
 
   absl::StatusOr<std::shared_ptr<const Graph>> ReadFunction(const ox::NodeProto& node,

@@ -94,3 +94,18 @@ def test_sizes_that_multiply_with_each_loop_meet_a_limit(tmp_path):
     done = attempt("run", saved(nested(["Loop"] * 25, grows=True), tmp_path), *flags)
     assert done.returncode == 1
     assert "combine past the limit" in done.stderr
+
+
+@pytest.mark.parametrize("flags", [(), ("--no-optimize",)])
+def test_each_call_of_a_function_draws_its_own_numbers(flags, tmp_path):
+    imports = [helper.make_opsetid("", 21), helper.make_opsetid("ours", 1)]
+    functions = [
+        helper.make_function("ours", name, ["x"], ["y"], [node(op, "x")], imports)
+        for name, op in (("noise", "RandomUniformLike"), ("wrapped", "ours.noise"))
+    ]
+    callees = {"a": "noise", "b": "noise", "c": "wrapped", "d": "wrapped"}
+    calls = [node(f"ours.{callee}", "x", name) for name, callee in callees.items()]
+    feeds = {"x": real(8)}
+    path = saved(model(calls, feeds, "a b c d", functions=functions), tmp_path)
+    draws = run(path, feeds, list(callees), tmp_path, *flags)
+    assert len({draw.tobytes() for draw in draws}) == len(callees)
