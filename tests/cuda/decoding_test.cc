@@ -22,7 +22,8 @@ TEST_P(Decoding, AFewRowsTakeAnyEpilogueInOneLaunch) {
       Check(Parse(text), text, 1e-2, Precision::kFp16);
     }
   }
-  if (emulated_) EXPECT_THAT(algorithms_, ElementsAre("own kernel for few rows"));
+  if (!emulated_) return;
+  EXPECT_THAT(algorithms_, ElementsAre("own kernel for few rows"));
 }
 
 TEST_P(Decoding, AFewQueriesNeedNoLibraryAndNoSteps) {

@@ -225,7 +225,8 @@ TEST_P(Products, MatMuls) {
 TEST_P(Products, CudnnFusesTheActivationsThatCublasLtLacks) {
   const std::string text = "matmul{bias activation=gelu}(f32[2,40,32], #f32[32,64], #f32[64])";
   Check(Parse(text), text, 1e-2, Precision::kFp16);
-  if (emulated_) EXPECT_THAT(algorithms_, ElementsAre("cudnn fused sound"));
+  if (!emulated_) return;
+  EXPECT_THAT(algorithms_, ElementsAre("cudnn fused sound"));
 }
 
 // The direct kernel is right too, so only this shows that a card's libraries work at all.

@@ -72,7 +72,8 @@ TEST_P(SharedCard, AnyThreadReachesTheChosenCardAndKeepsItsOwn) {
   on_new_thread([&] { Open(Precision::kFp32); });
   for (const int batch : {1, 2, 1}) on_new_thread([&] { RunBatch(batch, 2e-5); });
   on_new_thread([&] { sessions_.reset(); });
-  if (emulated_) EXPECT_EQ(emulated_->calls_on_other_cards, 0);
+  if (!emulated_) return;
+  EXPECT_EQ(emulated_->calls_on_other_cards, 0);
 }
 
 TEST(ChooseBackend, TakesACardsNumber) {
