@@ -6,7 +6,7 @@
 #include "kernels/cuda/routes.h"
 
 // Attention and its gradient as cuDNN's fused kernels take them, which never write the scores to
-// memory, and a decoder's few queries on a kernel of ours.
+// memory.
 
 namespace grapnel::cuda {
 namespace {
@@ -63,8 +63,7 @@ struct HeadsTensor {
 };
 
 // The sizes of the scores, with one batch or one head where the mask and the bias have no more.
-// With `shares_rows`, the same goes for the queries.
-Ints BiasSizes(const AttentionPlan& plan, bool shares_rows = false) {
+Ints BiasSizes(const AttentionPlan& plan) {
   Ints dims = plan.q.dims;
   dims.back() = plan.keys;
   const auto varies = [&](size_t axis) {
@@ -75,19 +74,17 @@ Ints BiasSizes(const AttentionPlan& plan, bool shares_rows = false) {
   for (size_t axis = 1; axis + 2 < dims.size(); ++axis) by_head |= varies(axis);
   if (!varies(0)) dims[0] = 1;
   if (!by_head) std::fill(dims.begin() + 1, dims.end() - 2, 1);
-  if (shares_rows && !varies(dims.size() - 2)) dims.end()[-2] = 1;
   return dims;
 }
 
-Slot WriteScoreBias(const Task& task, const AttentionPlan& plan, Recipe& recipe,
-                    bool shares_rows = false) {
+Slot WriteScoreBias(const Task& task, const AttentionPlan& plan, Recipe& recipe) {
   const AttentionBody& body = plan.body;
   const bool fills = body.fills != body.kNowhere;
   const Slot condition = task.In(fills ? body.condition_operand() : -1),
              fill = task.In(fills ? body.condition_operand() + 1 : -1),
              bias = task.In(body.adds_bias ? body.bias_operand() : -1);
   if (!condition && !bias) return {};
-  const Ints dims = BiasSizes(plan, shares_rows);
+  const Ints dims = BiasSizes(plan);
   const auto spread = [&](Slot slot, const StridedView& view) {
     return StridedView{dims, slot ? view.strides : Ints(dims.size())};
   };
@@ -167,70 +164,13 @@ std::vector<Route> AttentionRoutes(const Task& task) {
   AttentionCall call{q.layout, k.layout, v.layout, result.layout, {}, static_cast<float>(*scale)};
   if (fills || body.adds_bias) call.bias = DenseHeads(BiasSizes(*plan), Element::kF32);
   if (is_gradient) return GradientRoutes(task, *plan, {q, k, v}, result, call);
-  const auto route = [&](bool shares_rows) -> Route {
-    return {shares_rows ? "cudnn with one row of mask" : "cudnn", call,
-            [=](const Task& placed, const Engine& engine, Recipe& recipe) {
-              const Slot y = result.Target(placed.Out(), recipe);
-              recipe.Call(engine, {y, q.Read(placed.In(kQ), recipe), k.Read(placed.In(kK), recipe),
-                                   WriteScoreBias(placed, *plan, recipe, shares_rows),
-                                   v.Read(placed.In(kV), recipe)});
-              result.Deliver(placed.Out(), y, recipe);
-            }};
-  };
-  std::vector<Route> routes = {route(false)};
-  // A mask of padding is the same for every query, and a stride of 0 keeps it in the cache.
-  if (const Ints shared = BiasSizes(*plan, true); call.bias && shared != BiasSizes(*plan)) {
-    call.bias = DenseHeads(shared, Element::kF32);
-    call.bias->dims[2] = plan->queries, call.bias->strides[2] = 0;
-    routes.push_back(route(true));
-  }
-  return routes;
-}
-
-bool HasFewQueries(const Task& task) {
-  if (!IsAttention(task.op) || !Holds<op::Composite>(task.op)) return false;
-  const std::optional<AttentionPlan> plan = AttentionPlan::Of(task.op, task.in);
-  return plan && plan->is_decoding() && plan->body.is_basic() && plan->depth % kWide == 0 &&
-         plan->value_depth % kWide == 0 &&
-         plan->value_depth <= FewQueriesAttention::kMostValueDepth;
-}
-
-bool WriteFewQueries(const Task& task, Recipe& recipe) {
-  using enum AttentionBody::Operand;
-  if (!recipe.allows_fast || !HasFewQueries(task)) return false;
-  const AttentionPlan plan = *AttentionPlan::Of(task.op, task.in);
-  const AttentionBody& body = plan.body;
-  const Ints queries(plan.q.dims.begin(), plan.q.dims.end() - 1);
-  // The start of each query's row. All queries of a head start at the same key and value.
-  const auto starts = [&](const StridedView& view, bool by_query = true) {
-    StridedView rows{queries, view.strides};
-    rows.strides.resize(queries.size());
-    if (!by_query) rows.strides.back() = 0;
-    return rows;
-  };
-  const auto step = [](const StridedView& view, int from_end) {
-    return view.strides.empty() ? 0 : static_cast<int>(view.strides.end()[-from_end]);
-  };
-  const FewQueriesAttention kernel{
-      recipe.WalkOf({starts(plan.q), starts(plan.k, false), starts(plan.v, false)}),
-      recipe.WalkOf({starts(plan.result), starts(plan.condition), starts(plan.bias)}),
-      static_cast<int>(plan.keys),
-      static_cast<int>(plan.depth),
-      static_cast<int>(plan.value_depth),
-      step(plan.k, 1),
-      step(plan.v, 2),
-      step(plan.condition, 1),
-      step(plan.bias, 1),
-      body.fills == body.kWhereTrue};
-  const bool fills = body.fills != body.kNowhere;
-  recipe.Launch(kernel, Product(queries),
-                {task.Out(), task.In(kQ), task.In(kK), task.In(kV), task.In(kScale),
-                 task.In(fills ? body.condition_operand() : -1),
-                 task.In(fills ? body.condition_operand() + 1 : -1),
-                 task.In(body.adds_bias ? body.bias_operand() : -1),
-                 task.In(body.replaces_nan ? body.replacement_operand() : -1),
-                 recipe.Temporary(Product(queries) * plan.keys)});
-  return true;
+  return {{"cudnn", call, [=](const Task& placed, const Engine& engine, Recipe& recipe) {
+             const Slot y = result.Target(placed.Out(), recipe);
+             recipe.Call(engine,
+                         {y, q.Read(placed.In(kQ), recipe), k.Read(placed.In(kK), recipe),
+                          WriteScoreBias(placed, *plan, recipe), v.Read(placed.In(kV), recipe)});
+             result.Deliver(placed.Out(), y, recipe);
+           }}};
 }
 
 }  // namespace grapnel::cuda

@@ -62,12 +62,11 @@ Route MatMulRoute(std::string name, const MatMulCall& call, LibraryCall asked, b
           }};
 }
 
-ConvCall AsPointwiseConvolution(const MatMulCall& call, bool tall) {
-  return {.x = TensorLayout::ChannelsLast({tall ? 1 : call.m, call.k, tall ? call.m : 1, 1},
-                                          call.element),
+// The rows are the pixels of one image.
+ConvCall AsPointwiseConvolution(const MatMulCall& call) {
+  return {.x = TensorLayout::ChannelsLast({1, call.k, call.m, 1}, call.element),
           .w = TensorLayout::ChannelsLast({call.n, call.k, 1, 1}, call.element),
-          .y = TensorLayout::ChannelsLast({tall ? 1 : call.m, call.n, tall ? call.m : 1, 1},
-                                          call.result_element),
+          .y = TensorLayout::ChannelsLast({1, call.n, call.m, 1}, call.result_element),
           .strides = {1, 1},
           .dilations = {1, 1},
           .before = {0, 0},
@@ -105,9 +104,8 @@ std::vector<Route> MatMulRoutes(const Task& task) {
     routes.push_back(MatMulRoute(name + " fused", *call, *call, /*fused=*/true));
   } else if (IsRowsByRows(*call) && BytesOf(call->element) == 2 && !HasFewRows(task)) {
     // cuDNN fuses more activations than cuBLASLt, such as the exact GELU.
-    for (const bool tall : {true, false})
-      routes.push_back(MatMulRoute(tall ? "cudnn fused" : "cudnn flat fused", *call,
-                                   AsPointwiseConvolution(*call, tall), /*fused=*/true));
+    routes.push_back(
+        MatMulRoute("cudnn fused", *call, AsPointwiseConvolution(*call), /*fused=*/true));
   }
   return routes;
 }

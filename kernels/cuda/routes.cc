@@ -54,7 +54,7 @@ std::optional<LibraryEpilogue> FusibleEpilogue(const Task& task) {
       !IsLibraryActivation(task.op, epilogue->activation)) {
     return std::nullopt;
   }
-  // Trying cuDNN's engines on a scaled epilogue crashed the process, on an H100 with cuDNN 9.19.
+  // cuDNN's older fused call takes its scales from the host's memory, and ours are on the card.
   if (epilogue->scale || epilogue->side_scale) return std::nullopt;
   // The tuner shows it by planting both in the bias, and needs other channels to check the sums.
   if (MustKeepNan(task, epilogue->activation) && (!epilogue->bias || task.Channels() <= 2))
