@@ -169,7 +169,10 @@ double ErrorOfReals(const std::vector<const Tensor*>& actual,
           if (sizes[axis] > 0) band.slices[axis][index[axis]] += one;
         }
       }
-      for (size_t axis = index.size(); axis-- > 0 && ++index[axis] == dims[axis];) index[axis] = 0;
+      for (size_t axis = index.size(); axis-- > 0;) {
+        if (++index[axis] < dims[axis]) break;
+        index[axis] = 0;
+      }
     }
   }
   double worst = 0;

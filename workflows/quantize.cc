@@ -17,6 +17,7 @@
 #include "plan/schedule.h"
 #include "workflows/file_growth.h"
 #include "workflows/input_shapes.h"
+#include "workflows/optimize.h"
 #include "workflows/output_error.h"
 #include "workflows/samples.h"
 

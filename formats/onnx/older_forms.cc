@@ -358,7 +358,7 @@ absl::StatusOr<Form> FormOf(const Node& node) {
 absl::Status RaiseNode(Graph& graph, Node* node, int64_t from, int64_t to) {
   const OpChange* change = NextChange(node->verbatim()->name, from, to);
   if (change == nullptr) return absl::OkStatus();
-  const absl::Status refusal = Unsupported("opset ", change->opset, " has no way to say this form");
+  absl::Status refusal = Unsupported("opset ", change->opset, " has no way to say this form");
   if (!change->step) {
     ASSIGN_OR_RETURN(const bool is_inlined,
                      node->Is<op::Call>() ? Inline(graph, node, *BodiesOf(*node)[0]) : false);

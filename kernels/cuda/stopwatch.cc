@@ -23,7 +23,7 @@ absl::StatusOr<Stopwatch> Stopwatch::Create(Gpu& gpu, absl::FunctionRef<absl::St
   if (!recording.ok())
     return absl::AbortedError(
         absl::StrCat("it cannot be recorded: ", recording.status().message()));
-  const Stopwatch stopwatch(gpu, *std::move(recording), repeats);
+  Stopwatch stopwatch(gpu, *std::move(recording), repeats);
   ASSIGN_OR_RETURN(const double us, stopwatch.Measure());
   if (RepeatsFor(us) > 4 * repeats) return Create(gpu, enqueue, us);
   return stopwatch;

@@ -169,7 +169,7 @@ absl::StatusOr<Verdict> Verifier::Judge(const Graph& rewritten,
 
 absl::StatusOr<Verdict> Verifier::JudgeDifference(const Graph& rewritten,
                                                   const TensorMap& outputs) const {
-  ASSIGN_OR_RETURN(const Verdict drift, JudgeDrift(rewritten, outputs));
+  ASSIGN_OR_RETURN(Verdict drift, JudgeDrift(rewritten, outputs));
   // The regions of a quantized graph round to steps within themselves, and tell no more.
   if (quantizes_ && drift.outcome == Verdict::kPassed) return drift;
   ASSIGN_OR_RETURN(const Verdict regions, JudgeRegions(rewritten, outputs));

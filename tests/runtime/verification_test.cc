@@ -170,7 +170,7 @@ TEST(Verification, GivesAStandInTheSizesThatAReshapeNeeds) {
 
 TEST(Verification, DoesNotCallAFewOpsAPart) {
   std::string text = "tanh(f32[4])";
-  for (int i = 0; i < 120; ++i) text = "opaque{name=Foo gives=f32[4]}(" + text + ")";
+  for (int i = 0; i < 120; ++i) text = absl::StrCat("opaque{name=Foo gives=f32[4]}(", text, ")");
   const Verdict verdict = Verified(text).value().verdict;
   EXPECT_EQ(verdict.outcome, Verdict::kSkipped);
   EXPECT_THAT(verdict.message, HasSubstr("under 1%"));

@@ -8,8 +8,9 @@
 
 namespace grapnel::cuda {
 
+// Device code may read a constant, but not call the host's function.
 template <UnaryKind kKind>
-inline constexpr bool kIsActivation = IsActivation(kKind);
+inline constexpr bool kIsActivation = IsActivation(kKind);  // NOLINT(google-readability-casting)
 
 // An epilogue needs only the activations. The others would cost it registers and time to compile.
 template <bool kOnlyActivations = false, int kCount>
