@@ -8,6 +8,7 @@
 
 #include "kernels/cuda/gpu.h"
 
+// Parts of this folder have never run on a GPU; docs/cuda.md lists them.
 // cuDNN and cuBLASLt are loaded when first needed, so that the program starts without them.
 
 namespace grapnel::cuda::nvidia {
