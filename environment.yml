@@ -11,10 +11,14 @@ dependencies:
   - libprotobuf=6.33.5
   - libabseil=20260107.1
   - libboost-headers=1.90.0
-  - onednn=3.12.1=omp_*
+  - onednn=3.13.4=threadpool_*
+  - tbb-devel=2023.1.0
   - libhwy=1.3.0
   - cli11=2.7.2
   - nlohmann_json=3.12.0
+  - libzip=1.12.1
+  - cpu_features=0.9.0
+  - onnxruntime-cpp=1.24.2=*_cpu  # The provider is built against the oldest version that it serves.
   - gtest=1.17.0
   - gmock=1.17.0
   # Installing, the wheel, and their tests

@@ -46,9 +46,39 @@ cc_library(
     ),
     (
         "onednn",
-        ["oneapi/**"],
+        ["oneapi/dnnl/**"],
         "-ldnnl",
         [],
+    ),
+    (
+        "tbb",
+        ["oneapi/tbb/**"],
+        "-ltbb",
+        [],
+    ),
+    (
+        "cpu_features",
+        ["cpu_features/**"],
+        "-lcpu_features",
+        [],
+    ),
+    (
+        "zip",
+        ["zip*.h"],
+        "-lzip",
+        [],
+    ),
+    (
+        "onnxruntime_headers",
+        ["onnxruntime/**"],
+        "",
+        [],
+    ),
+    (
+        "onnxruntime",
+        [],
+        "-lonnxruntime",
+        [":onnxruntime_headers"],
     ),
     (
         "gtest_main",

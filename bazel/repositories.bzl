@@ -1,6 +1,6 @@
 """Exposes the conda prefix, the CUDA toolkit and Python as Bazel repositories."""
 
-_INCLUDES = ["CLI", "absl", "boost", "gmock", "google", "gtest", "hwy", "nlohmann", "oneapi", "utf8_range.h", "utf8_validity.h"]
+_INCLUDES = ["CLI", "absl", "boost", "cpu_features", "gmock", "google", "gtest", "hwy", "nlohmann", "oneapi", "onnxruntime", "utf8_range.h", "utf8_validity.h", "zip.h", "zipconf.h"]
 
 def _prefix_impl(ctx):
     prefix = ctx.getenv("CONDA_PREFIX")

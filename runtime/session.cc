@@ -142,12 +142,15 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Over(const Graph& graph,
                                                      : is_static.ok() ? NewHostSession()
                                                                       : NewDynamicSession());
   session->graph_ = &graph;
+  session->pool_ = options.pool;
+  const LentPool lent(options.pool);
   RETURN_IF_ERROR(session->Prepare(options));
   return session;
 }
 
 absl::StatusOr<TensorMap> Session::Run(const TensorMap& feeds, const RunControl& control) {
   RETURN_IF_ERROR(control.CheckCancelled());
+  const LentPool lent(pool_);
   ASSIGN_OR_RETURN(TensorMap results, Compute(feeds, control));
   for (const auto& [name, destination] : control.destinations) {
     const std::string_view bytes = results.at(name).bytes().view;

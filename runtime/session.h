@@ -11,6 +11,7 @@
 #include "costs/devices/device.h"
 #include "graph/editing/branches.h"
 #include "graph/editing/interface.h"
+#include "kernels/thread_pool.h"
 
 namespace grapnel {
 
@@ -27,6 +28,7 @@ constexpr std::string_view EnumNames(BackendKind) { return "cpu reference cuda";
 struct SessionOptions {
   BackendKind backend = BackendKind::kCpu;
   int threads = 1;
+  ThreadPool pool;  // If set, runs use it in place of Grapnel's own threads.
   bool winograd = true;
   Precision precision = Precision::kFp32;
   // For kCuda: the card's number, unless it is open already. One session may use `gpu` at a time.
@@ -62,8 +64,7 @@ struct RunControl {
   std::function<bool()> is_cancelled;  // Asked before each node on the host.
 
   // A session that finds its sizes as it runs may extend a tensor that starts one of these, and
-  // give
-  // the longer one as the result of a concat.
+  // give the longer one as the result of a concat.
   std::vector<Tensor> roomy_buffers;
 
   int64_t most_trips = kSaturated;  // Of all loops together. More are ResourceExhausted.
@@ -135,6 +136,9 @@ class Session {
   std::string card_;
   std::vector<std::string> notes_;
   int64_t held_bytes_ = 0;
+
+ private:
+  ThreadPool pool_;
 };
 
 }  // namespace grapnel

@@ -37,7 +37,7 @@ class ColumnSums {
     return totals;
   }
   const double* OnAllThreads(int64_t rows, const Buffers& buffers, auto add) const {
-    const int parts = ParallelFor(rows, width_, [&](int64_t begin, int64_t end, int part) {
+    const int parts = ForEachShare(rows, width_, [&](int64_t begin, int64_t end, int part) {
       OnThread(part, begin, end, buffers, add);
     });
     double* totals = Totals(buffers, 0);

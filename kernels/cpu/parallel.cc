@@ -1,53 +1,85 @@
 #include "kernels/cpu/parallel.h"
 
-#include <pthread.h>
-
 #include <algorithm>
+#include <atomic>
+#include <cfenv>
+#include <utility>
 
+#include "absl/container/fixed_array.h"
 #include "base/arithmetic.h"
-
-// From <omp.h>, which is private to GCC, so that clang-tidy cannot include it.
-extern "C" {
-void omp_set_num_threads(int threads);
-void omp_set_dynamic(int may_shrink);
-int omp_get_max_threads();
-int omp_get_max_active_levels();
-int omp_get_thread_limit();
-int omp_pause_resource_all(int kind);
-}
+#include "kernels/cpu/own_threads.h"
+#include "kernels/thread_pool.h"
 
 namespace grapnel::cpu {
+namespace {
 
-// oneDNN divides its work by the count that it is told, and leaves undone the share of any thread
-// that OpenMP withholds. So a team may never be smaller than ThreadCount(), whatever OMP_DYNAMIC,
-// OMP_MAX_ACTIVE_LEVELS and OMP_THREAD_LIMIT say.
-void SetThreadCount(int threads) {
-  // A forked child inherits OpenMP's record of its threads but not the threads, and would wait for
-  // them for ever. So they are ended first, and both processes start new ones when they need them.
-  constexpr int kEndThreads = 2;  // omp_pause_hard
-  [[maybe_unused]] static const int registered =
-      pthread_atfork([] { omp_pause_resource_all(kEndThreads); }, nullptr, nullptr);
-  omp_set_dynamic(0);
-  const int allowed = omp_get_max_active_levels() > 0 ? omp_get_thread_limit() : 1;
-  omp_set_num_threads(std::min(threads, allowed));
+thread_local int thread_count = 1;
+thread_local bool is_in_task = false;
+
+// A task touches at least this many elements. Less is done before another thread would wake.
+constexpr int64_t kElementsPerTask = 8192;
+
+int TasksFor(int64_t count, int64_t cost) {
+  const int64_t worthwhile = std::min(SaturatingMul(count, cost) / kElementsPerTask, count);
+  return static_cast<int>(std::clamp<int64_t>(worthwhile, 1, is_in_task ? 1 : thread_count));
 }
 
-int ThreadCount() { return omp_get_max_threads(); }
+}  // namespace
 
-int ParallelFor(int64_t count, int64_t cost, absl::FunctionRef<void(int64_t, int64_t, int)> body) {
-  // Less than this is done before another thread would wake.
-  constexpr int64_t kElementsPerPart = 8192;
-  const int64_t parts =
-      std::min({SaturatingMul(count, cost) / kElementsPerPart, count, int64_t{ThreadCount()}});
-  if (parts <= 1) {
-    body(0, count, 0);
-    return 1;
+void SetThreadCount(int threads) { thread_count = threads; }
+int ThreadCount() { return thread_count; }
+bool IsInTask() { return is_in_task; }
+
+void RunTasks(int count, absl::FunctionRef<void(int)> task) {
+  if (count == 1) return task(0);
+  const auto marked = [&](int index) {
+    const bool was_in_task = std::exchange(is_in_task, true);
+    task(index);
+    is_in_task = was_in_task;
+  };
+  const ThreadPool* lent = LentPool::Current();
+  if (lent == nullptr) return RunOnOwnThreads(thread_count, count, marked);
+  // A host's threads may flush tiny numbers to zero, or round another way.
+  (*lent)(count, [&](int index) {
+    std::fenv_t hosts;
+    std::fegetenv(&hosts);
+    std::fesetenv(FE_DFL_ENV);
+    marked(index);
+    std::fesetenv(&hosts);
+  });
+}
+
+int ForEachShare(int64_t count, int64_t cost, LoopBody body) {
+  const int tasks = TasksFor(count, cost);
+  RunTasks(tasks, [&](int task) { body(count * task / tasks, count * (task + 1) / tasks, task); });
+  return tasks;
+}
+
+// Each task has a share of a few pieces, and starts on that, so a thread reads what it wrote in the
+// last layer. Then it claims what is left of the others' shares. A thread that starts late, or is
+// on a slower core, then delays the loop by one piece at most.
+void ParallelFor(int64_t count, int64_t cost, LoopBody body) {
+  constexpr int64_t kMostPiecesPerShare = 4, kElementsPerPiece = 8 * kElementsPerTask;
+  const int tasks = TasksFor(count, cost);
+  const int64_t per_share = std::min(
+      {kMostPiecesPerShare, count / tasks, SaturatingMul(count, cost) / tasks / kElementsPerPiece});
+  if (tasks == 1 || per_share <= 1) {
+    ForEachShare(count, cost, body);
+    return;
   }
-  // The whole team always wakes: changing its size would end threads, and start them again.
-#pragma omp parallel for schedule(static, 1)
-  for (int part = 0; part < parts; ++part)
-    body(count * part / parts, count * (part + 1) / parts, part);
-  return static_cast<int>(parts);
+  struct alignas(64) Claims {  // A cache line each, since different threads count them up.
+    std::atomic<int64_t> count = 0;
+  };
+  absl::FixedArray<Claims, 8> claims(tasks);
+  RunTasks(tasks, [&](int task) {
+    for (int i = 0; i < tasks; ++i) {
+      const int share = (task + i) % tasks;
+      for (int64_t next; (next = claims[share].count.fetch_add(1)) < per_share;) {
+        const Span piece = Span{0, count}.Share(share * per_share + next, tasks * per_share);
+        body(piece.begin, piece.end, task);
+      }
+    }
+  });
 }
 
 }  // namespace grapnel::cpu

@@ -7,7 +7,8 @@
 #include "absl/functional/function_ref.h"
 #include "base/arithmetic.h"
 
-// OpenMP, so that our loops and oneDNN's share one pool of threads.
+// A kernel says what pieces its work has, and never which thread takes which. Ours and oneDNN's run
+// on the same threads: those that a host has lent, or else our own.
 
 namespace grapnel::cpu {
 
@@ -24,14 +25,26 @@ struct Span {
   }
 };
 
-// For work started from the calling thread. OpenMP's limits may leave the count lower.
+// How many tasks the loops that this thread starts may run at once.
 void SetThreadCount(int threads);
 int ThreadCount();
 
-// Splits [0, count) evenly and calls body(begin, end, part) for each part, part < ThreadCount().
-// `cost` is about how many elements one item touches; cheap loops stay on one thread.
-// Returns the number of parts.
-int ParallelFor(int64_t count, int64_t cost, absl::FunctionRef<void(int64_t, int64_t, int)> body);
+// Calls task(0) to task(count - 1) in parallel. None may wait for another.
+void RunTasks(int count, absl::FunctionRef<void(int)> task);
+// Loops that a task starts stay on its thread.
+bool IsInTask();
+
+// body(begin, end, task). Calls with the same `task`, which is below ThreadCount(), never overlap
+// in time, so it can pick a block of scratch memory.
+using LoopBody = absl::FunctionRef<void(int64_t, int64_t, int)>;
+
+// Calls `body` on pieces that cover [0, count). A task may get any number of them. `cost` is about
+// how many elements one item touches; cheap loops stay on one thread.
+void ParallelFor(int64_t count, int64_t cost, LoopBody body);
+
+// The same with one piece for each task, and returns the number of tasks. This is for sums that
+// each task keeps apart, which must round alike on every run.
+int ForEachShare(int64_t count, int64_t cost, LoopBody body);
 
 }  // namespace grapnel::cpu
 

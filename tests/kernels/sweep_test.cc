@@ -125,18 +125,14 @@ INSTANTIATE_TEST_SUITE_P(Targets, KernelSweep, ::testing::ValuesIn(PerInstructio
 
 TEST_P(KernelSweep, MatchesTheReference) { Sweep(70); }
 
-// oneDNN and OpenMP read their settings once, so each of these runs in a process of its own.
+// oneDNN reads its settings once, so each of these runs in a process of its own.
 class KernelSweepDeathTest : public ::testing::TestWithParam<std::pair<const char*, const char*>> {
 };
 INSTANTIATE_TEST_SUITE_P(Environments, KernelSweepDeathTest,
                          ::testing::Values(std::pair{"ONEDNN_MAX_CPU_ISA", "SSE41"},
                                            std::pair{"ONEDNN_MAX_CPU_ISA", "AVX"},
                                            std::pair{"ONEDNN_MAX_CPU_ISA", "AVX2"},
-                                           std::pair{"ONEDNN_MAX_CPU_ISA", "AVX512_CORE"},
-                                           std::pair{"OMP_THREAD_LIMIT", "1"},
-                                           std::pair{"OMP_THREAD_LIMIT", "3"},
-                                           std::pair{"OMP_MAX_ACTIVE_LEVELS", "0"},
-                                           std::pair{"OMP_DYNAMIC", "true"}));
+                                           std::pair{"ONEDNN_MAX_CPU_ISA", "AVX512_CORE"}));
 
 TEST_P(KernelSweepDeathTest, MatchesTheReference) {
   const auto [variable, value] = GetParam();

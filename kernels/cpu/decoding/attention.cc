@@ -42,7 +42,7 @@ class DecodingAttention {
         WeighScores(plan_, buffers, head, {0, plan_.queries}, plan_.keys,
                     scores.From(head * plan_.queries));
     });
-    const int parts = ParallelFor(
+    const int parts = ForEachShare(
         plan_.keys, rows_ * plan_.value_depth, [&](int64_t begin, int64_t end, int part) {
           float* own = sums + part * sum_floats_;
           std::fill_n(own, sum_floats_, 0);

@@ -5,9 +5,27 @@
 
 #include "kernels/cpu/epilogue.h"
 #include "kernels/cpu/parallel.h"
+#include "oneapi/dnnl/dnnl_threadpool.hpp"
 
 namespace grapnel::cpu {
 namespace {
+
+// Gives oneDNN's tasks to the threads that our own kernels use.
+class OurThreads : public dnnl::threadpool_interop::threadpool_iface {
+ public:
+  int get_num_threads() const override { return ThreadCount(); }
+  bool get_in_parallel() const override { return IsInTask(); }
+  void parallel_for(int count, const std::function<void(int, int)>& task) override {
+    RunTasks(count, [&](int index) { task(index, count); });
+  }
+  uint64_t get_flags() const override { return 0; }
+  void wait() override {}
+};
+
+dnnl::stream NewStream() {
+  static auto* const threads = new OurThreads();
+  return dnnl::threadpool_interop::make_stream(Engine(), threads);
+}
 
 dnnl::memory Unbound(const dnnl::memory::desc& layout) {
   return {layout, Engine(), DNNL_MEMORY_NONE};
@@ -106,6 +124,8 @@ const dnnl::engine& Engine() {
         std::min(dnnl::get_primitive_cache_capacity(), kCachedPrimitives));
     return new dnnl::engine(dnnl::engine::kind::cpu, 0);
   }();
+  // A primitive divides its work as it is described, and every description names the engine.
+  dnnl_threadpool_interop_set_max_concurrency(ThreadCount());
   return *engine;
 }
 
@@ -117,7 +137,7 @@ dnnl::primitive_attr BaseAttributes() {
 }
 
 Primitive::Primitive(const dnnl::primitive_desc& description)
-    : description_(description), primitive_(description), stream_(Engine()) {
+    : description_(description), primitive_(description), stream_(NewStream()) {
   arguments_[DNNL_ARG_SCRATCHPAD] = Unbound(description.scratchpad_desc());
   scratch_.Reserve(static_cast<int64_t>(description.scratchpad_desc().get_size()));
 }
