@@ -38,7 +38,7 @@ bool IsXeonWithOneUnit(const std::string& name) {
 
 }  // namespace
 
-int VectorPipes(const CpuIdentity& cpu, int lanes) {
+int VectorPipes(const Processor& cpu, int lanes) {
   constexpr int kIntel = 6, kZen1And2 = 0x17, kHygon = 0x18, kZen3And4 = 0x19;
   constexpr int kFirstZen2 = 0x30, kSkylakeXeon = 0x55;
   // Cannon Lake, Ice Lake, Tiger Lake and Rocket Lake, for laptops and desktops.

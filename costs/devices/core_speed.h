@@ -4,18 +4,14 @@
 #include <string>
 #include <vector>
 
+#include "plan/processor.h"
+
 // The processors that do half the arithmetic that their clock and vector width suggest.
 
 namespace grapnel {
 
-// As /proc/cpuinfo has them.
-struct CpuIdentity {
-  std::string name;
-  int family = 0, model = 0;
-};
-
 // How many multiply-adds of `lanes` floats a core starts in a cycle.
-int VectorPipes(const CpuIdentity& cpu, int lanes);
+int VectorPipes(const Processor& cpu, int lanes);
 
 // How many of these logical processors can run at full speed at once: one on each core that is not
 // an efficiency core. Tests give a `root` folder that stands for "/".

@@ -7,7 +7,6 @@
 #include <cmath>
 #include <cstdlib>
 #include <fstream>
-#include <numeric>
 #include <optional>
 
 #include "absl/strings/ascii.h"
@@ -18,10 +17,7 @@
 #include "base/control_groups.h"
 #include "base/memory.h"
 #include "costs/devices/core_speed.h"
-#include "plan/byte_products.h"
-
-// Null in a program that has no OpenMP.
-extern "C" __attribute__((weak)) int omp_get_num_procs();
+#include "plan/processor.h"
 
 namespace grapnel {
 namespace {
@@ -37,11 +33,6 @@ std::string CpuInfo(std::string_view key) {
   return "";
 }
 
-int CpuNumber(std::string_view key) {
-  int number = 0;
-  return absl::SimpleAtoi(CpuInfo(key), &number) ? number : 0;
-}
-
 double HostGigahertz() {
   constexpr double kFallbackGigahertz = 2.5;
   double rate = 0;
@@ -55,29 +46,22 @@ Cpu ReadHost() {
   const auto cache = [](int name, int64_t typical) {
     return sysconf(name) > 0 ? sysconf(name) : typical;
   };
+  const Processor& processor = ThisProcessor();
+  const int lanes = processor.lanes;
   // A virtual machine's model name may be only its maker's.
-  Cpu cpu{.model = absl::StrCat(CpuInfo("model name"), ", family ", CpuInfo("cpu family"),
-                                ", model ", CpuInfo("model\t")),
-          .vectors = "128-bit vectors",
+  return {.model = absl::StrCat(processor.name, ", family ", processor.family, ", model ",
+                                processor.model),
+          .vectors = lanes == 16 ? "AVX-512" : (lanes == 8 ? "AVX2" : "SSE2"),
           .gigahertz = HostGigahertz(),
+          .lanes = lanes,
+          .pipes = VectorPipes(processor, lanes),
+          .fuses = lanes > 4,
+          .has_bf16 = processor.has_bf16,
           .second_cache_bytes = cache(_SC_LEVEL2_CACHE_SIZE, kMiB),
           .last_cache_bytes = cache(_SC_LEVEL3_CACHE_SIZE, 32 * kMiB),
-          .memory_bytes = AvailableMemory()};
-#if defined(__x86_64__)
-  cpu.multiplies_bytes = MultipliesBytes(__builtin_cpu_supports("avx512f") ? 16 : 8);
-  cpu.has_tiles = MultipliesByteTiles();
-  cpu.has_bf16 = __builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("avx512vbmi2");
-  if (__builtin_cpu_supports("avx512f")) {
-    cpu.vectors = "AVX-512", cpu.lanes = 16;
-  } else if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    cpu.vectors = "AVX2", cpu.lanes = 8;
-  } else {
-    cpu.vectors = "SSE2", cpu.fuses = false;
-  }
-#endif
-  cpu.pipes = VectorPipes({CpuInfo("model name"), CpuNumber("cpu family"), CpuNumber("model\t")},
-                          cpu.lanes);
-  return cpu;
+          .memory_bytes = AvailableMemory(),
+          .multiplies_bytes = processor.MultipliesBytes(lanes),
+          .has_tiles = processor.has_byte_tiles};
 }
 
 std::vector<int> ProcessorsOfThisThread() {
@@ -91,23 +75,10 @@ std::vector<int> ProcessorsOfThisThread() {
   return processors;
 }
 
-int AllowedCores() {
-  // With OMP_PROC_BIND or OMP_PLACES, OpenMP pins the first thread to one core as it loads. Only it
-  // still knows how many there were.
-  if (omp_get_num_procs != nullptr) return omp_get_num_procs();
-  return static_cast<int>(ProcessorsOfThisThread().size());
-}
-
-// Threads get equal shares of each op, so the slowest sets the pace for all.
+// Most kernels give each thread an equal share, so the slowest sets the pace for all.
 bool SomeThreadIsSlow(int threads) {
-  static const int allowed = AllowedCores(), full_speed = [] {
-    std::vector<int> processors = ProcessorsOfThisThread();
-    if (processors.size() != allowed) {  // OpenMP has pinned this thread.
-      processors.resize(allowed);
-      std::iota(processors.begin(), processors.end(), 0);
-    }
-    return FullSpeedThreads(processors);
-  }();
+  static const int allowed = std::ssize(ProcessorsOfThisThread()),
+                   full_speed = FullSpeedThreads(ProcessorsOfThisThread());
   return std::min(threads, allowed) > full_speed;
 }
 
@@ -123,9 +94,10 @@ std::optional<int> CountInEnvironment(const char* variable) {
 }  // namespace
 
 int AvailableThreads() {
-  // Idle threads spin, so more of them than the quota would use it up while doing nothing.
+  // More threads than the quota would use it up early in each period, and then all be stopped.
   static const double quota = ReadControlGroupLimits().cores.value_or(INFINITY);
-  const int cores = static_cast<int>(std::clamp<double>(std::ceil(quota), 1, AllowedCores()));
+  const int cores =
+      static_cast<int>(std::clamp<double>(std::ceil(quota), 1, ProcessorsOfThisThread().size()));
   const int threads = CountInEnvironment("OMP_NUM_THREADS").value_or(cores);
   return std::min(threads, CountInEnvironment("OMP_THREAD_LIMIT").value_or(threads));
 }

@@ -4,7 +4,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "kernels/cpu/quantized/finisher.h"
-#include "plan/byte_products.h"
+#include "plan/processor.h"
 
 // A dense convolution or a matmul of bytes. The processor multiplies unsigned by signed, so x and w
 // are shifted by 128 where they are not that, and so are their zero points a and b. Then

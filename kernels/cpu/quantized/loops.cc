@@ -6,7 +6,7 @@
 
 #include "kernels/cpu/instruction_sets.h"
 #include "kernels/cpu/rows.h"
-#include "plan/byte_products.h"
+#include "plan/processor.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/quantized/loops.cc"
@@ -365,7 +365,8 @@ constexpr QuantizedLoops kQuantizedTable = {
 }  // namespace
 
 const QuantizedLoops* QuantizedTable() {
-  return MultipliesBytes(kLanes) ? &kQuantizedTable<kMayHaveQuads> : &kQuantizedTable<false>;
+  return ThisProcessor().MultipliesBytes(kLanes) ? &kQuantizedTable<kMayHaveQuads>
+                                                 : &kQuantizedTable<false>;
 }
 
 }  // namespace grapnel::cpu::HWY_NAMESPACE
