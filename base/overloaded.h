@@ -1,6 +1,7 @@
 #ifndef GRAPNEL_BASE_OVERLOADED_H_
 #define GRAPNEL_BASE_OVERLOADED_H_
 
+#include <cstddef>
 #include <optional>
 #include <type_traits>
 #include <variant>
@@ -15,6 +16,17 @@ struct Overloaded : Lambdas... {
 
 template <typename T, typename... Options>
 concept OneOf = (std::is_same_v<std::remove_cvref_t<T>, Options> || ...);
+
+// The position of `T` among a variant's types, or their count if it is none of them.
+template <typename T, typename Variant>
+constexpr size_t kIndexIn = 0;
+template <typename T, typename... Types>
+constexpr size_t kIndexIn<T, std::variant<Types...>> = [] {
+  constexpr bool kIsSame[] = {std::is_same_v<T, Types>..., true};
+  size_t index = 0;
+  while (!kIsSame[index]) ++index;
+  return index;
+}();
 
 // Visits with a visitor that handles only some alternatives. Empty for the others.
 template <typename Result, typename Visitor, typename Variant>

@@ -123,9 +123,9 @@ std::string_view StoredName(const Op& op) {
 }  // namespace
 
 const std::vector<Op>& DefaultOps() {
-  static const auto* const ops = []<size_t... kIndex>(std::index_sequence<kIndex...>) {
-    return new std::vector<Op>{Op(std::in_place_index<kIndex>)...};
-  }(std::make_index_sequence<std::variant_size_v<Op>>());
+  static const auto* const ops = []<typename... Kinds>(const std::variant<Kinds...>&) {
+    return new std::vector<Op>{Kinds()...};
+  }(Op());
   return *ops;
 }
 

@@ -7,6 +7,7 @@
 #include <utility>
 #include <variant>
 
+#include "base/overloaded.h"
 #include "graph/kinds.h"
 #include "graph/types/tensor.h"
 
@@ -674,7 +675,7 @@ struct Composite {  // (x...) -> the last step's result
 }  // namespace op
 
 // Profiles store positions in this list, so new ops go last.
-using Op = std::variant<
+using OpVariant = std::variant<
     op::Input, op::Output, op::Constant, op::Opaque, op::NoOp, op::Identity, op::Unary, op::Binary,
     op::AddN, op::BiasAdd, op::BiasGrad, op::Affine, op::Select, op::Cast, op::FillLike, op::Reduce,
     op::ArgReduce, op::Softmax, op::CrossEntropy, op::ShapeOf, op::SizeOf, op::RankOf, op::Range,
@@ -690,6 +691,26 @@ using Op = std::variant<
     op::Determinant, op::Recurrent, op::NormGrad, op::AttentionGrad, op::Update, op::Quantize,
     op::Dequantize>;
 
+// Any op. The code that copies, moves and destroys a variant of this many types takes seconds to
+// compile, so it stands once, in ops.cc, and not in every file that holds an op.
+class Op : public OpVariant {
+ public:
+  Op();
+  template <typename Kind>
+    requires(kIndexIn<Kind, OpVariant> < std::variant_size_v<OpVariant>)
+  Op(Kind kind)  // NOLINT(google-explicit-constructor)
+      : Op(kIndexIn<Kind, OpVariant>, &kind) {}
+  Op(const Op&);
+  Op(Op&&) noexcept;
+  Op& operator=(const Op&);
+  Op& operator=(Op&&) noexcept;
+  ~Op();
+
+ private:
+  // Moves from `kind`, which points to the variant's type number `index`.
+  Op(size_t index, void* kind);
+};
+
 struct CompositeStep {
   Op op;
   Ints operands;  // Positions among the composite's operands, followed by the earlier steps'
@@ -698,16 +719,12 @@ struct CompositeStep {
 
 template <typename... Kinds>
 bool Holds(const Op& op) {
-  return (std::holds_alternative<Kinds>(op) || ...);
+  static_assert(((kIndexIn<Kinds, OpVariant> < std::variant_size_v<OpVariant>) && ...));
+  return ((op.index() == kIndexIn<Kinds, OpVariant>) || ...);
 }
 
 // Null for a plain op.
-inline const op::Verbatim* VerbatimOf(const Op& op) {
-  if (const auto* opaque = std::get_if<op::Opaque>(&op)) return opaque;
-  if (const auto* call = std::get_if<op::Call>(&op)) return call;
-  if (const auto* branch = std::get_if<op::If>(&op)) return branch;
-  return std::get_if<op::While>(&op);
-}
+const op::Verbatim* VerbatimOf(const Op& op);
 inline op::Verbatim* VerbatimOf(Op& op) {
   return const_cast<op::Verbatim*>(VerbatimOf(std::as_const(op)));
 }

@@ -13,4 +13,11 @@
   (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | GRAPNEL_UNLESS_BF16 | HWY_AVX3_SPR | HWY_AVX10_2 | \
    HWY_ALL_SVE)
 
+// Highway 1.3 asks clang 18 and later for AVX-512 by a name that clang 22 dropped.
+#ifdef __clang__
+#include "hwy/detect_compiler_arch.h"
+#undef HWY_COMPILER_CLANG
+#define HWY_COMPILER_CLANG 1700
+#endif
+
 #endif  // GRAPNEL_KERNELS_CPU_INSTRUCTION_SETS_H_

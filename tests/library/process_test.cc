@@ -5,6 +5,7 @@
 #include <cfenv>
 #include <thread>
 
+#include "absl/base/config.h"
 #include "tests/library/support.h"
 
 namespace grapnel::testing {
@@ -34,7 +35,7 @@ TEST(Process, AForkedChildRunsItsParentsSession) {
 }
 
 // The sanitizers' own allocator may be locked at a fork, which nothing here can prevent.
-#ifndef __SANITIZE_ADDRESS__
+#ifndef ABSL_HAVE_ADDRESS_SANITIZER
 TEST(Process, AForkWaitsForARunOnAnotherThread) {
   const Session session = Must(Session::Create(Example(), {.threads = 2}));
   const std::vector<float> expected = OnOneImage(session);
