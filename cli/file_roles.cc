@@ -9,8 +9,6 @@
 namespace grapnel::cli {
 namespace {
 
-constexpr std::string_view kModelRole = "the model", kOutputRole = "-o";
-
 std::filesystem::path Resolved(const std::string& path) {
   std::error_code ignored;
   const auto whole =
@@ -39,30 +37,12 @@ bool Overlap(const std::string& a, const std::string& b) {
 
 }  // namespace
 
-FileRoles::FileRoles(const Arguments& arguments) {
-  Reads(std::string(kModelRole), arguments.model);
-  for (const std::string& path : arguments.calibration.timings) Reads("--timings", path);
-  Reads("--data", arguments.data);
-  std::vector<std::string> devices = arguments.devices;
-  devices.push_back(arguments.device.name);
-  for (const std::string& device : devices) {
-    if (std::error_code ignored; std::filesystem::is_regular_file(device, ignored))
-      Reads("--device", device);
-  }
-  Writes(std::string(kOutputRole), arguments.output);
-  Writes("--report", arguments.report);
-  Writes("--trace", arguments.trace);
-  Writes("--cost-graph", arguments.cost_graph);
-  if (arguments.execution.session.backend == BackendKind::kCuda)
-    Writes("--autotune-cache", arguments.execution.session.autotune_cache);
+void FileRoles::Reads(std::string_view role, std::string path) {
+  if (!path.empty()) uses_.push_back({std::string(role), std::move(path), false});
 }
 
-void FileRoles::Reads(std::string role, std::string path) {
-  if (!path.empty()) uses_.push_back({std::move(role), std::move(path), false});
-}
-
-void FileRoles::Writes(std::string role, std::string path) {
-  if (!path.empty()) uses_.push_back({std::move(role), std::move(path), true});
+void FileRoles::Writes(std::string_view role, std::string path) {
+  if (!path.empty()) uses_.push_back({std::string(role), std::move(path), true});
 }
 
 absl::Status FileRoles::Check() const {
@@ -71,7 +51,7 @@ absl::Status FileRoles::Check() const {
     for (const Use& other : uses_) {
       if (&other == &writer || !Overlap(writer.path, other.path)) continue;
       // It may name a SavedModel by its folder or by its graph, but not by another of its parts.
-      const bool replaces_model = writer.role == kOutputRole && other.role == kModelRole &&
+      const bool replaces_model = writer.role == kOutput && other.role == kModel &&
                                   ModelAt(writer.path) == ModelAt(other.path);
       if (!replaces_model)
         return Invalid(Printable(writer.path), ": ", writer.role, " would write over ",

@@ -2,10 +2,10 @@
 #define GRAPNEL_CLI_FILE_ROLES_H_
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
-#include "cli/commands.h"
 
 namespace grapnel::cli {
 
@@ -13,10 +13,11 @@ namespace grapnel::cli {
 // that differ may be one file, through links. Only -o may name the model itself.
 class FileRoles {
  public:
-  // Starts with the files that flags name outright.
-  explicit FileRoles(const Arguments& arguments);
-  void Reads(std::string role, std::string path);
-  void Writes(std::string role, std::string path);
+  static constexpr std::string_view kModel = "the model", kOutput = "-o";
+
+  // Both pass over an empty path.
+  void Reads(std::string_view role, std::string path);
+  void Writes(std::string_view role, std::string path);
   absl::Status Check() const;
 
  private:

@@ -5,8 +5,7 @@
 #include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "cli/commands.h"
-#include "cli/file_roles.h"
+#include "cli/arguments.h"
 #include "formats/files.h"
 #include "graph/editing/interface.h"
 
@@ -119,14 +118,13 @@ std::string CheckBinding(const std::string& argument) {
   return IsFile(value) || ParseNumber(value) ? "" : NoBinding(argument);
 }
 
-absl::StatusOr<Model> Load(const Arguments& arguments, ModelRequest::Use use, Notes& notes) {
+absl::StatusOr<Model> Load(const Arguments& arguments, ModelRequest::Use use, FileRoles roles, Notes& notes) {
   NamedSizeMap dims;
   for (const std::string& argument : arguments.dims) {
     const auto [name, size] = ParseDim(argument).value();
     if (dims.try_emplace(name, size).first->second != size)
       return Invalid("--dim gives ", Quoted(name), " two sizes");
   }
-  FileRoles roles(arguments);
   const auto complete = [&](Graph& graph, ModelRequest& request) {
     return AddTensors(arguments, graph, request, roles);
   };

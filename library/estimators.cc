@@ -3,10 +3,10 @@
 #include "library/handles.h"
 #include "library/options.h"
 #include "library/stored_estimator.h"
-#include "reports/comparison.h"
-#include "reports/cost.h"
-#include "reports/html.h"
-#include "reports/placement.h"
+#include "reports/prices/comparison.h"
+#include "reports/prices/cost.h"
+#include "reports/page/html.h"
+#include "reports/prices/placement.h"
 
 namespace grapnel::library {
 namespace {

@@ -5,9 +5,9 @@
 
 #include "costs/scheduling/batches.h"
 #include "library/tensors.h"
-#include "workflows/carried_state.h"
+#include "workflows/sessions/carried_state.h"
 #include "workflows/devices.h"
-#include "workflows/shaped_sessions.h"
+#include "workflows/sessions/shaped_sessions.h"
 
 // What the C interface's handles hold.
 

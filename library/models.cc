@@ -2,7 +2,7 @@
 #include "library/calls.h"
 #include "library/handles.h"
 #include "library/options.h"
-#include "reports/html.h"
+#include "reports/page/html.h"
 #include "reports/optimization.h"
 #include "workflows/weights.h"
 

@@ -2,7 +2,7 @@
 #define GRAPNEL_REPORTS_CALIBRATION_H_
 
 #include "reports/format.h"
-#include "workflows/calibrate.h"
+#include "workflows/timing/calibrate.h"
 
 namespace grapnel {
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "reports/format.h"
-#include "workflows/optimize.h"
+#include "workflows/rewriting/optimize.h"
 
 namespace grapnel {
 

@@ -6,7 +6,7 @@
 #include "absl/strings/str_format.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "reports/html.h"
+#include "reports/page/html.h"
 
 namespace grapnel {
 namespace {

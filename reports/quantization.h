@@ -5,7 +5,7 @@
 
 #include "reports/format.h"
 #include "workflows/execute.h"
-#include "workflows/quantize.h"
+#include "workflows/rewriting/quantize.h"
 
 namespace grapnel {
 

@@ -1,8 +1,8 @@
 #ifndef GRAPNEL_REPORTS_TIMING_H_
 #define GRAPNEL_REPORTS_TIMING_H_
 
-#include "reports/html.h"
-#include "workflows/bench.h"
+#include "reports/page/html.h"
+#include "workflows/timing/bench.h"
 
 namespace grapnel {
 

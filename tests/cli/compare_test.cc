@@ -35,7 +35,7 @@ TEST(Compare, NamesTheCheapestThatMeetsTheBudget) {
   EXPECT_EQ(free["cheapest"]["device"], "t4");
   const double t4_us = free["cheapest"]["time_us"];
   EXPECT_NEAR(free["cheapest"]["cost_per_million"], 0.01 / 3600 * t4_us / 256, 1e-12);
-  EXPECT_EQ(compare("--max-latency-us", t4_us / 2)["cheapest"]["device"], "H100");
+  EXPECT_EQ(compare("--max-latency", t4_us / 2)["cheapest"]["device"], "H100");
   EXPECT_TRUE(compare("--max-memory 1KiB")["cheapest"].is_null());
 }
 

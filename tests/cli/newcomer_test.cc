@@ -41,8 +41,8 @@ TEST(Arguments, TakeTheUsualSpellings) {
   const auto largest = [](std::string_view limit) {
     return Grapnel("cost --json --device t4", kExample, limit).json()["largest_batch"]["batch"];
   };
-  EXPECT_EQ(largest("--max-latency 1.5ms"), largest("--max-latency-us 1500"));
-  EXPECT_GT(largest("--max-latency-us 0.01s"), largest("--max-latency-us 1500"));
+  EXPECT_EQ(largest("--max-latency 1.5ms"), largest("--max-latency 1500"));
+  EXPECT_GT(largest("--max-latency 0.01s"), largest("--max-latency 1500"));
 }
 
 TEST(Misspellings, GetTheNearestNames) {

@@ -4,7 +4,7 @@
 #include "runtime/random_feeds.h"
 #include "tests/cuda/on_gpu.h"
 #include "workflows/devices.h"
-#include "workflows/shaped_sessions.h"
+#include "workflows/sessions/shaped_sessions.h"
 
 // One session's plans for many sizes, on a card of the caller's choice.
 

@@ -5,7 +5,7 @@
 #include "tests/support/harness.h"
 #include "tests/support/random_graphs.h"
 #include "tests/support/text_graph.h"
-#include "workflows/verification.h"
+#include "workflows/rewriting/verification.h"
 
 namespace grapnel::testing {
 namespace {

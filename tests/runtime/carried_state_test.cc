@@ -1,4 +1,4 @@
-#include "workflows/carried_state.h"
+#include "workflows/sessions/carried_state.h"
 
 #include "runtime/random_feeds.h"
 #include "runtime/verification/compare.h"

@@ -1,4 +1,4 @@
-#include "workflows/first_sizes.h"
+#include "workflows/sessions/first_sizes.h"
 
 #include "absl/strings/str_join.h"
 #include "tests/support/harness.h"

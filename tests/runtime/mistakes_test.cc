@@ -7,7 +7,7 @@
 #include "kernels/reference/reference.h"
 #include "runtime/verification/compare.h"
 #include "tests/support/harness.h"
-#include "workflows/verification.h"
+#include "workflows/rewriting/verification.h"
 
 namespace grapnel::testing {
 namespace {

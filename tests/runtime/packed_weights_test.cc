@@ -3,7 +3,7 @@
 #include "runtime/random_feeds.h"
 #include "runtime/verification/compare.h"
 #include "tests/support/harness.h"
-#include "workflows/shaped_sessions.h"
+#include "workflows/sessions/shaped_sessions.h"
 
 namespace grapnel::testing {
 namespace {

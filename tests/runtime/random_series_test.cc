@@ -2,7 +2,7 @@
 
 #include "graph/editing/counted_loop.h"
 #include "tests/support/harness.h"
-#include "workflows/shaped_sessions.h"
+#include "workflows/sessions/shaped_sessions.h"
 
 namespace grapnel::testing {
 namespace {

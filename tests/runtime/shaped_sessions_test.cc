@@ -1,4 +1,4 @@
-#include "workflows/shaped_sessions.h"
+#include "workflows/sessions/shaped_sessions.h"
 
 #include <future>
 

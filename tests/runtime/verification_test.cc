@@ -1,11 +1,11 @@
-#include "workflows/verification.h"
+#include "workflows/rewriting/verification.h"
 
 #include "absl/strings/str_cat.h"
 #include "formats/model_file.h"
 #include "kernels/reference/reference.h"
 #include "tests/support/harness.h"
 #include "workflows/input_shapes.h"
-#include "workflows/optimize.h"
+#include "workflows/rewriting/optimize.h"
 
 namespace grapnel::testing {
 namespace {

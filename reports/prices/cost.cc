@@ -1,0 +1,220 @@
+#include "reports/prices/cost.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
+#include "base/enum_names.h"
+#include "base/text.h"
+#include "costs/profiles/profile.h"
+#include "costs/scheduling/simulation.h"
+#include "graph/op_traits.h"
+#include "reports/prices/training.h"
+
+namespace grapnel {
+namespace {
+
+// Our own backends are graph runtimes.
+std::string_view RuntimeOf(const Device& device) {
+  return NameOf(device.runtime.value_or(Runtime::kFused));
+}
+
+void AddRunParts(const RunParts& parts, Report& report) {
+  report.json["run"] = RunPartsJson(parts);
+  absl::StrAppend(&report.text, "the card takes ", Microseconds(parts.card_us), " for ",
+                  parts.launches, " kernels");
+  if (parts.host_us > 0)
+    absl::StrAppend(&report.text, ", and the host ", Microseconds(parts.host_us),
+                    " to launch them");
+  report.text += "\n";
+}
+
+std::string Provenance(const GraphCost& total, const Device& device) {
+  if (!device.profile) {
+    return absl::StrFormat(
+        "%s: a roofline of %.0f GFLOP/s and %.0f GB/s, not calibrated; see `grapnel calibrate`\n",
+        device.description, device.fma_gflops, device.gigabytes_per_second);
+  }
+  const std::string credit = absl::StrReplaceAll(Printable(device.profile->credit), {{"\\'", "'"}});
+  return absl::StrCat(device.description, ": ", Percent(total.ShareOf(Basis::kCalibrated)),
+                      " of the time is calibrated, and times marked ~ are not\n",
+                      credit.empty() ? "" : absl::StrCat("measurements by ", credit, "\n"));
+}
+
+std::string Backing(const GraphCost& total, const Device& device) {
+  return absl::StrCat("\n", RuntimeOf(device), " runtime, ", NameOf(device.precision), ", on ",
+                      Provenance(total, device));
+}
+
+void AddSchedule(const GraphCost& cost, Report& report) {
+  const CriticalPath path = FindCriticalPath(cost);
+  const MemoryPeak peak = FindMemoryPeak(cost);
+  Json names = Json::array(), tensors = Json::array();
+  for (const Node* node : path.nodes) names.push_back(node->name());
+  for (const auto& [value, bytes] : peak.tensors)
+    tensors.push_back({{"name", value->name()}, {"bytes", bytes}});
+  report.json["critical_path"] = {{"time_us", path.time_us}, {"nodes", std::move(names)}};
+  report.json["live_at_peak"] = {{"node", peak.node != nullptr ? Json(peak.node->name()) : Json()},
+                                 {"bytes", peak.bytes},
+                                 {"tensors", std::move(tensors)}};
+  absl::StrAppend(&report.text, "critical path ", Microseconds(path.time_us), ", through ",
+                  path.nodes.size(), " of ", cost.nodes.size(), " steps of the plan\n");
+  absl::StrAppend(&report.text, "peak memory ", Bytes(cost.peak_bytes()), ": weights ",
+                  Bytes(cost.weight_bytes), ", activations ", Bytes(cost.activation_bytes),
+                  ", workspace ", Bytes(cost.workspace_bytes), "\n");
+  if (peak.node == nullptr) return;
+  constexpr size_t kListed = 3;
+  absl::StrAppend(&report.text, "most is live at ", Printable(Shortened(peak.node->name())), ": ",
+                  Bytes(peak.bytes), " in ", peak.tensors.size(), " tensors\n");
+  for (size_t i = 0; i < std::min(kListed, peak.tensors.size()); ++i)
+    absl::StrAppend(&report.text, "  ", Bytes(peak.tensors[i].bytes), "  ",
+                    Printable(Shortened(peak.tensors[i].value->name())), "\n");
+}
+
+// By op, since a graph may have thousands of such nodes.
+void AddUnknown(const GraphCost& cost, Report& report) {
+  std::map<std::pair<std::string, std::string>, std::pair<int, double>> groups;
+  for (const auto& [node, price] : cost.nodes) {
+    if (price.bound != Bound::kUnknown && !IsLoop(*node)) continue;
+    auto& [count, share] = groups[{IsLoop(*node)                 ? "trip_count"
+                                   : node->verbatim() != nullptr ? "op"
+                                                                 : "shape",
+                                   OpName(node->op())}];
+    ++count;
+    if (cost.time_us > 0) share += price.time_us / cost.time_us;
+  }
+  Json& unknown = report.json["unknown"] = Json::array();
+  for (const auto& [key, total] : groups) {
+    unknown.push_back(
+        {{"what", key.first}, {"op", key.second}, {"count", total.first}, {"share", total.second}});
+  }
+  constexpr size_t kMostListed = 4;
+  for (const auto& [what, lead] : {std::pair("op", "unknown ops: "),
+                                   {"shape", "ops with an unknown shape: "},
+                                   {"trip_count", "loops with unknown trips: "}}) {
+    std::vector<std::pair<int, std::string>> found;
+    for (const auto& [key, total] : groups) {
+      if (key.first == what) found.emplace_back(total.first, key.second);
+    }
+    std::ranges::sort(found, std::greater());
+    for (size_t i = 0; i < std::min(found.size(), kMostListed); ++i)
+      absl::StrAppend(&report.text, i == 0 ? lead : ", ", found[i].first, " ",
+                      Printable(Shortened(found[i].second)));
+    if (found.size() > kMostListed)
+      absl::StrAppend(&report.text, ", and ", found.size() - kMostListed, " more kinds");
+    if (!found.empty()) report.text += "\n";
+  }
+}
+
+}  // namespace
+
+Json RunPartsJson(const RunParts& parts) {
+  Json kernels = Json::object();
+  for (size_t i = 0; i < kCardKernelCount; ++i)
+    kernels[NameOf(static_cast<CardKernel>(i))] = parts.kernel_us[i];
+  return {{"card_us", parts.card_us},
+          {"launches", parts.launches},
+          {"host_us", parts.host_us},
+          {"dispatches", parts.dispatches},
+          {"kernel_us", std::move(kernels)}};
+}
+
+Json CostJson(const GraphCost& total, const std::vector<NodeLabel>& labels, const Device& device) {
+  Json nodes = Json::array();
+  for (size_t i = 0; i < labels.size(); ++i) {
+    const auto& [node, cost] = total.nodes[i];
+    nodes.push_back(
+        {{"name", labels[i].name},
+         {"op", labels[i].op},
+         {"steps", labels[i].steps},
+         {"macs", cost.work.macs},
+         {"flops", cost.work.flops},
+         {"bytes", cost.work.bytes},
+         {"time_us", cost.time_us},
+         {"low_us", cost.low_us},
+         {"high_us", cost.high_us},
+         {"harness_us", cost.harness_us},
+         {"basis", NameOf(cost.basis)},
+         {"bound", NameOf(cost.bound)},
+         {"kernel", cost.kernel.Name()},
+         {"winograd", cost.winograd},
+         {"replaced", node != nullptr ? node->notes.replaced : std::vector<std::string>()}});
+  }
+  return {{"device", device.description},
+          {"runtime", RuntimeOf(device)},
+          {"precision", NameOf(device.precision)},
+          {"calibrated", device.profile != nullptr && device.profile_fits},
+          {"calibrated_share", total.ShareOf(Basis::kCalibrated)},
+          {"credit", device.profile ? device.profile->credit : ""},
+          {"time_us", total.time_us},
+          {"low_us", total.low_us},
+          {"high_us", total.high_us},
+          {"lower_bound", total.FirstUnknown() != nullptr},
+          {"macs", total.work.macs},
+          {"flops", total.work.flops},
+          {"bytes", total.work.bytes},
+          {"peak_bytes", total.peak_bytes()},
+          {"memory_bytes", device.memory_bytes},
+          {"fits", device.Holds(total.peak_bytes())},
+          {"weight_bytes", total.weight_bytes},
+          {"activation_bytes", total.activation_bytes},
+          {"workspace_bytes", total.workspace_bytes},
+          {"nodes", std::move(nodes)}};
+}
+
+std::string CostText(const GraphCost& total, const std::vector<NodeLabel>& labels,
+                     const Device& device, size_t limit) {
+  std::vector<size_t> order(labels.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::erase_if(order, [&](size_t i) { return total.nodes[i].cost.bound == Bound::kNone; });
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](size_t i) { return total.nodes[i].cost.time_us; });
+  std::vector<std::vector<std::string>> rows = {
+      {"time", "share", "MACs", "flops", "traffic", "bound", "op", "node"}};
+  const auto add_row = [&](double time_us, const Work& work, std::string_view bound, std::string op,
+                           std::string name) {
+    rows.push_back({Microseconds(time_us), Percent(total.time_us > 0 ? time_us / total.time_us : 0),
+                    Count(work.macs), Count(work.flops), Bytes(work.bytes), std::string(bound),
+                    std::move(op), std::move(name)});
+  };
+  Cost rest;
+  for (const size_t i : order) {
+    const auto& cost = total.nodes[i].cost;
+    if (limit == 0 || rows.size() <= limit) {
+      add_row(cost.time_us, cost.work, NameOf(cost.bound),
+              labels[i].steps + (cost.winograd ? " (Winograd)" : ""),
+              limit > 0 ? Shortened(labels[i].name) : labels[i].name);
+      if (device.profile && cost.basis != Basis::kCalibrated) rows.back()[0].insert(0, "~");
+    } else {
+      rest.work += cost.work;
+      rest.time_us += cost.time_us;
+    }
+  }
+  if (limit > 0 && order.size() > limit)
+    add_row(rest.time_us, rest.work, "", absl::StrCat(order.size() - limit, " more"),
+            "(--rows 0 lists all)");
+  add_row(total.time_us, total.work, "", "total",
+          absl::StrCat("(", Interval(total.low_us, total.high_us), ")"));
+  return Table("rrrrrlll", rows) + Backing(total, device);
+}
+
+Report CostReport(const PricedModel& priced, bool as_json, size_t limit, const std::string& table) {
+  std::vector<NodeLabel> labels;
+  labels.reserve(priced.cost.nodes.size());
+  for (const auto& [node, cost] : priced.cost.nodes)
+    labels.push_back({node->name(), OpName(node->op()), OpSummary(node->op())});
+  Report report;
+  if (as_json) report.json = CostJson(priced.cost, labels, priced.device);
+  if (!as_json)
+    report.text = table.empty() ? CostText(priced.cost, labels, priced.device, limit)
+                                : table + Backing(priced.cost, priced.device);
+  if (priced.cost.parts) AddRunParts(*priced.cost.parts, report);
+  AddSchedule(priced.cost, report);
+  if (priced.step) AddStep(*priced.step, report);
+  if (!priced.memory_curve.empty()) AddMemoryCurve(priced.memory_curve, report);
+  AddUnknown(priced.cost, report);
+  return report;
+}
+
+}  // namespace grapnel

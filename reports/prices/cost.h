@@ -1,0 +1,31 @@
+#ifndef GRAPNEL_REPORTS_PRICES_COST_H_
+#define GRAPNEL_REPORTS_PRICES_COST_H_
+
+#include <string>
+#include <vector>
+
+#include "reports/format.h"
+#include "workflows/price.h"
+
+// What `cost` prints for a model and for a table of ops alike.
+
+namespace grapnel {
+
+struct NodeLabel {
+  std::string name, op, steps;
+};
+
+// Both take a label for each of the cost's nodes.
+Json RunPartsJson(const RunParts& parts);
+Json CostJson(const GraphCost& cost, const std::vector<NodeLabel>& labels, const Device& device);
+// The slowest `limit` nodes, or all for 0, and what backs their times.
+std::string CostText(const GraphCost& cost, const std::vector<NodeLabel>& labels,
+                     const Device& device, size_t limit);
+
+// Only the form that is asked for is whole. A `table` takes the place of that of the nodes.
+Report CostReport(const PricedModel& priced, bool as_json, size_t limit,
+                  const std::string& table = "");
+
+}  // namespace grapnel
+
+#endif  // GRAPNEL_REPORTS_PRICES_COST_H_

@@ -1,0 +1,84 @@
+#include "workflows/sessions/growing_cache.h"
+
+#include "absl/strings/str_join.h"
+#include "base/arithmetic.h"
+#include "base/status.h"
+#include "graph/addressing/indexing.h"
+#include "graph/editing/expression.h"
+#include "graph/editing/interface.h"
+#include "graph/op_traits.h"
+#include "kernels/reference/reference.h"
+
+namespace grapnel {
+namespace {
+
+absl::StatusOr<Tensor> TransposedCopy(const Tensor& value, const Ints& permutation) {
+  ASSIGN_OR_RETURN(const std::vector<Tensor> results,
+                   reference::Evaluate(op::Transpose{}, {value, Tensor::Indices(permutation)}));
+  return results[0];
+}
+
+}  // namespace
+
+absl::StatusOr<std::optional<GrowingCache>> GrowingCache::Install(Graph& graph,
+                                                                  const std::string& input,
+                                                                  const std::string& output) {
+  Node *past = FindInput(graph, input), *present = FindOutput(graph, output);
+  Node* join = present->input(0)->node();
+  const int rank = past->output()->shape().rank();
+  if (!join->Is<op::Concat>() || join->inputs().size() != 3 || join->pinned() ||
+      join->conditional() || join->input(0) != past->output() || !past->inputs().empty() ||
+      rank < 1 || join->input(1)->shape().rank() != rank || !join->input(2)->facts.KnownInts())
+    return std::nullopt;
+  const int axis = *ResolveAxis(join->input(2)->facts.KnownInts()->front(), rank);
+
+  GrowingCache cache;
+  cache.permutation_ = Iota(0, rank);
+  std::rotate(cache.permutation_.begin(), cache.permutation_.begin() + axis,
+              cache.permutation_.begin() + axis + 1);
+  op::Input stored = *past->As<op::Input>();
+  std::vector<std::string> names = SizeNames(stored);
+  std::rotate(names.begin(), names.begin() + axis, names.begin() + axis + 1);
+  stored.type.shape = cache.Stored(stored.type.shape);
+  stored.size_names = absl::StrJoin(names, ",");
+
+  ArrayBuilder build(graph, *join);
+  const Ints back = InversePermutation(cache.permutation_);
+  const Expr before = build.Of(build.Add("stored", stored, {}));
+  const Expr after = before.Concat(build.Of(join->input(1)).Transpose(cache.permutation_), 0);
+  Value *old_before = before.Transpose(back), *old_after = after.Transpose(back);
+  RETURN_IF_ERROR(build.status());
+  graph.SetInput(present, 0, after);
+  graph.ReplaceAllUses(join->output(), old_after);
+  graph.ReplaceAllUses(past->output(), old_before);
+  const std::string name = past->name();
+  graph.RemoveIfUnused(join);
+  if (!past->removed()) graph.RemoveIfUnused(past);
+  graph.Rename(static_cast<Value*>(before)->node(), name);
+  return cache;
+}
+
+Shape GrowingCache::Stored(const Shape& shape) const {
+  Dims dims;
+  for (const int64_t axis : permutation_) dims.push_back(shape[axis]);
+  return dims;
+}
+
+absl::StatusOr<Tensor> GrowingCache::Stored(const Tensor& value) const {
+  return TransposedCopy(value, permutation_);
+}
+
+absl::StatusOr<Tensor> GrowingCache::AsInModel(const Tensor& stored) const {
+  return TransposedCopy(stored, InversePermutation(permutation_));
+}
+
+absl::StatusOr<Tensor> GrowingCache::Reserve(const Type& type) {
+  // Doubling keeps the copies to one for each position on average. Pages that are never written
+  // take no memory.
+  ASSIGN_OR_RETURN(buffer_, Tensor::Allocate(DType::kU8, {SaturatingMul(type.bytes(), 2) + 1}));
+  const SharedBytes& whole = buffer_.bytes();
+  return Tensor::Share(type.dtype, type.shape.sizes(),
+                       {whole.view.substr(0, type.bytes()), whole.owner});
+}
+
+}  // namespace grapnel

@@ -1,0 +1,71 @@
+#ifndef GRAPNEL_WORKFLOWS_SESSIONS_SHAPED_SESSIONS_H_
+#define GRAPNEL_WORKFLOWS_SESSIONS_SHAPED_SESSIONS_H_
+
+#include <atomic>
+#include <condition_variable>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "workflows/execute.h"
+
+namespace grapnel {
+
+// Runs a model at whatever sizes it is fed. Its weights are folded once and packed once, and what
+// pays at any size is fused once. Each new set of sizes then gets the other fusions, its kernels
+// and an arena, and the latest few are kept. Any number of threads may use it.
+class ShapedSessions {
+ public:
+  static constexpr size_t kKept = 4;
+
+  // Fails if an op that every run needs has no kernel.
+  static absl::StatusOr<std::unique_ptr<ShapedSessions>> Create(Model model,
+                                                                ExecutionOptions options);
+
+  // Lends `use` a session for these shapes, once there are cores for it. `feeds` has the values
+  // that are known, and may lack some of `shapes`.
+  absl::Status With(const ShapeMap& shapes, const TensorMap& feeds,
+                    absl::FunctionRef<absl::Status(Session&)> use);
+
+  const Graph& graph() const;
+
+  // Whether `shapes` may have symbols, with the actual sizes in `feeds`. Such a session finds its
+  // sizes as it runs, which neither a card nor a memory budget allows.
+  bool MayLeaveSizesOpen() const {
+    return options_.session.backend != BackendKind::kCuda && !options_.max_bytes;
+  }
+  // Sessions for an edited copy of graph(), which share the packed weights. Asking for one name
+  // again gives the first.
+  std::shared_ptr<ShapedSessions> Variant(const std::string& name, Graph graph);
+
+ private:
+  struct Bound {
+    std::string key;
+    std::unique_ptr<Session> session;
+  };
+
+  ShapedSessions(Model model, ExecutionOptions options);
+  absl::StatusOr<Bound> Take(const ShapeMap& shapes, const TensorMap& feeds);
+  absl::StatusOr<Bound> TakeOrBind(const ShapeMap& shapes, const TensorMap& feeds,
+                                   int64_t most_elements, bool must_be_static);
+
+  mutable Model model_;  // Only graph() changes it, once.
+  mutable std::once_flag weights_packed_;
+  const ExecutionOptions options_;
+  const size_t most_at_once_;
+  // The elements of the largest feed whose value may decide a shape or a branch.
+  std::atomic<int64_t> deciding_elements_ = 0;
+  std::atomic<bool> is_dynamic_ = false;  // Even those values leave something open.
+
+  std::mutex mutex_;  // For the rest.
+  std::condition_variable returned_;
+  size_t lent_ = 0, most_lent_ = 0;
+  std::list<Bound> idle_;  // The latest first.
+  std::map<std::string, std::shared_ptr<ShapedSessions>> variants_;
+};
+
+}  // namespace grapnel
+
+#endif  // GRAPNEL_WORKFLOWS_SESSIONS_SHAPED_SESSIONS_H_
