@@ -11,6 +11,7 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "boost/tokenizer.hpp"
+#include "utf8_validity.h"
 
 namespace grapnel {
 
@@ -43,7 +44,8 @@ absl::Status UseDecimalPoints(Csv& csv) {
 }  // namespace
 
 absl::StatusOr<Csv> ParseCsv(std::string_view text) {
-  if (absl::StrContains(text, '\0')) return Invalid("it is not UTF-8 text; save it as CSV UTF-8");
+  if (!utf8_range::IsStructurallyValid(text))
+    return Invalid("it is not UTF-8 text; save it as CSV UTF-8");
   const std::string lines =
       absl::StrReplaceAll(absl::StripPrefix(text, "\xEF\xBB\xBF"), {{"\r\n", "\n"}, {"\r", "\n"}});
   using Commas = boost::escaped_list_separator<char>;

@@ -94,12 +94,16 @@ absl::Status JudgeFusions(const Device& calibrated) {
   const Device uncalibrated = HostDevice(calibrated.threads);
   Device eager = uncalibrated;
   eager.launch_us = 1e6;  // Every fusion then pays.
+  PipelineOptions epilogues_only{Target::kCpu, eager};
+  for (const std::string_view name : kCompositePasses) epilogues_only.disabled.emplace(name);
+  PipelineOptions never = epilogues_only;
+  never.disabled.insert("fuse_epilogues");
   const std::map<std::string, PipelineOptions> policies = {
       {"calibrated", {Target::kCpu, calibrated}},
       {"uncalibrated", {Target::kCpu, uncalibrated}},
       {"always fuse", {Target::kCpu, eager}},
-      {"epilogues only", {Target::kCpu, eager, {"fuse_regions"}}},
-      {"never fuse", {Target::kCpu, eager, {"fuse_epilogues", "fuse_regions"}}}};
+      {"epilogues only", epilogues_only},
+      {"never fuse", never}};
   std::vector<Times> problems;
   for (uint32_t seed = 1'000'000; seed < 1'000'400; ++seed) {
     const absl::StatusOr<SyntheticGraph> block = synthetic.DrawBlock(seed);

@@ -43,192 +43,199 @@ std::string CheckDevice(const std::string& name) {
 }
 
 void AddJson(CLI::App& command, Arguments& arguments) {
-command.add_flag("--json", arguments.json, "Print one JSON object");
+  command.add_flag("--json", arguments.json, "Print one JSON object");
 }
 
 void AddRows(CLI::App& command, Arguments& arguments) {
-    command.add_option("--rows", arguments.rows, "How many nodes the table lists; 0 for all")
-        ->check(CLI::NonNegativeNumber)
-        ->capture_default_str();
+  command.add_option("--rows", arguments.rows, "How many nodes the table lists; 0 for all")
+      ->check(CLI::NonNegativeNumber)
+      ->capture_default_str();
 }
 
 void AddReport(CLI::App& command, Arguments& arguments) {
-command.add_option("--report", arguments.report, "Write the result as one web page, with charts")->type_name("FILE.html");
+  command.add_option("--report", arguments.report, "Write the result as one web page, with charts")
+      ->type_name("FILE.html");
 }
 
 void AddTrace(CLI::App& command, Arguments& arguments) {
-command.add_option("--trace", arguments.trace, "Write the schedule as a Chrome trace")->type_name("FILE");
+  command.add_option("--trace", arguments.trace, "Write the schedule as a Chrome trace")
+      ->type_name("FILE");
 }
 
 void AddModel(CLI::App& command, Arguments& arguments) {
-    AddJson(command, arguments);
-    command
-        .add_option(
-            "MODEL", arguments.model,
-            "A SavedModel's folder, a GraphDef, a .pbtxt, .meta or .onnx file, or a Grapnel model")
-        ->required();
-    command
-        .add_option("--signature", arguments.signature,
-                    "A SavedModel's signature (by default serving_default)")
-        ->type_name("KEY");
-    command
-        .add_option("--tags", arguments.tags,
-                    "The tags of a SavedModel's MetaGraph (by default serve)")
-        ->type_name("TAG,TAG");
-    command
-        .add_option(
-            "--feed", arguments.feeds,
-            "Start at a tensor, with a shape such as 1x224x224x3 or the values in a .npy file")
-        ->type_name("NAME=SHAPE|FILE")
-        ->allow_extra_args(false)
-        ->check(CheckFeed);
-    command
-        .add_option("--dim", arguments.dims, "Give a size that the model names, in every input")
-        ->type_name("NAME=SIZE")
-        ->allow_extra_args(false)
-        ->check(CheckDim);
-    command
-        .add_option("--fetch", arguments.fetches, "End at a tensor; `run` saves it in the file")
-        ->type_name("NAME[=FILE.npy]")
-        ->allow_extra_args(false);
-    command.add_option("--bind", arguments.bindings, "Make a tensor a constant")
-        ->type_name("NAME=VALUE")
-        ->allow_extra_args(false)
-        ->check(CheckBinding);
+  AddJson(command, arguments);
+  command
+      .add_option(
+          "MODEL", arguments.model,
+          "A SavedModel's folder, a GraphDef, a .pbtxt, .meta or .onnx file, or a Grapnel model")
+      ->required();
+  command
+      .add_option("--signature", arguments.signature,
+                  "A SavedModel's signature (by default serving_default)")
+      ->type_name("KEY");
+  command
+      .add_option("--tags", arguments.tags,
+                  "The tags of a SavedModel's MetaGraph (by default serve)")
+      ->type_name("TAG,TAG");
+  command
+      .add_option(
+          "--feed", arguments.feeds,
+          "Start at a tensor, with a shape such as 1x224x224x3 or the values in a .npy file")
+      ->type_name("NAME=SHAPE|FILE")
+      ->allow_extra_args(false)
+      ->check(CheckFeed);
+  command.add_option("--dim", arguments.dims, "Give a size that the model names, in every input")
+      ->type_name("NAME=SIZE")
+      ->allow_extra_args(false)
+      ->check(CheckDim);
+  command.add_option("--fetch", arguments.fetches, "End at a tensor; `run` saves it in the file")
+      ->type_name("NAME[=FILE.npy]")
+      ->allow_extra_args(false);
+  command.add_option("--bind", arguments.bindings, "Make a tensor a constant")
+      ->type_name("NAME=VALUE")
+      ->allow_extra_args(false)
+      ->check(CheckBinding);
 }
 
 void AddTrips(CLI::App& command, Arguments& arguments) {
-command.add_option("--trips", arguments.trips, "Price a loop at this many, unless sizes give them")->check(CLI::Range(int64_t{0}, kMaxElements).description(""))->type_name("N");
+  command
+      .add_option("--trips", arguments.trips, "Price a loop at this many, unless sizes give them")
+      ->check(CLI::Range(int64_t{0}, kMaxElements).description(""))
+      ->type_name("N");
 }
 
 void AddTraining(CLI::App& command, Arguments& arguments) {
-    TrainingOptions& options = arguments.training.options;
-    CLI::Option* train =
-        command.add_flag("--train", arguments.trains,
-                         "Take a training step: the model, and each weight's gradient");
-    command.add_option("--loss", options.losses, "Minimize this output, or the sum of these")
-        ->type_name("OUTPUT")
-        ->allow_extra_args(false)
-        ->needs(train);
-    command.add_option("--freeze", options.frozen, "Do not train the weights whose names match")
-        ->type_name("PATTERN")
-        ->allow_extra_args(false)
-        ->needs(train);
-    command
-        .add_option_function<std::string>(
-            "--optimizer",
-            [&options](const std::string& name) {
-              options.optimizer = EnumNamed<UpdateRule>(name);
-            },
-            "Also update the weights")
-        ->transform(CLI::IsMember({"sgd", "momentum", "adam"}, CLI::ignore_case))
-        ->type_name("sgd|momentum|adam")
-        ->needs(train);
+  TrainingOptions& options = arguments.training.options;
+  CLI::Option* train = command.add_flag(
+      "--train", arguments.trains, "Take a training step: the model, and each weight's gradient");
+  command.add_option("--loss", options.losses, "Minimize this output, or the sum of these")
+      ->type_name("OUTPUT")
+      ->allow_extra_args(false)
+      ->needs(train);
+  command.add_option("--freeze", options.frozen, "Do not train the weights whose names match")
+      ->type_name("PATTERN")
+      ->allow_extra_args(false)
+      ->needs(train);
+  command
+      .add_option_function<std::string>(
+          "--optimizer",
+          [&options](const std::string& name) { options.optimizer = EnumNamed<UpdateRule>(name); },
+          "Also update the weights")
+      ->transform(CLI::IsMember({"sgd", "momentum", "adam"}, CLI::ignore_case))
+      ->type_name("sgd|momentum|adam")
+      ->needs(train);
 }
 
 void AddDataParallel(CLI::App& command, Arguments& arguments) {
-    DataParallel& parallel = arguments.training.parallel;
-    CLI::Option* gpus = command
-                            .add_option("--gpus", parallel.gpus,
-                                        "Each takes the batch, and they sum their gradients")
-                            ->type_name("N")
-                            ->needs("--train");
-    command.add_option("--gpus-per-node", parallel.gpus_per_node, "How many share a machine")
-        ->type_name("N")
-        ->capture_default_str()
-        ->needs(gpus);
-    command
-        .add_option("--node-gbps", parallel.node_gigabytes_per_second,
-                    "The gigabytes per second between nodes")
-        ->capture_default_str()
-        ->needs(gpus);
+  DataParallel& parallel = arguments.training.parallel;
+  CLI::Option* gpus =
+      command
+          .add_option("--gpus", parallel.gpus, "Each takes the batch, and they sum their gradients")
+          ->type_name("N")
+          ->needs("--train");
+  command.add_option("--gpus-per-node", parallel.gpus_per_node, "How many share a machine")
+      ->type_name("N")
+      ->capture_default_str()
+      ->needs(gpus);
+  command
+      .add_option("--node-gbps", parallel.node_gigabytes_per_second,
+                  "The gigabytes per second between nodes")
+      ->capture_default_str()
+      ->needs(gpus);
 }
 
 void AddPricedDevice(CLI::App& command, Arguments& arguments) {
-    command
-        .add_option("--device", arguments.device.name, "The device to price for: " + DeviceNames())
-        ->type_name("NAME")
-        ->check(CheckDevice)
-        ->capture_default_str();
+  command
+      .add_option("--device", arguments.device.name, "The device to price for: " + DeviceNames())
+      ->type_name("NAME")
+      ->check(CheckDevice)
+      ->capture_default_str();
 }
 
 CLI::Option* AddDevices(CLI::App& command, Arguments& arguments, const std::string& help) {
-return command.add_option("--device", arguments.devices, help)->type_name("NAME")->allow_extra_args(false)->delimiter(',')->check(CheckDevice);
+  return command.add_option("--device", arguments.devices, help)
+      ->type_name("NAME")
+      ->allow_extra_args(false)
+      ->delimiter(',')
+      ->check(CheckDevice);
 }
 
 CLI::Option* AddThreads(CLI::App& command, Arguments& arguments) {
-    return  command
-        .add_option("--threads", arguments.execution.session.threads,
-                    "How many threads to use (by default every core)")
-        ->check(CLI::Range(1, kMaxThreads))
-        ->each([&arguments](const std::string&) { arguments.device.threads_given = true; });
+  return command
+      .add_option("--threads", arguments.execution.session.threads,
+                  "How many threads to use (by default every core)")
+      ->check(CLI::Range(1, kMaxThreads))
+      ->each([&arguments](const std::string&) { arguments.device.threads_given = true; });
 }
 
 void AddThreadsAndPasses(CLI::App& command, Arguments& arguments) {
-    AddThreads(command, arguments);
-    command
-        .add_option_function<std::vector<std::string>>(
-            "--disable-pass",
-            [&arguments](const auto& chosen) {
-              arguments.execution.disabled_passes.insert(chosen.begin(), chosen.end());
-            },
-            "Skip a pass that `optimize --list-passes` lists")
-        ->allow_extra_args(false)
-        ->delimiter(',')
-        ->check([](const std::string& name) { return std::string(CheckPassName(name).message()); })
-        ->type_name("NAME");
+  AddThreads(command, arguments);
+  command
+      .add_option_function<std::vector<std::string>>(
+          "--disable-pass",
+          [&arguments](const auto& chosen) {
+            arguments.execution.disabled_passes.insert(chosen.begin(), chosen.end());
+          },
+          "Skip a pass that `optimize --list-passes` lists")
+      ->allow_extra_args(false)
+      ->delimiter(',')
+      ->check([](const std::string& name) { return std::string(CheckPassName(name).message()); })
+      ->type_name("NAME");
 }
 
 void AddExecution(CLI::App& command, Arguments& arguments) {
-    AddThreadsAndPasses(command, arguments);
-    SessionOptions& session = arguments.execution.session;
-    AddChoice(command, "--precision", session.precision,
-              "The arithmetic of convolutions and matmuls");
-    command.add_flag("!--no-winograd", session.winograd, "Compute every convolution directly");
-    command.add_flag("!--onednn-only", session.own_convolutions,
-                     "Leave every convolution on the CPU to oneDNN");
-    command.add_flag("!--no-optimize", arguments.execution.optimize, "Take the graph as it is");
+  AddThreadsAndPasses(command, arguments);
+  SessionOptions& session = arguments.execution.session;
+  AddChoice(command, "--precision", session.precision,
+            "The arithmetic of convolutions and matmuls");
+  command.add_flag("!--no-winograd", session.winograd, "Compute every convolution directly");
+  command.add_flag("!--onednn-only", session.own_convolutions,
+                   "Leave every convolution on the CPU to oneDNN");
+  command.add_flag("!--no-optimize", arguments.execution.optimize, "Take the graph as it is");
 }
 
 void AddBackend(CLI::App& command, Arguments& arguments) {
-    SessionOptions& session = arguments.execution.session;
-    command.add_option("--device", "The kernels to run on")
-        ->check([&session](const std::string& name) {
-          return std::string(ChooseBackend(name, session).message());
-        })
-        ->type_name("cpu|reference|cuda[:N]")
-        ->default_str("cpu");
-    command
-        .add_option("--autotune-cache", session.autotune_cache,
-                    "Where the GPU's fastest engines are remembered; '' for nowhere")
-        ->type_name("FILE")
-        ->capture_default_str();
-    AddExecution(command, arguments);
+  SessionOptions& session = arguments.execution.session;
+  command.add_option("--device", "The kernels to run on")
+      ->check([&session](const std::string& name) {
+        return std::string(ChooseBackend(name, session).message());
+      })
+      ->type_name("cpu|reference|cuda[:N]")
+      ->default_str("cpu");
+  command
+      .add_option("--autotune-cache", session.autotune_cache,
+                  "Where the GPU's fastest engines are remembered; '' for nowhere")
+      ->type_name("FILE")
+      ->capture_default_str();
+  AddExecution(command, arguments);
 }
 
 void AddMemoryBudget(CLI::App& command, Arguments& arguments, const std::string& help) {
-AddMaxMemory(command, [&arguments](int64_t bytes) { BudgetOf(arguments).bytes = bytes; }, help);
+  AddMaxMemory(command, [&arguments](int64_t bytes) { BudgetOf(arguments).bytes = bytes; }, help);
 }
 
 void AddMemoryToFit(CLI::App& command, Arguments& arguments) {
-AddMaxMemory(command, [&arguments](int64_t bytes) { arguments.max_bytes = bytes; }, "Compute values again until it fits in this");
+  AddMaxMemory(
+      command, [&arguments](int64_t bytes) { arguments.max_bytes = bytes; },
+      "Compute values again until it fits in this");
 }
 
-void AddRuntimeAndBatches(CLI::App& command, Arguments& arguments, const std::string& batches_help, const std::string& latency_help) {
-    AddChoice(command, "--runtime", arguments.device.runtime,
-              "On a card: a graph runtime such as TensorRT, PyTorch op by op, or torch.compile");
-    command.add_option("--batches", arguments.batches, batches_help)
-        ->type_name("1,8,64")
-        ->allow_extra_args(false)
-        ->delimiter(',')
-        ->check(CLI::Range(int64_t{1}, BatchPricer::kMaxBatch));
-    command
-        .add_option_function<double>(
-            "--max-latency", [&arguments](double us) { BudgetOf(arguments).time_us = us; },
-            latency_help + "; a bare number is microseconds")
-        ->transform(InUnitsOf(1))
-        ->check(CLI::Range(0.0, 1e15))
-        ->type_name("20ms");
+void AddRuntimeAndBatches(CLI::App& command, Arguments& arguments, const std::string& batches_help,
+                          const std::string& latency_help) {
+  AddChoice(command, "--runtime", arguments.device.runtime,
+            "On a card: a graph runtime such as TensorRT, PyTorch op by op, or torch.compile");
+  command.add_option("--batches", arguments.batches, batches_help)
+      ->type_name("1,8,64")
+      ->allow_extra_args(false)
+      ->delimiter(',')
+      ->check(CLI::Range(int64_t{1}, BatchPricer::kMaxBatch));
+  command
+      .add_option_function<double>(
+          "--max-latency", [&arguments](double us) { BudgetOf(arguments).time_us = us; },
+          latency_help + "; a bare number is microseconds")
+      ->transform(InUnitsOf(1))
+      ->check(CLI::Range(0.0, 1e15))
+      ->type_name("20ms");
 }
 
 }  // namespace grapnel::cli

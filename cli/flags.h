@@ -25,14 +25,14 @@ std::string CheckDevice(const std::string& name);
 template <typename Enum>
 CLI::Option* AddChoice(CLI::App& command, const std::string& name, Enum& value,
                        const std::string& help) {
-    const std::vector<std::string> names(AllNames<Enum>().begin(), AllNames<Enum>().end());
-    return command
-        .add_option_function<std::string>(
-            name, [&value](const std::string& text) { value = *EnumNamed<Enum>(text); }, help)
-        ->transform(CLI::IsMember(names, CLI::ignore_case))
-        ->type_name(absl::StrJoin(names, "|"))
-        ->default_str(std::string(NameOf(value)));
-  }
+  const std::vector<std::string> names(AllNames<Enum>().begin(), AllNames<Enum>().end());
+  return command
+      .add_option_function<std::string>(
+          name, [&value](const std::string& text) { value = *EnumNamed<Enum>(text); }, help)
+      ->transform(CLI::IsMember(names, CLI::ignore_case))
+      ->type_name(absl::StrJoin(names, "|"))
+      ->default_str(std::string(NameOf(value)));
+}
 
 void AddJson(CLI::App& command, Arguments& arguments);
 void AddRows(CLI::App& command, Arguments& arguments);

@@ -118,7 +118,8 @@ std::string CheckBinding(const std::string& argument) {
   return IsFile(value) || ParseNumber(value) ? "" : NoBinding(argument);
 }
 
-absl::StatusOr<Model> Load(const Arguments& arguments, ModelRequest::Use use, FileRoles roles, Notes& notes) {
+absl::StatusOr<Model> Load(const Arguments& arguments, ModelRequest::Use use, FileRoles roles,
+                           Notes& notes) {
   NamedSizeMap dims;
   for (const std::string& argument : arguments.dims) {
     const auto [name, size] = ParseDim(argument).value();

@@ -72,7 +72,7 @@ def copy_licences(bundled: set[Path], folder: Path) -> None:
 def lay_out_installation(prefix: Path) -> None:
     programs = {prefix / "bin/grapnel": BUILT / "cli/grapnel"}
     for name in LIBRARIES:
-        programs[prefix / f"lib/lib{name}.so.1"] = BUILT / f"library/lib{name}.so.1"
+        programs[prefix / f"lib/lib{name}.so.2"] = BUILT / f"library/lib{name}.so.2"
     copy_licences(isolate(programs, prefix / "lib"), prefix / "share/licenses/grapnel")
     shutil.copytree(ROOT / "include/grapnel", prefix / "include/grapnel")
     header = (ROOT / "include/grapnel/c_api.h").read_text()
@@ -86,7 +86,7 @@ def lay_out_installation(prefix: Path) -> None:
         )
 
     for name in LIBRARIES:
-        (prefix / f"lib/lib{name}.so").symlink_to(f"lib{name}.so.1")
+        (prefix / f"lib/lib{name}.so").symlink_to(f"lib{name}.so.2")
         fill("library.pc", f"lib/pkgconfig/{name}.pc", name)
     for template in ("grapnel-config.cmake", "grapnel-config-version.cmake"):
         fill(template, f"lib/cmake/grapnel/{template}")
@@ -96,13 +96,13 @@ def lay_out_wheel(package: Path) -> None:
     native, extension = package / "_native", package / "_core.so"
     programs = {
         native / "bin/grapnel": BUILT / "cli/grapnel",
-        native / "lib/libgrapnel.so.1": BUILT / "library/libgrapnel.so.1",
+        native / "lib/libgrapnel.so.2": BUILT / "library/libgrapnel.so.2",
         extension: BUILT / "python/_core.so",
     }
     # NVIDIA's wheels, which PyTorch also brings, put cuDNN, cuBLASLt and the runtime there.
     neighbours = [package.parent / "nvidia" / name / "lib" for name in ("cudnn", "cu13")]
     copy_licences(isolate(programs, native / "lib", neighbours), native / "licenses")
-    subprocess.run(["patchelf", "--add-needed", "libgrapnel.so.1", extension], check=True)
+    subprocess.run(["patchelf", "--add-needed", "libgrapnel.so.2", extension], check=True)
 
 
 def main() -> None:

@@ -3,9 +3,9 @@
 #include "library/handles.h"
 #include "library/options.h"
 #include "library/stored_estimator.h"
+#include "reports/page/html.h"
 #include "reports/prices/comparison.h"
 #include "reports/prices/cost.h"
-#include "reports/page/html.h"
 #include "reports/prices/placement.h"
 
 namespace grapnel::library {

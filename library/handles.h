@@ -5,8 +5,8 @@
 
 #include "costs/scheduling/batches.h"
 #include "library/tensors.h"
-#include "workflows/sessions/carried_state.h"
 #include "workflows/devices.h"
+#include "workflows/sessions/carried_state.h"
 #include "workflows/sessions/shaped_sessions.h"
 
 // What the C interface's handles hold.

@@ -2,8 +2,8 @@
 #include "library/calls.h"
 #include "library/handles.h"
 #include "library/options.h"
-#include "reports/page/html.h"
 #include "reports/optimization.h"
+#include "reports/page/html.h"
 #include "workflows/weights.h"
 
 namespace grapnel::library {

@@ -1,8 +1,6 @@
 #include "library/options.h"
 
 #include <algorithm>
-#include <cstddef>
-#include <cstring>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
@@ -14,17 +12,15 @@
 namespace grapnel::library {
 namespace {
 
-// Fields are only ever appended, and those that an older program lacks keep their defaults.
+// The size tells a program that was built against another release's headers.
 template <typename Options>
-absl::StatusOr<Options> Checked(const Options* options,
-                                std::initializer_list<size_t> earlier_sizes) {
-  Options whole{};
-  if (options == nullptr) return whole;
-  if (options->size != sizeof(Options) && std::ranges::count(earlier_sizes, options->size) == 0)
+absl::StatusOr<Options> Checked(const Options* options) {
+  if (options == nullptr) return Options{};
+  if (options->size != sizeof(Options))
     return Invalid("the options' size is ", options->size,
-                   ", and Grapnel " GRAPNEL_VERSION " takes ", sizeof(Options));
-  std::memcpy(&whole, options, options->size);
-  return whole;
+                   ", and Grapnel " GRAPNEL_VERSION " takes ", sizeof(Options),
+                   "; set it to their sizeof, and rebuild against this release's headers");
+  return *options;
 }
 
 absl::StatusOr<std::vector<std::string>> TextsOf(const char* const* first, size_t count) {
@@ -48,9 +44,7 @@ absl::Status Choose(std::string_view field, const std::string& name, Enum& value
 }  // namespace
 
 absl::StatusOr<Settings> SettingsOf(const grapnel_options* options) {
-  ASSIGN_OR_RETURN(const grapnel_options given,
-                   Checked(options, {offsetof(grapnel_options, require_verify),
-                                     offsetof(grapnel_options, runtime)}));
+  ASSIGN_OR_RETURN(const grapnel_options given, Checked(options));
   if (given.threads < 0 || given.threads > kMaxThreads)
     return Invalid("threads must be from 0 to ", kMaxThreads);
   if (!(given.tolerance >= 0)) return Invalid("the tolerance must not be negative");
@@ -89,7 +83,7 @@ absl::StatusOr<ExecutionOptions> ExecutionOf(const grapnel_options* options) {
 }
 
 absl::StatusOr<CompareRequest> CompareRequestOf(const grapnel_compare_options* options) {
-  ASSIGN_OR_RETURN(const grapnel_compare_options given, Checked(options, {}));
+  ASSIGN_OR_RETURN(const grapnel_compare_options given, Checked(options));
   if (!(given.max_time_us >= 0) || given.max_bytes < 0)
     return Invalid("a limit must not be negative");
   CompareRequest request{.prices_path = TextOr(given.prices)};
@@ -109,7 +103,7 @@ absl::StatusOr<CompareRequest> CompareRequestOf(const grapnel_compare_options* o
 }
 
 absl::StatusOr<PlaceRequest> PlaceRequestOf(const grapnel_place_options* options) {
-  ASSIGN_OR_RETURN(const grapnel_place_options given, Checked(options, {}));
+  ASSIGN_OR_RETURN(const grapnel_place_options given, Checked(options));
   if (!(given.link_gigabytes_per_second >= 0) || !(given.link_us >= 0) || given.max_bytes < 0)
     return Invalid("the link's speed, its latency and the most memory must not be negative");
   PlaceRequest request;
@@ -123,7 +117,7 @@ absl::StatusOr<PlaceRequest> PlaceRequestOf(const grapnel_place_options* options
 }
 
 absl::StatusOr<BenchRequest> BenchRequestOf(const grapnel_bench_options* options) {
-  ASSIGN_OR_RETURN(const grapnel_bench_options given, Checked(options, {}));
+  ASSIGN_OR_RETURN(const grapnel_bench_options given, Checked(options));
   if (!(given.seconds >= 0 && given.seconds <= 3600) || given.runs < 0 || given.runs > 1000000)
     return Invalid("a benchmark takes up to 3600 seconds, and up to 1000000 runs");
   BenchRequest request{.times_each_node = given.profile};
@@ -133,7 +127,7 @@ absl::StatusOr<BenchRequest> BenchRequestOf(const grapnel_bench_options* options
 }
 
 absl::StatusOr<CalibrationRequest> CalibrationRequestOf(const grapnel_calibrate_options* options) {
-  ASSIGN_OR_RETURN(const grapnel_calibrate_options given, Checked(options, {}));
+  ASSIGN_OR_RETURN(const grapnel_calibrate_options given, Checked(options));
   if (given.threads < 0 || given.threads > kMaxThreads)
     return Invalid("threads must be from 0 to ", kMaxThreads);
   if (given.seconds != 0 && !(given.seconds >= 1 && given.seconds <= 170))
@@ -154,8 +148,7 @@ absl::StatusOr<CalibrationRequest> CalibrationRequestOf(const grapnel_calibrate_
 }
 
 absl::StatusOr<TrainingRequest> TrainingRequestOf(const grapnel_training_options* options) {
-  ASSIGN_OR_RETURN(const grapnel_training_options given,
-                   Checked(options, {offsetof(grapnel_training_options, losses)}));
+  ASSIGN_OR_RETURN(const grapnel_training_options given, Checked(options));
   TrainingRequest request;
   ASSIGN_OR_RETURN(request.options.losses, TextsOf(given.losses, given.loss_count));
   ASSIGN_OR_RETURN(request.options.frozen, TextsOf(given.frozen, given.frozen_count));
@@ -169,8 +162,7 @@ absl::StatusOr<TrainingRequest> TrainingRequestOf(const grapnel_training_options
 }
 
 absl::StatusOr<QuantizeOptions> QuantizeOptionsOf(const grapnel_quantize_options* options) {
-  ASSIGN_OR_RETURN(const grapnel_quantize_options given,
-                   Checked(options, {offsetof(grapnel_quantize_options, full_range)}));
+  ASSIGN_OR_RETURN(const grapnel_quantize_options given, Checked(options));
   const std::string weights = TextOr(given.weights, "int8");
   if (weights != "int8" && weights != "int4")
     return Invalid("weights ", Quoted(weights), " is not one of int8, int4");
@@ -198,9 +190,7 @@ absl::StatusOr<QuantizeOptions> QuantizeOptionsOf(const grapnel_quantize_options
 }
 
 absl::StatusOr<ModelRequest> RequestOf(const grapnel_load_options* options) {
-  ASSIGN_OR_RETURN(const grapnel_load_options given,
-                   Checked(options, {offsetof(grapnel_load_options, tags),
-                                     offsetof(grapnel_load_options, page_title)}));
+  ASSIGN_OR_RETURN(const grapnel_load_options given, Checked(options));
   ModelRequest request{.signature = TextOr(given.signature),
                        .tags = TextOr(given.tags),
                        .use = given.price_only ? ModelRequest::kStep : ModelRequest::kValues,

@@ -2,11 +2,11 @@
 #define GRAPNEL_LIBRARY_OPTIONS_H_
 
 #include "grapnel/c_api.h"
-#include "workflows/timing/bench.h"
-#include "workflows/timing/calibrate.h"
 #include "workflows/planning/compare.h"
 #include "workflows/rewriting/optimize.h"
 #include "workflows/rewriting/quantize.h"
+#include "workflows/timing/bench.h"
+#include "workflows/timing/calibrate.h"
 #include "workflows/training.h"
 
 namespace grapnel::library {

@@ -29,12 +29,14 @@ constexpr Pass kIdentities{"identities",
 constexpr Pass kFoldConstants{"fold_constants",
                               "computes constants and shape arithmetic ahead of time",
                               passes::FoldConstants};
-constexpr Pass kArithmetic{"arithmetic",
-                           "drops neutral operands, and finds activations in their parts",
+constexpr Pass kArithmetic{"arithmetic", "drops neutral operands, and finds Relus in their parts",
                            passes::SimplifyArithmetic};
-// Users know these two as parts of the one above.
-constexpr Pass kGatedActivations{kArithmetic.name, "", passes::FindGatedActivations};
-constexpr Pass kNearMisses{kArithmetic.name, "", passes::ExplainGatedActivations};
+constexpr Pass kGatedActivations{"gated_activations",
+                                 "finds swish, hard-swish and GELU in their parts",
+                                 passes::FindGatedActivations};
+constexpr Pass kNearMisses{"near_misses",
+                           "says why a gated activation was not found, for --explain",
+                           passes::ExplainGatedActivations};
 constexpr Pass kDuplicates{"cse", "merges common subexpressions", passes::MergeDuplicates};
 constexpr Pass kChannelsLast{"channels_last",
                              "moves channels-first stretches to our kernels' layout",
@@ -57,26 +59,36 @@ constexpr Pass kSwapPools{"swap_pools", "swaps an average pool with a pointwise 
                           passes::SwapPools};
 constexpr Pass kStrides{"strides", "moves a stride up to the ops whose pixels it skips",
                         passes::HoistStrides};
-constexpr Pass kFuseRegions{
-    "fuse_regions", "forms attention, norms, depth-first blocks, prologues and elementwise chains",
-    passes::FuseRegions};
-// These parts of it come first, since an epilogue would take their scales and masks.
-constexpr Pass kFuseNorms{kFuseRegions.name, "", passes::FuseNorms};
-constexpr Pass kFuseAttention{kFuseRegions.name, "", passes::FuseAttention};
-constexpr Pass kFuseRotary{kFuseRegions.name, "", passes::FuseRotary};
+constexpr Pass kFuseRegions{"fuse_regions",
+                            "forms depth-first blocks, prologues and elementwise chains",
+                            passes::FuseRegions};
+constexpr Pass kFuseNorms{"fuse_norms", "forms LayerNorm and RMSNorm from their parts",
+                          passes::FuseNorms};
+constexpr Pass kFuseAttention{
+    "fuse_attention", "forms attention from its products, mask and softmax", passes::FuseAttention};
+constexpr Pass kFuseRotary{"fuse_rotary", "forms rotary embeddings from their parts",
+                           passes::FuseRotary};
 constexpr Pass kSiblings{"siblings", "joins matmuls or convolutions that read one tensor",
                          passes::MergeSiblings};
 constexpr Pass kHalves{"halves", "keeps a 16-bit model's activations in f32 when it runs on a CPU",
                        passes::WidenHalves};
-constexpr Pass kSpellOutWidening{kHalves.name, "", passes::SpellOutWidening};
+constexpr Pass kSpellOutWidening{"half_casts",
+                                 "puts casts around each 16-bit op that a CPU computes in f32",
+                                 passes::SpellOutWidening};
 constexpr Pass kQuantized{
     "quantized",
     "runs products of quantized tensors in integers, and keeps quantized weights narrow",
     passes::FuseQuantizedProducts};
-// These parts of it prepare the graph, and clear up after it.
-constexpr Pass kMoveConversions{kQuantized.name, "", passes::MoveConversions};
-constexpr Pass kIntegerSums{kQuantized.name, "", passes::NarrowIntegerSums};
-constexpr Pass kWidenConstants{kQuantized.name, "", passes::DequantizeConstants};
+constexpr Pass kMoveConversions{
+    "move_conversions",
+    "moves quantizing past the ops that only move data, so that conversions cancel",
+    passes::MoveConversions};
+constexpr Pass kIntegerSums{"integer_sums",
+                            "respells ONNX's integer products as products of quantized tensors",
+                            passes::NarrowIntegerSums};
+constexpr Pass kWidenConstants{"dequantize_constants",
+                               "widens the quantized constants that no kernel reads narrow",
+                               passes::DequantizeConstants};
 constexpr Pass kLower{"lower", "spells everything in standard ops", passes::LowerToStandard};
 
 constexpr Pass kAnchor{"anchor", "puts constants into the loops that read them",
@@ -124,6 +136,7 @@ class Pipeline {
     // A host's passes are promised plain ops, at the sizes that they will run at.
     if (awaits_sizes && !options_.host.passes.empty()) return absl::OkStatus();
     RETURN_IF_ERROR(RunHostPasses());
+    // These come first, since an epilogue would take their scales and masks.
     if (options_.host.takes_regions)
       RETURN_IF_ERROR(Run({kFuseNorms, kFuseAttention, kFuseRotary}));
     RETURN_IF_ERROR(Run({kFuseEpilogues}));
@@ -197,11 +210,38 @@ class Pipeline {
 }  // namespace
 
 const std::vector<Pass>& OptionalPasses() {
-  static const auto* const passes = new std::vector{
-      kPrune,         kUnfuse,        kBranches,      kIdentities,   kFoldConstants, kArithmetic,
-      kDuplicates,    kFlowConstants, kBodies,        kChannelsLast, kDilation,      kPad,
-      kFoldBatchNorm, kFuseEpilogues, kFuseGradients, kSwapPools,    kStrides,       kFuseRegions,
-      kRecurrence,    kQuantized,     kSiblings,      kHalves,       kFuseMoments};
+  static const auto* const passes = new std::vector{kPrune,
+                                                    kUnfuse,
+                                                    kBranches,
+                                                    kIdentities,
+                                                    kFoldConstants,
+                                                    kArithmetic,
+                                                    kGatedActivations,
+                                                    kDuplicates,
+                                                    kHalves,
+                                                    kFlowConstants,
+                                                    kIntegerSums,
+                                                    kRecurrence,
+                                                    kBodies,
+                                                    kChannelsLast,
+                                                    kNearMisses,
+                                                    kDilation,
+                                                    kPad,
+                                                    kMoveConversions,
+                                                    kFoldBatchNorm,
+                                                    kFuseNorms,
+                                                    kFuseAttention,
+                                                    kFuseRotary,
+                                                    kFuseEpilogues,
+                                                    kQuantized,
+                                                    kWidenConstants,
+                                                    kFuseGradients,
+                                                    kSwapPools,
+                                                    kStrides,
+                                                    kFuseRegions,
+                                                    kFuseMoments,
+                                                    kSiblings,
+                                                    kSpellOutWidening};
   return *passes;
 }
 

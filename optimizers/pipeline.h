@@ -21,6 +21,9 @@ struct Pass {
 // Those that may be disabled.
 const std::vector<Pass>& OptionalPasses();
 absl::Status CheckPassName(const std::string& name);
+// Without these, no composite is formed.
+inline constexpr std::string_view kCompositePasses[] = {"fuse_norms", "fuse_attention",
+                                                        "fuse_rotary", "fuse_regions"};
 
 // A session does once all that holds at any size, and only the rest for each set of sizes.
 // kBeforeGradients only cleans up, and forms the composites that have gradients of their own.

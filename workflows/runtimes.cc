@@ -54,12 +54,14 @@ bool IsWrittenByHand(const Node& node) {
 // PyTorch keeps the ops that it is given. These two are single ops there, which files spell in
 // parts.
 void KeepPyTorchOps(PipelineOptions& pipeline) {
-  constexpr std::string_view kRegions = "fuse_regions";
-  if (!pipeline.disabled.contains(kRegions))
-    pipeline.extra_passes = {{"norms", "", passes::FuseNorms},
-                             {"attention", "", passes::FuseAttention}};
-  pipeline.disabled.insert({std::string(kRegions), "fold_batch_norm", "fuse_epilogues",
-                            "fuse_gradients", "swap_pools", "strides", "pad"});
+  for (const Pass& pass : OptionalPasses()) {
+    if ((pass.run == passes::FuseNorms || pass.run == passes::FuseAttention) &&
+        !pipeline.disabled.contains(pass.name))
+      pipeline.extra_passes.push_back({"pytorch_ops", "", pass.run});
+  }
+  for (const std::string_view name : kCompositePasses) pipeline.disabled.emplace(name);
+  pipeline.disabled.insert(
+      {"fold_batch_norm", "fuse_epilogues", "fuse_gradients", "swap_pools", "strides", "pad"});
 }
 
 // Folding and transposing real weights would take most of a price's time, and change nothing of it.
@@ -161,7 +163,9 @@ absl::StatusOr<std::vector<Decision>> RewriteAsRuntime(Graph& graph, const Devic
   if (device.runtime == Runtime::kEager) pipeline.disabled.insert("channels_last");
   // The roofline cannot tell what these runtimes would merge.
   pipeline.disabled.insert("siblings");
-  if (graph.NodesOf<op::Dequantize>().empty()) pipeline.disabled.insert("quantized");
+  if (graph.NodesOf<op::Dequantize>().empty())
+    pipeline.disabled.insert(
+        {"integer_sums", "move_conversions", "quantized", "dequantize_constants"});
   // A card's libraries have quantized kernels of their own.
   pipeline.host.takes_regions &= graph.NodesOf<op::Dequantize>().empty();
   // No pass absorbs a tensor that is fetched.

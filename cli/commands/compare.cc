@@ -11,9 +11,12 @@ class CompareCommand : public ModelCommand {
   CompareCommand() : ModelCommand(ModelRequest::kStep) {}
 
   CLI::App& Declare(CLI::App& app) override {
-    CLI::App& command = AddCommand(app, "compare", "Price a model on many cards, precisions and batches", "grapnel compare model.onnx --batches 1,32 --max-latency 20ms --prices cards.csv");
-AddModel(command, arguments_);
-AddDevices(command, arguments_, "Once for each; by default those in --prices, or else every built-in card");
+    CLI::App& command = AddCommand(
+        app, "compare", "Price a model on many cards, precisions and batches",
+        "grapnel compare model.onnx --batches 1,32 --max-latency 20ms --prices cards.csv");
+    AddModel(command, arguments_);
+    AddDevices(command, arguments_,
+               "Once for each; by default those in --prices, or else every built-in card");
     const auto& names = AllNames<Precision>();
     command
         .add_option_function<std::vector<std::string>>(
@@ -29,30 +32,30 @@ AddDevices(command, arguments_, "Once for each; by default those in --prices, or
             CLI::IsMember(std::vector<std::string>(names.begin(), names.end()), CLI::ignore_case))
         ->type_name(absl::StrJoin(names, "|"));
     AddThreadsAndPasses(command, arguments_);
-    AddRuntimeAndBatches(command, arguments_, "The batch sizes to price", "The most that a run may take");
+    AddRuntimeAndBatches(command, arguments_, "The batch sizes to price",
+                         "The most that a run may take");
     AddMemoryBudget(command, arguments_, "The most memory that a run may use");
     command
-        .add_option("--prices", prices_,
-                    "Each device's cost for an hour, to name the cheapest run")
+        .add_option("--prices", prices_, "Each device's cost for an hour, to name the cheapest run")
         ->type_name("FILE.csv");
-AddTraining(command, arguments_);
-AddDataParallel(command, arguments_);
+    AddTraining(command, arguments_);
+    AddDataParallel(command, arguments_);
     return command;
   }
 
  private:
   Printout RunOn(Model model, Notes& notes) override {
-  ASSIGN_OR_RETURN(
-      const Comparison comparison,
-      CompareDevices(model,
-                     {arguments_.devices, precisions_, arguments_.batches,
-                      arguments_.budget.value_or(Budget()), prices_, arguments_.device},
-                     arguments_.execution, notes));
-  return arguments_.json ? Dump(ComparisonJson(comparison)) : ComparisonText(comparison);
+    ASSIGN_OR_RETURN(
+        const Comparison comparison,
+        CompareDevices(model,
+                       {arguments_.devices, precisions_, arguments_.batches,
+                        arguments_.budget.value_or(Budget()), prices_, arguments_.device},
+                       arguments_.execution, notes));
+    return arguments_.json ? Dump(ComparisonJson(comparison)) : ComparisonText(comparison);
   }
 
-std::vector<Precision> precisions_;
-std::string prices_;
+  std::vector<Precision> precisions_;
+  std::string prices_;
 };
 
 }  // namespace

@@ -55,114 +55,113 @@ class CostCommand : public ModelCommand {
   CostCommand() : ModelCommand(ModelRequest::kStep) {}
 
   CLI::App& Declare(CLI::App& app) override {
-    CLI::App& command = AddCommand(app, "cost", "Predict time and memory, op by op", "grapnel cost model.onnx --by scope --report cost.html\n"
-     "grapnel cost model.onnx --train --optimizer adam --recompute\n"
-     "grapnel cost model.pb --device h100 --precision fp16 --batches 1,8,64");
-AddModel(command, arguments_);
+    CLI::App& command =
+        AddCommand(app, "cost", "Predict time and memory, op by op",
+                   "grapnel cost model.onnx --by scope --report cost.html\n"
+                   "grapnel cost model.onnx --train --optimizer adam --recompute\n"
+                   "grapnel cost model.pb --device h100 --precision fp16 --batches 1,8,64");
+    AddModel(command, arguments_);
     command.get_option("MODEL")->description(command.get_option("MODEL")->get_description() +
                                              ", or single ops as the rows of a .csv file");
     AddPricedDevice(command, arguments_);
     AddExecution(command, arguments_);
-AddRows(command, arguments_);
-    AddChoice(command, "--by", by_,
-              "List nodes, or sum them by their op or by their layer");
+    AddRows(command, arguments_);
+    AddChoice(command, "--by", by_, "List nodes, or sum them by their op or by their layer");
     command.add_option("--depth", depth_, "Sum by scope, this many levels down")
         ->check(CLI::Range(1, 64));
     AddRuntimeAndBatches(command, arguments_, "Price these batch sizes too",
                          "Find the largest batch within this");
     AddMemoryBudget(command, arguments_, "Find the largest batch within this");
-AddTrace(command, arguments_);
+    AddTrace(command, arguments_);
     command.add_flag("--recompute", recomputes_,
                      "Show time against memory, and compute values again to meet --max-memory");
     command.add_option("--cost-graph", cost_graph_, "Write TensorFlow's CostGraphDef")
         ->type_name("FILE");
-AddTraining(command, arguments_);
-AddDataParallel(command, arguments_);
-AddReport(command, arguments_);
-AddTrips(command, arguments_);
+    AddTraining(command, arguments_);
+    AddDataParallel(command, arguments_);
+    AddReport(command, arguments_);
+    AddTrips(command, arguments_);
     return command;
   }
 
   void CheckUsage(const CLI::App& command) override {
-      for (const char* flag :
-           {"--feed", "--dim", "--fetch", "--bind", "--batches", "--max-latency", "--max-memory",
-            "--trips", "--trace", "--cost-graph", "--report", "--train", "--recompute", "--by",
-            "--depth"}) {
-        if (IsTable(arguments_.model) && command.count(flag) > 0)
-          throw CLI::ValidationError(flag, "it needs a model, not a .csv file");
-      }
-      if (depth_ > 0 && command.count("--by") == 0) by_ = Grouping::kScope;
-      if (recomputes_ && command.count("--max-memory") > 0)
-        arguments_.max_bytes = arguments_.budget->bytes;
+    for (const char* flag : {"--feed", "--dim", "--fetch", "--bind", "--batches", "--max-latency",
+                             "--max-memory", "--trips", "--trace", "--cost-graph", "--report",
+                             "--train", "--recompute", "--by", "--depth"}) {
+      if (IsTable(arguments_.model) && command.count(flag) > 0)
+        throw CLI::ValidationError(flag, "it needs a model, not a .csv file");
+    }
+    if (depth_ > 0 && command.count("--by") == 0) by_ = Grouping::kScope;
+    if (recomputes_ && command.count("--max-memory") > 0)
+      arguments_.max_bytes = arguments_.budget->bytes;
     Command::CheckUsage(command);
   }
 
-Printout Run(Notes& notes) override {
-return IsTable(arguments_.model) ? PriceTable(notes) : ModelCommand::Run(notes);
-}
+  Printout Run(Notes& notes) override {
+    return IsTable(arguments_.model) ? PriceTable(notes) : ModelCommand::Run(notes);
+  }
 
  private:
   Printout RunOn(Model model, Notes& notes) override {
-  ASSIGN_OR_RETURN(const Device device,
-                   OpenDevice(arguments_.device, arguments_.execution.session, notes));
-  ProgressBar bar;
-  bar.Show("pricing");
-  std::optional<BatchPricer> pricer;
-  // A fixed batch can only be made to fit.
-  const bool only_fits = recomputes_ && !WithOpenBatch(model).ok();
-  if (!arguments_.batches.empty() || (arguments_.budget && !only_fits)) {
-    ASSIGN_OR_RETURN(pricer, PriceBatches(model, device, arguments_.execution));
-  }
-  const LoadedOutline before(model);
-  const Origins origins = by_ == Grouping::kScope ? Origins(model.graph) : Origins();
-  ASSIGN_OR_RETURN(
-      const PricedModel priced,
-      PriceModel(std::move(model), device, arguments_.execution, notes, recomputes_));
-  const bool rolls_up = by_ != Grouping::kNode;
-  std::vector<CostGroup> groups;
-  if (rolls_up) groups = RollUp(priced.cost, origins, by_, depth_);
-  Report report =
-      CostReport(priced, arguments_.json, arguments_.rows,
-                 rolls_up ? GroupsTable(groups, priced.cost, by_, arguments_.rows) : "");
-  if (rolls_up) report.json["groups"] = GroupsJson(groups);
-  if (pricer) RETURN_IF_ERROR(AddBatches(arguments_, *pricer, device, report));
+    ASSIGN_OR_RETURN(const Device device,
+                     OpenDevice(arguments_.device, arguments_.execution.session, notes));
+    ProgressBar bar;
+    bar.Show("pricing");
+    std::optional<BatchPricer> pricer;
+    // A fixed batch can only be made to fit.
+    const bool only_fits = recomputes_ && !WithOpenBatch(model).ok();
+    if (!arguments_.batches.empty() || (arguments_.budget && !only_fits)) {
+      ASSIGN_OR_RETURN(pricer, PriceBatches(model, device, arguments_.execution));
+    }
+    const LoadedOutline before(model);
+    const Origins origins = by_ == Grouping::kScope ? Origins(model.graph) : Origins();
+    ASSIGN_OR_RETURN(
+        const PricedModel priced,
+        PriceModel(std::move(model), device, arguments_.execution, notes, recomputes_));
+    const bool rolls_up = by_ != Grouping::kNode;
+    std::vector<CostGroup> groups;
+    if (rolls_up) groups = RollUp(priced.cost, origins, by_, depth_);
+    Report report =
+        CostReport(priced, arguments_.json, arguments_.rows,
+                   rolls_up ? GroupsTable(groups, priced.cost, by_, arguments_.rows) : "");
+    if (rolls_up) report.json["groups"] = GroupsJson(groups);
+    if (pricer) RETURN_IF_ERROR(AddBatches(arguments_, *pricer, device, report));
 
-  std::vector<FileContents> files;
-  if (!arguments_.trace.empty())
-    files.push_back({arguments_.trace, absl::Cord(Trace(priced.cost, device.description))});
-  if (!cost_graph_.empty())
-    files.push_back({cost_graph_, absl::Cord(AsCostGraphDef(priced))});
-  if (!arguments_.report.empty())
-    files.push_back({arguments_.report, HtmlPage(PageOf("cost", before, priced, notes))});
-  RETURN_IF_ERROR(WriteFiles(files));
-  return Print(report);
+    std::vector<FileContents> files;
+    if (!arguments_.trace.empty())
+      files.push_back({arguments_.trace, absl::Cord(Trace(priced.cost, device.description))});
+    if (!cost_graph_.empty()) files.push_back({cost_graph_, absl::Cord(AsCostGraphDef(priced))});
+    if (!arguments_.report.empty())
+      files.push_back({arguments_.report, HtmlPage(PageOf("cost", before, priced, notes))});
+    RETURN_IF_ERROR(WriteFiles(files));
+    return Print(report);
   }
 
   Printout PriceTable(Notes& notes) const {
-  ASSIGN_OR_RETURN(const Device device,
-                   OpenDevice(arguments_.device, arguments_.execution.session, notes));
-  ASSIGN_OR_RETURN(const std::vector<TimingRow> rows,
-                   ReadTimings(arguments_.model, /*measured=*/false));
-  ASSIGN_OR_RETURN(const GraphCost cost,
-                   Within(PriceRows(rows, device, notes), Printable(arguments_.model)));
-  std::vector<NodeLabel> labels;
-  labels.reserve(rows.size());
-  for (const TimingRow& row : rows)
-    labels.push_back({absl::StrCat("row ", row.line), row.op_name, row.op_name});
-  return arguments_.json ? Dump(CostJson(cost, labels, device))
-                        : CostText(cost, labels, device, arguments_.rows);
+    ASSIGN_OR_RETURN(const Device device,
+                     OpenDevice(arguments_.device, arguments_.execution.session, notes));
+    ASSIGN_OR_RETURN(const std::vector<TimingRow> rows,
+                     ReadTimings(arguments_.model, /*measured=*/false));
+    ASSIGN_OR_RETURN(const GraphCost cost,
+                     Within(PriceRows(rows, device, notes), Printable(arguments_.model)));
+    std::vector<NodeLabel> labels;
+    labels.reserve(rows.size());
+    for (const TimingRow& row : rows)
+      labels.push_back({absl::StrCat("row ", row.line), row.op_name, row.op_name});
+    return arguments_.json ? Dump(CostJson(cost, labels, device))
+                           : CostText(cost, labels, device, arguments_.rows);
   }
 
   FileRoles Files() const override {
     FileRoles roles = Command::Files();
-roles.Writes("--cost-graph", cost_graph_);
+    roles.Writes("--cost-graph", cost_graph_);
     return roles;
   }
 
-Grouping by_ = Grouping::kNode;
-int depth_ = 0;
-bool recomputes_ = false;
-std::string cost_graph_;
+  Grouping by_ = Grouping::kNode;
+  int depth_ = 0;
+  bool recomputes_ = false;
+  std::string cost_graph_;
 };
 
 }  // namespace

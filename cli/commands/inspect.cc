@@ -11,19 +11,20 @@ class InspectCommand : public ModelCommand {
   InspectCommand() : ModelCommand(ModelRequest::kShapes) {}
 
   CLI::App& Declare(CLI::App& app) override {
-    CLI::App& command = AddCommand(app, "inspect", "Show a model's inputs, outputs and ops", "grapnel inspect saved_model/ --signature serving_default");
-AddModel(command, arguments_);
-command.add_flag("--nodes", lists_nodes_, "List every node");
+    CLI::App& command = AddCommand(app, "inspect", "Show a model's inputs, outputs and ops",
+                                   "grapnel inspect saved_model/ --signature serving_default");
+    AddModel(command, arguments_);
+    command.add_flag("--nodes", lists_nodes_, "List every node");
     return command;
   }
 
  private:
   Printout RunOn(Model model, Notes&) override {
-  ASSIGN_OR_RETURN(const Report report, Inspection(std::move(model), lists_nodes_));
-  return Print(report);
+    ASSIGN_OR_RETURN(const Report report, Inspection(std::move(model), lists_nodes_));
+    return Print(report);
   }
 
-bool lists_nodes_ = false;
+  bool lists_nodes_ = false;
 };
 
 }  // namespace

@@ -8,16 +8,16 @@
 #include "cli/progress.h"
 #include "formats/files.h"
 #include "reports/format.h"
-#include "reports/page/html.h"
 #include "reports/optimization.h"
+#include "reports/page/html.h"
 
 namespace grapnel::cli {
 namespace {
 
 void ListPasses() {
-    for (const Pass& pass : OptionalPasses())
-      std::cout << std::left << std::setw(22) << pass.name << pass.description << "\n";
-    throw CLI::Success();
+  for (const Pass& pass : OptionalPasses())
+    std::cout << std::left << std::setw(23) << pass.name << pass.description << "\n";
+  throw CLI::Success();
 }
 
 class OptimizeCommand : public ModelCommand {
@@ -25,9 +25,11 @@ class OptimizeCommand : public ModelCommand {
   OptimizeCommand() : ModelCommand(ModelRequest::kValues) {}
 
   CLI::App& Declare(CLI::App& app) override {
-    CLI::App& command = AddCommand(app, "optimize", "Rewrite a model, check the result, and save it", "grapnel optimize model.onnx -o faster.onnx --explain\n"
-     "grapnel optimize model.pb -o frozen.pb --bind training=false");
-AddModel(command, arguments_);
+    CLI::App& command =
+        AddCommand(app, "optimize", "Rewrite a model, check the result, and save it",
+                   "grapnel optimize model.onnx -o faster.onnx --explain\n"
+                   "grapnel optimize model.pb -o frozen.pb --bind training=false");
+    AddModel(command, arguments_);
     command
         .add_option("-o,--output", arguments_.output, "The file to write, or a SavedModel's folder")
         ->type_name("PATH")
@@ -54,46 +56,47 @@ AddModel(command, arguments_);
         ->type_name("N");
     command.add_flag_callback("--list-passes", ListPasses, "List the passes and exit")
         ->trigger_on_parse();
-AddTraining(command, arguments_);
-AddMemoryToFit(command, arguments_);
-AddReport(command, arguments_);
-AddTrips(command, arguments_);
+    AddTraining(command, arguments_);
+    AddMemoryToFit(command, arguments_);
+    AddReport(command, arguments_);
+    AddTrips(command, arguments_);
     return command;
   }
 
   void CheckUsage(const CLI::App& command) override {
-// No standard format can hold a step or a schedule.
-if (command.count("--target") == 0 && (arguments_.trains || arguments_.max_bytes))
-options_.pipeline.target = Target::kCpu;
+    // No standard format can hold a step or a schedule.
+    if (command.count("--target") == 0 && (arguments_.trains || arguments_.max_bytes))
+      options_.pipeline.target = Target::kCpu;
     Command::CheckUsage(command);
   }
 
  private:
   Printout RunOn(Model model, Notes& notes) override {
-  OptimizeOptions options = options_;
-  RETURN_IF_ERROR(ChooseDevice(arguments_.device, arguments_.execution, options, notes));
-  const ModelFormat format = FormatFor(options.pipeline.target);
-  RETURN_IF_ERROR(CheckDestination(model.graph.source.format, format, arguments_.output));
-  const LoadedOutline before(model);
-  ProgressBar bar;
-  options.progress = [&](std::string_view stage) { bar.Show(stage); };
-  ASSIGN_OR_RETURN(const OptimizedModel result, OptimizeModel(std::move(model), options, notes));
-  // The report comes first, so that a bad path for it leaves the model as it was.
-  if (!arguments_.report.empty()) {
-    ASSIGN_OR_RETURN(const WrittenModel rehearsed, RehearseWriting(result.graph, format));
-    const Page page = OptimizationPage(before, result, rehearsed.nodes, notes);
-    RETURN_IF_ERROR(WriteFiles({{arguments_.report, HtmlPage(page)}}));
-  }
-  bar.Show("writing");
-  ASSIGN_OR_RETURN(const WrittenModel written, WriteModel(result.graph, format, arguments_.output));
-  std::ranges::copy(written.notes, std::back_inserter(notes));
-  if (arguments_.json) return Dump(OptimizationJson(result, written));
-  return (explains_ ? Explain(result) : "") +
-         OptimizationText(result, written, arguments_.output);
+    OptimizeOptions options = options_;
+    RETURN_IF_ERROR(ChooseDevice(arguments_.device, arguments_.execution, options, notes));
+    const ModelFormat format = FormatFor(options.pipeline.target);
+    RETURN_IF_ERROR(CheckDestination(model.graph.source.format, format, arguments_.output));
+    const LoadedOutline before(model);
+    ProgressBar bar;
+    options.progress = [&](std::string_view stage) { bar.Show(stage); };
+    ASSIGN_OR_RETURN(const OptimizedModel result, OptimizeModel(std::move(model), options, notes));
+    // The report comes first, so that a bad path for it leaves the model as it was.
+    if (!arguments_.report.empty()) {
+      ASSIGN_OR_RETURN(const WrittenModel rehearsed, RehearseWriting(result.graph, format));
+      const Page page = OptimizationPage(before, result, rehearsed.nodes, notes);
+      RETURN_IF_ERROR(WriteFiles({{arguments_.report, HtmlPage(page)}}));
+    }
+    bar.Show("writing");
+    ASSIGN_OR_RETURN(const WrittenModel written,
+                     WriteModel(result.graph, format, arguments_.output));
+    std::ranges::copy(written.notes, std::back_inserter(notes));
+    if (arguments_.json) return Dump(OptimizationJson(result, written));
+    return (explains_ ? Explain(result) : "") +
+           OptimizationText(result, written, arguments_.output);
   }
 
-OptimizeOptions options_;
-bool explains_ = false;
+  OptimizeOptions options_;
+  bool explains_ = false;
 };
 
 }  // namespace

@@ -28,9 +28,11 @@ class QuantizeCommand : public ModelCommand {
   QuantizeCommand() : ModelCommand(ModelRequest::kValues) {}
 
   CLI::App& Declare(CLI::App& app) override {
-    CLI::App& command = AddCommand(app, "quantize", "Store and compute layers in fewer bits, where that pays", "grapnel quantize model.onnx -o int8.onnx --data samples.npz --explain\n"
-     "grapnel quantize decoder.onnx -o int4.onnx --weights int4");
-AddModel(command, arguments_);
+    CLI::App& command =
+        AddCommand(app, "quantize", "Store and compute layers in fewer bits, where that pays",
+                   "grapnel quantize model.onnx -o int8.onnx --data samples.npz --explain\n"
+                   "grapnel quantize decoder.onnx -o int4.onnx --weights int4");
+    AddModel(command, arguments_);
     command.add_option("-o,--output", arguments_.output, "The file to write")
         ->type_name("FILE")
         ->required();
@@ -63,69 +65,68 @@ AddModel(command, arguments_);
     AddPricedDevice(command, arguments_);
     AddThreads(command, arguments_);
     command.add_flag("--explain", explains_, "List each layer's saving and error");
-AddReport(command, arguments_);
+    AddReport(command, arguments_);
     return command;
   }
 
   void CheckUsage(const CLI::App& command) override {
-      if (command.count("--data") + command.count("--weights") == 0)
-        throw CLI::RequiredError("--data FILE.npz, or --weights for the weights alone,");
+    if (command.count("--data") + command.count("--weights") == 0)
+      throw CLI::RequiredError("--data FILE.npz, or --weights for the weights alone,");
     Command::CheckUsage(command);
   }
 
  private:
   Printout RunOn(Model model, Notes& notes) override {
-  QuantizeOptions options = options_;
-  options.threads = arguments_.execution.session.threads;
-  options.measures_each_layer = explains_ || !arguments_.report.empty();
-  ASSIGN_OR_RETURN(options.device,
-                   OpenDevice(arguments_.device, arguments_.execution.session, notes));
-  const ModelFormat format = FormatFor(options.target);
-  RETURN_IF_ERROR(CheckDestination(model.graph.source.format, format, arguments_.output));
-  // Sizes in two formats cannot be compared.
-  if (format == model.format) options.file_bytes = BytesOfFiles(arguments_.model, model);
-  if (!data_.empty()) {
-    ASSIGN_OR_RETURN(options.data, ReadArraysFile(data_));
-  }
+    QuantizeOptions options = options_;
+    options.threads = arguments_.execution.session.threads;
+    options.measures_each_layer = explains_ || !arguments_.report.empty();
+    ASSIGN_OR_RETURN(options.device,
+                     OpenDevice(arguments_.device, arguments_.execution.session, notes));
+    const ModelFormat format = FormatFor(options.target);
+    RETURN_IF_ERROR(CheckDestination(model.graph.source.format, format, arguments_.output));
+    // Sizes in two formats cannot be compared.
+    if (format == model.format) options.file_bytes = BytesOfFiles(arguments_.model, model);
+    if (!data_.empty()) {
+      ASSIGN_OR_RETURN(options.data, ReadArraysFile(data_));
+    }
 
-  std::optional<ProgressBar> bar(std::in_place);
-  options.progress = [&](std::string_view stage, int64_t done, int64_t total) {
-    bar->Show(stage, static_cast<double>(done) / static_cast<double>(total));
-  };
-  ASSIGN_OR_RETURN(QuantizedModel result, QuantizeModel(model.Clone(), options, notes));
-  bar.reset();
-  const Json json = QuantizationJson(result);
-  if (!arguments_.report.empty()) {
-    ASSIGN_OR_RETURN(const absl::Cord page,
-                     QuantizationHtml(model, result, options.device, arguments_.execution, notes));
-    RETURN_IF_ERROR(WriteFiles({{arguments_.report, page}}));
-  }
-  // Writing the same model anew would add names and types to it.
-  const bool is_unchanged = std::ranges::none_of(result.layers, &LayerChoice::is_quantized) &&
-                            options.file_bytes && model.data_files.empty() &&
-                            arguments_.feeds.empty() && arguments_.fetches.empty() &&
-                            arguments_.bindings.empty();
-  if (is_unchanged) {
-    ASSIGN_OR_RETURN(const SharedBytes file, MapFile(arguments_.model));
-    RETURN_IF_ERROR(WriteFiles({{arguments_.output, file.ToCord()}}));
-  } else {
-    ASSIGN_OR_RETURN(const WrittenModel written,
-                     WriteModel(result.graph, format, arguments_.output));
-    std::ranges::copy(written.notes, std::back_inserter(notes));
-  }
-  return arguments_.json ? Dump(json)
-                        : QuantizationText(result, arguments_.output, explains_);
+    std::optional<ProgressBar> bar(std::in_place);
+    options.progress = [&](std::string_view stage, int64_t done, int64_t total) {
+      bar->Show(stage, static_cast<double>(done) / static_cast<double>(total));
+    };
+    ASSIGN_OR_RETURN(QuantizedModel result, QuantizeModel(model.Clone(), options, notes));
+    bar.reset();
+    const Json json = QuantizationJson(result);
+    if (!arguments_.report.empty()) {
+      ASSIGN_OR_RETURN(const absl::Cord page, QuantizationHtml(model, result, options.device,
+                                                               arguments_.execution, notes));
+      RETURN_IF_ERROR(WriteFiles({{arguments_.report, page}}));
+    }
+    // Writing the same model anew would add names and types to it.
+    const bool is_unchanged = std::ranges::none_of(result.layers, &LayerChoice::is_quantized) &&
+                              options.file_bytes && model.data_files.empty() &&
+                              arguments_.feeds.empty() && arguments_.fetches.empty() &&
+                              arguments_.bindings.empty();
+    if (is_unchanged) {
+      ASSIGN_OR_RETURN(const SharedBytes file, MapFile(arguments_.model));
+      RETURN_IF_ERROR(WriteFiles({{arguments_.output, file.ToCord()}}));
+    } else {
+      ASSIGN_OR_RETURN(const WrittenModel written,
+                       WriteModel(result.graph, format, arguments_.output));
+      std::ranges::copy(written.notes, std::back_inserter(notes));
+    }
+    return arguments_.json ? Dump(json) : QuantizationText(result, arguments_.output, explains_);
   }
 
   FileRoles Files() const override {
     FileRoles roles = Command::Files();
-roles.Reads("--data", data_);
+    roles.Reads("--data", data_);
     return roles;
   }
 
-QuantizeOptions options_;
-std::string data_;
-bool explains_ = false;
+  QuantizeOptions options_;
+  std::string data_;
+  bool explains_ = false;
 };
 
 }  // namespace

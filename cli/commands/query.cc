@@ -11,7 +11,9 @@ namespace {
 class QueryCommand : public Command {
  public:
   CLI::App& Declare(CLI::App& app) override {
-    return AddCommand(app, "query", "Answer JSON lines on standard input with JSON lines", R"(echo '{"model": "model.pb", "device": "a100", "batch": 8}' | grapnel query)");
+    return AddCommand(
+        app, "query", "Answer JSON lines on standard input with JSON lines",
+        R"(echo '{"model": "model.pb", "device": "a100", "batch": 8}' | grapnel query)");
   }
 
   Printout Run(Notes&) override {

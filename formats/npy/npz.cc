@@ -1,98 +1,61 @@
-#include <cstring>
+#include <memory>
 
 #include "absl/strings/strip.h"
 #include "base/memory.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "formats/npy/npy.h"
+#include "zip.h"
 
-// From zlib, which Protobuf brings without its header.
-// NOLINTBEGIN(google-runtime-int)
-extern "C" {
-int uncompress(void* to, unsigned long* to_size, const void* from, unsigned long from_size);
-unsigned long crc32_z(unsigned long start, const void* bytes, size_t size);
-}
-// NOLINTEND(google-runtime-int)
-
-// An .npz file is a zip archive of .npy files. Its directory, at the end, says where they lie.
+// An .npz file is a zip archive of .npy files.
 
 namespace grapnel::npy {
 namespace {
 
-// Little-endian fields at offsets from a record's start. Past the file's end they read as zero.
-struct ZipRecord {
-  std::string_view file;
-  uint64_t start;
-
-  std::string_view Bytes(uint64_t offset, uint64_t count) const {
-    return start > file.size() || offset > file.size() - start ? ""
-                                                               : file.substr(start + offset, count);
-  }
-  uint64_t Field(uint64_t offset, uint64_t count) const {
-    uint64_t value = 0;
-    std::ranges::copy(Bytes(offset, count), reinterpret_cast<char*>(&value));
-    return value;
-  }
-};
+using Archive = std::unique_ptr<zip_t, decltype(&zip_discard)>;
 
 absl::Status DamagedArchive() {
   return Invalid("it is not an .npz file, or is truncated or damaged");
 }
 
-// A zip entry is a zlib stream without its header and its checksum. So zlib reports it cut short
-// after it has written all of it, and the entry's own checksum decides.
-absl::StatusOr<SharedBytes> Inflate(std::string_view deflated, uint64_t size) {
-  constexpr uint64_t kGreatestRatio = 1040;
-  if (size / kGreatestRatio > deflated.size()) return DamagedArchive();
-  ASSIGN_OR_RETURN(const std::shared_ptr<std::byte> memory,
-                   AllocateBytes(static_cast<int64_t>(size)));
-  const std::string stream = absl::StrCat("\x78\x9c", deflated);
-  uint64_t done = size;
-  uncompress(memory.get(), &done, stream.data(), stream.size());
-  if (done != size) return DamagedArchive();
-  return SharedBytes{{reinterpret_cast<const char*>(memory.get()), size}, memory};
+absl::StatusOr<Archive> OpenArchive(std::string_view bytes) {
+  zip_source_t* source = zip_source_buffer_create(bytes.data(), bytes.size(), 0, nullptr);
+  if (source == nullptr) return DamagedArchive();
+  Archive archive(zip_open_from_source(source, ZIP_RDONLY, nullptr), zip_discard);
+  if (archive != nullptr) return archive;
+  zip_source_free(source);
+  return DamagedArchive();
 }
 
-absl::StatusOr<SharedBytes> ContentsOf(const ZipRecord& entry, const SharedBytes& file) {
-  constexpr uint64_t kStored = 0, kDeflated = 8, kWideFields = 1;
-  uint64_t size = entry.Field(24, 4), stored = entry.Field(20, 4), start = entry.Field(42, 4);
-  // Those that do not fit in 32 bits are in an extra field, in this order.
-  uint64_t extra = 46 + entry.Field(28, 2);
-  const bool has_wide = entry.Field(std::exchange(extra, extra + 4), 2) == kWideFields;
-  for (uint64_t* field : {&size, &stored, &start}) {
-    if (*field == UINT32_MAX && has_wide) *field = entry.Field(std::exchange(extra, extra + 8), 8);
-  }
-  const ZipRecord local{file.view, start};
-  const std::string_view bytes = local.Bytes(30 + local.Field(26, 2) + local.Field(28, 2), stored);
-  const uint64_t method = entry.Field(10, 2);
-  if (local.Bytes(0, 4) != "PK\3\4" || bytes.size() != stored ||
-      (method != kStored && method != kDeflated))
-    return DamagedArchive();
-  SharedBytes contents{bytes, file.owner};
-  if (method == kDeflated) {
-    ASSIGN_OR_RETURN(contents, Inflate(bytes, size));
-  }
-  if (crc32_z(0, contents.view.data(), contents.view.size()) != entry.Field(16, 4))
-    return Invalid("it is damaged: its checksum is wrong");
-  return contents;
+absl::StatusOr<Tensor> ReadEntry(zip_t* archive, const zip_stat_t& entry, size_t archive_bytes) {
+  // Deflate packs no tighter, so a larger size is false, and must not be allocated.
+  constexpr uint64_t kGreatestRatio = 1040;
+  if (entry.size / kGreatestRatio > archive_bytes) return DamagedArchive();
+  const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> file(
+      zip_fopen_index(archive, entry.index, 0), zip_fclose);
+  if (file == nullptr) return Invalid("it cannot be read: ", zip_strerror(archive));
+  const auto size = static_cast<int64_t>(entry.size);
+  ASSIGN_OR_RETURN(const std::shared_ptr<std::byte> memory, AllocateBytes(size));
+  // The checksum is compared only by a read that meets the entry's end.
+  if (char beyond = 0;
+      zip_fread(file.get(), memory.get(), size) != size || zip_fread(file.get(), &beyond, 1) != 0)
+    return Invalid("it is damaged: its size or its checksum is wrong");
+  return Read({{reinterpret_cast<const char*>(memory.get()), entry.size}, memory});
 }
 
 }  // namespace
 
 absl::StatusOr<std::map<std::string, Tensor>> ReadArchive(const SharedBytes& bytes) {
-  const ZipRecord end{bytes.view, bytes.view.rfind("PK\5\6")};
-  if (end.start == std::string_view::npos) return DamagedArchive();
-  ZipRecord entry{bytes.view, end.Field(16, 4)};
-  if (const ZipRecord wide{bytes.view, end.start - 76}; wide.Bytes(0, 4) == "PK\6\6")
-    entry.start = wide.Field(48, 8);
+  // To libzip, no bytes are an archive without entries.
+  if (bytes.view.empty()) return DamagedArchive();
+  ASSIGN_OR_RETURN(const Archive archive, OpenArchive(bytes.view));
   std::map<std::string, Tensor> arrays;
-  for (uint64_t left = end.Field(10, 2); left > 0; --left) {
-    if (entry.Bytes(0, 4) != "PK\1\2") return DamagedArchive();
-    const std::string name(absl::StripSuffix(entry.Bytes(46, entry.Field(28, 2)), ".npy"));
-    ASSIGN_OR_RETURN(const SharedBytes contents,
-                     Within(ContentsOf(entry, bytes), "array ", Quoted(name)));
-    ASSIGN_OR_RETURN(arrays[name], Within(Read(contents), "array ", Quoted(name)));
-    entry.start += 46 + entry.Field(28, 2) + entry.Field(30, 2) + entry.Field(32, 2);
+  for (int64_t i = 0; i < zip_get_num_entries(archive.get(), 0); ++i) {
+    zip_stat_t entry;
+    if (zip_stat_index(archive.get(), i, 0, &entry) != 0) return DamagedArchive();
+    const std::string name(absl::StripSuffix(entry.name, ".npy"));
+    ASSIGN_OR_RETURN(arrays[name], Within(ReadEntry(archive.get(), entry, bytes.view.size()),
+                                          "array ", Quoted(name)));
   }
   return arrays;
 }

@@ -3,8 +3,8 @@
 
 #include <string_view>
 
-#include "reports/prices/cost.h"
 #include "reports/origins.h"
+#include "reports/prices/cost.h"
 
 // A model's price, summed over its layers or over its kinds of op.
 

@@ -98,6 +98,15 @@ TEST(Optimize, SpecializesOnlyOnRequest) {
               ::testing::AllOf(HasSubstr("[5,3]"), Not(HasSubstr("gain"))));
 }
 
+TEST(Optimize, DisablesOnePassAndNoOther) {
+  const auto ops_without = [](const char* pass) {
+    return Grapnel("cost tests/formats/encoder.onnx --by op --disable-pass", pass).out;
+  };
+  EXPECT_THAT(ops_without("fuse_attention"), HasSubstr("layer_norm"));
+  EXPECT_THAT(ops_without("fuse_attention"), Not(HasSubstr("attention")));
+  EXPECT_THAT(ops_without("fuse_regions"), HasSubstr("attention"));
+}
+
 TEST(Optimize, ExplainsAndListsPasses) {
   EXPECT_THAT(Grapnel("optimize", kExample, "--explain -o", Scratch("o.pb")).out,
               HasSubstr("conv+bias+side+relu"));

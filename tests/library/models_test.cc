@@ -82,13 +82,13 @@ TEST(Estimators, PriceInTheRuntimeThatIsNamed) {
   EXPECT_THAT(Estimator::Create({.runtime = "lazy"}).status().message(), HasSubstr("'lazy'"));
   EXPECT_THAT(Session::Create(Example(), {.runtime = "eager"}).status().message(),
               HasSubstr("only be priced"));
+}
 
-  // A program that was built before there were runtimes has a shorter struct.
-  const grapnel_options earlier{
-      .size = offsetof(grapnel_options, runtime), .device = "a10", .runtime = "lazy"};
+TEST(Models, RefuseTheOptionsOfOtherHeaders) {
+  const grapnel_options shorter{.size = offsetof(grapnel_options, runtime), .device = "a10"};
   grapnel_estimator* estimator = nullptr;
-  Check(internal::Take(grapnel_estimator_new(&earlier, &estimator)));
-  grapnel_estimator_free(estimator);
+  EXPECT_THAT(internal::Take(grapnel_estimator_new(&shorter, &estimator)).message(),
+              HasSubstr("rebuild"));
 }
 
 TEST(Models, AreComparedOverCards) {

@@ -13,12 +13,13 @@ namespace {
 absl::StatusOr<OptimizedModel> Verified(std::string_view text,
                                         std::vector<Pass> extra_passes = {}) {
   Notes notes;
-  return OptimizeModel({Parse(text)},
-                       {{.target = Target::kCpu,
-                         .device = TestDevice(),
-                         .disabled = {"fuse_regions"},
-                         .extra_passes = std::move(extra_passes)}},
-                       notes);
+  return OptimizeModel(
+      {Parse(text)},
+      {{.target = Target::kCpu,
+        .device = TestDevice(),
+        .disabled = {"fuse_norms", "fuse_attention", "fuse_rotary", "fuse_regions"},
+        .extra_passes = std::move(extra_passes)}},
+      notes);
 }
 
 // Right on positive inputs only.

@@ -91,7 +91,9 @@ Optimized Optimize(std::string_view text, Target target, const Device& device) {
   const Graph original = Parse(text);
   Optimized result{original.Clone()};
   PipelineOptions options{target, device};
-  if (device.lanes == 0) options.disabled = {"fuse_regions"};
+  if (device.lanes == 0) {
+    for (const std::string_view name : kCompositePasses) options.disabled.emplace(name);
+  }
   const std::vector<Decision> decisions = RunPipeline(result.graph, options).value();
   for (const Decision& decision : decisions) {
     if (!decision.applied) result.refusals += decision.reason + "\n";

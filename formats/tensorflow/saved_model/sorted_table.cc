@@ -1,5 +1,7 @@
 #include "formats/tensorflow/saved_model/sorted_table.h"
 
+#include <algorithm>
+#include <array>
 #include <bit>
 #include <cstring>
 
@@ -7,6 +9,7 @@
 #include "base/checksum.h"
 #include "base/file.h"
 #include "base/status.h"
+#include "google/protobuf/io/coded_stream.h"
 
 // A file is blocks, then a footer that locates the block that locates the others. A block is
 // entries, a list of offsets into them, that list's length, a compression byte and a checksum.
@@ -15,26 +18,24 @@ namespace grapnel::tensorflow {
 namespace {
 
 constexpr std::string_view kMagic = "\x57\xfb\x80\x8b\x24\x75\x47\xdb";
-constexpr size_t kFooterBytes = 48, kTrailerBytes = 5;
+constexpr size_t kFooterBytes = 48, kTrailerBytes = 5, kMaxVarintBytes = 10;
 // Keys share prefixes, so without a limit a small file could spell huge ones.
 constexpr uint64_t kMaxKeyBytes = 4096;
 
 absl::Status Damaged() { return Invalid("the file is truncated or damaged"); }
 
 bool Take(std::string_view& bytes, uint64_t& number) {
-  number = 0;
-  for (int shift = 0; shift < 64 && !bytes.empty(); shift += 7) {
-    const auto byte = static_cast<uint8_t>(bytes.front());
-    bytes.remove_prefix(1);
-    number |= uint64_t{byte & 0x7fU} << shift;
-    if (byte < 0x80) return true;
-  }
-  return false;
+  google::protobuf::io::CodedInputStream stream(reinterpret_cast<const uint8_t*>(bytes.data()),
+                                                std::min(bytes.size(), kMaxVarintBytes));
+  if (!stream.ReadVarint64(&number)) return false;
+  bytes.remove_prefix(stream.CurrentPosition());
+  return true;
 }
 
 void Put(std::string& bytes, uint64_t number) {
-  for (; number >= 0x80; number >>= 7) bytes += static_cast<char>(number | 0x80);
-  bytes += static_cast<char>(number);
+  std::array<uint8_t, kMaxVarintBytes> varint{};
+  bytes.append(varint.data(), google::protobuf::io::CodedOutputStream::WriteVarint64ToArray(
+                                  number, varint.data()));
 }
 
 uint32_t WordAt(std::string_view bytes, size_t at) {

@@ -1,5 +1,4 @@
-// A program written against release 1.0.0, which uses each call of its C++ interface. It may not
-// change. Its arguments are the example model and a scratch file.
+// Uses the calls of the C++ interface. Its arguments are the example model and a scratch file.
 #include <grapnel/grapnel.h>
 
 #include <iostream>

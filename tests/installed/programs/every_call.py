@@ -1,6 +1,6 @@
-"""A program written against release 1.0.0, which uses each call and keyword of its Python package.
+"""Uses the calls and keywords of the Python package.
 
-It may not change. Its arguments are the example model and a scratch file.
+Its arguments are the example model and a scratch file.
 """
 
 import pickle
