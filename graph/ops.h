@@ -657,7 +657,8 @@ struct Update {
   float momentum = 0.9F;
   float square_decay = 0.999F;
   float epsilon = 1e-8F;
-  GRAPNEL_OP("update", rule, momentum, square_decay, epsilon)
+  float weight_decay = 0;  // As in AdamW: w is first multiplied by 1 - rate * weight_decay.
+  GRAPNEL_OP("update", rule, momentum, square_decay, epsilon, weight_decay)
 
   enum Operand { kWeight, kGradient, kRate, kVelocity, kMeanSquare, kStep };
   int states() const { return rule == UpdateRule::kAdam ? 2 : rule == UpdateRule::kMomentum; }

@@ -42,8 +42,8 @@ struct ElementwiseWriters {
     std::vector<Slot> slots = task.outputs;
     slots.resize(Update::kWeight);
     slots.insert(slots.end(), task.operands.begin(), task.operands.end());
-    recipe.Launch(Update{update.momentum, update.square_decay, update.epsilon}, task.Elements(),
-                  slots);
+    recipe.Launch(Update{update.momentum, update.square_decay, update.epsilon, update.weight_decay},
+                  task.Elements(), slots);
     return true;
   }
   bool operator()(const op::AddN&) const {

@@ -48,7 +48,7 @@ struct TrainingKernels : Call {
             velocity[i] / (1 - std::pow(keep, step)) /
             (std::sqrt(mean_square[i] / (1 - std::pow(keep_square, step))) + update.epsilon);
       }
-      w[i] -= rate * direction[i];
+      w[i] = w[i] * (1 - rate * update.weight_decay) - rate * direction[i];
     }
     Tensors results = {Make(w)};
     if (update.states() > 0) results.push_back(Make(velocity, 1));

@@ -186,7 +186,8 @@ void Update(const UpdateRow& given, int64_t n) {
             take_square = Splat(1 - row.update.square_decay),
             rate = Splat(row.rate / share_seen(row.update.momentum)),
             unbias = Splat(1 / std::sqrt(share_seen(row.update.square_decay))),
-            epsilon = Splat(row.update.epsilon);
+            epsilon = Splat(row.update.epsilon),
+            shrink = Splat(1 - row.rate * row.update.weight_decay);
   ForLanes(n, [&](auto lanes) {
     const Vec dw = lanes.Load(row.dw);
     Vec direction = dw;
@@ -200,7 +201,7 @@ void Update(const UpdateRow& given, int64_t n) {
       lanes.Store(square, row.next_mean_square);
       direction = hn::Div(direction, hn::MulAdd(hn::Sqrt(square), unbias, epsilon));
     }
-    lanes.Store(hn::NegMulAdd(direction, rate, lanes.Load(row.w)), row.next_w);
+    lanes.Store(hn::NegMulAdd(direction, rate, hn::Mul(lanes.Load(row.w), shrink)), row.next_w);
   });
 }
 

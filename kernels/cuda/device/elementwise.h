@@ -219,7 +219,7 @@ struct Update {
     kSquare,
     kStep
   };
-  float momentum, square_decay, epsilon;
+  float momentum, square_decay, epsilon, weight_decay;
 
   GRAPNEL_DEVICE void operator()(int i, const Arguments& a) const {
     const float dw = a[kGradient][i];
@@ -233,7 +233,8 @@ struct Update {
       const auto reached = [&](float decay) { return -expm1f(a[kStep][0] * logf(decay)); };
       direction /= reached(momentum) * (sqrtf(square / reached(square_decay)) + epsilon);
     }
-    a[kNewWeight].Set(i, a[kWeight][i] - a[kRate][0] * direction);
+    const float rate = a[kRate][0];
+    a[kNewWeight].Set(i, a[kWeight][i] * (1 - rate * weight_decay) - rate * direction);
   }
 };
 
