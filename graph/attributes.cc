@@ -81,7 +81,7 @@ struct Field {
   std::variant<bool*, int64_t*, float*, Ints*, std::string*, Type*, DType*, Layout*, FilterLayout*,
                Padding*, PadMode*, UnaryKind*, BinaryKind*, ReduceKind*, CompositeKind*,
                CompositeSteps*, Role*, Sampling*, Alignment*, Rounding*, Border*, Combiner*, Cell*,
-               ListKind*, Part*, UpdateRule*>
+               ListKind*, Part*, UpdateRule*, CollectiveKind*, MeshAxis*>
       place;
 
   std::string Get() const {
@@ -159,7 +159,7 @@ OpText ToPublicText(const Op& op) {
   Op actual = op;
   OpText text{.name = std::string(StoredName(op))};
   for (const Field& field : FieldsOf(actual)) {
-    if (field.name == "kind" && !Holds<op::Composite, op::List>(op)) {
+    if (field.name == "kind" && !Holds<op::Composite, op::List, op::Collective>(op)) {
       text.name = field.Get();
     } else {
       text.attributes.emplace_back(field.name, field.Get());

@@ -10,15 +10,15 @@ namespace grapnel {
 
 absl::StatusOr<std::vector<Facts>> InferComposite(const op::Composite& composite,
                                                   const Operands& in) {
-  if (!composite.steps || composite.steps->empty() || composite.steps->size() > kMaxCompositeSteps)
-    return Invalid("a composite needs 1 to ", kMaxCompositeSteps, " steps");
+  if (!composite.steps || composite.steps->empty() || composite.steps->size() > kMaxBodySteps)
+    return Invalid("a composite needs 1 to ", kMaxBodySteps, " steps");
   std::vector<Facts> values;
   values.reserve(in.size() + composite.steps->size());
   for (int i = 0; i < in.size(); ++i) values.push_back(in[i]);
   for (const CompositeStep& step : *composite.steps) {
     if (!Holds<op::Unary, op::Binary, op::Affine, op::Conv, op::MatMul, op::Reduce, op::Select,
                op::Softmax, op::Transpose, op::Quantize, op::Dequantize, op::Cast, op::Slice,
-               op::Concat, op::Reshape>(step.op))
+               op::Concat, op::Reshape, op::Experts>(step.op))
       return Invalid("a composite cannot hold ", OpName(step.op));
     Operands operands;
     for (int64_t position : step.operands) {

@@ -14,9 +14,11 @@ struct Dialect {
   bool has_input_keys = false;       // An input answers to its key and to its tensor's name.
   bool takes_vector_flags = false;   // A branch goes by a vector's one element, not by its length.
   bool carries_invariants = true;    // A loop's body must return the operands that it only reads.
+  bool has_standard_bodies = false;  // Its norms, rotations and attention come as composites.
   bool (*reads_dataset)(std::string_view op) = nullptr;  // Its results lead with a batch.
 
   // What it can write, and what every runtime of it then does.
+  bool is_written = true;  // Otherwise its models are saved only in Grapnel's format.
   bool fuses_epilogues =
       true;  // Its runtime fuses a product, a bias, a side input and an activation.
   bool products_take_bias = false;

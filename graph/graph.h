@@ -13,6 +13,7 @@
 #include "graph/dialect.h"
 #include "graph/ops.h"
 #include "graph/types/facts.h"
+#include "graph/types/storage.h"
 
 namespace grapnel {
 
@@ -125,15 +126,17 @@ struct TensorName {
   std::string ToString() const;  // Without ":0".
 };
 
-enum class SourceFormat { kGraphDef, kMetaGraph, kSavedModel, kOnnx };
+enum class SourceFormat { kGraphDef, kMetaGraph, kSavedModel, kOnnx, kHuggingFace };
 constexpr std::string_view EnumNames(SourceFormat) {
-  return "graph_def meta_graph saved_model onnx";
+  return "graph_def meta_graph saved_model onnx huggingface";
 }
 
 // What the file that a graph came from holds beside nodes, in its own encoding.
 struct Source {
   SourceFormat format = SourceFormat::kGraphDef;  // For formats/ alone. Others ask the dialect.
   Dialect dialect;
+  Storage storage;
+  std::string missing_weights;  // Why its weights are stand-ins, if they are. It then cannot run.
   absl::Cord header;   // Such as versions and functions.
   absl::Cord package;  // What surrounds the graph, such as signatures and assets.
   // Spells out an opaque node in our ops, as a body for it, from what is now known of its operands.

@@ -72,8 +72,9 @@ struct Epilogue {
 // kPrologue is a per-channel step and the convolution that reads it. kBlock is a depthwise
 // convolution with a pointwise one before it, after it, or both. kChain is elementwise ops.
 // kIntegerProduct is a convolution or a matmul of dequantized operands, which may quantize its
-// result. kNarrowProduct is a matmul that only widens its weights, and kGatedProduct one that is
-// then multiplied by a tensor of its shape. The others have the bodies of standard_bodies.h.
+// result. kNarrowProduct is a matmul or a layer of experts that only widens its weights, and
+// kGatedProduct a matmul that is then multiplied by a tensor of its shape. The others have the bodies
+// of standard_bodies.h.
 // clang-format off
 enum class CompositeKind {
   kPrologue, kBlock, kChain, kLayerNorm, kRmsNorm, kAttention, kIntegerProduct, kNarrowProduct,
@@ -155,12 +156,40 @@ constexpr std::string_view EnumNames(Part) { return "data weight gradient state"
 enum class UpdateRule { kSgd, kMomentum, kAdam };
 constexpr std::string_view EnumNames(UpdateRule) { return "sgd momentum adam"; }
 
+enum class CollectiveKind { kAllReduce, kAllGather, kReduceScatter, kAllToAll, kSend, kReceive };
+constexpr std::string_view EnumNames(CollectiveKind) {
+  return "all_reduce all_gather reduce_scatter all_to_all send receive";
+}
+
+// The kind of parallelism that a collective serves.
+enum class MeshAxis { kTensor, kContext, kExpert, kPipeline, kData };
+constexpr std::string_view EnumNames(MeshAxis) { return "tp cp ep pp dp"; }
+
 // How scales and zero points are shared: each is one number, or a vector along `axis`. With a
 // `block`, each has the tensor's shape, but one place on that axis for each block of so many.
 struct Granularity {
   int64_t axis = 1;
   int64_t block = 0;
   GRAPNEL_FIELDS(axis, block)
+};
+
+// What a layer of experts and its gradient share. Each expert is a gated network:
+//
+//   g = gate(x), u = up(x);  down(g * sigmoid(sharpness * g) * (u + offset))
+//
+// Its gate and up matrices are [experts, width, hidden], and its down matrix [experts, hidden,
+// width]. A node may hold only some of a layer's experts, and a pick of any other then adds nothing.
+struct ExpertsForm {
+  enum Operand { kX, kIds, kShares, kGate, kUp, kDown, kGateBias, kUpBias, kDownBias };
+
+  bool biases = false;
+  float sharpness = 1;
+  float offset = 0;
+  float limit = 0;    // Unless it is 0, g is first cut to at most this, and u to within it of 0.
+  int64_t first = 0;  // The number of the first expert that it holds.
+  int64_t total = 0;  // The layer's experts, or 0 if it holds them all.
+
+  int operand_count() const { return biases ? kDownBias + 1 : kDown + 1; }
 };
 
 class Graph;
@@ -556,6 +585,36 @@ struct MatMul {           // (a, b, epilogue...)
   Epilogue epilogue;
   GRAPNEL_OP("matmul", matrices, transpose_a, transpose_b, epilogue)
 };
+// (logits, [bias]) -> shares, ids: each token's best experts, best first. An expert's score is a
+// softmax or a sigmoid of the logits. The bias is added only to rank them. With groups, they come
+// from the groups whose two best experts rank highest. A share is a score times the scale.
+struct Route {
+  int64_t picks = 1;
+  bool sigmoid = false;
+  bool normalizes = true;  // The picked scores are divided by their sum.
+  float scale = 1;
+  bool biased = false;
+  int64_t groups = 1;
+  int64_t picked_groups = 1;
+  GRAPNEL_OP("route", picks, sigmoid, normalizes, scale, biased, groups, picked_groups)
+};
+// (x, ids, shares, gate, up, down, [their biases]): for each row of x, the sum over its picks of a
+// share times that expert's result
+struct Experts : ExpertsForm {
+  GRAPNEL_OP("experts", biases, sharpness, offset, limit, first, total)
+};
+// (the operands of experts, dy) -> dx, dshares, [the gradients of the matrices and the biases]
+struct ExpertsGrad : ExpertsForm {
+  bool of_weights = true;
+  GRAPNEL_OP("experts_grad", biases, sharpness, offset, limit, first, total, of_weights)
+
+  // The operand that each output is the gradient of.
+  Ints differentiated() const {
+    Ints operands = {kX, kShares};
+    for (int i = kGate; of_weights && i < operand_count(); ++i) operands.push_back(i);
+    return operands;
+  }
+};
 // (x, w, epilogue...) -> y, [the mean and the biased variance of each channel of y]
 // The ratio of x's channels to w's is the number of groups.
 struct Conv {
@@ -664,13 +723,32 @@ struct Update {
   int states() const { return rule == UpdateRule::kAdam ? 2 : rule == UpdateRule::kMomentum; }
 };
 
+// (x): an exchange among the `ranks` cards of a group, whose numbers lie `stride` apart. Gathering
+// joins their tensors along `axis`, scattering gives each its part of that axis, and all_to_all
+// sends part i to the group's rank i. A send or a receive equals x, at the edge of a pipeline stage.
+struct Collective {
+  CollectiveKind kind = CollectiveKind::kAllReduce;
+  MeshAxis over = MeshAxis::kTensor;
+  int64_t ranks = 1;
+  int64_t stride = 1;
+  int64_t axis = 0;
+  Combiner combiner = Combiner::kAdd;  // Of a reduction: add, max or min.
+  int64_t tag = 0;                     // Keeps apart exchanges that are otherwise alike.
+  GRAPNEL_OP("collective", kind, over, ranks, stride, axis, combiner, tag)
+
+  // Whether its result depends on other ranks' operands.
+  bool needs_peers() const {
+    return ranks > 1 && kind != CollectiveKind::kSend && kind != CollectiveKind::kReceive;
+  }
+};
+
 // A known op with a body of plain ones. It stays whole where a backend has a kernel for it, so that
 // what passes between the steps stays in cache. Its body is its reference result and its standard
-// spelling. Files store it under its older name.
+// spelling.
 struct Composite {  // (x...) -> the last step's result
   CompositeKind kind = CompositeKind::kChain;
   CompositeSteps steps;
-  GRAPNEL_OP("region", kind, steps)
+  GRAPNEL_OP("composite", kind, steps)
 };
 
 }  // namespace op
@@ -690,7 +768,7 @@ using OpVariant = std::variant<
     op::BitCast, op::Random, op::NonZero, op::UniqueRows, op::NonMaxSuppression, op::List,
     op::GatherNd, op::ScatterElements, op::ScatterNd, op::GridSample, op::RoiAlign, op::Fourier,
     op::Determinant, op::Recurrent, op::NormGrad, op::AttentionGrad, op::Update, op::Quantize,
-    op::Dequantize>;
+    op::Dequantize, op::Route, op::Experts, op::ExpertsGrad, op::Collective>;
 
 // Any op. The code that copies, moves and destroys a variant of this many types takes seconds to
 // compile, so it stands once, in ops.cc, and not in every file that holds an op.

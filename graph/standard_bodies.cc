@@ -43,13 +43,29 @@ op::Composite Spell(const NormBody& body) {
   return step.Finish(body.centers ? CompositeKind::kLayerNorm : CompositeKind::kRmsNorm);
 }
 
+// exp(score - m) / (exp(sink - m) + the sum of those), where m is the highest of them all.
+int64_t SoftmaxWithSinks(StepWriter& step, int64_t scores, int64_t sinks) {
+  using enum BinaryKind;
+  const auto over_keys = [&](ReduceKind kind, int64_t x) {
+    return step(op::Reduce{kind, /*keep_dims=*/true}, {x, sinks + 1});
+  };
+  const int64_t highest = step(kMax, over_keys(ReduceKind::kMax, scores), sinks);
+  const auto raised = [&](int64_t x) {
+    return step(op::Unary{UnaryKind::kExp}, {step(kSub, x, highest)});
+  };
+  const int64_t weights = raised(scores), drained = raised(sinks);
+  return step(kDiv, weights, step(kAdd, over_keys(ReduceKind::kSum, weights), drained));
+}
+
 op::Composite Spell(const AttentionBody& body) {
   using enum BinaryKind;
   using enum AttentionBody::Operand;
   StepWriter step(body.operand_count());
   const int64_t q = step(op::Transpose{}, {kQ, kQAxes});
   const int64_t k = step(kMul, step(op::Transpose{}, {kK, kKAxes}), kScale);
-  const int64_t v = step(op::Transpose{}, {kV, kVAxes});
+  int64_t v = step(op::Transpose{}, {kV, kVAxes});
+  if (body.slices_values)
+    v = step(op::Slice{}, {v, body.slice_operand(), body.slice_operand() + 1});
   int64_t scores = step(op::MatMul{}, {q, k});
   if (body.caps)
     scores = step(kMul, step(op::Unary{UnaryKind::kTanh}, {scores}), body.cap_operand());
@@ -58,7 +74,8 @@ op::Composite Spell(const AttentionBody& body) {
   if (body.fills == body.kWhereTrue) scores = step(op::Select{}, {condition, fill, scores});
   if (body.fills == body.kWhereFalse) scores = step(op::Select{}, {condition, scores, fill});
   if (body.adds_bias) scores = step(kAdd, scores, body.bias_operand());
-  int64_t weights = step(op::Softmax{}, {scores});
+  int64_t weights = body.has_sinks ? SoftmaxWithSinks(step, scores, body.sinks_operand())
+                                   : step(op::Softmax{}, {scores});
   if (body.replaces_nan)
     weights = step(op::Select{},
                    {step(kNotEqual, weights, weights), body.replacement_operand(), weights});
@@ -126,10 +143,10 @@ const Spellings<AttentionBody>& AttentionSpellings() {
   static const auto* const all = [] {
     using enum AttentionBody::Filling;
     std::vector<AttentionBody> bodies;
-    for (const AttentionBody::Filling fills : {kNowhere, kWhereTrue, kWhereFalse}) {
-      for (int flags = 0; flags < 16; ++flags)
-        bodies.push_back(
-            {fills, (flags & 1) != 0, (flags & 2) != 0, (flags & 4) != 0, (flags & 8) != 0});
+    for (int flags = 0; flags < 64; ++flags) {
+      const auto has = [&](int bit) { return (flags >> bit & 1) != 0; };
+      for (const AttentionBody::Filling fills : {kNowhere, kWhereTrue, kWhereFalse})
+        bodies.push_back({fills, has(0), has(1), has(2), has(3), has(4), has(5)});
     }
     return new Spellings(bodies);
   }();

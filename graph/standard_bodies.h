@@ -37,17 +37,24 @@ struct AttentionBody {
   bool replaces_nan = false;    // (number): stands for each NaN of the softmax, as in a masked row.
   bool caps = false;            // (number): before all those, a score becomes number * tanh(score).
   bool adds_positions = false;  // (bias): is added after the cap and before the masks.
+  // (sinks, last axis): one more score in each row's softmax, whose weight goes to no value.
+  bool has_sinks = false;
+  // (begin, sizes): only this slice of the transposed v is read. That is latent attention, whose
+  // values are the first numbers of its keys, so that k and v are one cache.
+  bool slices_values = false;
   bool operator==(const AttentionBody&) const = default;
 
   // The gradient's kernel and the GPU's library take only this much.
-  bool is_basic() const { return !caps && !adds_positions; }
+  bool is_basic() const { return !caps && !adds_positions && !has_sinks && !slices_values; }
 
   int condition_operand() const { return kFirstOptional; }
   int bias_operand() const { return kFirstOptional + (fills != kNowhere ? 2 : 0); }
   int replacement_operand() const { return bias_operand() + adds_bias; }
   int cap_operand() const { return replacement_operand() + replaces_nan; }
   int positions_operand() const { return cap_operand() + caps; }
-  int operand_count() const { return positions_operand() + adds_positions; }
+  int sinks_operand() const { return positions_operand() + adds_positions; }
+  int slice_operand() const { return sinks_operand() + (has_sinks ? 2 : 0); }
+  int operand_count() const { return slice_operand() + (slices_values ? 2 : 0); }
 
   op::Composite ToOp() const;
   static std::optional<AttentionBody> Of(const op::Composite& composite);

@@ -28,6 +28,15 @@ std::optional<AttentionPlan> AttentionPlan::Of(const op::Composite& composite,
                      StridedView::Dense(values->back().shape().sizes())
                          .Permuted(InversePermutation(axes(kResultAxes)))};
 
+  if (body->slices_values) {
+    // The kernel takes the start of each row, by reading less of it.
+    const std::optional<Ints> sizes = in[body->slice_operand() + 1].KnownInts();
+    if (in[body->slice_operand()].KnownInts() != Ints(rank) || !sizes ||
+        std::count(sizes->begin(), sizes->end() - 1, -1) != rank - 1)
+      return std::nullopt;
+    plan.v.dims.back() = plan.result.dims.back();
+  }
+
   // Keys and values may be shared by heads, and the kernel's rows must be contiguous.
   for (StridedView* view : {&plan.k, &plan.v}) {
     for (int axis = 0; std::ssize(view->dims) == rank && axis < rank - 2; ++axis) {
@@ -66,7 +75,11 @@ std::optional<AttentionPlan> AttentionPlan::Of(const op::Composite& composite,
   if (fills) plan.condition = spread(body->condition_operand());
   if (body->adds_bias) plan.bias = spread(body->bias_operand());
   if (body->adds_positions) plan.positions = spread(body->positions_operand());
-  return plan;
+  if (!body->has_sinks) return plan;
+  plan.sinks = spread(body->sinks_operand());
+  const bool has_one_for_a_row = (plan.sinks.strides.back() == 0 || plan.keys == 1) &&
+                                 in[body->sinks_operand() + 1].KnownInts() == Ints{-1};
+  return has_one_for_a_row ? std::optional(plan) : std::nullopt;
 }
 
 }  // namespace grapnel

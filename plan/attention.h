@@ -18,8 +18,8 @@ struct AttentionPlan {
   static constexpr int64_t kQueriesAtOnce = 48;
 
   AttentionBody body;
-  // Each ends in the two axes of one head's matrix. The last three are spread over the scores.
-  StridedView q, k, v, result, condition, bias, positions;
+  // Each ends in the two axes of one head's matrix. The last four are spread over the scores.
+  StridedView q, k, v, result, condition, bias, positions, sinks;
   int64_t heads = 0, queries = 0, keys = 0, depth = 0, value_depth = 0;
   int64_t group_size = 1;  // So many heads in a row share their keys and values.
 

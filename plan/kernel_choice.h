@@ -42,6 +42,7 @@ namespace grapnel {
   ROW(kInteger, "integer")                                                  \
   ROW(kNarrowWeights, "narrow weights")                                     \
   ROW(kByteLoop, "byte loop")                                               \
+  ROW(kExperts, "experts")                                                  \
   ROW(kGpuLoop, "own kernel")                                               \
   ROW(kCudnn, "cudnn")                                                      \
   ROW(kCublas, "cublas")
@@ -62,7 +63,7 @@ struct KernelChoice {
   bool in_bf16 = false;
   bool leaves_card = false;                  // It is the host's, in a plan for a GPU.
   std::shared_ptr<const Blocking> blocking;  // For our own convolutions.
-  std::vector<KernelChoice> steps;           // For kStepByStep, and kRecurrent's products.
+  std::vector<KernelChoice> steps;           // For kStepByStep, and the products of others.
 
   // For a composite: whether it has a kernel of its own.
   bool IsOnePass() const {

@@ -60,7 +60,7 @@ class Arena {
 };
 
 // The memory behind a value and its views.
-struct Storage {
+struct Buffer {
   MemoryPlan::Place place;
   int64_t bytes = 0;
   size_t reads_left = 0;  // An Output's read never ends.
@@ -78,7 +78,7 @@ class Planner {
     for (int i = 0; i < node.output_count(); ++i) {
       const Value* value = node.output(i);
       const auto nest = nests_.find(value);
-      Storage* storage = nest != nests_.end() ? WholeOf(nest->second) : StorageFor(node, i);
+      Buffer* storage = nest != nests_.end() ? WholeOf(nest->second) : StorageFor(node, i);
       storage->reads_left += value->uses().size() + 1;  // The node holds it while it runs.
       storage_of_[value] = storage;
       MemoryPlan::Place& place = plan_.places[value] = storage->place;
@@ -96,33 +96,33 @@ class Planner {
 
  private:
   // The first part to be written takes the whole's memory, and holds it until the whole is made.
-  Storage* WholeOf(const Nest& nest) {
-    Storage*& storage = begun_[nest.whole];
+  Buffer* WholeOf(const Nest& nest) {
+    Buffer*& storage = begun_[nest.whole];
     if (storage == nullptr) (storage = Allocate(*nest.whole))->reads_left = 1;
     return storage;
   }
 
-  Storage* StorageFor(const Node& node, int output) {
+  Buffer* StorageFor(const Node& node, int output) {
     if (const auto begun = begun_.extract(node.output(output))) {
       --begun.mapped()->reads_left;
       return begun.mapped();
     }
     const Role role = RoleOf(node.op());
     if (role == Role::kVariable && !node.inputs().empty()) {
-      Storage*& variable = variables_[node.input(0)];
+      Buffer*& variable = variables_[node.input(0)];
       return variable != nullptr ? variable : variable = Allocate(*node.output(output));
     }
-    Storage* storage = IsView(node.op()) ? storage_of_[node.input(output)] : nullptr;
+    Buffer* storage = IsView(node.op()) ? storage_of_[node.input(output)] : nullptr;
     if (Routes(role) && role != Role::kMerge && !node.inputs().empty())
       storage = storage_of_[node.input(0)];
     if (storage == nullptr && output == 0 && rules_.overwrites) storage = Overwritable(node);
     return storage != nullptr ? storage : Allocate(*node.output(output));
   }
 
-  Storage* Overwritable(const Node& node) {
+  Buffer* Overwritable(const Node& node) {
     for (int operand : OverwritableOperands(node.op(), node.inputs().size())) {
       const Value* value = node.input(operand);
-      Storage* storage = storage_of_[value];
+      Buffer* storage = storage_of_[value];
       if (storage->place.external == nullptr && storage->reads_left == 1 &&
           value->facts.type == node.output()->facts.type) {
         return storage;
@@ -131,14 +131,14 @@ class Planner {
     return nullptr;
   }
 
-  Storage* Allocate(const Value& value) {
+  Buffer* Allocate(const Value& value) {
     if (value.node()->Is<op::Constant, op::Input>() ||
         RoleOf(value.node()->op()) == Role::kVariable) {
       int64_t& total = value.node()->Is<op::Input>() ? plan_.input_bytes : plan_.weight_bytes;
       // A weight that is not fed is its default, which is counted already.
       if (PartOf(*value.node()) != Part::kWeight) total = SaturatingAdd(total, KnownBytes(value));
       return &storages_.emplace_back(
-          Storage{{.external = &value, .block = NewBlock(value, KnownBytes(value))}});
+          Buffer{{.external = &value, .block = NewBlock(value, KnownBytes(value))}});
     }
     const int64_t bytes = RoundUp(rules_.bytes_of(value), kAlignment);
     // PlanMemory() places the results of updates.
@@ -146,7 +146,7 @@ class Planner {
     const size_t block = NewBlock(value, bytes);
     plan_.blocks[block].offset = arena_.Take(taken);
     return &storages_.emplace_back(
-        Storage{{.offset = plan_.blocks[block].offset, .block = block}, taken});
+        Buffer{{.offset = plan_.blocks[block].offset, .block = block}, taken});
   }
 
   size_t NewBlock(const Value& value, int64_t bytes) {
@@ -155,7 +155,7 @@ class Planner {
   }
 
   void FinishRead(const Value* value) {
-    Storage* storage = storage_of_[value];  // Null across an edge that closes a loop.
+    Buffer* storage = storage_of_[value];  // Null across an edge that closes a loop.
     if (storage == nullptr || --storage->reads_left > 0 || storage->place.external != nullptr)
       return;
     arena_.Release(storage->place.offset, storage->bytes);
@@ -166,8 +166,8 @@ class Planner {
   const MemoryRules& rules_;
   size_t step_ = 0;
   Arena arena_;
-  std::deque<Storage> storages_;
-  absl::flat_hash_map<const Value*, Storage*> storage_of_, begun_, variables_;
+  std::deque<Buffer> storages_;
+  absl::flat_hash_map<const Value*, Buffer*> storage_of_, begun_, variables_;
   absl::flat_hash_map<const Value*, Nest> nests_;
 };
 

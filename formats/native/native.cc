@@ -21,7 +21,7 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
-constexpr uint32_t kVersion = 3;
+constexpr uint32_t kVersion = 4;
 constexpr std::string_view kMagic("GRAPNEL\0", 8);
 
 // Follows the magic.
@@ -73,6 +73,7 @@ absl::Status ReadNode(Graph& graph, const proto::Node& stored, const SharedBytes
   for (const auto& attribute : stored.attributes())
     text.attributes.emplace_back(attribute.name(), attribute.value());
   if (text.name == op::Opaque::kName) MigrateControlFlow(text, stored.bodies_size() > 0);
+  if (text.name == "region") text.name = op::Composite::kName;  // Its name up to version 3.
   ASSIGN_OR_RETURN(Op op, FromText(text));
   if (auto* constant = std::get_if<op::Constant>(&op)) {
     ASSIGN_OR_RETURN(constant->value, ReadWeights(stored, weights));

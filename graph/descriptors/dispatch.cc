@@ -4,7 +4,9 @@
 
 #include "base/enum_names.h"
 #include "graph/descriptors/boundary.h"
+#include "graph/descriptors/collectives.h"
 #include "graph/descriptors/elementwise.h"
+#include "graph/descriptors/experts.h"
 #include "graph/descriptors/indexed.h"
 #include "graph/descriptors/lists.h"
 #include "graph/descriptors/movement.h"

@@ -119,6 +119,13 @@ inline void FillMaskedScores(const AttentionPlan& plan, const Buffers& buffers, 
   }
 }
 
+// The sink takes part as one more score, in the place after the last. Rows of scores have room for
+// it. False if the weights are NaN.
+inline bool SoftmaxWithSink(float* row, int64_t n, float least_exponent, float sink) {
+  row[n] = sink;
+  return Rows().softmax(row, row, n + 1, least_exponent);
+}
+
 // Turns the first n scores of each query in a block into its weights. The result has a bit for each
 // row whose NaN was replaced.
 inline uint64_t WeighScores(const AttentionPlan& plan, const Buffers& buffers, int64_t head,
@@ -150,7 +157,13 @@ inline uint64_t WeighScores(const AttentionPlan& plan, const Buffers& buffers, i
   uint64_t replaced = 0;
   for (int64_t i = 0; i < queries.size(); ++i) {
     float* row = scores.From(i).data;
-    if (rows.softmax(row, row, n, kLeastExponent) || !body.replaces_nan) continue;
+    if (body.has_sinks
+            ? SoftmaxWithSink(row, n, kLeastExponent,
+                              *HeadMatrix<float>(buffers.in[body.sinks_operand()], plan.sinks, head)
+                                   .Row(queries.begin + i))
+            : rows.softmax(row, row, n, kLeastExponent))
+      continue;
+    if (!body.replaces_nan) continue;
     std::fill_n(row, n, *buffers.In(body.replacement_operand()));
     replaced |= uint64_t{1} << i;
   }

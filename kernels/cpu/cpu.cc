@@ -62,6 +62,7 @@ Prepared PrepareTask(const Task& task) {
     case kDepthwise:
     case kDepthFirst:
       return BlockKernel(task, std::get<BlockPlan>(*task.kernel.blocking));
+    case kExperts:
     case kUnknown:
     case kNone:
     case kControlFlow:

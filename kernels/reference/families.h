@@ -46,6 +46,7 @@ std::optional<Evaluated> Windows(const Call& call);
 std::optional<Evaluated> Normalization(const Call& call);
 std::optional<Evaluated> Training(const Call& call);
 std::optional<Evaluated> Quantization(const Call& call);
+std::optional<Evaluated> Experts(const Call& call);
 
 double ApplyUnary(UnaryKind kind, double alpha, double x);
 // Integers in the order of the tensor's own, which for u64 are not its values.

@@ -76,6 +76,10 @@ absl::StatusOr<std::vector<Tensor>> Evaluate(const Op& op, const std::vector<Ten
   if (const auto* composite = std::get_if<op::Composite>(&op)) return EvaluateSteps(*composite, in);
 
   if (Holds<op::List>(op)) return Unsupported("a list is not a tensor");
+  if (const auto* collective = std::get_if<op::Collective>(&op)) {
+    if (collective->needs_peers()) return Unsupported("it runs only beside its group's other ranks");
+    return in;
+  }
   if (IsSearch(op)) return *Searches({op, in, {}});
 
   // Shape inference alone settles views, shape arithmetic and empty results.
@@ -101,7 +105,7 @@ absl::StatusOr<std::vector<Tensor>> Evaluate(const Op& op, const std::vector<Ten
     return EvaluateChannelsLast(*form, LayoutOf(op), in, out);
   }
   for (auto* family : {Elementwise, Reductions, Movement, Indexed, Sampled, Signals, Products,
-                       Windows, Normalization, Training, Quantization}) {
+                       Windows, Normalization, Training, Quantization, Experts}) {
     if (std::optional<Evaluated> results = family({op, in, out})) return *std::move(results);
   }
   return Unsupported("there is no kernel for ", OpName(op), " at this size");

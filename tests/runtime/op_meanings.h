@@ -94,6 +94,10 @@ inline const std::map<std::string_view, std::string_view>& OpMeanings() {
       {"norm_grad", "The gradient of a norm"}, {"update", "One step of SGD, momentum or Adam"},
       {"quantize", "Reals, as small integers"}, {"dequantize", "Small integers, as reals"},
       {"recurrent", "An LSTM, a GRU or a plain RNN, over all its steps"},
+      {"route", "The experts that each token goes to, and their shares"},
+      {"experts", "A mixture of gated networks, of which each token takes a few"},
+      {"experts_grad", "The gradient of experts"},
+      {"collective", "An exchange among cards, such as an all-reduce"},
       {"batch_norm", "(x − mean) / √(variance + epsilon) · scale + offset, by channel"},
       {"batch_norm_grad", "The gradient of batch_norm"}};
   // clang-format on

@@ -46,6 +46,9 @@ constexpr std::string_view kUses =
     "roi_align(X, f32[3,4], i64[3]); fourier(f32[8,2]); determinant(X);"
     "norm_grad(X, X, f32[4]); update(X, X, 0.1); quantize(X, 0.5, u8[]{0}); dequantize(u8[4], 0.5, "
     "u8[]{0});"
+    "route(X); collective(X);"
+    "experts(f32[2,4], i32[2,1], f32[2,1], f32[3,8,4], f32[3,8,4], f32[3,4,8]);"
+    "experts_grad(f32[2,4], i32[2,1], f32[2,1], f32[3,8,4], f32[3,8,4], f32[3,4,8], f32[2,4]);"
     "recurrent(f32[5,1,8], f32[2,8], f32[1,2], f32[1,2]);"
     "batch_norm(X, f32[4], f32[4], f32[4], f32[4]); batch_norm_grad(X, X, f32[4], f32[4], f32[4])";
 
@@ -150,7 +153,9 @@ Each flag that is set adds an operand, in the order bias, side, scale, side_scal
                                           {"border", EnumNames(Border{})},
                                           {"combiner", EnumNames(Combiner{})},
                                           {"cell", EnumNames(Cell{})},
-                                          {"rule", EnumNames(UpdateRule{})}})
+                                          {"rule", EnumNames(UpdateRule{})},
+                                          {"kind", EnumNames(CollectiveKind{})},
+                                          {"over", EnumNames(MeshAxis{})}})
     absl::StrAppend(&manual, "| `", attribute, "` | ", absl::StrReplaceAll(values, {{" ", ", "}}),
                     " |\n");
   absl::StrAppend(&manual,

@@ -18,13 +18,13 @@ class DecodingAttention {
       : plan_(std::move(plan)),
         rows_(plan_.heads * plan_.queries),
         sum_floats_(RoundUp(rows_ * plan_.value_depth, kAlignment / sizeof(float))),
-        scores_at_(scratch.ReserveFloats(rows_ * Staggered(plan_.keys))),
+        scores_at_(scratch.ReserveFloats(rows_ * Staggered(plan_.keys + plan_.body.has_sinks))),
         sums_at_(scratch.ReserveFloats(sum_floats_ * task.threads)) {}
 
   void operator()(const Buffers& buffers) const {
     using enum AttentionBody::Operand;
     const DecodingLoops& loops = Decoding();
-    const OutRows scores{buffers.Scratch(scores_at_), Staggered(plan_.keys)};
+    const OutRows scores{buffers.Scratch(scores_at_), Staggered(plan_.keys + plan_.body.has_sinks)};
     float* sums = buffers.Scratch(sums_at_);
     ParallelFor(plan_.keys, rows_ * plan_.depth, [&](int64_t begin, int64_t end, int) {
       ForEachStretch({begin, end}, plan_.k.strides.back() > plan_.depth,
