@@ -10,6 +10,7 @@
 #include "absl/types/span.h"
 #include "costs/blocking_cost.h"
 #include "costs/devices/device.h"
+#include "costs/gpu/expert_load.h"
 #include "costs/work.h"
 
 // The physics of one op on one device: what it asks of each resource, in microseconds at typical
@@ -20,9 +21,12 @@
 namespace grapnel {
 
 // All but the last are those of Precision. kFp16Pseudo stores halves and computes in fp32.
-enum class Arithmetic { kFp32, kTf32, kFp16, kBf16, kInt8, kFp8, kFp16Pseudo };
+enum class Arithmetic { kFp32, kTf32, kFp16, kBf16, kInt8, kFp8, kFp4, kFp16Pseudo };
 constexpr std::string_view EnumNames(Arithmetic) {
-  return "fp32 tf32 fp16_tensorcore bf16 int8 fp8 fp16_pseudo";
+  return "fp32 tf32 fp16_tensorcore bf16 int8 fp8 fp4 fp16_pseudo";
+}
+constexpr Arithmetic ArithmeticOf(Precision precision) {
+  return precision == Precision::kInt4 ? Arithmetic::kFp16 : static_cast<Arithmetic>(precision);
 }
 
 // Ops that share a fit. kDecode is attention from a few queries to a cache.
@@ -31,19 +35,25 @@ enum class KernelClass {
   kConv, kMatMul, kElementwise, kConvBackpropInput, kConvBackpropFilter, kGroupedConv, kDirect,
   kWinograd, kDepthwise, kBlock, kReduction, kWindow, kBatchNorm, kMovement, kReference, kRowNorm,
   kAttention, kDecode, kInteger, kIntegerDepthwise, kNarrow, kDirectGradient, kWinogradGradient,
-  kAttentionGradient,
+  kAttentionGradient, kLinear, kExperts, kCollective,
 };
 // clang-format on
 constexpr std::string_view EnumNames(KernelClass) {
   return "conv matmul elementwise conv_backprop_input conv_backprop_filter grouped_conv direct "
          "winograd depthwise "
          "block reduction window batch_norm movement reference row_norm attention decode "
-         "integer integer_depthwise narrow direct_gradient winograd_gradient attention_gradient";
+         "integer integer_depthwise narrow direct_gradient winograd_gradient attention_gradient "
+         "linear experts collective";
 }
 
 // What a reference kernel spends on an element or a multiply-add, on one thread and in doubles. It
 // is an order of magnitude, which a calibration corrects.
 inline constexpr double kReferenceInstructions = 20;
+
+// How a layer's activations become as narrow as its weights: they are already, they are cast with a
+// scale that was found beforehand or within each block, or their largest value must be found first.
+enum class InputCast { kNone, kKnownScale, kMeasuredScale };
+constexpr std::string_view EnumNames(InputCast) { return "none known_scale measured_scale"; }
 
 // What a plan or a table of timings knows about a kernel on a card, and its op does not say.
 struct CardSetting {
@@ -52,6 +62,13 @@ struct CardSetting {
   double uncached_bytes = 0;  // Of those, the ones that no cache holds, however few they are.
   bool is_causal = false;     // Attention that may skip the keys after each query.
   bool fills_cache = false;   // Attention that first rotates the new keys, and stores them.
+  double window = 0;          // Unless it is 0, a query sees only so many keys.
+
+  // Set for a language model's linear layer or experts, whose weights are read cold.
+  std::optional<NarrowFormat> weights;
+  InputCast cast = InputCast::kKnownScale;
+  std::optional<ExpertLoad> load;  // By default, what the device's routing leads one to expect.
+  bool in_server = false;          // As in Transfer.
 };
 
 // A valid op with static types. Of a constant operand, only that it is one matters.
@@ -70,7 +87,7 @@ struct Query {
 struct Demand {
   static constexpr int kMaxCoefficients = 64, kMaxFeatures = 28;
   // An algorithm takes its serial terms plus the root of the sum of the squares of the other two
-  // totals.
+  // totals. Where they overlap closely, it is the fourth root of their fourth powers.
   enum Resource : uint8_t { kSerial, kCompute, kMemory };
   struct Term {
     uint8_t algorithm, coefficient;
@@ -96,6 +113,7 @@ struct Demand {
   absl::InlinedVector<Term, 112> terms;
   absl::InlinedVector<float, kMaxFeatures> features;
   size_t scope = 0;
+  bool overlaps_closely = false;
   uint8_t algorithm = 0;
   uint32_t winograd_algorithms = 0;  // A bit for each.
 };

@@ -22,6 +22,7 @@ absl::StatusOr<Profile> ReadProfile(const std::string& path) {
     return Invalid(Printable(path), ": not a profile: it exceeds 64 MiB");
   ASSIGN_OR_RETURN(Profile profile, Within(ParseProfile(bytes.view), Printable(path)));
   RETURN_IF_ERROR(Within(CheckCardIsComplete(profile, bytes.view), Printable(path)));
+  FillInLinks(profile);
   return profile;
 }
 

@@ -267,7 +267,7 @@ absl::StatusOr<GraphCost> PriceRows(const std::vector<TimingRow>& rows, const De
   GraphCost total;
   for (const TimingRow& row : rows) {
     if (!device.card && row.arithmetic &&
-        *row.arithmetic != static_cast<Arithmetic>(device.precision))
+        *row.arithmetic != ArithmeticOf(device.precision))
       return Invalid("row ", row.line, ": column precision is ", NameOf(*row.arithmetic),
                      ", and the CPU is priced in ", NameOf(device.precision));
     const Cost cost = estimator.Price(row.query());

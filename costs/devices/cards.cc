@@ -20,7 +20,10 @@ bool HasModelWord(std::string_view name, std::string_view word) {
 }
 
 bool HaveOneChip(const Card& a, const Card& b) {
-  return a.compute_capability == b.compute_capability && a.multiprocessors == b.multiprocessors;
+  // A GB200 is a B200 with a few more of its multiprocessors switched on.
+  constexpr double kBlackwell = 10;
+  return a.compute_capability == b.compute_capability &&
+         (a.multiprocessors == b.multiprocessors || a.compute_capability == kBlackwell);
 }
 
 const Profile& SharedProfile() {
@@ -78,6 +81,12 @@ absl::Status CheckCardIsComplete(const Profile& profile, std::string_view text) 
     return Invalid(
         "field card.compute_capability is missing or 0; give NVIDIA's number, as in 8.6");
   return absl::OkStatus();
+}
+
+void FillInLinks(Profile& profile) {
+  Card* card = std::get_if<Card>(&profile.hardware);
+  if (card == nullptr || card->links != Links()) return;
+  if (const Card* known = FindCard(card->model)) card->links = known->links;
 }
 
 const Profile::Fits& SharedFits() { return SharedProfile().fits; }

@@ -25,6 +25,9 @@ absl::StatusOr<Profile> BuiltInProfile(const std::string& name);
 // field for zero, which is no compute capability. Only version 1 had no such field.
 absl::Status CheckCardIsComplete(const Profile& profile, std::string_view text);
 
+// Files before version 3 have no links. One that describes a built-in card gets that card's.
+void FillInLinks(Profile& profile);
+
 // One fit to all the measured cards, which prices whatever a card's own fits do not.
 const Profile::Fits& SharedFits();
 

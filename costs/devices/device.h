@@ -6,6 +6,7 @@
 #include <string>
 
 #include "costs/devices/hardware.h"
+#include "graph/types/storage.h"
 #include "plan/kernel_choice.h"
 #include "plan/runtimes/runtime.h"
 #include "plan/target.h"
@@ -43,6 +44,11 @@ struct Device {
   std::optional<Runtime> runtime;
   // The model's weights and activations are 16-bit floats already, so nothing casts them.
   bool stores_halves = false;
+  // How the model's narrow tensors are held, if not as its own files say.
+  std::optional<Storage> storage;
+  // How unevenly a router picks experts: 0 if it is forced to balance them, and 1 as trained models
+  // do. By default it is 0 for a trainer, and otherwise 1.
+  std::optional<double> routing_skew;
   bool multiplies_bytes = false;  // A CPU with VNNI.
   bool has_tiles = false;         // A CPU with AMX.
 

@@ -28,6 +28,19 @@ struct Cpu {
 int AvailableThreads();
 Cpu HostCpu(int threads);
 
+// What joins a card to others. Rates are for one card, in each direction. The defaults are those of
+// a PCIe server on 100 Gb/s Ethernet.
+struct Links {
+  int64_t cards_in_node = 8;  // Or in one NVLink domain, where that is a whole rack.
+  double gigabytes_per_second = 16;
+  double latency_us = 1.5;  // Of one step of a ring.
+  double network_gigabytes_per_second = 1.5;
+  double network_latency_us = 10;
+  bool switched = false;  // Each pair of a node's cards has the whole rate, as through NVSwitch.
+
+  bool operator==(const Links&) const = default;
+};
+
 // docs/calibration.md says where each number comes from. A rate of zero means that the card lacks
 // that arithmetic.
 struct Card {
@@ -41,6 +54,9 @@ struct Card {
   double compute_capability = 0;
   double watts = 0;
   bool inline_ecc = false;  // Its checksums share the memory's bandwidth, as on GDDR.
+  // Nor has version 2 these.
+  double fp4_gflops = 0;
+  Links links;
 };
 
 }  // namespace grapnel

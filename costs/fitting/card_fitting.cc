@@ -5,6 +5,10 @@
 #include <map>
 #include <random>
 
+#include "base/file.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "costs/devices/cards.h"
 #include "costs/fitting/statistics.h"
 #include "costs/gpu/card_fits.h"
 
@@ -47,6 +51,18 @@ void TakeOffHarness(std::vector<Sample*>& samples) {
 }
 
 }  // namespace
+
+absl::StatusOr<std::map<std::string, std::vector<TimingRow>>> ReadTimingsOfKnownCards(const std::string& path) {
+  ASSIGN_OR_RETURN(const SharedBytes bytes, MapFile(path));
+  ASSIGN_OR_RETURN(std::vector<TimingRow> rows, ParseTimings(bytes.view, /*measured=*/true));
+  std::map<std::string, std::vector<TimingRow>> by_card;
+  for (TimingRow& row : rows) {
+    if (!KnownCards().contains(row.device))
+      return Invalid("row ", row.line, ": there is no card ", Quoted(row.device));
+    by_card[row.device].push_back(std::move(row));
+  }
+  return by_card;
+}
 
 std::vector<Sample> SamplesOn(const Card& card, const std::vector<TimingRow>& rows) {
   const Device device = DeviceOf(card, Precision::kFp32);
@@ -93,7 +109,7 @@ Profile::Fits FitCard(const std::vector<Sample>& samples, const Profile::Fits& s
   Profile::Fits fits;
   for (const auto& [key, members] : ByClass(samples)) {
     const Fit& prior = NearestSharedFit(shared, key);
-    Fit& fit = fits[key] = FitAndJudge(members, {.prior = prior});
+    Fit& fit = fits[key] = FitAndJudge(members, {.prior = prior, .grows_trees = !IsFittedSmoothly(key.first)});
     fit.level = std::exp(CommonLogarithm(members, prior));
     std::vector<double> overheads(members.size()), times(members.size());
     std::ranges::transform(members, times.begin(), [&](const Sample* sample) {

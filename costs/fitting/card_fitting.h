@@ -1,6 +1,8 @@
 #ifndef GRAPNEL_COSTS_FITTING_CARD_FITTING_H_
 #define GRAPNEL_COSTS_FITTING_CARD_FITTING_H_
 
+#include <map>
+#include <string>
 #include <vector>
 
 #include "costs/fitting/fitting.h"
@@ -10,6 +12,9 @@
 // the benchmark's harness. These fit the first two apart, and leave out the third.
 
 namespace grapnel {
+
+// A table whose column `device` has the names of built-in cards, by that name.
+absl::StatusOr<std::map<std::string, std::vector<TimingRow>>> ReadTimingsOfKnownCards(const std::string& path);
 
 // Rows that name their source lose its overhead.
 std::vector<Sample> SamplesOn(const Card& card, const std::vector<TimingRow>& rows);

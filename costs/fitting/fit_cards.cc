@@ -1,50 +1,56 @@
-// Fits the built-in profiles: fit_cards TIMINGS.csv CREDIT FOLDER
+// Fits the built-in profiles: fit_cards TIMINGS.csv FOLDER
 //
 // The column `device` has the names of built-in cards. It writes shared.json, and a file for each.
+// Where the folder has those already, they keep their fits of classes that the table lacks.
 
+#include <filesystem>
 #include <iostream>
 
 #include "absl/strings/str_format.h"
 #include "base/enum_names.h"
 #include "base/file.h"
 #include "base/status.h"
-#include "base/text.h"
 #include "costs/devices/cards.h"
 #include "costs/fitting/card_fitting.h"
 
 namespace grapnel {
 namespace {
 
-absl::Status Save(const Profile& profile, const std::string& folder, const std::string& name) {
+constexpr const char* kCredit =
+    "Baidu Research's DeepBench (Apache-2.0), the NeuSight authors (MIT), "
+    "NVIDIA's AIConfigurator (Apache-2.0) and Microsoft's Vidur (MIT)";
+
+absl::Status Save(Profile profile, const std::string& folder, const std::string& name) {
   for (const auto& [key, fit] : profile.fits) {
     std::cout << absl::StrFormat(
         "%-15s %-12s %-16s %5d rows, held-out error %4.1f%%, level %.2f, harness %.1f us\n", name,
         NameOf(key.first), NameOf(key.second), fit.samples, 100 * fit.mean_error, fit.level,
         fit.harness_us);
   }
+  const std::string path = absl::StrCat(folder, "/", name, ".json");
+  if (std::error_code ignored; std::filesystem::exists(path, ignored)) {
+    ASSIGN_OR_RETURN(const SharedBytes bytes, MapFile(path));
+    ASSIGN_OR_RETURN(Profile earlier, Within(ParseProfile(bytes.view), path));
+    profile.fits.merge(earlier.fits);
+  }
   ASSIGN_OR_RETURN(const std::string text, PrintProfile(profile));
-  return WriteFiles({{absl::StrCat(folder, "/", name, ".json"), absl::Cord(text)}});
+  return WriteFiles({{path, absl::Cord(text)}});
 }
 
-absl::Status FitAll(const std::string& path, const std::string& credit, const std::string& folder) {
-  ASSIGN_OR_RETURN(const SharedBytes bytes, MapFile(path));
-  ASSIGN_OR_RETURN(std::vector<TimingRow> rows, ParseTimings(bytes.view, /*measured=*/true));
-  std::map<std::string, std::vector<TimingRow>> by_card;
-  for (TimingRow& row : rows) {
-    if (!KnownCards().contains(row.device))
-      return Invalid("row ", row.line, ": there is no card ", Quoted(row.device));
-    by_card[row.device].push_back(std::move(row));
-  }
+absl::Status FitAll(const std::string& path, const std::string& folder) {
+  ASSIGN_OR_RETURN(const auto by_card, ReadTimingsOfKnownCards(path));
   std::vector<std::vector<Sample>> samples;
   samples.reserve(by_card.size());
   for (const auto& [name, own] : by_card) samples.push_back(SamplesOn(KnownCards().at(name), own));
   // A profile needs a card, though nothing reads this one's.
   const Profile shared{
-      .hardware = KnownCards().at("h100"), .credit = credit, .fits = FitShared(samples)};
+      .hardware = KnownCards().at("h100"), .credit = kCredit, .fits = FitShared(samples)};
   RETURN_IF_ERROR(Save(shared, folder, "shared"));
   for (size_t i = 0; const auto& [name, own] : by_card) {
+    // Collectives depend on a card only through the links in its data sheet.
+    std::erase_if(samples[i], [](const Sample& sample) { return sample.demand.kind == KernelClass::kCollective; });
     RETURN_IF_ERROR(Save({.hardware = KnownCards().at(name),
-                          .credit = credit,
+                          .credit = kCredit,
                           .fits = FitCard(samples[i++], shared.fits)},
                          folder, name));
   }
@@ -55,8 +61,8 @@ absl::Status FitAll(const std::string& path, const std::string& credit, const st
 }  // namespace grapnel
 
 int main(int argc, char** argv) {
-  const absl::Status status = argc == 4 ? grapnel::FitAll(argv[1], argv[2], argv[3])
-                                        : grapnel::Invalid("give TIMINGS.csv CREDIT FOLDER");
+  const absl::Status status = argc == 3 ? grapnel::FitAll(argv[1], argv[2])
+                                        : grapnel::Invalid("give TIMINGS.csv FOLDER");
   if (!status.ok()) std::cerr << "error: " << status.message() << "\n";
   return status.ok() ? 0 : 1;
 }

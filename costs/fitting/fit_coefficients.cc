@@ -28,6 +28,7 @@ void AddGradient(const Fit& fit, const Sample& sample, int squarings, double wei
   std::array<double, kMaxAlgorithms> overlapped{}, total{}, share{};
   double least = INFINITY, shares = 0, estimate = 0;
   for (int i = 0; i <= demand.algorithm; ++i) {
+    algorithms[i].overlaps_closely = demand.overlaps_closely;
     overlapped[i] = algorithms[i].overlapped_us();
     least = std::min(least, total[i] = algorithms[i].us[Demand::kSerial] + overlapped[i]);
   }
@@ -42,10 +43,11 @@ void AddGradient(const Fit& fit, const Sample& sample, int squarings, double wei
       std::clamp(std::log(estimate / shares / sample.measured_us) / kSmoothError, -1.0, 1.0) /
       shares;
   for (const Demand::Term& term : demand.terms) {
-    const double exposed =
+    const double part =
         term.resource == Demand::kSerial
             ? 1
             : algorithms[term.algorithm].us[term.resource] / overlapped[term.algorithm];
+    const double exposed = demand.overlaps_closely ? part * part * part : part;
     gradient[term.coefficient] += pull * share[term.algorithm] * exposed *
                                   fit.coefficients[term.coefficient] * term.us /
                                   total[term.algorithm];

@@ -5,6 +5,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
 #include "base/csv.h"
 #include "base/enum_names.h"
 #include "base/status.h"
@@ -43,10 +44,9 @@ class Cells {
     return least;
   }
 
-  int64_t Size(std::string_view column, int64_t least = 1) {
-    constexpr double kLargest = 1e9;
+  int64_t Size(std::string_view column, int64_t least = 1, double most = 1e9) {
     const auto size =
-        static_cast<int64_t>(Number(column, static_cast<double>(least), kLargest, true));
+        static_cast<int64_t>(Number(column, static_cast<double>(least), most, true));
     // A fixed mix, so that the same rows always fall in the same folds.
     group = (group ^ size) * 0x9E3779B97F4A7C15 + 1;
     return size;
@@ -54,6 +54,16 @@ class Cells {
   int64_t SizeOr(std::string_view column, int64_t least) {
     return Text(column).empty() ? least : Size(column, least);
   }
+
+  template <typename Enum>
+  Enum ChoiceOr(std::string_view column, Enum otherwise) {
+    const std::string text = absl::AsciiStrToLower(Text(column));
+    const std::optional<Enum> chosen = EnumNamed<Enum>(text);
+    if (!chosen && !text.empty())
+      status.Update(Invalid("column ", column, " is ", Quoted(text), ", but must be one of: ", EnumNames(otherwise)));
+    return chosen.value_or(otherwise);
+  }
+  bool Flag(std::string_view column) { return !Text(column).empty() && Number(column, 0, 1, true) == 1; }
 
   absl::Status status;
   uint64_t group = 0;
@@ -94,12 +104,9 @@ absl::Status ReadConvolution(Cells& cells, TimingRow& row) {
 void ReadProduct(Cells& cells, TimingRow& row) {
   const int64_t b = cells.SizeOr("b", 1), m = cells.Size("m"), n = cells.Size("n"),
                 k = cells.Size("k");
-  const auto flag = [&](std::string_view column) {
-    return !cells.Text(column).empty() && cells.Number(column, 0, 1, true) == 1;
-  };
   const bool is_linear = row.op_name == "linear";
-  const op::MatMul product{.transpose_a = flag("trans_a"),
-                           .transpose_b = flag("trans_b"),
+  const op::MatMul product{.transpose_a = cells.Flag("trans_a"),
+                           .transpose_b = cells.Flag("trans_b"),
                            .epilogue = {.bias = is_linear}};
   Ints right = product.transpose_b ? Ints{n, k} : Ints{k, n};
   // A linear layer has one matrix of weights for the whole batch.
@@ -109,6 +116,55 @@ void ReadProduct(Cells& cells, TimingRow& row) {
             is_linear ? Weights(right) : Fed(right)};
   if (is_linear) row.in.push_back(Weights({n}));
   row.out = {Fed({b, m, n}).type};
+}
+
+// A language model's linear layer. Its rows do not make it another shape.
+void ReadLayer(Cells& cells, TimingRow& row) {
+  const int64_t m = cells.Size("m");
+  cells.group = 0;
+  const int64_t n = cells.Size("n"), k = cells.Size("k");
+  row.op = op::MatMul{.transpose_b = true};
+  row.in = {Fed({m, k}), Weights({n, k})}, row.out = {Fed({m, n}).type};
+  row.setting.weights = cells.ChoiceOr("weights", NarrowFormat::kWide);
+  row.setting.cast = cells.ChoiceOr("cast", InputCast::kKnownScale);
+}
+
+absl::Status ReadExperts(Cells& cells, TimingRow& row) {
+  const int64_t tokens = cells.Size("tokens"), slices = cells.SizeOr("moe_tp", 1),
+                cards = cells.SizeOr("moe_ep", 1);
+  cells.group = 0;
+  const int64_t hidden = cells.Size("hidden"), width = CeilDiv(cells.Size("expert_ffn"), slices),
+                total = cells.Size("experts"), picks = cells.Size("top_k"), held = CeilDiv(total, cards);
+  RETURN_IF_ERROR(cells.status);
+  if (picks > total) return Invalid("column top_k exceeds column experts");
+  op::Experts experts;
+  experts.total = total;
+  row.op = experts;
+  const Facts matrix = Weights({held, width, hidden});
+  row.in = {Fed({tokens, hidden}), {{DType::kI32, Ints{tokens, picks}}}, Fed({tokens, picks}), matrix, matrix, Weights({held, hidden, width})};
+  row.out = {row.in[0].type};
+  row.setting.weights = cells.ChoiceOr("weights", NarrowFormat::kWide);
+  const std::string listed = cells.Text("expert_tokens");
+  std::vector<double> counts;
+  for (const std::string_view word : absl::StrSplit(listed, ' ', absl::SkipEmpty())) {
+    int64_t count = 0;
+    if (!absl::SimpleAtoi(word, &count) || count < 0 || count > tokens)
+      return Invalid("column expert_tokens has ", Quoted(word), ", but each must be a whole number from 0 to ", tokens);
+    counts.push_back(static_cast<double>(count));
+  }
+  if (counts.empty()) return absl::OkStatus();
+  if (std::ssize(counts) != held)
+    return Invalid("column expert_tokens has ", counts.size(), " numbers for ", held, " experts");
+  row.setting.load = ExpertLoad::OfCounts(counts);
+  return absl::OkStatus();
+}
+
+// Only its bytes matter, so both tensors are the whole one.
+void ReadCollective(Cells& cells, CollectiveKind kind, TimingRow& row) {
+  row.op = op::Collective{.kind = kind, .ranks = cells.Size("gpus", 2), .stride = cells.SizeOr("stride", 1)};
+  cells.group = 0;
+  row.in = {{{DType::kU8, Ints{cells.Size("bytes", 1, /*most=*/1e12)}}}}, row.out = {row.in[0].type};
+  row.setting.in_server = cells.Flag("in_server");
 }
 
 // Heads that share their keys lie along an axis of their own, as the optimizer leaves them.
@@ -176,6 +232,12 @@ absl::StatusOr<TimingRow> ReadRow(Cells cells, bool measured) {
     RETURN_IF_ERROR(ReadConvolution(cells, row));
   } else if (name == "matmul" || name == "bmm" || name == "linear") {
     ReadProduct(cells, row);
+  } else if (name == "layer") {
+    ReadLayer(cells, row);
+  } else if (name == "experts") {
+    RETURN_IF_ERROR(ReadExperts(cells, row));
+  } else if (const auto kind = EnumNamed<CollectiveKind>(name)) {
+    ReadCollective(cells, *kind, row);
   } else if (name == "attention" || name == "causal_attention") {
     RETURN_IF_ERROR(ReadAttention(cells, row));
   } else if (name == "ln" || name == "rms_norm") {
@@ -183,7 +245,7 @@ absl::StatusOr<TimingRow> ReadRow(Cells cells, bool measured) {
   } else if (!ReadElementwise(cells, row)) {
     return Invalid("column op is ", name.empty() ? "empty" : Quoted(name),
                    ", but must be conv_fwd, conv_bwd_data, conv_bwd_filter, matmul, bmm, linear, "
-                   "attention, causal_attention, softmax, ln, rms_norm or an elementwise function");
+                   "layer, experts, attention, causal_attention, softmax, ln, rms_norm, an elementwise function or a collective");
   }
   if (measured) row.time_us = cells.Number("time_us", 1e-3, 1e12, false);
   RETURN_IF_ERROR(cells.status);

@@ -7,7 +7,8 @@ namespace {
 
 bool MultipliesMatrices(KernelClass kind) {
   return kind == KernelClass::kConv || kind == KernelClass::kMatMul ||
-         kind == KernelClass::kAttention || kind == KernelClass::kDecode;
+         kind == KernelClass::kAttention || kind == KernelClass::kDecode ||
+         kind == KernelClass::kLinear || kind == KernelClass::kExperts;
 }
 
 // Tensor cores behave alike in every type, once the physics has its rate and its width.
@@ -23,7 +24,7 @@ const Fit* OnTheSameUnits(const Profile::Fits& fits, KernelClass kind, Arithmeti
 // A kernel that only streams through memory is like an elementwise one, in any type.
 const Fit* NearestFit(const Profile::Fits& fits, KernelClass kind, Arithmetic arithmetic) {
   const Fit* fit = OnTheSameUnits(fits, kind, arithmetic);
-  if (fit != nullptr || MultipliesMatrices(kind)) return fit;
+  if (fit != nullptr || MultipliesMatrices(kind) || kind == KernelClass::kCollective) return fit;
   return OnTheSameUnits(fits, KernelClass::kElementwise, Arithmetic::kFp32);
 }
 
@@ -46,6 +47,7 @@ const Fit& NearestSharedFit(const Profile::Fits& shared, const Profile::Key& key
 }
 
 ChosenFit ChooseCardFit(const Profile& profile, const Demand& demand) {
+  if (IsFittedSmoothly(demand.kind)) return ChooseSmoothFit(profile, demand);
   const Fit* own = NearestFit(profile.fits, demand.kind, demand.arithmetic);
   const bool is_of_class = own == OnTheSameUnits(profile.fits, demand.kind, demand.arithmetic);
   const auto covers = [&] {
@@ -56,6 +58,24 @@ ChosenFit ChooseCardFit(const Profile& profile, const Demand& demand) {
     return {own, 1, profile.fits.contains({demand.kind, demand.arithmetic}) && !own->borrowed};
   return {&NearestSharedFit(SharedFits(), {demand.kind, demand.arithmetic}),
           own != nullptr ? own->level : 1};
+}
+
+bool IsFittedSmoothly(KernelClass kind) {
+  return kind == KernelClass::kLinear || kind == KernelClass::kExperts ||
+         kind == KernelClass::kCollective;
+}
+
+ChosenFit ChooseSmoothFit(const Profile& profile, const Demand& demand) {
+  static const Fit* const unfitted = new Fit;
+  if (!MultipliesMatrices(demand.kind) && !IsFittedSmoothly(demand.kind)) return {unfitted};
+  const Profile::Key key = {demand.kind, demand.arithmetic};
+  // A fit in 16 bits knows nothing of the narrow kernels, which the shared one has seen.
+  const bool is_half = demand.arithmetic == Arithmetic::kFp16;
+  for (const Arithmetic near : {demand.arithmetic, is_half ? Arithmetic::kBf16 : key.second}) {
+    if (const auto own = profile.fits.find({demand.kind, near}); own != profile.fits.end())
+      return {&own->second, 1, !own->second.borrowed};
+  }
+  return {&NearestSharedFit(SharedFits(), key)};
 }
 
 }  // namespace grapnel

@@ -16,6 +16,13 @@ struct ChosenFit {
 // cards share, at the level that the card showed on the nearest work.
 ChosenFit ChooseCardFit(const Profile& profile, const Demand& demand);
 
+// Whether a class is fitted without trees, so that its price has no steps.
+bool IsFittedSmoothly(KernelClass kind);
+
+// For a price that must not jump where a card's measurements end: its own fit at every size, or
+// else the shared one. Its trees are not to be applied. A kernel that only streams keeps its physics.
+ChosenFit ChooseSmoothFit(const Profile& profile, const Demand& demand);
+
 // The fit of the most similar kernels, or one that leaves the physics as it is.
 const Fit& NearestSharedFit(const Profile::Fits& shared, const Profile::Key& key);
 

@@ -42,7 +42,7 @@ double PicojoulesOfFlop(const CardRates& rates) {
 
 bool UsesTensorCores(const Card& card, Arithmetic arithmetic, double gflops) {
   if (arithmetic == Arithmetic::kTf32 || arithmetic == Arithmetic::kBf16 ||
-      arithmetic == Arithmetic::kFp8)
+      arithmetic == Arithmetic::kFp8 || arithmetic == Arithmetic::kFp4)
     return true;
   // A GeForce card's fp16 is only twice its fp32, and Pascal's int8 is four times it.
   return arithmetic == Arithmetic::kFp16 ? gflops > 0 : gflops > 4.5 * card.fp32_gflops;
@@ -57,6 +57,7 @@ CardRates CardRates::Of(const Card& card, Arithmetic arithmetic) {
   CardRates rates{card, arithmetic, UsesTensorCores(card, arithmetic, listed)};
   rates.element_bytes = arithmetic == kFp32 || arithmetic == kTf32  ? 4
                         : arithmetic == kInt8 || arithmetic == kFp8 ? 1
+                        : arithmetic == kFp4 ? 0.5
                                                                     : 2;
   const double peak = std::max(listed, card.fp32_gflops);
   // A GeForce card halves the rate of products that sum in fp32, but feeds its tensor cores as fast

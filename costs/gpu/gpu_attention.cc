@@ -10,6 +10,12 @@
 namespace grapnel {
 namespace {
 
+// Those that any query sees, which a sliding window limits.
+double VisibleKeys(const AttentionPlan& attention, const CardSetting& setting) {
+  const double keys = Real(attention.keys);
+  return setting.window > 0 ? std::min(keys, setting.window + Real(attention.queries) - 1) : keys;
+}
+
 class AttentionTerms {
  public:
   AttentionTerms(const AttentionPlan& plan, const CardSetting& setting, const CardRates& rates,
@@ -21,10 +27,13 @@ class AttentionTerms {
         heads_(Real(plan.heads)),
         group_(Real(plan.group_size)),
         queries_(Real(plan.queries)),
-        keys_(Real(plan.keys)),
+        keys_(VisibleKeys(plan, setting)),
         depth_(Real(plan.depth)),
         both_depths_(Padded(depth_, 16) + Padded(Real(plan.value_depth), 16)) {
     demand_.arithmetic = rates.arithmetic;
+    // The part of the cache that lies before a window is never read.
+    const double unread = traffic.uncached_bytes * (1 - keys_ / std::max(Real(plan.keys), 1.0));
+    traffic_.bytes -= unread, traffic_.uncached_bytes -= unread;
   }
 
   Demand Prefill() && {
@@ -34,10 +43,14 @@ class AttentionTerms {
     for (const int size : {0, 1}) {
       // Fewer queries in a block make more blocks, but each loads all the keys.
       const double rows = size == 0 ? 128 : 64, efficiency = size == 0 ? 0.7 : 0.6;
-      const double blocks = heads_ * Ceil(queries_, rows), walked = Padded(keys_, kKeysAtOnce);
+      const double blocks = heads_ * Ceil(queries_, rows), all = Padded(keys_, kKeysAtOnce);
+      const double walked = setting_.window > 0 ? std::min(all, setting_.window + rows) : all;
       // Under a causal mask a block stops at the diagonal, which on average is halfway.
       const double skipped = setting_.is_causal ? (Padded(queries_, rows) - rows) / 2 : 0;
-      const double mean = std::max(walked - skipped, kKeysAtOnce);
+      // Only the blocks before the window has filled fall short of it.
+      const double filling = std::max(walked - (all - 2 * skipped), 0.0);
+      const double mean =
+          std::max(walked - (skipped > 0 ? filling * filling / (4 * skipped) : 0), kKeysAtOnce);
       // The longest block must end too. Blocks of unequal length fill each other's gaps.
       const double steps = std::max(blocks / units_ * mean, walked),
                    idle = setting_.is_causal ? 0 : Ceil(blocks, units_) * walked - steps;
@@ -63,6 +76,11 @@ class AttentionTerms {
     // The heads that share a cache are the rows of one small product.
     const double caches = heads_ / group_, rows = Padded(group_ * queries_, 16);
     constexpr double kKeysOfSplit = 256;
+    // Latent attention's many heads fill whole tiles, as a prefill's queries do.
+    const double efficiency = std::clamp(0.3 * rows / 64, 0.3, 0.6);
+    // A cache may be narrower than the arithmetic, or hold its values within its keys.
+    const double key_bytes =
+        std::min(both_depths_ * rates_.element_bytes, traffic_.bytes / (caches * keys_));
     for (const bool splits : {false, true}) {
       const double parts = splits ? std::min(Ceil(units_, caches), Ceil(keys_, kKeysOfSplit)) : 1;
       if (splits && parts == 1) break;
@@ -71,9 +89,9 @@ class AttentionTerms {
       AddCommonTerms();
       demand_.Add(kCompute, kTile,
                   std::max(blocks, units_) * rows * walked * both_depths_ /
-                      rates_.sustained_macs_per_us / 0.3);
+                      rates_.sustained_macs_per_us / efficiency);
       // One multiprocessor alone reads about 60 GB/s.
-      demand_.Add(kCompute, kTileLatency, walked * both_depths_ * rates_.element_bytes / 60e3);
+      demand_.Add(kCompute, kTileLatency, walked * key_bytes / 60e3);
       demand_.Add(kSerial, kBlockLatency, blocks / units_);
       demand_.Add(kSerial, kRowLatency, heads_ / units_ / 20);
       if (splits) demand_.Add(kSerial, kSplitLaunch, 3);
@@ -118,6 +136,17 @@ Demand AttentionDemand(const AttentionPlan& attention, const CardSetting& settin
   return attention.queries <= kMostDecodedQueries && attention.keys > attention.queries
              ? std::move(terms).Decode()
              : std::move(terms).Prefill();
+}
+
+// It works the scores out again, and so has five products for the forward kernel's two. Its sums for
+// the queries meet in memory, which slows them by about an eighth. No timing backs that.
+Demand AttentionGradientDemand(const AttentionPlan& attention, const CardSetting& setting,
+                               const CardRates& rates, const GpuTraffic& traffic) {
+  constexpr float kTimesForward = 2.5F * 1.125F;
+  Demand demand = AttentionTerms(attention, setting, rates, traffic).Prefill();
+  for (Demand::Term& term : demand.terms)
+    term.us *= term.resource == Demand::kCompute ? kTimesForward : 1;
+  return demand;
 }
 
 }  // namespace grapnel

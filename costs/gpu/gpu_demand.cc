@@ -5,6 +5,7 @@
 #include "costs/demand.h"
 #include "costs/gpu/card_rates.h"
 #include "costs/gpu/gpu_terms.h"
+#include "costs/gpu/layer_kernels.h"
 #include "costs/products.h"
 #include "graph/op_traits.h"
 #include "plan/quantized_products.h"
@@ -28,12 +29,12 @@ constexpr std::array<Tile, 6> kTiles = {{{128, 256, 0.88},
                                          {128, 32, 0.55},
                                          {32, 32, 0.35}}};
 
-Arithmetic ArithmeticOf(const Query& query, const Device& device) {
+Arithmetic ArithmeticOfQuery(const Query& query, const Device& device) {
   if (query.arithmetic) return *query.arithmetic;
   if (query.out[0].dtype == DType::kQI8 || IntegerPlan::Of(query.op, query.in))
     return Arithmetic::kInt8;
   return query.out[0].dtype == DType::kF16 ? Arithmetic::kFp16
-                                           : static_cast<Arithmetic>(device.precision);
+                                           : ArithmeticOf(device.precision);
 }
 
 // Of the kernels that only stream through memory.
@@ -295,23 +296,25 @@ Demand CopyDemand(const Card& card, Arithmetic arithmetic, const GpuTraffic& tra
 }
 
 Demand GpuDemand(const Query& query, const Work& work, const Device& device) {
-  const CardRates rates = CardRates::Of(*device.card, ArithmeticOf(query, device));
+  const CardRates rates = CardRates::Of(*device.card, ArithmeticOfQuery(query, device));
   const std::optional<IntegerPlan> bytes = IntegerPlan::Of(query.op, query.in);
   const double narrowing =
       query.out[0].dtype == DType::kF32 && !bytes ? rates.element_bytes / 4 : 1;
   const GpuTraffic traffic{query.setting.bytes.value_or(Real(work.bytes) * narrowing),
                            query.setting.uncached_bytes};
+  if (Holds<op::Experts, op::ExpertsGrad>(query.op))
+    return ExpertsDemand(device, rates.arithmetic, query);
+  if (const auto* collective = std::get_if<op::Collective>(&query.op); collective && collective->ranks > 1) {
+    const double whole = Real(std::max(query.in[0].type.bytes(), query.out[0].bytes())) * narrowing;
+    return TransferDemand(*device.card, Transfer::Of(*collective, whole, query.setting.in_server));
+  }
   const auto* composite = std::get_if<op::Composite>(&query.op);
   if (const auto attention = composite ? AttentionPlan::Of(*composite, query.in) : std::nullopt)
     return AttentionDemand(*attention, query.setting, rates, traffic);
   if (const auto attention = Holds<op::AttentionGrad>(query.op)
                                  ? AttentionPlan::Of(query.op, query.in)
-                                 : std::nullopt) {
-    // It has five products for the forward kernel's two. None was measured.
-    Demand demand = AttentionDemand(*attention, query.setting, rates, traffic);
-    for (Demand::Term& term : demand.terms) term.us *= term.resource == Demand::kCompute ? 2.5F : 1;
-    return demand;
-  }
+                                 : std::nullopt)
+    return AttentionGradientDemand(*attention, query.setting, rates, traffic);
 
   Algorithms algorithms(rates, traffic, Real(work.flops) - 2 * Real(work.macs));
   const auto* product = std::get_if<op::MatMul>(&query.op);
@@ -324,6 +327,10 @@ Demand GpuDemand(const Query& query, const Work& work, const Device& device) {
     algorithms.Streaming(StreamClassOf(query.op, work), Real(query.out[0].shape.elements().value()),
                          shape.rank() > 0 ? Real(shape.dims().back().value()) : 1,
                          Holds<op::Softmax>(query.op));
+  } else if (product != nullptr && query.setting.weights) {
+    const MatrixProduct sizes = MatrixProduct::Of(*product, query.in, query.out[0]);
+    return LinearDemand(*device.card, rates.arithmetic,
+                        {{sizes.count * sizes.m, sizes.n, sizes.k}, *query.setting.weights, query.setting.cast});
   } else if (product != nullptr) {
     algorithms.Product(MatrixProduct::Of(*product, query.in, query.out[0]), *product);
   } else {

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "costs/gpu/card_rates.h"
+#include "costs/gpu/collectives.h"
 #include "plan/attention.h"
 
 // What the physics of a card's kernels have in common.
@@ -42,6 +43,11 @@ Demand CopyDemand(const Card& card, Arithmetic arithmetic, const GpuTraffic& tra
 
 Demand AttentionDemand(const AttentionPlan& attention, const CardSetting& setting,
                        const CardRates& rates, const GpuTraffic& traffic);
+Demand AttentionGradientDemand(const AttentionPlan& attention, const CardSetting& setting,
+                               const CardRates& rates, const GpuTraffic& traffic);
+
+// For a group of at least two cards.
+Demand TransferDemand(const Card& card, const Transfer& transfer);
 
 }  // namespace grapnel
 

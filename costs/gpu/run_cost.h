@@ -7,6 +7,8 @@ namespace grapnel {
 
 // The sum over the plan of the device's runtime, for a card that has one.
 absl::StatusOr<GraphCost> PriceRun(const Graph& graph, const Estimator& estimator);
+// The same times, more quickly, with no memory and with the nodes in any valid order.
+absl::StatusOr<GraphCost> PriceLaunches(const Graph& graph, const Estimator& estimator);
 
 }  // namespace grapnel
 

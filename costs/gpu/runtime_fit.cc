@@ -33,6 +33,13 @@ absl::StatusOr<RuntimeFits> ParseRuntimeFits(std::string_view text) {
 }  // namespace
 
 const RuntimeFit& RuntimeFit::Of(Runtime runtime, bool tensor_cores) {
+  // Their callers fit the overheads of each server and framework, so here the kernels stand alone.
+  static const auto* const kernels_alone = [] {
+    auto* fit = new RuntimeFit;
+    fit->low = 0.85, fit->high = 1.3;
+    return fit;
+  }();
+  if (IsForLanguageModels(runtime)) return *kernels_alone;
   static const auto* const fits =
       new RuntimeFits(ParseRuntimeFits(BuiltInProfiles().at("runtimes")).value());
   return fits->at({runtime, tensor_cores});

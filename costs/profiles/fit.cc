@@ -13,15 +13,17 @@ bool Fit::Covers(const Demand& demand) const {
 }
 
 double AlgorithmTime::overlapped_us() const {
-  return std::sqrt(us[Demand::kCompute] * us[Demand::kCompute] +
-                   us[Demand::kMemory] * us[Demand::kMemory]);
+  const double compute = us[Demand::kCompute] * us[Demand::kCompute],
+               memory = us[Demand::kMemory] * us[Demand::kMemory];
+  return std::sqrt(overlaps_closely ? std::sqrt(compute * compute + memory * memory)
+                                    : compute + memory);
 }
 
 AlgorithmTime FastestAlgorithm(const Fit& fit, const Demand& demand) {
   AlgorithmTime best;
   double best_us = INFINITY;
   for (auto term = demand.terms.begin(); term != demand.terms.end();) {
-    AlgorithmTime time{.algorithm = term->algorithm};
+    AlgorithmTime time{.algorithm = term->algorithm, .overlaps_closely = demand.overlaps_closely};
     for (; term != demand.terms.end() && term->algorithm == time.algorithm; ++term)
       time.us[term->resource] += fit.coefficients[term->coefficient] * term->us;
     if (const double us = time.total_us(); us < best_us) best = time, best_us = us;

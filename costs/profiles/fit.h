@@ -57,6 +57,7 @@ struct Fit {
 struct AlgorithmTime {
   std::array<double, 3> us{};
   int algorithm = 0;
+  bool overlaps_closely = false;  // As in Demand.
 
   double overlapped_us() const;
   double total_us() const { return us[Demand::kSerial] + overlapped_us(); }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_cat.h"
 #include "base/enum_names.h"
 #include "base/status.h"
 #include "base/text.h"
@@ -11,7 +12,7 @@
 namespace grapnel {
 namespace {
 
-constexpr int kVersion = 2;
+constexpr int kVersion = 3;
 
 // Keeps the first field that is out of range.
 class Checker {
@@ -42,6 +43,20 @@ Cpu Read(const stored::Cpu& cpu, Checker& check) {
           cpu.has_tiles()};
 }
 
+Links Read(const stored::Links& given, Checker& check) {
+  Links links{.switched = given.switched()};
+  const auto read = [&](std::string_view field, auto value, double least, double most, auto& to) {
+    if (value != 0) to = check(absl::StrCat("card.links.", field), value, least, most);
+  };
+  read("cards_in_node", given.cards_in_node(), 1, 1e6, links.cards_in_node);
+  read("gigabytes_per_second", given.gigabytes_per_second(), 1e-3, 1e9, links.gigabytes_per_second);
+  read("latency_us", given.latency_us(), 1e-3, 1e6, links.latency_us);
+  read("network_gigabytes_per_second", given.network_gigabytes_per_second(), 1e-3, 1e9,
+       links.network_gigabytes_per_second);
+  read("network_latency_us", given.network_latency_us(), 1e-3, 1e6, links.network_latency_us);
+  return links;
+}
+
 Card Read(const stored::Card& card, Checker& check) {
   const auto rate = [&](std::string_view field, double value) {
     return value == 0 ? 0 : check(field, value, 1, 1e9);
@@ -59,7 +74,9 @@ Card Read(const stored::Card& card, Checker& check) {
           rate("card.fp8_gflops", card.fp8_gflops()),
           check("card.compute_capability", card.compute_capability(), 0, 100),
           rate("card.watts", card.watts()),
-          card.inline_ecc()};
+          card.inline_ecc(),
+ rate("card.fp4_gflops", card.fp4_gflops()),
+ Read(card.links(), check)};
 }
 
 absl::StatusOr<Fit> Read(const stored::Fit& given) {
@@ -140,6 +157,15 @@ void Write(const Card& card, stored::Profile& profile) {
   to.set_compute_capability(card.compute_capability);
   to.set_watts(card.watts);
   to.set_inline_ecc(card.inline_ecc);
+  to.set_fp4_gflops(card.fp4_gflops);
+  if (card.links == Links()) return;
+  stored::Links& links = *to.mutable_links();
+  links.set_cards_in_node(card.links.cards_in_node);
+  links.set_gigabytes_per_second(card.links.gigabytes_per_second);
+  links.set_latency_us(card.links.latency_us);
+  links.set_network_gigabytes_per_second(card.links.network_gigabytes_per_second);
+  links.set_network_latency_us(card.links.network_latency_us);
+  links.set_switched(card.links.switched);
 }
 
 void Write(const Fit& fit, stored::Fit& to) {
@@ -167,12 +193,14 @@ void Write(const Fit& fit, stored::Fit& to) {
 // The oldest that can hold it, so that earlier releases open what they can.
 int VersionOf(const Profile& profile) {
   const Card* card = std::get_if<Card>(&profile.hardware);
-  const bool is_newer =
-      card != nullptr &&
-      (card->fp8_gflops > 0 || card->compute_capability > 0 || card->watts > 0 ||
-       card->inline_ecc ||
-       std::ranges::any_of(profile.fits, [](const auto& fit) { return fit.second.level > 0; }));
-  return is_newer ? 2 : 1;
+  if (card == nullptr) return 1;
+  const auto has_fit = [&](auto test) { return std::ranges::any_of(profile.fits, test); };
+  if (card->fp4_gflops > 0 || card->links != Links() || has_fit([](const auto& fit) {
+        return fit.first.first >= KernelClass::kLinear || fit.first.second == Arithmetic::kFp4;
+      }))
+    return 3;
+  const bool is_described = card->fp8_gflops > 0 || card->compute_capability > 0 || card->watts > 0 || card->inline_ecc;
+  return is_described || has_fit([](const auto& fit) { return fit.second.level > 0; }) ? 2 : 1;
 }
 
 }  // namespace

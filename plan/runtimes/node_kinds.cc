@@ -1,9 +1,12 @@
 #include "plan/runtimes/node_kinds.h"
 
 #include <algorithm>
+#include <array>
+#include <ranges>
 
 #include "graph/op_traits.h"
 #include "graph/standard_bodies.h"
+#include "graph/step.h"
 #include "plan/attention.h"
 #include "plan/execution_plan.h"
 #include "plan/op_geometry.h"
@@ -27,18 +30,32 @@ CardKernel KindOfComposite(const op::Composite& composite) {
                                                      : CardKernel::kElementwise;
 }
 
-// Its first row ends otherwise than it starts, and its last row does not.
+std::string_view MaskAt(const Tensor& mask, int64_t row, int64_t column) {
+  const int64_t width = SizeOf(mask.dtype());
+  return mask.bytes().view.substr((row * mask.dims().back() + column) * width, width);
+}
+
+// Whether a stored mask is causal: the first query sees the first key, and only the last query sees
+// the last key.
 bool IsTriangle(const Tensor& mask) {
   const Ints& dims = mask.dims();
-  if (dims.size() < 2 || dims.back() < 2 || dims.end()[-2] < 2 || mask.elements() == 0)
+  if (dims.size() < 2 || dims.back() < 2 || dims.end()[-2] < 2 || mask.elements() == 0 ||
+      mask.stripped())
     return false;
-  const int64_t width = SizeOf(mask.dtype()), columns = dims.back(), last_row = dims.end()[-2] - 1;
-  const auto at = [&](int64_t row, int64_t column) {
-    return mask.bytes().view.substr((row * columns + column) * width, width);
+  const int64_t last_row = dims.end()[-2] - 1, last_column = dims.back() - 1;
+  const std::string_view seen = MaskAt(mask, 0, 0), hidden = MaskAt(mask, 0, last_column);
+  return seen != hidden && seen == MaskAt(mask, last_row, last_column) &&
+         hidden == MaskAt(mask, last_row - 1, last_column);
+}
+
+// The keys that the last query sees, or 0 if it sees them all.
+int64_t WindowOfTriangle(const Tensor& mask) {
+  const int64_t last_row = mask.dims().end()[-2] - 1, columns = mask.dims().back();
+  const auto is_hidden = [&](int64_t column) {
+    return MaskAt(mask, last_row, column) != MaskAt(mask, 0, 0);
   };
-  return at(0, 0) != at(0, columns - 1) && at(0, 0) == at(last_row, 0) &&
-         at(0, 0) == at(last_row, columns - 1) &&
-         at(0, columns - 1) == at(last_row - 1, columns - 1);
+  const int64_t hidden = *std::ranges::partition_point(std::views::iota(int64_t{0}, columns), is_hidden);
+  return hidden > 0 ? columns - hidden : 0;
 }
 
 // A column of positions against a row of them.
@@ -52,6 +69,17 @@ bool ComparesPositions(const Node& node) {
     return IsInteger(operand->dtype()) && operand->shape().elements() != 1 &&
            operand->shape() != node.output()->shape();
   });
+}
+
+// The width in `keys > queries - width`, or 0 for another comparison.
+int64_t WindowOfComparison(const Node& comparison) {
+  const auto* binary = comparison.As<op::Binary>();
+  if (binary == nullptr || binary->kind != BinaryKind::kGreater || !IsInteger(comparison.input(0)->dtype())) return 0;
+  const Node& start = *RootOfViews(comparison.input(1))->node();
+  const auto* difference = start.As<op::Binary>();
+  if (difference == nullptr || difference->kind != BinaryKind::kSub) return 0;
+  const Ints width = start.input(1)->facts.KnownInts().value_or(Ints());
+  return width.size() == 1 ? std::max<int64_t>(width[0], 0) : 0;
 }
 
 }  // namespace
@@ -75,7 +103,10 @@ bool ChangesOnlyStrides(const Node& node) {
   return IsView(node.op()) ||
          node.Is<op::Transpose, op::Slice, op::StridedSlice, op::Split, op::Unpack,
                  op::BroadcastTo>() ||
-         (node.Is<op::Gather>() && node.input(1)->shape().rank() == 0);
+         (node.Is<op::Gather>() && node.input(1)->shape().rank() == 0) ||
+         (node.Is<op::Cast>() && (node.input(0)->dtype() == node.output()->dtype() ||
+                                  (IsHalf(node.input(0)->dtype()) &&
+                                   node.output()->dtype() == DType::kF32 && IsWeight(node.input(0)))));
 }
 
 const Value* ViewedBy(const Node& node, int output) {
@@ -102,7 +133,29 @@ std::vector<Use> ReadersThroughViews(const Value& value) {
   return readers;
 }
 
+const Value* RootOfViews(const Value* value) {
+  while (ChangesOnlyStrides(*value->node())) value = ViewedBy(*value->node(), value->index());
+  return value;
+}
+
+bool IsWeight(const Value* value) {
+  const Node& root = *RootOfViews(value)->node();
+  return root.Is<op::Constant>() || (root.Is<op::Input>() && PartOf(root) == Part::kWeight);
+}
+
+bool IsCache(const Node& node) {
+  return node.Is<op::Concat>() && node.input(0)->node()->Is<op::Input>() &&
+         std::ranges::any_of(node.output()->uses(), &Node::Is<op::Output>, &Use::node);
+}
+
+bool IsSum(const Node& node) {
+  const auto* binary = node.As<op::Binary>();
+  return node.Is<op::AddN>() || (binary != nullptr && binary->kind == BinaryKind::kAdd);
+}
+
 CardKernel KernelKindOf(const Node& node) {
+  if (node.Is<op::Experts, op::ExpertsGrad>()) return CardKernel::kExperts;
+  if (node.Is<op::Collective>()) return CardKernel::kCollective;
   if (node.Is<op::Conv, op::ConvBackpropInput, op::ConvBackpropFilter>())
     return KindOfConvolution(node);
   if (node.Is<op::MatMul>())
@@ -117,7 +170,7 @@ CardKernel KernelKindOf(const Node& node) {
               op::FillLike, op::Fill, op::Range, op::Random, op::Update, op::Quantize,
               op::Dequantize>())
     return CardKernel::kElementwise;
-  if (node.Is<op::Reduce, op::ArgReduce, op::BiasGrad, op::TopK, op::CumulativeSum>())
+  if (node.Is<op::Reduce, op::ArgReduce, op::BiasGrad, op::TopK, op::CumulativeSum, op::Route>())
     return CardKernel::kReduction;
   const auto* resize = node.As<op::Resize>();
   const auto* interpolate = node.As<op::Interpolate>();
@@ -132,35 +185,59 @@ bool IsLibraryProduct(CardKernel kernel) {
   using enum CardKernel;
   return kernel == kConv || kernel == kPointwiseConv || kernel == kGroupedConv ||
          kernel == kDepthwise || kernel == kMatMul || kernel == kBatchedMatMul ||
-         kernel == kAttention;
+         kernel == kAttention || kernel == kExperts;
 }
 
 // The list in the documentation of torch.amp, in our ops.
 bool AutocastWidens(const Node& node) {
   using enum UnaryKind;
   if (const auto* unary = node.As<op::Unary>()) {
-    return unary->kind == kExp || unary->kind == kLog || unary->kind == kRsqrt ||
-           unary->kind == kReciprocal || unary->kind == kSoftplus || unary->kind == kSquare;
+    constexpr std::array kWidened = {kExp, kLog, kRsqrt, kReciprocal, kSoftplus, kSquare, kExpm1, kLog1p, kTan, kAsin, kAcos, kSinh, kCosh};
+    return std::ranges::count(kWidened, unary->kind) > 0;
   }
   if (const auto* binary = node.As<op::Binary>()) return binary->kind == BinaryKind::kPow;
   if (const auto* reduce = node.As<op::Reduce>())
     return reduce->kind == ReduceKind::kSum || reduce->kind == ReduceKind::kProd;
   if (const auto* composite = node.As<op::Composite>()) return NormBody::Of(*composite).has_value();
-  return node.Is<op::Softmax, op::CrossEntropy, op::CumulativeSum>();
+  return node.Is<op::Softmax, op::CrossEntropy, op::CumulativeSum, op::Resize, op::Interpolate>();
 }
 
-bool HasCausalMask(const Node& node) {
+MaskShape MaskShape::Of(const Node& attention) {
   constexpr size_t kMostSearched = 48;
-  std::vector<const Value*> masks(node.inputs().begin() + AttentionBody::kFirstOptional,
-                                  node.inputs().end());
+  MaskShape shape;
+  std::vector<const Value*> masks(attention.inputs().begin() + AttentionBody::kFirstOptional,
+                                  attention.inputs().end() - int{attention.Is<op::AttentionGrad>()});
   for (size_t i = 0; i < std::min(masks.size(), kMostSearched); ++i) {
     const Node& producer = *masks[i]->node();
-    const auto* constant = producer.As<op::Constant>();
-    if (constant != nullptr ? IsTriangle(constant->value) : ComparesPositions(producer))
-      return true;
-    masks.insert(masks.end(), producer.inputs().begin(), producer.inputs().end());
+    if (const auto* constant = producer.As<op::Constant>()) {
+      if (!IsTriangle(constant->value)) continue;
+      shape = {true, std::max(shape.window, WindowOfTriangle(constant->value))};
+    } else if (ComparesPositions(producer) || WindowOfComparison(producer) > 0) {
+      shape = {true, std::max(shape.window, WindowOfComparison(producer))};
+    } else {
+      masks.insert(masks.end(), producer.inputs().begin(), producer.inputs().end());
+    }
   }
-  return false;
+  return shape;
+}
+
+std::vector<bool> MakersOfCausalMasks(const std::vector<Node*>& order, int id_limit) {
+  std::vector<bool> makes_masks(id_limit);
+  const auto takes_mask = [&](const Use& use) {
+    if (makes_masks[use.node->id()]) return true;
+    const auto* composite = use.node->As<op::Composite>();
+    const bool is_gradient = use.node->Is<op::AttentionGrad>();
+    return (is_gradient || (composite != nullptr && composite->kind == CompositeKind::kAttention)) &&
+           use.operand >= AttentionBody::kFirstOptional &&
+           use.operand < std::ssize(use.node->inputs()) - int{is_gradient} &&
+           MaskShape::Of(*use.node).is_causal;
+  };
+  for (const Node* node : std::views::reverse(order)) {
+    makes_masks[node->id()] = node->output_count() == 1 && !node->Is<op::Input>() &&
+                              !node->output()->uses().empty() &&
+                              std::ranges::all_of(node->output()->uses(), takes_mask);
+  }
+  return makes_masks;
 }
 
 }  // namespace grapnel

@@ -8,6 +8,7 @@
 #include "graph/op_traits.h"
 #include "graph/step.h"
 #include "graph/traversal.h"
+#include "plan/runtimes/merged_launches.h"
 #include "plan/runtimes/node_kinds.h"
 #include "plan/runtimes/strides.h"
 
@@ -31,14 +32,14 @@ struct MemoryRead {
 using MemoryReads = absl::InlinedVector<MemoryRead, 4>;
 
 struct ValueOnCard {
-  int64_t element_bytes = 4;
+  double element_bytes = 4;
   StridedView view;
   const Value* root = nullptr;  // What it is a view of, or itself.
   bool in_registers = false;
   MemoryReads reads;  // What reading all of it fetches. In registers, that is its own operands.
 
   double elements() const { return static_cast<double>(Product(view.dims)); }
-  double bytes() const { return elements() * static_cast<double>(element_bytes); }
+  double bytes() const { return elements() * element_bytes; }
 };
 
 void Merge(MemoryReads& into, const MemoryReads& more) {
@@ -59,25 +60,60 @@ double TotalOf(const MemoryReads& reads) {
 
 bool IsProductNode(const Node& node) {
   const auto* composite = node.As<op::Composite>();
-  return node.Is<op::Conv, op::ConvBackpropInput, op::ConvBackpropFilter, op::MatMul>() ||
+  return node.Is<op::Conv, op::ConvBackpropInput, op::ConvBackpropFilter, op::MatMul, op::Experts, op::ExpertsGrad>() ||
          (composite != nullptr && composite->kind == CompositeKind::kAttention);
 }
-// The two factors, or attention's three. The rest are biases, masks and sizes.
+// The two factors, or attention's three, or what experts multiply. The rest are biases, masks and
+// sizes.
 bool IsFactor(const Node& node, int operand) {
+  if (node.Is<op::Experts, op::ExpertsGrad>())
+    return operand == ExpertsForm::kX ||
+           (operand >= ExpertsForm::kGate && operand <= ExpertsForm::kDown);
   return IsProductNode(node) && operand < (node.Is<op::Conv, op::MatMul>() ? 2 : 3) &&
          IsFloat(node.input(operand)->dtype());
 }
 
 class RuntimeWalk {
  public:
-  RuntimeWalk(RuntimeRules rules, CardTypes types, int id_limit)
-      : launches(id_limit), rules_(rules), types_(types) {
-    rules_.autocasts &= types.product_bytes < 4 && !types.stores_halves;
+  RuntimeWalk(const Graph& graph, const std::vector<Node*>& order, Runtime runtime, CardTypes types)
+      : launches(graph.id_limit()),
+        rules_(RuntimeRules::Of(runtime)),
+        types_(types),
+        storage_(order, types.storage, types.narrows_each_step),
+        freezes_halves_(types.stores_halves) {
+    const bool is_training = IsTrainingStep(graph);
+    // Weights that are trained stay in f32, unless a trainer leaves those to its optimizer.
+    has_master_weights_ = is_training && IsForLanguageModels(runtime);
+    if (is_training && !has_master_weights_) rules_.autocasts = true, types_.stores_halves = false;
+    rules_.autocasts &= types_.product_bytes < 4 && !types_.stores_halves;
+    const std::vector<bool> skipped = rules_.skips_causal_masks
+                                          ? MakersOfCausalMasks(order, graph.id_limit())
+                                          : std::vector<bool>(graph.id_limit());
+    for (const Node* node : order) {
+      if (IsPlannable(*node)) Visit(*node, skipped[node->id()]);
+    }
+    if (rules_.merges_products) MergeSiblingProducts(order, is_training, launches);
   }
 
-  void Visit(const Node& node) {
-    if (!IsPlannable(node)) return;
-    if (node.Is<op::Input, op::Constant>()) {
+  // A view's memory stands for its root's, which it keeps alive.
+  int64_t BytesHeld(const Value& value) const {
+    const auto found = values_.find(&value);
+    if (found == values_.end()) return KnownBytes(value);
+    if (GrowsCache(*value.node())) return 0;
+    const ValueOnCard& held = found->second;
+    // Weights and caches stay alive by themselves.
+    if (held.root != &value && (IsWeight(held.root) || GrowsCache(*held.root->node()))) return 0;
+    return std::llround(std::min(held.bytes(), TotalOf(held.reads)));
+  }
+
+  std::vector<NodeLaunches> launches;
+
+ private:
+  void Visit(const Node& node, bool is_skipped) {
+    if (is_skipped) {
+      Store(*node.output(), StridedView::Dense(node.output()->shape().sizes()), 1);
+      values_.at(node.output()).reads.clear();
+    } else if (node.Is<op::Input, op::Constant>()) {
       Store(*node.output(), StridedView::Dense(node.output()->shape().sizes()),
             StoredBytes(*node.output()));
     } else if (ChangesOnlyStrides(node)) {
@@ -87,68 +123,65 @@ class RuntimeWalk {
     }
   }
 
-  // A view's memory stands for its root's, which it keeps alive.
-  int64_t BytesHeld(const Value& value) const {
-    const auto found = values_.find(&value);
-    if (found == values_.end()) return KnownBytes(value);
-    if (GrowsCache(*value.node())) return 0;
-    const ValueOnCard& held = found->second;
-    return std::llround(std::min(held.bytes(), TotalOf(held.reads)));
+  static double WidthOf(const Value& value) {
+    return IsNibble(value.dtype()) ? 0.5 : static_cast<double>(SizeOf(value.dtype()));
   }
 
-  std::vector<NodeLaunches> launches;
-
- private:
   // Whatever made it was not planned, so it is taken as it is declared.
   const ValueOnCard& At(const Value* value) {
     if (const auto found = values_.find(value); found != values_.end()) return found->second;
-    Store(*value, StridedView::Dense(value->shape().sizes()), SizeOf(value->dtype()));
+    Store(*value, StridedView::Dense(value->shape().sizes()), WidthOf(*value));
     return values_.at(value);
   }
 
-  void Store(const Value& value, StridedView view, int64_t element_bytes) {
+  void Store(const Value& value, StridedView view, double element_bytes) {
     ValueOnCard& stored = values_[&value];
     stored.element_bytes = element_bytes, stored.view = std::move(view);
     stored.root = &value, stored.in_registers = false;
     stored.reads = {{&value, stored.bytes()}};
   }
 
-  int64_t HalfOrWider() const {
+  double HalfOrWider() const {
     return types_.stores_halves ? 2 : std::max(types_.product_bytes, 2);
   }
   // Only products with weights are quantized.
-  int64_t FactorBytes(const Node& product) const {
+  double FactorBytes(const Node& product) const {
     const bool is_batched = product.Is<op::MatMul>() && product.input(1)->shape().rank() > 2;
     return is_batched || product.Is<op::Composite>()
                ? HalfOrWider()
-               : std::min<int64_t>(types_.product_bytes, HalfOrWider());
+               : std::min<double>(types_.product_bytes, HalfOrWider());
   }
 
   // The narrowest type that all its readers take.
-  int64_t BytesForReaders(const Value& value, int64_t otherwise) const {
-    int64_t bytes = 0;
+  double BytesForReaders(const Value& value, double otherwise) const {
+    double bytes = 0;
     for (const Use& use : ReadersThroughViews(value)) {
       const bool passes_on = !rules_.autocasts && use.node->Is<op::Conv, op::Pool>();
       bytes = std::max(bytes, IsFactor(*use.node, use.operand) ? FactorBytes(*use.node)
-                              : passes_on ? std::min<int64_t>(types_.product_bytes, otherwise)
+                              : passes_on ? std::min<double>(types_.product_bytes, otherwise)
                                           : otherwise);
     }
     return bytes > 0 ? bytes : otherwise;
   }
 
-  int64_t StoredBytes(const Value& value) const {
-    if (value.dtype() != DType::kF32) return SizeOf(value.dtype());
-    if (HalfOrWider() == 4) return 4;
-    const int64_t plain = rules_.autocasts ? 4 : HalfOrWider();
+  double StoredBytes(const Value& value) const {
+    if (const std::optional<double> narrow = storage_.BytesOf(value)) return *narrow;
+    if (value.dtype() != DType::kF32) return WidthOf(value);
+    if (HalfOrWider() == 4 || PartOf(*value.node()) == Part::kState) return 4;
+    // A trained weight's first value is a constant too.
+    const bool is_frozen = value.node()->Is<op::Constant>() &&
+                           std::ranges::none_of(value.uses(), &Node::Is<op::Input>, &Use::node);
+    const double plain = !rules_.autocasts ? HalfOrWider() : is_frozen && freezes_halves_ ? 2 : 4;
     const bool is_converted_once = !rules_.autocasts || types_.product_bytes == 1;
     return value.node()->Is<op::Constant>() && is_converted_once ? BytesForReaders(value, plain)
                                                                  : plain;
   }
 
-  int64_t ResultBytes(const Node& node, const Value& result) {
-    if (result.dtype() != DType::kF32) return SizeOf(result.dtype());
+  double ResultBytes(const Node& node, const Value& result) {
+    if (const std::optional<double> narrow = storage_.BytesOf(result)) return *narrow;
+    if (result.dtype() != DType::kF32) return WidthOf(result);
     if (HalfOrWider() == 4) return 4;
-    int64_t bytes = HalfOrWider();
+    double bytes = HalfOrWider();
     if (rules_.autocasts && !IsProductNode(node)) {
       // The widest operand decides, but not a number, nor the vectors of a batch norm or a bias.
       const size_t deciding =
@@ -210,18 +243,20 @@ class RuntimeWalk {
 
   // A linear layer is one call, though files spell it as a matmul and a sum.
   bool IsBiasOfProduct(const Node& node) const {
-    const auto* sum = node.As<op::Binary>();
-    const bool adds = node.Is<op::BiasAdd>() || (sum != nullptr && sum->kind == BinaryKind::kAdd);
+    const bool adds = node.Is<op::BiasAdd>() || (node.Is<op::Binary>() && IsSum(node));
     return adds && node.input(0)->node()->Is<op::MatMul>() && node.input(0)->uses().size() == 1 &&
            node.input(0)->node()->input(1)->shape().rank() == 2 &&
-           node.input(1)->node()->Is<op::Constant>() && node.input(1)->shape().rank() == 1;
+           IsWeight(node.input(1)) && node.input(1)->shape().rank() == 1;
   }
 
-  // PyTorch's cache is a concatenation of what was fed with the new token, which is fetched.
-  bool GrowsCache(const Node& node) const {
-    return rules_.concatenates_in_place && node.Is<op::Concat>() &&
-           node.input(0)->node()->Is<op::Input>() &&
-           std::ranges::any_of(node.output()->uses(), &Node::Is<op::Output>, &Use::node);
+  bool GrowsCache(const Node& node) const { return rules_.concatenates_in_place && IsCache(node); }
+
+  // A server's kernels for experts also pick them.
+  bool IsDoneByNeighbour(const Node& node) const {
+    const auto* composite = node.As<op::Composite>();
+    return rules_.attends_over_pages &&
+           (IsCache(node) || node.Is<op::Route>() ||
+            (composite != nullptr && composite->kind == CompositeKind::kRotary));
   }
 
   bool StaysInRegisters(const Node& node, CardKernel kernel, const MemoryReads& reads,
@@ -232,7 +267,7 @@ class RuntimeWalk {
     if (!is_pointwise || (!rules_.fuses_neighbours && !IsInnerPart(result))) return false;
     const std::vector<Use> readers = ReadersThroughViews(result);
     const bool is_needed_whole = std::ranges::any_of(readers, [](const Use& use) {
-      return !IsPlannable(*use.node) || IsProductNode(*use.node);
+      return !IsPlannable(*use.node) || IsProductNode(*use.node) || use.node->Is<op::Collective>();
     });
     const bool has_one_reader =
         std::ranges::all_of(readers, [&](const Use& use) { return use.node == readers[0].node; });
@@ -250,13 +285,13 @@ class RuntimeWalk {
                             (kernel == kNorm || kernel == kReduction) && AutocastWidens(node);
     const bool is_weight = given.root->node()->Is<op::Constant>();
     const bool is_float = node.input(operand)->dtype() == DType::kF32;
-    const int64_t wanted = !is_float    ? given.element_bytes
+    const double wanted = !is_float    ? given.element_bytes
                            : is_factor  ? FactorBytes(node)
                            : is_widened ? 4
                                         : given.element_bytes;
-    const double bytes = std::min(given.bytes(), TotalOf(given.reads)) /
-                         static_cast<double>(given.element_bytes) * static_cast<double>(wanted);
-    const bool casts = wanted != given.element_bytes && !rules_.converts_as_it_loads;
+    const double bytes = std::min(given.bytes(), TotalOf(given.reads)) / given.element_bytes * wanted;
+    const bool casts = wanted != given.element_bytes && !rules_.converts_as_it_loads &&
+                       !storage_.BytesOf(*given.root);
     if (casts) {
       const double read = TotalOf(given.reads);
       launched.helpers.push_back({kCast, read + bytes, is_weight ? read : 0});
@@ -341,6 +376,13 @@ class RuntimeWalk {
       values_.at(node.output()).root = node.input(0);
       return;
     }
+    if (IsDoneByNeighbour(node)) return;
+    if (const auto* collective = node.As<op::Collective>()) {
+      // A message is charged to its sender.
+      if (collective->ranks > 1 && collective->kind != CollectiveKind::kReceive)
+        launched.own = {kCollective, std::max(At(node.input(0)).bytes(), written)};
+      return;
+    }
     if (StaysInRegisters(node, kernel, reads, written)) {
       values_.at(node.output()).in_registers = true;
       values_.at(node.output()).reads = reads;
@@ -349,18 +391,31 @@ class RuntimeWalk {
     const ValueOnCard& result = values_.at(node.output());
     if (kernel == kElementwise && !rules_.fuses_neighbours && !IsVectorized(node, result))
       kernel = kBroadcast;
-    if (kernel == kAttention) launched.is_causal = HasCausalMask(node);
+    if (kernel == kAttention) launched.mask = MaskShape::Of(node);
+    if (!rules_.skips_causal_masks) launched.mask.window = 0;
+    launched.linear = LinearSizes::Of(node), launched.format = storage_.FormatOf(node);
     // A norm of a sum is written by the kernel that writes the sum.
     if (rules_.fuses_neighbours && kernel == kNorm) {
       const ValueOnCard& operand = At(node.input(0));
-      const NodeLaunches& before = launches[operand.root->node()->id()];
-      if (before.own && before.own->kernel == kElementwise) unnamed_bytes -= operand.bytes();
+      NodeLaunches& before = launches[operand.root->node()->id()];
+      if (before.own && before.own->kernel == kElementwise) {
+        unnamed_bytes -= operand.bytes();
+        if (rules_.merges_products) unnamed_bytes += std::exchange(before.own, {})->bytes;
+      }
+    }
+    // The optimizer reads a gradient, rewrites the master weight and its states in f32, and writes
+    // the 16-bit weight.
+    if (const auto* update = node.As<op::Update>(); update != nullptr && has_master_weights_) {
+      launched.own = {kElementwise, result.elements() * (4 + 8 * (1 + update->states()) + 2)};
+      return;
     }
     const double bytes = TotalOf(reads) + unnamed_bytes + std::max(written - bytes_in_place, 0.0);
     if (bytes_in_place >= written) return;
     launched.own = {kernel, std::max(bytes, written - bytes_in_place)};
-    for (const MemoryRead& read : reads)
-      launched.own->weight_bytes += read.tensor->node()->Is<op::Constant>() ? read.bytes : 0;
+    for (const MemoryRead& read : reads) {
+      if (IsWeight(read.tensor) || GrowsCache(*RootOfViews(read.tensor)->node()))
+        launched.own->weight_bytes += read.bytes;
+    }
     AddLayoutConversions(node, kernel, written, launched);
   }
 
@@ -368,7 +423,7 @@ class RuntimeWalk {
                             NodeLaunches& launched) {
     // cuBLAS multiplies a pointwise filter into the planes as they lie, and PyTorch has a depthwise
     // kernel of its own.
-    if (!rules_.converts_layouts || !types_.on_tensor_cores ||
+    if (!rules_.converts_layouts || !(types_.on_tensor_cores || types_.convolves_in_tf32) ||
         (kernel != kConv && kernel != kGroupedConv))
       return;
     const ValueOnCard& image = At(node.input(node.Is<op::ConvBackpropInput>() ? 2 : 0));
@@ -379,6 +434,9 @@ class RuntimeWalk {
 
   RuntimeRules rules_;
   CardTypes types_;
+  StoragePlan storage_;
+  bool freezes_halves_;  // What is not trained stays in the 16 bits that it was stored in.
+  bool has_master_weights_ = false;
   absl::node_hash_map<const Value*, ValueOnCard> values_;
 };
 
@@ -386,9 +444,24 @@ KernelId KernelIdOf(const NodeLaunches& launched) {
   if (!launched.own) return KernelId::kNone;
   const CardKernel kernel = launched.own->kernel;
   if (kernel == kAttention) return KernelId::kAttention;
+  if (kernel == kExperts) return KernelId::kExperts;
   if (kernel == kMatMul || kernel == kBatchedMatMul) return KernelId::kCublas;
   if (IsLibraryProduct(kernel)) return KernelId::kCudnn;
   return kernel == kNorm ? KernelId::kRowNorm : KernelId::kGpuLoop;
+}
+
+void TakeLaunches(const std::vector<Node*>& order, RuntimeWalk& walk, RuntimePlan& planned) {
+  planned.launches = std::move(walk.launches);
+  planned.plan.kernels.resize(planned.launches.size());
+  for (const Node* node : order) {
+    const NodeLaunches& launched = planned.launches[node->id()];
+    if (IsPlannable(*node) || IsFree(node->op()))
+      planned.plan.kernels[node->id()].id = KernelIdOf(launched);
+    double copies = 0;
+    for (const CardLaunch& helper : launched.helpers) copies += helper.bytes / 2;
+    planned.scratch_bytes =
+        std::max(planned.scratch_bytes, static_cast<int64_t>(std::min(copies, 1e18)));
+  }
 }
 
 }  // namespace
@@ -396,28 +469,36 @@ KernelId KernelIdOf(const NodeLaunches& launched) {
 RuntimeRules RuntimeRules::Of(Runtime runtime) {
   // clang-format off
   switch (runtime) {
-    //                               fuses  autocasts layouts concatenates overwrites converts
-    case Runtime::kFused:    return {true,  false,    false,  true,        true,      true};
-    case Runtime::kEager:    return {false, true,     true,   false,       false,     false};
-    case Runtime::kCompiled: return {true,  true,     false,  false,       true,      false};
+    //                                   fuses  auto-  lay-   concat- over-  con-   skips  merges pages
+    //                                          casts  outs   enates  writes verts  masks
+    case Runtime::kFused:        return {true,  false, false, true,   true,  true,  true,  false, false};
+    case Runtime::kEager:        return {false, true,  true,  false,  false, false, false, false, false};
+    case Runtime::kCompiled:     return {true,  true,  false, false,  true,  false, false, false, false};
+    case Runtime::kServer:       return {true,  false, false, true,   true,  true,  true,  true,  true};
+    case Runtime::kTrainer:      return {true,  false, false, false,  true,  true,  true,  true,  false};
+    case Runtime::kEagerTrainer: return {false, false, true,  false,  false, true,  true,  false, false};
   }
   // clang-format on
   return {};
 }
 
-absl::StatusOr<RuntimePlan> PlanForRuntime(const Graph& graph, Runtime runtime, CardTypes types) {
-  RuntimeRules rules = RuntimeRules::Of(runtime);
-  // Weights that are trained stay in f32 in any runtime.
-  if (IsTrainingStep(graph)) rules.autocasts = true, types.stores_halves = false;
-  RuntimeWalk walk(rules, types, graph.id_limit());
-  ASSIGN_OR_RETURN(const std::vector<Node*> order, TopologicalOrder(graph));
-  for (const Node* node : order) walk.Visit(*node);
+absl::StatusOr<RuntimePlan> LaunchesForRuntime(const Graph& graph, Runtime runtime, CardTypes types) {
+  ASSIGN_OR_RETURN(std::vector<Node*> order, TopologicalOrder(graph));
+  RuntimePlan planned;
+  RuntimeWalk walk(graph, order, runtime, types);
+  TakeLaunches(order, walk, planned);
+  planned.plan.order = std::move(order);
+  return planned;
+}
 
+absl::StatusOr<RuntimePlan> PlanForRuntime(const Graph& graph, Runtime runtime, CardTypes types) {
+  ASSIGN_OR_RETURN(const std::vector<Node*> order, TopologicalOrder(graph));
+  RuntimeWalk walk(graph, order, runtime, types);
   const auto bytes_of = [&](const Value& value) { return walk.BytesHeld(value); };
   RuntimePlan planned;
   MemoryPlan& memory = planned.plan;
   ASSIGN_OR_RETURN(
-      memory, PlanMemory(graph, {.overwrites = rules.overwrites_operands, .bytes_of = bytes_of}));
+      memory, PlanMemory(graph, {.overwrites = RuntimeRules::Of(runtime).overwrites_operands, .bytes_of = bytes_of}));
   // The planner counts weights and inputs as the file has them.
   for (MemoryPlan::Block& block : memory.blocks) {
     if (!block.value->node()->Is<op::Input, op::Constant>() ||
@@ -428,17 +509,7 @@ absl::StatusOr<RuntimePlan> PlanForRuntime(const Graph& graph, Runtime runtime, 
     const int64_t declared = std::exchange(block.bytes, bytes_of(*block.value));
     if (total != kSaturated) total -= declared - block.bytes;
   }
-  planned.plan.kernels.resize(graph.id_limit());
-  for (const Node* node : order) {
-    const NodeLaunches& launched = walk.launches[node->id()];
-    if (IsPlannable(*node) || IsFree(node->op()))
-      planned.plan.kernels[node->id()].id = KernelIdOf(launched);
-    double copies = 0;
-    for (const CardLaunch& helper : launched.helpers) copies += helper.bytes / 2;
-    planned.scratch_bytes =
-        std::max(planned.scratch_bytes, static_cast<int64_t>(std::min(copies, 1e18)));
-  }
-  planned.launches = std::move(walk.launches);
+  TakeLaunches(order, walk, planned);
   return planned;
 }
 

@@ -6,7 +6,9 @@
 
 #include "absl/container/inlined_vector.h"
 #include "plan/execution_plan.h"
+#include "plan/runtimes/node_kinds.h"
 #include "plan/runtimes/runtime.h"
+#include "plan/runtimes/storage_plan.h"
 
 // What each runtime launches for a graph on a card, and the memory that it takes. Nothing here
 // runs: it is a model of other people's software, for prices.
@@ -25,6 +27,9 @@ struct RuntimeRules {
   bool concatenates_in_place;
   bool overwrites_operands;
   bool converts_as_it_loads;  // A product needs no cast before it.
+  bool skips_causal_masks;    // Attention is told of the triangle, which is never made.
+  bool merges_products;       // As merged_launches.h says. A norm also does the sum before it.
+  bool attends_over_pages;    // Attention's own call rotates the new tokens, and stores them.
 
   static RuntimeRules Of(Runtime runtime);
 };
@@ -34,19 +39,25 @@ struct CardTypes {
   int product_bytes = 4;
   bool on_tensor_cores = false;
   bool stores_halves = false;  // As in Device.
+  Storage storage;
+  bool narrows_each_step = false;  // As in StoragePlan.
+  bool convolves_in_tf32 = false;  // As PyTorch does in fp32, unless it is told not to.
 };
 
 struct CardLaunch {
   CardKernel kernel;
   double bytes = 0;
-  double weight_bytes = 0;  // Of those.
+  double weight_bytes = 0;  // Of those, the weights and the cache of keys, which are read cold.
 };
 
 struct NodeLaunches {
   // None for a view, and for an op that is done within another's kernel.
   std::optional<CardLaunch> own;
   absl::InlinedVector<CardLaunch, 2> helpers;  // The casts and copies around it.
-  bool is_causal = false;
+  MaskShape mask;
+  // For a product with one matrix, with those that were merged into it.
+  std::optional<LinearSizes> linear;
+  NarrowFormat format = NarrowFormat::kWide;  // Of its weights, or of experts'.
 };
 
 struct RuntimePlan {
@@ -55,6 +66,8 @@ struct RuntimePlan {
   int64_t scratch_bytes = 0;           // The most that one node's helpers write.
 };
 absl::StatusOr<RuntimePlan> PlanForRuntime(const Graph& graph, Runtime runtime, CardTypes types);
+// The same without its memory, and in any valid order.
+absl::StatusOr<RuntimePlan> LaunchesForRuntime(const Graph& graph, Runtime runtime, CardTypes types);
 
 }  // namespace grapnel
 

@@ -157,17 +157,27 @@ TEST(Profile, OpensVersion1WholeAndPricesAboutAsItDid) {
   }
 }
 
+// A data sheet and a calibration of the second version. Neither may be regenerated.
+TEST(Profile, OpensVersion2AndGivesItTheLinksOfItsCard) {
+  EXPECT_EQ(Open("tests/costs/card.v2.json").card->links, KnownCards().at("h100").links);
+  const std::string text(MapFile("tests/costs/fitted.v2.json").value().view);
+  EXPECT_EQ(PrintProfile(ParseProfile(text).value()).value(), text);
+  const std::string row = ConvRow("conv_fwd", 8, 3);
+  EXPECT_NEAR(PriceRow(Open("tests/costs/fitted.v2.json"), row).time_us / PriceRow(Open("v100"), row).time_us, 1, 0.1);
+}
+
 TEST(Profile, DamageIsNamed) {
   const std::string whole(BuiltInProfiles().at("h200"));
   const auto complaint = [&](std::string_view from, std::string_view to) {
     return std::string(ParseProfile(absl::StrReplaceAll(whole, {{from, to}})).status().message());
   };
-  EXPECT_THAT(complaint(R"("version":2)", R"("version":3,"later":0)"), HasSubstr("version is 3"));
-  EXPECT_THAT(complaint(R"("version":2,)", ""), HasSubstr("field version"));
+  EXPECT_THAT(complaint(R"("version":3)", R"("version":4,"later":0)"), HasSubstr("version is 4"));
+  EXPECT_THAT(complaint(R"("version":3,)", ""), HasSubstr("field version"));
   EXPECT_THAT(complaint(R"("multiprocessors":)", R"("multiprocessors":-)"),
               HasSubstr("card.multiprocessors"));
   EXPECT_THAT(complaint(R"("multiprocessors":132)", R"("multiprocessors":"many")"),
               HasSubstr("multiprocessors"));
+  EXPECT_THAT(complaint(R"("cards_in_node":")", R"("cards_in_node":"-)"), HasSubstr("card.links.cards_in_node"));
   EXPECT_THAT(complaint(R"("credit")", R"("kredit")"), HasSubstr("kredit"));
   EXPECT_THAT(complaint(R"("coefficients":[)", R"("coefficients":[1,)"),
               HasSubstr("fits[0]: field coefficients"));

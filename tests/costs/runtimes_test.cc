@@ -110,7 +110,7 @@ TEST(Runtimes, PriceAnyGraph) {
         draw.Pick({RandomMovement, RandomElementwise, RandomReductions, RandomPlanarConv,
                    RandomMatMul, RandomPooling, RandomBatchNorm})(draw);
     const GraphCost cost =
-        PriceIn(static_cast<Runtime>(seed % 3), text, static_cast<Precision>(seed / 3 % 6)).cost;
+        PriceIn(static_cast<Runtime>(seed % 6), text, static_cast<Precision>(seed / 6 % 8)).cost;
     EXPECT_TRUE(std::isfinite(cost.time_us) && cost.low_us <= cost.time_us &&
                 cost.time_us <= cost.high_us && cost.activation_bytes >= 0 &&
                 cost.weight_bytes >= 0)

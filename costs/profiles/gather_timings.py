@@ -1,19 +1,15 @@
-"""Fits the cards' profiles in this folder to the public tables of single ops."""
+"""Gathers the public timings of single ops into the table that the cards' profiles are fitted to."""
 
 import argparse
 import csv
+import itertools
 import random
-import subprocess
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-Row = dict[str, str]
-CREDIT = (
-    "Baidu Research's DeepBench (Apache-2.0), the NeuSight authors (MIT), "
-    "NVIDIA's AIConfigurator (Apache-2.0) and Microsoft's Vidur (MIT)"
-)
+from language_timings import Row, language_rows
+
 # Each table's name for a card. DeepBench's older cards ran cuDNN 5 or 6, and are left out.
 CARDS = {
     "T4": "t4",
@@ -84,30 +80,37 @@ def block_rows(folder: Path) -> Iterator[Row]:
             yield common | product | {"time_us": row[f"{name}_us"]}
 
 
-def rows_to_fit(folder: Path) -> list[Row]:
+def rows_to_fit(data: Path, only: list[str]) -> list[Row]:
+    folder = data / "gpu_timings"
+    tables = {
+        "general": itertools.chain(plain_rows(folder), block_rows(folder)),
+        "attention": attention_rows(folder),
+        "language": language_rows(data),
+    }
     groups = defaultdict(list)
-    for row in (*plain_rows(folder), *attention_rows(folder), *block_rows(folder)):
+    for row in (row for name in only for row in tables[name]):
         card, is_decode = CARDS[row["device"]], row.get("past_len", "0") != "0"
         # Where both timed a card's matmuls, AIConfigurator's have far more shapes.
         is_covered = row["op"] == "matmul" and not row["source"] and card != "a40"
         if float(row["time_us"]) > 0 and not is_covered:
-            groups[card, row["source"], row["op"], is_decode].append(row | {"device": card})
+            key = card, row["source"], row["op"], is_decode, row.get("weights")
+            groups[key].append(row | {"device": card})
     draw = random.Random(0)
     return [row for rows in groups.values() for row in draw.sample(rows, min(len(rows), MOST_ROWS))]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("fitter", type=Path, help="the program that //costs:fit_cards builds")
-    parser.add_argument("timings", type=Path, help="the folder of public GPU timings")
+    parser.add_argument("data", type=Path, help="the folder that holds gpu_timings and llm")
+    parser.add_argument("table", type=Path, help="the CSV file to write")
+    parts = ["general", "attention", "language"]
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     args = parser.parse_args()
-    rows = rows_to_fit(args.timings)
-    with tempfile.NamedTemporaryFile("w", newline="", suffix=".csv") as file:
+    rows = rows_to_fit(args.data, args.only)
+    with args.table.open("w", newline="") as file:
         writer = csv.DictWriter(file, sorted({column for row in rows for column in row}))
         writer.writeheader()
         writer.writerows(rows)
-        file.flush()
-        subprocess.run([args.fitter, file.name, CREDIT, Path(__file__).parent], check=True)
 
 
 if __name__ == "__main__":
