@@ -16,7 +16,7 @@ CARDS = {
     "l40s": "L40S",
 }
 SIZES = [512 << power for power in range(21)]
-TABLE = Path(__file__).parents[1] / "costs/scheduling/all_reduce_times.inc"
+TABLE = Path(__file__).parents[1] / "distributed/all_reduce_times.inc"
 
 Times = dict[int, list[float]]
 

@@ -127,7 +127,7 @@ void AddTraining(CLI::App& command, Arguments& arguments) {
 }
 
 void AddDataParallel(CLI::App& command, Arguments& arguments) {
-  DataParallel& parallel = arguments.training.parallel;
+  DistributedOptions& parallel = arguments.training.parallel;
   CLI::Option* gpus =
       command
           .add_option("--gpus", parallel.gpus, "Each takes the batch, and they sum their gradients")
@@ -135,12 +135,10 @@ void AddDataParallel(CLI::App& command, Arguments& arguments) {
           ->needs("--train");
   command.add_option("--gpus-per-node", parallel.gpus_per_node, "How many share a machine")
       ->type_name("N")
-      ->capture_default_str()
       ->needs(gpus);
   command
       .add_option("--node-gbps", parallel.node_gigabytes_per_second,
                   "The gigabytes per second between nodes")
-      ->capture_default_str()
       ->needs(gpus);
 }
 

@@ -7,6 +7,7 @@
 #include "base/status.h"
 #include "base/suggestions.h"
 #include "base/text.h"
+#include "distributed/replicas.h"
 #include "formats/tensorflow/cost_graph.h"
 #include "graph/infer.h"
 #include "graph/op_traits.h"
@@ -86,8 +87,8 @@ void AssumeBatchOfReaders(Graph& graph, Notes& notes) {
   }
 }
 
-DataParallel ParallelismOf(const Model& model) {
-  return model.forward ? model.forward->request.parallel : DataParallel();
+DistributedOptions ParallelismOf(const Model& model) {
+  return model.forward ? model.forward->request.parallel : DistributedOptions();
 }
 
 absl::Status CheckCountable(const Work& work) {
@@ -146,7 +147,7 @@ absl::StatusOr<PricedModel> PriceModel(Model model, const Device& device,
                                        const ExecutionOptions& options, Notes& notes,
                                        bool with_memory_curve) {
   RETURN_IF_ERROR(KeepOneStep(model));
-  const DataParallel parallel = ParallelismOf(model);
+  const DistributedOptions parallel = ParallelismOf(model);
   if (parallel.gpus > 1 && !device.card)
     return Invalid("several GPUs need a card for the device, as in --device h100");
   if (device.runtime.value_or(Runtime::kFused) != Runtime::kFused)
@@ -173,9 +174,9 @@ absl::StatusOr<PricedModel> PriceModel(Model model, const Device& device,
   ASSIGN_OR_RETURN(priced.cost, estimator.Price(priced.graph));
   RETURN_IF_ERROR(CheckCountable(priced.cost.work));
   if (IsTrainingStep(priced.graph)) {
-    priced.step = StepCost::Of(priced.graph, priced.cost, priced.device, parallel);
+    priced.step = CostOfReplicas(priced.graph, priced.cost, priced.device, parallel);
     for (double* us : {&priced.cost.time_us, &priced.cost.low_us, &priced.cost.high_us})
-      *us += priced.step->exposed_us;
+      *us += priced.step->time.exposed_us();
   }
   NoteDoubts(priced.cost, notes);
   if (constexpr double kGiB = 1 << 30; !device.Holds(priced.cost.peak_bytes()))
@@ -266,8 +267,7 @@ absl::StatusOr<GraphCost> PriceRows(const std::vector<TimingRow>& rows, const De
   const Estimator estimator(device, Estimator::kLeaveUnpriced);
   GraphCost total;
   for (const TimingRow& row : rows) {
-    if (!device.card && row.arithmetic &&
-        *row.arithmetic != ArithmeticOf(device.precision))
+    if (!device.card && row.arithmetic && *row.arithmetic != ArithmeticOf(device.precision))
       return Invalid("row ", row.line, ": column precision is ", NameOf(*row.arithmetic),
                      ", and the CPU is priced in ", NameOf(device.precision));
     const Cost cost = estimator.Price(row.query());

@@ -6,8 +6,8 @@
 
 #include "costs/fitting/timing_table.h"
 #include "costs/scheduling/batches.h"
-#include "costs/scheduling/data_parallel.h"
 #include "costs/scheduling/placement.h"
+#include "distributed/step_cost.h"
 #include "optimizers/memory/fit.h"
 #include "workflows/execute.h"
 

@@ -71,12 +71,7 @@ void NoteUnfedLoss(const Model& step, Notes& notes) {
 }  // namespace
 
 absl::StatusOr<Model> TrainingStepOf(Model model, const TrainingRequest& request) {
-  constexpr int64_t kMostGpus = 1 << 20;
-  const DataParallel& parallel = request.parallel;
-  if (parallel.gpus < 1 || parallel.gpus > kMostGpus || parallel.gpus_per_node < 1 ||
-      !(parallel.node_gigabytes_per_second > 0))
-    return Invalid("the number of GPUs must be from 1 to ", kMostGpus,
-                   ", and the link's speed above 0");
+  RETURN_IF_ERROR(request.parallel.Validate());
   const auto forward = std::make_shared<const ForwardModel>(std::move(model.graph), request);
   RETURN_IF_ERROR(Derive(model, forward->graph, request.options));
   model.forward = forward;

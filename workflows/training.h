@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "costs/scheduling/data_parallel.h"
+#include "distributed/options.h"
 #include "optimizers/training/derive.h"
 #include "workflows/model.h"
 
@@ -12,7 +12,9 @@ namespace grapnel {
 
 struct TrainingRequest {
   TrainingOptions options;
-  DataParallel parallel;  // Only a price reads it.
+  DistributedOptions parallel;  // Only a price reads it.
+  double tokens = 0;            // These two are for the days and the cost of a whole run.
+  std::string prices_path;
 };
 
 // What a training step was derived from.

@@ -3,8 +3,10 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
+#include "base/enum_names.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "graph/editing/backward.h"
@@ -199,7 +201,7 @@ class StepDeriver {
 
   absl::Status AddUpdate(const std::string& name, Value* weight, Value* gradient) {
     if (rate_ == nullptr) RETURN_IF_ERROR(AddSharedState());
-    const op::Update update{*options_.optimizer};
+    const op::Update update = UpdateOf(options_);
     Builder build(step_, name);
     Values operands = {weight, gradient, build.Cast(rate_, weight->dtype())};
     std::vector<std::string> names = {name, name + ".velocity", name + ".mean_square"};
@@ -236,9 +238,36 @@ class StepDeriver {
 
 }  // namespace
 
+absl::Status TrainingOptions::SetOptimizer(std::string_view name) {
+  constexpr double kDecayOfAdamW = 0.01;
+  optimizer = name == "adamw" ? UpdateRule::kAdam : EnumNamed<UpdateRule>(name);
+  if (!optimizer)
+    return Invalid("the optimizer ", Quoted(name), " is not sgd, momentum, adam or adamw");
+  if (name == "adamw" && weight_decay == 0) weight_decay = kDecayOfAdamW;
+  return absl::OkStatus();
+}
+
+absl::Status TrainingOptions::Validate() const {
+  constexpr int64_t kLargestRank = 1 << 16;
+  for (const auto& [what, number] :
+       {std::pair{"weight decay", weight_decay}, {"gradient clipping", max_gradient_norm}}) {
+    if (!(number >= 0) || !std::isfinite(number))
+      return Invalid(what, " needs a finite number that is not negative");
+    if (number > 0 && !optimizer) return Invalid(what, " needs an optimizer");
+  }
+  if (lora_rank < 0 || lora_rank > kLargestRank)
+    return Invalid("the rank of the adapters must be from 1 to ", kLargestRank);
+  return absl::OkStatus();
+}
+
+op::Update UpdateOf(const TrainingOptions& options) {
+  return {.rule = *options.optimizer, .weight_decay = static_cast<float>(options.weight_decay)};
+}
+
 absl::StatusOr<Graph> DeriveStep(const Graph& forward, const ShapeMap& shapes,
                                  const TrainingOptions& options) {
   if (IsTrainingStep(forward)) return Invalid("it is a training step already");
+  RETURN_IF_ERROR(options.Validate());
   absl::StatusOr<Graph> step = StepDeriver(forward, options).Derive({});
   if (absl::IsUnimplemented(step.status()) && !shapes.empty())
     step = StepDeriver(forward, options).Derive(shapes);

@@ -4,10 +4,12 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "graph/graph.h"
 #include "optimizers/specialization/specialize.h"
+#include "optimizers/training/checkpoint_policy.h"
 
 namespace grapnel {
 
@@ -24,7 +26,29 @@ struct TrainingOptions {
   // These two come from the model's file; see formats/training_form.h.
   std::map<std::string, bool> is_trained;
   bool tracks_biased_variance = false;
+
+  double weight_decay = 0;  // Apart from the gradient, as in AdamW.
+  // Unless it is 0, an optimizer scales all gradients alike so that their norm is at most this.
+  double max_gradient_norm = 0;
+  // Unless it is 0, all weights are frozen, and each linear layer gets an adapter of this rank.
+  int64_t lora_rank = 0;
+  // Only a price reads it. By default it is kNone, and a search tries each.
+  std::optional<Checkpoint> checkpoint;
+
+  // For a pipeline's stage: the inputs whose gradients are given too, as NAME.grad.
+  std::vector<std::string> received;
+  bool marks_layers = false;  // As layers.h says.
+
+  // "sgd", "momentum", "adam" or "adamw", with PyTorch's defaults.
+  absl::Status SetOptimizer(std::string_view name);
+  absl::Status Validate() const;
 };
+
+// For options with an optimizer.
+op::Update UpdateOf(const TrainingOptions& options);
+
+// Among `losses`, this names a decoder's loss on its next tokens, unless an output has the name.
+inline constexpr std::string_view kCrossEntropyLoss = "cross_entropy";
 
 // Turns a forward model into one training step.
 //

@@ -5,29 +5,30 @@
 namespace grapnel {
 
 void AddStep(const StepCost& step, Report& report) {
-  report.json["training"] = {{"forward_us", step.forward_us},
-                             {"backward_us", step.backward_us},
-                             {"update_us", step.update_us},
-                             {"weight_bytes", step.weight_bytes},
-                             {"gradient_bytes", step.gradient_bytes},
-                             {"optimizer_bytes", step.state_bytes},
-                             {"activation_bytes", step.activation_bytes},
-                             {"workspace_bytes", step.workspace_bytes},
-                             {"gpus", step.gpus}};
-  absl::StrAppend(&report.text, "the step's time: forward ", Microseconds(step.forward_us),
-                  ", backward ", Microseconds(step.backward_us), ", update ",
-                  Microseconds(step.update_us), "\nthe step's memory: weights ",
-                  Bytes(step.weight_bytes), ", gradients ", Bytes(step.gradient_bytes),
-                  ", optimizer state ", Bytes(step.state_bytes), ", activations ",
-                  Bytes(step.activation_bytes), ", workspace ", Bytes(step.workspace_bytes), "\n");
-  if (step.gpus == 1) return;
+  report.json["training"] = {{"forward_us", step.time.forward_us},
+                             {"backward_us", step.time.backward_us},
+                             {"update_us", step.time.update_us},
+                             {"weight_bytes", step.memory.weight_bytes},
+                             {"gradient_bytes", step.memory.gradient_bytes},
+                             {"optimizer_bytes", step.memory.optimizer_bytes},
+                             {"activation_bytes", step.memory.activation_bytes},
+                             {"workspace_bytes", step.memory.workspace_bytes},
+                             {"gpus", step.layout.gpus()}};
+  absl::StrAppend(
+      &report.text, "the step's time: forward ", Microseconds(step.time.forward_us), ", backward ",
+      Microseconds(step.time.backward_us), ", update ", Microseconds(step.time.update_us),
+      "\nthe step's memory: weights ", Bytes(step.memory.weight_bytes), ", gradients ",
+      Bytes(step.memory.gradient_bytes), ", optimizer state ", Bytes(step.memory.optimizer_bytes),
+      ", activations ", Bytes(step.memory.activation_bytes), ", workspace ",
+      Bytes(step.memory.workspace_bytes), "\n");
+  if (step.layout.gpus() == 1) return;
   report.json["training"].update({{"buckets", step.buckets},
                                   {"all_reduce_us", step.all_reduce_us},
-                                  {"exposed_us", step.exposed_us},
+                                  {"exposed_us", step.time.exposed_us()},
                                   {"all_reduce_calibrated", step.is_measured}});
-  absl::StrAppend(&report.text, "on ", step.gpus, " GPUs, summing the gradients takes ",
+  absl::StrAppend(&report.text, "on ", step.layout.gpus(), " GPUs, summing the gradients takes ",
                   Microseconds(step.all_reduce_us), " in ", step.buckets, " buckets, and adds ",
-                  Microseconds(step.exposed_us), " to the step",
+                  Microseconds(step.time.exposed_us()), " to the step",
                   step.is_measured ? "\n" : "; the links' speed is assumed\n");
 }
 

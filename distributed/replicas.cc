@@ -1,4 +1,4 @@
-#include "costs/scheduling/data_parallel.h"
+#include "distributed/replicas.h"
 
 #include <algorithm>
 #include <array>
@@ -12,6 +12,11 @@
 namespace grapnel {
 namespace {
 
+struct AllReduceTime {
+  double us = 0;
+  bool is_measured = false;  // Otherwise it is a ring over links of an assumed speed.
+};
+
 // NCCL's times within one node, at 512 bytes and each double of that.
 struct AllReduceCurve {
   std::string_view card;
@@ -19,7 +24,7 @@ struct AllReduceCurve {
   std::array<float, 21> us;
 };
 constexpr AllReduceCurve kAllReduceCurves[] = {
-#include "costs/scheduling/all_reduce_times.inc"
+#include "distributed/all_reduce_times.inc"
 };
 
 // Between two sizes the time follows a power law, and past the last it grows with the bytes.
@@ -46,10 +51,19 @@ AllReduceTime WithinNode(const Card& card, int64_t gpus, double bytes) {
   return {RingMicroseconds(Real(gpus), bytes, Link())};
 }
 
+// Each node sums its own cards' first, and the nodes then form a ring.
+AllReduceTime PriceAllReduce(const Card& card, const DistributedOptions& parallel, int64_t bytes) {
+  const int64_t nodes = CeilDiv(parallel.gpus, parallel.gpus_per_node.value_or(8));
+  const AllReduceTime within = WithinNode(card, CeilDiv(parallel.gpus, nodes), Real(bytes));
+  if (nodes == 1) return within;
+  const Link network{.gigabytes_per_second = parallel.node_gigabytes_per_second.value_or(50)};
+  return {within.us + RingMicroseconds(Real(nodes), Real(bytes), network)};
+}
+
 // As in PyTorch's DistributedDataParallel, gradients are sent in buckets as they are made, while
 // the backward pass goes on. The update waits for the last.
 void AddAllReduce(const Graph& step, const GraphCost& cost, const Card& card,
-                  const DataParallel& parallel, StepCost& parts) {
+                  const DistributedOptions& parallel, StepCost& parts) {
   constexpr int64_t kBucketBytes = 25 << 20;
   absl::flat_hash_map<const Node*, int64_t> made_by;
   for (const Node* output : step.NodesOf<op::Output>()) {
@@ -70,43 +84,40 @@ void AddAllReduce(const Graph& step, const GraphCost& cost, const Card& card,
     if (waiting >= kBucketBytes) send();
   }
   if (waiting > 0) send();
-  parts.exposed_us = std::max(link_free - now, 0.0);
+  parts.time.data_us = std::max(link_free - now, 0.0);
 }
 
 }  // namespace
 
-// Each node sums its own cards' first, and the nodes then form a ring.
-AllReduceTime PriceAllReduce(const Card& card, const DataParallel& parallel, int64_t bytes) {
-  const int64_t nodes = CeilDiv(parallel.gpus, parallel.gpus_per_node);
-  const AllReduceTime within = WithinNode(card, CeilDiv(parallel.gpus, nodes), Real(bytes));
-  if (nodes == 1) return within;
-  return {within.us +
-          RingMicroseconds(Real(nodes), Real(bytes),
-                           {.gigabytes_per_second = parallel.node_gigabytes_per_second})};
-}
-
-StepCost StepCost::Of(const Graph& step, const GraphCost& cost, const Device& device,
-                      const DataParallel& parallel) {
-  StepCost parts{.weight_bytes = cost.weight_bytes,
-                 .workspace_bytes = cost.workspace_bytes,
-                 .gpus = parallel.gpus};
+StepCost CostOfReplicas(const Graph& step, const GraphCost& cost, const Device& device,
+                        const DistributedOptions& options) {
+  StepCost parts{
+      .layout = {.dp = options.gpus},
+      .memory = {.weight_bytes = cost.weight_bytes, .workspace_bytes = cost.workspace_bytes},
+      .fits = device.Holds(cost.peak_bytes())};
   const std::vector<Phase> phases = PhasesOf(step);
   for (const auto& [node, node_cost] : cost.nodes) {
     const Phase phase = phases[node->id()];
-    (phase == Phase::kForward    ? parts.forward_us
-     : phase == Phase::kBackward ? parts.backward_us
-                                 : parts.update_us) += node_cost.time_us;
+    (phase == Phase::kForward    ? parts.time.forward_us
+     : phase == Phase::kBackward ? parts.time.backward_us
+                                 : parts.time.update_us) += node_cost.time_us;
   }
+  StepMemory& memory = parts.memory;
   for (const Node* node : step.nodes()) {
-    if (PartOf(*node) == Part::kGradient && node->Is<op::Output>())
-      parts.gradient_bytes += KnownBytes(*node->input(0));
+    if (PartOf(*node) == Part::kGradient && node->Is<op::Output>()) {
+      memory.gradient_bytes += KnownBytes(*node->input(0));
+      parts.trained_parameters += KnownBytes(*node->input(0)) / SizeOf(node->input(0)->dtype());
+    }
     if (PartOf(*node) == Part::kState && node->Is<op::Input>())
-      parts.state_bytes += KnownBytes(*node->output());
+      memory.optimizer_bytes += KnownBytes(*node->output());
   }
   // A card may hold gradients in fewer bits.
-  parts.gradient_bytes = std::min(parts.gradient_bytes, cost.activation_bytes - parts.state_bytes);
-  parts.activation_bytes = cost.activation_bytes - parts.state_bytes - parts.gradient_bytes;
-  if (parallel.gpus > 1 && device.card) AddAllReduce(step, cost, *device.card, parallel, parts);
+  const int64_t rest = cost.activation_bytes - memory.optimizer_bytes;
+  memory.gradient_bytes = std::min(memory.gradient_bytes, rest);
+  memory.activation_bytes = rest - memory.gradient_bytes;
+  if (options.gpus > 1 && device.card) AddAllReduce(step, cost, *device.card, options, parts);
+  parts.CountSamples(step);
+  parts.SetUtilization(2 * Real(cost.work.macs) * Real(options.gpus), device);
   return parts;
 }
 
