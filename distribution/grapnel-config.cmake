@@ -1,4 +1,4 @@
-# grapnel::grapnel is the whole library. grapnel::grapnel_cost has neither oneDNN nor CUDA.
+# grapnel::grapnel is the whole library. grapnel::grapnel_cost has no oneDNN, oneTBB or CUDA.
 get_filename_component(_grapnel_prefix "${CMAKE_CURRENT_LIST_DIR}/../../.." ABSOLUTE)
 foreach(_grapnel_name grapnel grapnel_cost)
   if(NOT TARGET grapnel::${_grapnel_name})

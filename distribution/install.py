@@ -14,8 +14,8 @@ from isolate import ENVIRONMENT, isolate
 ROOT = Path(__file__).parents[1]
 BUILT = ROOT / "bazel-bin"
 LIBRARIES = ("grapnel", "grapnel_cost")
-# The packages whose headers are compiled into Grapnel.
-COMPILED_IN = ("cli11", "libboost-headers", "nanobind", "nlohmann_json")
+# The packages whose headers or static libraries are compiled into Grapnel.
+COMPILED_IN = ("cli11", "cpu_features", "libboost-headers", "nanobind", "nlohmann_json")
 
 
 def copy_cuda_licences(folder: Path) -> None:

@@ -1,7 +1,7 @@
 """Makes programs independent of the build environment.
 
 The libraries that they load are copied, and get new names for their files and for every symbol.
-A process can then hold them beside any other Protobuf, Abseil, oneDNN, OpenMP or C++ runtime.
+A process can then hold them beside any other Protobuf, Abseil, oneDNN, oneTBB or C++ runtime.
 """
 
 import os
@@ -46,8 +46,13 @@ def isolate(programs: Mapping[Path, Path], lib: Path, searched: Sequence[Path] =
     too. Gives the libraries that were bundled."""
     private = lib / "grapnel"
     private.mkdir(parents=True)
+    # One program may load another, which keeps its names.
+    own = {destination.name for destination in programs}
     libraries = {
-        name: path for source in programs.values() for name, path in libraries_of(source).items()
+        name: path
+        for source in programs.values()
+        for name, path in libraries_of(source).items()
+        if name not in own
     }
 
     def copy(destination: Path, source: Path) -> None:

@@ -2,6 +2,7 @@ import os
 import re
 import shlex
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
@@ -35,9 +36,48 @@ def test_only_our_symbols_are_exported(prefix):
         assert set(succeed("nm", "-DUj", prefix / f"lib/lib{name}.so").split()) == set(declared)
 
 
-def test_the_cost_library_has_neither_onednn_nor_cuda(prefix):
-    assert "dnnl" in as_user("ldd", prefix / "lib/libgrapnel.so")
-    assert not re.search("dnnl|gomp|cud", as_user("ldd", prefix / "lib/libgrapnel_cost.so"))
+def libraries_of(library):
+    return " ".join(re.findall(r"(\S+) =>", as_user("ldd", library)))
+
+
+def test_the_cost_library_has_no_onednn_onetbb_or_cuda(prefix):
+    whole = libraries_of(prefix / "lib/libgrapnel.so")
+    assert "libgrapnel-dnnl" in whole and "libgrapnel-tbb" in whole and "omp" not in whole
+    assert not re.search("dnnl|tbb|cud", libraries_of(prefix / "lib/libgrapnel_cost.so"))
+
+
+def test_the_libraries_have_the_names_that_programs_record(prefix):
+    for name in ("libgrapnel.so", "libgrapnel_cost.so"):
+        assert succeed("patchelf", "--print-soname", prefix / "lib" / name) == f"{name}.2\n"
+
+
+def test_what_is_bundled_has_its_licence_and_its_notice(prefix):
+    folder = prefix / "share/licenses/grapnel"
+    notice = (folder / "NOTICE").read_text()
+    # By package, its name in the notice.
+    names = {
+        "libabseil": "Abseil",
+        "libboost-headers": "Boost",
+        "libgcc": "GCC",
+        "libstdcxx": "GCC",
+        "libhwy": "Highway",
+        "libprotobuf": "Protocol Buffers",
+        "libzlib": "zlib",
+        "nlohmann_json": "JSON",
+    }
+    packages = [path for path in folder.iterdir() if path.is_dir() and "cud" not in path.name]
+    assert {"bzip2", "cpu_features", "libzip", "openssl", "tbb"} <= {x.name for x in packages}
+    for package in packages:
+        assert any(text.is_file() for text in package.rglob("*")), package
+        assert names.get(package.name, package.name).lower() in notice.lower()
+
+
+def test_the_bundled_libzip_reads_compressed_arrays(prefix, tmp_path):
+    np.savez_compressed(tmp_path / "data.npz", wrong_name=np.ones((2, 3), "f"))
+    model, data = ROOT / "tests/formats/encoder.onnx", f"--data={tmp_path}/data.npz"
+    command = [prefix / "bin/grapnel", "quantize", model, data, "-o", tmp_path / "out.onnx"]
+    done = subprocess.run(command, capture_output=True, text=True, env=USER_ENVIRONMENT)
+    assert done.returncode == 1 and "wrong_name" in done.stderr, done.stderr
 
 
 def test_the_cmake_example(prefix, tmp_path):
