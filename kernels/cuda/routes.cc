@@ -47,6 +47,15 @@ static bool IsLibraryActivation(const Op& op, UnaryKind kind) {
          kind == kSwish || kind == kGelu || (kind == kGeluTanh && Holds<op::MatMul>(op));
 }
 
+// The libraries add the side input before the bias. Exchanging the two changes a result by a
+// rounding of the bias, which is under 10^-5 if that is a constant of at most 256.
+static bool MayAddBiasLast(const Facts& bias) {
+  constexpr double kMostBias = 256;
+  return bias.constant && !bias.constant->stripped() &&
+         std::ranges::all_of(bias.constant->ToReals(),
+                             [](double value) { return std::abs(value) <= kMostBias; });
+}
+
 std::optional<LibraryEpilogue> FusibleEpilogue(const Task& task) {
   const Epilogue* epilogue = EpilogueOf(task.op);
   // A quantized result depends on the order of the epilogue's steps, which engines do not promise.
@@ -60,6 +69,8 @@ std::optional<LibraryEpilogue> FusibleEpilogue(const Task& task) {
   if (MustKeepNan(task, epilogue->activation) && (!epilogue->bias || task.Channels() <= 2))
     return std::nullopt;
   const EpilogueOperands at = LocateEpilogue(task.op, task.in.size());
+  if (epilogue->bias && epilogue->side && !epilogue->bias_last && !MayAddBiasLast(task.in[at.bias]))
+    return std::nullopt;
   // A convolution would take it in 16 bits, and the plan had a reason to keep it in 32.
   if (epilogue->side && !Holds<op::MatMul>(task.op) &&
       BytesOf(task.In(at.side).element) > BytesOf(ProductElement(task)) &&

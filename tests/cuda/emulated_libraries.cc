@@ -39,7 +39,8 @@ struct Interpreter {
     if (arguments[cuda::kResult].element != element)
       throw std::logic_error("the result has another type than described");
     for (int i = 0; i < count; ++i) {
-      double x = sums[i] + side[i % side.size()] + bias[i / channel_stride % bias.size()];
+      double x = static_cast<float>(sums[i] + side[i % side.size()]) +
+                 bias[i / channel_stride % bias.size()];
       if (flaw == EmulatedGpu::kWrongSums && i == count - 1) x += 1;
       if (flaw == EmulatedGpu::kDropsNan && std::isnan(x)) x = 0;
       if (flaw == EmulatedGpu::kClipsInfinity && x == INFINITY) x = FLT_MAX;

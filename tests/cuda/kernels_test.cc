@@ -268,6 +268,18 @@ TEST_P(Products, AMatrixProductNeverPassesThroughHalf) {
   Check(Parse(text), text, 1e-7, Precision::kFp16);
 }
 
+// Adding 1.5 * 2^23 rounds a float to a whole number, which shows the order.
+TEST_P(Products, ABiasThatMayBeLargeIsAddedBeforeTheSideInput) {
+  VaryLibraries(1);
+  for (const std::string bias : {"f32[8]{12582912}", "add(f32[8]{12582912}, mul(f32[8], 0))"}) {
+    // The sums are 2.4. With the bias they round to 2, and after the side input they would to 3.
+    Check("sub(matmul{bias side}(f32[16,8]{0.3}, f32[8,8]{1}, " + bias +
+          ", f32[16,8]{0.3}), 12582912)");
+    Check("sub(conv{bias side}(f32[1,4,4,8]{0.3}, f32[1,1,8,8]{1}, " + bias +
+          ", f32[1,4,4,8]{0.3}), 12582912)");
+  }
+}
+
 TEST_P(Products, TheFusedOpInEachTypeAndLayout) {
   int seed = 0;
   for (const auto& [type, tolerance] : {std::pair("f32", 2e-5), {"f16", 2e-3}, {"qi8", 0.0}}) {

@@ -85,7 +85,7 @@ TEST_F(WithoutCard, EachDirectionHasPrecompiledEnginesOnTheRightCores) {
 TEST_F(WithoutCard, EachFusedFormHasAnEngine) {
   std::vector<std::string> forms = {
       "conv{padding=same bias}(x, w, c)", "conv{padding=same activation=relu}(x, w)",
-      "conv{padding=same bias side activation=relu}(x, w, c, x)",
+      "conv{padding=same bias side bias_last activation=relu}(x, w, c, x)",
       "conv_backprop_input{padding=same side}(<8,28,28,128>, w, x, x)"};
   for (const char* activation :
        {"relu", "relu6", "leaky_relu alpha=0.1", "elu", "sigmoid", "tanh", "swish"})
@@ -124,8 +124,9 @@ TEST_F(WithoutCard, AStemAndADepthwiseLayerHaveEngines) {
 }
 
 TEST_F(WithoutCard, InFp32OnlyChannelsLastNeedsRoomToTranspose) {
-  auto offers = Offers(Parse(Layer("conv{padding=same bias side activation=relu}(x, w, c, x)")),
-                       Precision::kFp32, /*channels_first=*/true);
+  auto offers =
+      Offers(Parse(Layer("conv{padding=same bias side bias_last activation=relu}(x, w, c, x)")),
+             Precision::kFp32, /*channels_first=*/true);
   constexpr int64_t kImageBytes = int64_t{8} * 28 * 28 * 128 * 4;
   EXPECT_GT(offers["cudnn fused"].engines.at(0).workspace_bytes, 2 * kImageBytes);
   EXPECT_LT(offers["cudnn channels first fused"].engines.at(0).workspace_bytes, kImageBytes);
