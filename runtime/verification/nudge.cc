@@ -6,17 +6,16 @@
 
 #include "base/status.h"
 #include "graph/editing/builder.h"
+#include "kernels/draws.h"
 
 namespace grapnel {
 namespace {
 
-// Between -1 and 1. It is SplitMix64's mixing of the number's bits, so a verdict repeats.
+// Between -1 and 1. It is drawn from the number's bits, so a verdict repeats.
 double Direction(double number, int turn) {
   constexpr int kPairs = Nudge::kTurns / 2;
-  uint64_t bits = std::bit_cast<uint64_t>(number) + (turn % kPairs + 1) * 0x9E3779B97F4A7C15;
-  bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
-  bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
-  return static_cast<double>(static_cast<int64_t>(bits)) * (turn < kPairs ? 0x1p-63 : -0x1p-63);
+  const double draw = 2 * UniformDraw(std::bit_cast<int64_t>(number), turn % kPairs) - 1;
+  return turn < kPairs ? draw : -draw;
 }
 
 // A smaller constant may decide a size, as a Resize's scales do. And every graph quantizes its

@@ -91,9 +91,9 @@ Aliases WithoutAliasesOf(Aliases aliases, const Graph& graph, const std::string&
   return aliases;
 }
 
-Graph KeepingOnly(Graph graph, const std::string& output) {
+Graph KeepingOnly(Graph graph, const std::set<std::string>& outputs) {
   for (Node* node : graph.NodesOf<op::Output>()) {
-    if (node->As<op::Output>()->tensor != output) graph.RemoveIfUnused(node);
+    if (!outputs.contains(node->As<op::Output>()->tensor)) graph.RemoveIfUnused(node);
   }
   graph.Prune(/*keep_inputs=*/false);
   return graph;

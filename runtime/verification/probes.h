@@ -30,7 +30,7 @@ Aliases NearestBehind(const Graph& graph, const std::set<std::string>& outputs,
 // `aliases`, without those of the value behind an output.
 Aliases WithoutAliasesOf(Aliases aliases, const Graph& graph, const std::string& output);
 
-Graph KeepingOnly(Graph graph, const std::string& output);
+Graph KeepingOnly(Graph graph, const std::set<std::string>& outputs);
 
 // Erases each of `values` that only repeats another: it has the same bytes, and `probed` gives both
 // from one value. The one that stays is that value's first alias, which is seldom an identity's.

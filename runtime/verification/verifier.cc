@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 #include <set>
 
 #include "absl/strings/str_format.h"
@@ -103,7 +104,10 @@ void Verifier::NudgeWhileAny(const Errors& errors, const Graph& graph, const Ten
   // With the margin, this allows a result about the tolerance of the terms that it sums.
   const double share = std::min(options_.tolerance, VerifierOptions().tolerance) / 4;
   for (int turn = 0; turn < Nudge::kTurns && !errors.empty(); ++turn) {
-    const Nudge nudge(graph, share, turn);
+    // Among the regions of a large model, only a few are still in doubt.
+    const auto names = std::views::keys(errors);
+    const Graph needed = KeepingOnly(graph.Clone(), {names.begin(), names.end()});
+    const Nudge nudge(needed, share, turn);
     const absl::StatusOr<Graph> moved = nudge.MovedGraph();
     const absl::StatusOr<TensorMap> results =
         moved.ok() ? Run(*moved, nudge.MovedFeeds(feeds), backend) : moved.status();
@@ -303,8 +307,8 @@ absl::StatusOr<Verdict> Verifier::JudgeRegions(const Graph& rewritten,
        Unexplained(original_forced, feeds, BackendKind::kCpu, actual, expected)) {
     ASSIGN_OR_RETURN(Graph before,
                      Instrument(*original_, shared, WithoutAliasesOf(shared, forced, name)));
-    ASSIGN_OR_RETURN(Verdict verdict, JudgeSuspect(KeepingOnly(std::move(before), name),
-                                                   KeepingOnly(forced.Clone(), name), feeds,
+    ASSIGN_OR_RETURN(Verdict verdict, JudgeSuspect(KeepingOnly(std::move(before), {name}),
+                                                   KeepingOnly(forced.Clone(), {name}), feeds,
                                                    expected.at(name), actual.at(name)));
     if (verdict.outcome == Verdict::kFailed) return verdict;
     expected.erase(name);
