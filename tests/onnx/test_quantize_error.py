@@ -57,6 +57,19 @@ def test_a_mask_that_moves_does_not_hide_the_error_of_logits(fill, body, tmp_pat
     assert report["error"] == pytest.approx(errors(tmp_path, feeds, allowed)[0], rel=0.2)
 
 
+@pytest.mark.parametrize("levels", [[0, 12], [-6, 6], [0, 0, 0, 20], [-9, 0, 9, 9], [0, 6, 12, 40]])
+def test_offsets_between_columns_do_not_hide_the_error(levels, tmp_path):
+    model = model_of(
+        "(float[N,256] x) => (float[N,256] y)",
+        "y = Gemm(x, w, b)",
+        w=LOGITS,
+        b=np.repeat(levels, 256 // len(levels)).astype("f"),
+    )
+    feeds = {"x": ROWS}
+    report = quantize(model, tmp_path, "--weights=int4", "--max-error=1", **feeds)
+    assert report["error"] == pytest.approx(errors(tmp_path, feeds, np.s_[:, :64])[0], rel=0.2)
+
+
 def test_a_cache_that_passes_through_does_not_dilute_the_error(tmp_path):
     model = model_of(
         "(float[N,1,256] x, float[N,63,256] past) => (float[N,64,256] y)",

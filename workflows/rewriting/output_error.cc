@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 #include <numbers>
+#include <span>
 
 // One output often holds quantities of several scales. A detector's has boxes in pixels beside
 // scores, and a policy's has logits beside a mask of -1e9. Against the standard deviation of the
@@ -14,9 +15,11 @@
 //    even if it falls elsewhere in each run.
 // 2. Along each axis of a band, into the slices that vary about equally. That sets the scores
 //    apart, whichever axis they lie along.
+// 3. Among such slices, wherever there is a wide gap between their means. Half the columns may lie
+//    far above the others, and that distance is no variation of either half.
 //
-// Neither cut is made unless chance could hardly explain it, since among a thousand logits and a
-// few runs some always look small.
+// No cut is made unless chance could hardly explain it, since among a thousand logits and a few
+// runs some always look small.
 
 namespace grapnel {
 namespace {
@@ -38,11 +41,13 @@ struct PartSums {
     count += more.count, zeros += more.zeros, sum += more.sum, squares += more.squares;
     errors += more.errors, improbable += more.improbable;
   }
+  double mean() const { return sum / count; }
   double centered_squares() const { return std::max(squares - sum * sum / count, 0.0); }
   // A part that hardly varies is judged against a hundredth of its size.
-  double Error() const {
-    return errors > 0 ? std::sqrt(errors / std::max(centered_squares(), 1e-4 * squares)) : 0;
+  double ErrorAgainst(double variation) const {
+    return errors > 0 ? std::sqrt(errors / std::max(variation, 1e-4 * squares)) : 0;
   }
+  double Error() const { return ErrorAgainst(centered_squares()); }
 };
 
 // What an output's finite expected values span.
@@ -89,6 +94,33 @@ class ValueBands {
   double least_ = INFINITY, greatest_ = -INFINITY;
 };
 
+PartSums Total(std::span<const PartSums> slices) {
+  PartSums total;
+  for (const PartSums& slice : slices) total += slice;
+  return total;
+}
+
+// The squared distances of the values from their own level, for slices in order of their means. A
+// level ends at a gap that is wide both for the slices' deviation and for the range of their means.
+// Biases that are drawn from one distribution seldom leave such a gap.
+double SquaresAboutLevels(std::span<const PartSums> slices) {
+  constexpr double kLeastDeviations = 3, kLeastShareOfRange = 0.3, kLeastValuesInASlice = 4;
+  const PartSums total = Total(slices);
+  const auto slice_count = static_cast<double>(slices.size());
+  if (total.count < kLeastValuesInASlice * slice_count) return total.centered_squares();
+  double within = 0, gap = 0;
+  size_t cut = 0;
+  for (size_t i = 0; i < slices.size(); ++i) {
+    within += slices[i].centered_squares();
+    if (i > 0 && slices[i].mean() - slices[i - 1].mean() > gap)
+      gap = slices[i].mean() - slices[i - 1].mean(), cut = i;
+  }
+  if (gap <= kLeastDeviations * std::sqrt(within / (total.count - slice_count)) ||
+      gap <= kLeastShareOfRange * (slices.back().mean() - slices.front().mean()))
+    return total.centered_squares();
+  return SquaresAboutLevels(slices.first(cut)) + SquaresAboutLevels(slices.subspan(cut));
+}
+
 // Groups the slices along one axis by how much they vary, in steps of a factor of 4 below the usual
 // deviation. Slices without any error, such as a cache that is passed through, are left out.
 double WorstGroupOfSlices(const std::vector<PartSums>& slices, bool are_probabilities) {
@@ -98,7 +130,7 @@ double WorstGroupOfSlices(const std::vector<PartSums>& slices, bool are_probabil
   for (const PartSums& slice : slices) {
     if (slice.errors > 0) centered_squares += slice.centered_squares(), count += slice.count;
   }
-  std::map<int, PartSums> groups;
+  std::map<int, std::vector<PartSums>> groups;
   for (const PartSums& slice : slices) {
     if (slice.errors == 0) continue;
     int group = kUsual;
@@ -117,11 +149,15 @@ double WorstGroupOfSlices(const std::vector<PartSums>& slices, bool are_probabil
           static_cast<int>(-std::log(std::clamp(ratio, kLeastRatio, 1.0)) / std::log(kFactor));
       if (steps > 0 && ratio < by_chance) group = slice.improbable == 0 ? kProbabilities : steps;
     }
-    groups[group] += slice;
+    groups[group].push_back(slice);
   }
   double worst = 0;
-  for (const auto& [group, sums] : groups) {
-    if (sums.squares > 0) worst = std::max(worst, sums.Error());
+  for (auto& [group, members] : groups) {
+    std::ranges::sort(members, {}, &PartSums::mean);
+    const PartSums sums = Total(members);
+    if (sums.squares == 0) continue;
+    worst = std::max(
+        worst, are_probabilities ? sums.Error() : sums.ErrorAgainst(SquaresAboutLevels(members)));
   }
   return worst;
 }
