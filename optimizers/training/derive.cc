@@ -11,19 +11,31 @@
 #include "base/text.h"
 #include "graph/editing/backward.h"
 #include "graph/op_traits.h"
+#include "graph/standard_bodies.h"
 #include "graph/step.h"
 #include "graph/traversal.h"
 #include "optimizers/pipeline.h"
+#include "optimizers/training/adapters.h"
 #include "optimizers/training/losses.h"
 #include "optimizers/training/running_statistics.h"
 #include "optimizers/training/stored_tensors.h"
 #include "optimizers/training/straight_through.h"
+#include "optimizers/training/token_loss.h"
+#include "optimizers/training/updates.h"
 
 namespace grapnel {
 namespace {
 
 bool MatchesPattern(const std::string& pattern, const std::string& name) {
   return pattern == name || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+}
+
+// Whether expanding it would give nothing that has a better gradient.
+bool IsReadyForGradients(const Node* node) {
+  const auto* composite = node->As<op::Composite>();
+  if (composite == nullptr) return !IsFused(node->op()) && !node->Is<op::Affine, op::Call>();
+  const std::optional<NormBody> norm = NormBody::Of(*composite);
+  return norm ? !norm->adds_residual : AttentionBody::Of(*composite) || RotaryBody::Of(*composite);
 }
 
 class StepDeriver {
@@ -33,8 +45,15 @@ class StepDeriver {
 
   absl::StatusOr<Graph> Derive(const ShapeMap& shapes) && {
     ASSIGN_OR_RETURN(step_, Specialize(forward_, shapes, {}));
+    if (options_.lora_rank > 0) {
+      ASSIGN_OR_RETURN(adapters_, AddAdapters(step_, options_.lora_rank));
+    }
     RETURN_IF_ERROR(PassGradientsThroughQuantization(step_));
     std::vector<StoredTensor> stored = StoredTensorsOf(forward_, step_);
+    for (const Node* adapter : adapters_)
+      stored.push_back(
+          {adapter->name(), adapter, adapter->As<op::Constant>()->value, {adapter->output()}});
+    if (AsksForTokenLoss(step_, options_)) RETURN_IF_ERROR(AddTokenLoss(step_));
     RETURN_IF_ERROR(LiftState(stored));
     RETURN_IF_ERROR(LiftWeights(stored));
     // Decisions are priced on a fixed device, so that a step is the same on any host.
@@ -42,6 +61,8 @@ class StepDeriver {
                              .device = {"any", 200, 100, 40, 1, 1, false, 8}};
     pipeline.stage = Stage::kBeforeGradients;
     pipeline.fuses_attention = options_.fuses_attention;
+    if (options_.fuses_attention && std::ranges::all_of(step_.nodes(), IsReadyForGradients))
+      pipeline.disabled.insert("unfuse");
     RETURN_IF_ERROR(RunPipeline(step_, pipeline).status());
     RETURN_IF_ERROR(AddGradients());
     step_.Prune();
@@ -66,7 +87,7 @@ class StepDeriver {
       if (Node* given = FindOutput(step_, name); given != nullptr) {
         step_.SetOp(given, op::Output{name, Part::kState});
       } else if (const auto next = updated.find(&tensor); next != updated.end()) {
-        RETURN_IF_ERROR(Give(name, next->second, Part::kState));
+        RETURN_IF_ERROR(boundary_.Give(name, next->second, Part::kState));
       }
     }
     for (StoredTensor& tensor : stored) {
@@ -87,7 +108,8 @@ class StepDeriver {
       const auto stated = options_.is_trained.find(tensor.node->name());
       const bool is_stated = stated != options_.is_trained.end();
       if (!IsFloat(tensor.value.dtype()) || (!is_stated && tensor.value.dims().empty())) continue;
-      bool is_frozen = is_stated && !stated->second;
+      bool is_frozen = adapters_.empty() ? is_stated && !stated->second
+                                         : std::ranges::count(adapters_, tensor.node) == 0;
       for (const std::string& pattern : options_.frozen) {
         if (MatchesPattern(pattern, tensor.name)) is_frozen = true, unused_patterns.erase(pattern);
       }
@@ -101,7 +123,7 @@ class StepDeriver {
       return Invalid("no weight's name matches ", Quoted(*unused_patterns.begin()),
                      example.empty() ? "" : "; they are named like " + Quoted(example));
     }
-    if (weights_.empty())
+    if (weights_.empty() && options_.received.empty())
       return Invalid("it has no weights to train", example.empty() ? "" : ", since all are frozen");
     return step_.Reinfer();
   }
@@ -121,8 +143,8 @@ class StepDeriver {
   // Replaces the tensor's copies with an input, whose default is `value`.
   absl::StatusOr<Value*> Lift(StoredTensor& tensor, const Tensor& value, Part part) {
     const std::string& name = tensor.name;
-    ASSIGN_OR_RETURN(Value * input, AddInput(name, value.type(), part,
-                                             step_.AddConstant(name + "/stored", value)));
+    ASSIGN_OR_RETURN(Value * input, boundary_.AddInput(name, value.type(), part,
+                                                       step_.AddConstant(name + "/stored", value)));
     Builder build(step_, name);
     Value* read = build.Cast(input, tensor.value.dtype());
     RETURN_IF_ERROR(build.status());
@@ -134,22 +156,6 @@ class StepDeriver {
     return input;
   }
 
-  absl::StatusOr<Value*> AddInput(const std::string& name, const Type& type, Part part,
-                                  Value* standard = nullptr) {
-    if (!input_names_.insert(name).second || FindInput(step_, name, /*search=*/false) != nullptr)
-      return Invalid("the step needs an input named ", Quoted(name), ", and that name is taken");
-    ASSIGN_OR_RETURN(const Node* node,
-                     step_.Add(name, op::Input{.tensor = name, .type = type, .part = part},
-                               standard != nullptr ? Values{standard} : Values()));
-    return node->output();
-  }
-
-  absl::Status Give(const std::string& name, Value* value, Part part) {
-    if (!output_names_.insert(name).second)
-      return Invalid("the step needs an output named ", Quoted(name), ", and that name is taken");
-    return step_.Add("^" + name, op::Output{name, part}, {value}).status();
-  }
-
   absl::Status AddSeed(const Seed& seed, Backpropagation& backward) {
     const std::string name = seed.output->As<op::Output>()->tensor + ".grad";
     Value* y = seed.output->input(0);
@@ -157,23 +163,29 @@ class StepDeriver {
       return Unsupported(y->node()->Label(), ": it has no gradient");
     ArrayBuilder build(step_, name);
     const Expr sizes = build.Of(y).Sizes();
-    ASSIGN_OR_RETURN(Value * dy,
-                     AddInput(name, y->facts.type.KnownPart(),
-                              seed.role == Seed::kPossibleLoss ? Part::kGradient : Part::kData,
-                              build.Fill(sizes, y->dtype(), seed.role == Seed::kOther ? 0 : 1)));
+    ASSIGN_OR_RETURN(
+        Value * dy,
+        boundary_.AddInput(name, y->facts.type.KnownPart(),
+                           seed.role == Seed::kPossibleLoss ? Part::kGradient : Part::kData,
+                           build.Fill(sizes, y->dtype(), seed.role == Seed::kOther ? 0 : 1)));
     backward.Add(y, build.Of(dy).Reshape({sizes}));
     return build.status();
   }
 
   absl::Status AddGradients() {
     ASSIGN_OR_RETURN(std::vector<Node*> order, TopologicalOrder(step_));
-    Backpropagation backward(step_, std::move(order), weights_);
-    for (const Node* output : step_.NodesOf<op::Output>())
-      output_names_.insert(output->As<op::Output>()->tensor);
+    Values sources = weights_;
+    for (const std::string& name : options_.received) {
+      const Node* input = FindInput(step_, name);
+      if (input != nullptr && IsFloat(input->output()->dtype())) sources.push_back(input->output());
+    }
+    Backpropagation backward(step_, std::move(order), sources);
+    boundary_.ReserveOutputNames();
     ASSIGN_OR_RETURN(const std::vector<Seed> seeds, ChooseSeeds(step_, backward, options_));
     for (const Seed& seed : seeds) RETURN_IF_ERROR(AddSeed(seed, backward));
     RETURN_IF_ERROR(backward.Run());
-    for (Value* weight : weights_) {
+    std::vector<WeightAndGradient> trained;
+    for (Value* weight : sources) {
       const std::string name = weight->node()->As<op::Input>()->tensor;
       ArrayBuilder build(step_, name + ".grad");
       const Expr sizes = build.Indices(weight->shape().sizes());
@@ -181,42 +193,10 @@ class StepDeriver {
       Value* gradient = found != nullptr ? build.Of(found).Reshape({sizes})
                                          : build.Fill(sizes, weight->dtype(), 0);
       RETURN_IF_ERROR(build.status());
-      RETURN_IF_ERROR(Give(name + ".grad", gradient, Part::kGradient));
-      if (options_.optimizer) RETURN_IF_ERROR(AddUpdate(name, weight, gradient));
+      RETURN_IF_ERROR(boundary_.Give(name + ".grad", gradient, Part::kGradient));
+      if (PartOf(*weight->node()) == Part::kWeight) trained.push_back({name, weight, gradient});
     }
-    return absl::OkStatus();
-  }
-
-  absl::Status AddSharedState() {
-    constexpr double kDefaultRate = 1e-3;
-    const Type number{DType::kF32, Shape::Scalar()};
-    ASSIGN_OR_RETURN(rate_, AddInput("learning_rate", number, Part::kWeight,
-                                     step_.AddConstant("default_rate",
-                                                       Tensor::Scalar(DType::kF32, kDefaultRate))));
-    if (options_.optimizer != UpdateRule::kAdam) return absl::OkStatus();
-    ASSIGN_OR_RETURN(Value * done, AddInput("steps", number, Part::kState));
-    step_count_ = Builder(step_, "steps").Binary(BinaryKind::kAdd, done, 1.0);
-    return Give("steps.next", step_count_, Part::kState);
-  }
-
-  absl::Status AddUpdate(const std::string& name, Value* weight, Value* gradient) {
-    if (rate_ == nullptr) RETURN_IF_ERROR(AddSharedState());
-    const op::Update update = UpdateOf(options_);
-    Builder build(step_, name);
-    Values operands = {weight, gradient, build.Cast(rate_, weight->dtype())};
-    std::vector<std::string> names = {name, name + ".velocity", name + ".mean_square"};
-    names.resize(1 + update.states());
-    for (size_t i = 1; i < names.size(); ++i) {
-      ASSIGN_OR_RETURN(operands.emplace_back(),
-                       AddInput(names[i], weight->facts.type, Part::kState));
-    }
-    if (step_count_ != nullptr) operands.push_back(build.Cast(step_count_, weight->dtype()));
-    const Node* node = build.AddNode("update", update, operands);
-    RETURN_IF_ERROR(build.status());
-    for (size_t i = 0; i < names.size(); ++i)
-      RETURN_IF_ERROR(
-          Give(names[i] + ".next", node->output(i), i == 0 ? Part::kWeight : Part::kState));
-    return absl::OkStatus();
+    return options_.optimizer ? AddUpdates(boundary_, trained, options_) : absl::OkStatus();
   }
 
   // Specializing drops them, but callers may still feed them.
@@ -232,8 +212,8 @@ class StepDeriver {
   const TrainingOptions& options_;
   Graph step_;
   Values weights_;
-  Value *rate_ = nullptr, *step_count_ = nullptr;
-  std::set<std::string> input_names_, output_names_;
+  StepBoundary boundary_{step_};
+  std::vector<Node*> adapters_;
 };
 
 }  // namespace

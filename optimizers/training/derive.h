@@ -37,7 +37,6 @@ struct TrainingOptions {
 
   // For a pipeline's stage: the inputs whose gradients are given too, as NAME.grad.
   std::vector<std::string> received;
-  bool marks_layers = false;  // As layers.h says.
 
   // "sgd", "momentum", "adam" or "adamw", with PyTorch's defaults.
   absl::Status SetOptimizer(std::string_view name);
