@@ -29,8 +29,9 @@ Device DeviceOf(const Cpu& cpu, bool uses_winograd) {
 
 double RateOf(const Card& card, Precision precision) {
   return std::array{
-      card.fp32_gflops, card.tf32_gflops, card.fp16_gflops,
-      card.bf16_gflops, card.int8_gflops, card.fp8_gflops, card.fp4_gflops, card.fp16_gflops}[static_cast<size_t>(precision)];
+      card.fp32_gflops, card.tf32_gflops, card.fp16_gflops, card.bf16_gflops,
+      card.int8_gflops, card.fp8_gflops,  card.fp4_gflops,  card.fp16_gflops}[static_cast<size_t>(
+      precision)];
 }
 
 Device DeviceOf(const Card& card, Precision precision) {

@@ -52,7 +52,8 @@ void TakeOffHarness(std::vector<Sample*>& samples) {
 
 }  // namespace
 
-absl::StatusOr<std::map<std::string, std::vector<TimingRow>>> ReadTimingsOfKnownCards(const std::string& path) {
+absl::StatusOr<std::map<std::string, std::vector<TimingRow>>> ReadTimingsOfKnownCards(
+    const std::string& path) {
   ASSIGN_OR_RETURN(const SharedBytes bytes, MapFile(path));
   ASSIGN_OR_RETURN(std::vector<TimingRow> rows, ParseTimings(bytes.view, /*measured=*/true));
   std::map<std::string, std::vector<TimingRow>> by_card;
@@ -109,7 +110,8 @@ Profile::Fits FitCard(const std::vector<Sample>& samples, const Profile::Fits& s
   Profile::Fits fits;
   for (const auto& [key, members] : ByClass(samples)) {
     const Fit& prior = NearestSharedFit(shared, key);
-    Fit& fit = fits[key] = FitAndJudge(members, {.prior = prior, .grows_trees = !IsFittedSmoothly(key.first)});
+    Fit& fit = fits[key] =
+        FitAndJudge(members, {.prior = prior, .grows_trees = !IsFittedSmoothly(key.first)});
     fit.level = std::exp(CommonLogarithm(members, prior));
     std::vector<double> overheads(members.size()), times(members.size());
     std::ranges::transform(members, times.begin(), [&](const Sample* sample) {

@@ -14,7 +14,8 @@
 namespace grapnel {
 
 // A table whose column `device` has the names of built-in cards, by that name.
-absl::StatusOr<std::map<std::string, std::vector<TimingRow>>> ReadTimingsOfKnownCards(const std::string& path);
+absl::StatusOr<std::map<std::string, std::vector<TimingRow>>> ReadTimingsOfKnownCards(
+    const std::string& path);
 
 // Rows that name their source lose its overhead.
 std::vector<Sample> SamplesOn(const Card& card, const std::vector<TimingRow>& rows);

@@ -48,7 +48,9 @@ absl::Status FitAll(const std::string& path, const std::string& folder) {
   RETURN_IF_ERROR(Save(shared, folder, "shared"));
   for (size_t i = 0; const auto& [name, own] : by_card) {
     // Collectives depend on a card only through the links in its data sheet.
-    std::erase_if(samples[i], [](const Sample& sample) { return sample.demand.kind == KernelClass::kCollective; });
+    std::erase_if(samples[i], [](const Sample& sample) {
+      return sample.demand.kind == KernelClass::kCollective;
+    });
     RETURN_IF_ERROR(Save({.hardware = KnownCards().at(name),
                           .credit = kCredit,
                           .fits = FitCard(samples[i++], shared.fits)},
@@ -61,8 +63,8 @@ absl::Status FitAll(const std::string& path, const std::string& folder) {
 }  // namespace grapnel
 
 int main(int argc, char** argv) {
-  const absl::Status status = argc == 3 ? grapnel::FitAll(argv[1], argv[2])
-                                        : grapnel::Invalid("give TIMINGS.csv FOLDER");
+  const absl::Status status =
+      argc == 3 ? grapnel::FitAll(argv[1], argv[2]) : grapnel::Invalid("give TIMINGS.csv FOLDER");
   if (!status.ok()) std::cerr << "error: " << status.message() << "\n";
   return status.ok() ? 0 : 1;
 }

@@ -45,8 +45,7 @@ class Cells {
   }
 
   int64_t Size(std::string_view column, int64_t least = 1, double most = 1e9) {
-    const auto size =
-        static_cast<int64_t>(Number(column, static_cast<double>(least), most, true));
+    const auto size = static_cast<int64_t>(Number(column, static_cast<double>(least), most, true));
     // A fixed mix, so that the same rows always fall in the same folds.
     group = (group ^ size) * 0x9E3779B97F4A7C15 + 1;
     return size;
@@ -60,10 +59,13 @@ class Cells {
     const std::string text = absl::AsciiStrToLower(Text(column));
     const std::optional<Enum> chosen = EnumNamed<Enum>(text);
     if (!chosen && !text.empty())
-      status.Update(Invalid("column ", column, " is ", Quoted(text), ", but must be one of: ", EnumNames(otherwise)));
+      status.Update(Invalid("column ", column, " is ", Quoted(text),
+                            ", but must be one of: ", EnumNames(otherwise)));
     return chosen.value_or(otherwise);
   }
-  bool Flag(std::string_view column) { return !Text(column).empty() && Number(column, 0, 1, true) == 1; }
+  bool Flag(std::string_view column) {
+    return !Text(column).empty() && Number(column, 0, 1, true) == 1;
+  }
 
   absl::Status status;
   uint64_t group = 0;
@@ -134,14 +136,20 @@ absl::Status ReadExperts(Cells& cells, TimingRow& row) {
                 cards = cells.SizeOr("moe_ep", 1);
   cells.group = 0;
   const int64_t hidden = cells.Size("hidden"), width = CeilDiv(cells.Size("expert_ffn"), slices),
-                total = cells.Size("experts"), picks = cells.Size("top_k"), held = CeilDiv(total, cards);
+                total = cells.Size("experts"), picks = cells.Size("top_k"),
+                held = CeilDiv(total, cards);
   RETURN_IF_ERROR(cells.status);
   if (picks > total) return Invalid("column top_k exceeds column experts");
   op::Experts experts;
   experts.total = total;
   row.op = experts;
   const Facts matrix = Weights({held, width, hidden});
-  row.in = {Fed({tokens, hidden}), {{DType::kI32, Ints{tokens, picks}}}, Fed({tokens, picks}), matrix, matrix, Weights({held, hidden, width})};
+  row.in = {Fed({tokens, hidden}),
+            {{DType::kI32, Ints{tokens, picks}}},
+            Fed({tokens, picks}),
+            matrix,
+            matrix,
+            Weights({held, hidden, width})};
   row.out = {row.in[0].type};
   row.setting.weights = cells.ChoiceOr("weights", NarrowFormat::kWide);
   const std::string listed = cells.Text("expert_tokens");
@@ -149,7 +157,8 @@ absl::Status ReadExperts(Cells& cells, TimingRow& row) {
   for (const std::string_view word : absl::StrSplit(listed, ' ', absl::SkipEmpty())) {
     int64_t count = 0;
     if (!absl::SimpleAtoi(word, &count) || count < 0 || count > tokens)
-      return Invalid("column expert_tokens has ", Quoted(word), ", but each must be a whole number from 0 to ", tokens);
+      return Invalid("column expert_tokens has ", Quoted(word),
+                     ", but each must be a whole number from 0 to ", tokens);
     counts.push_back(static_cast<double>(count));
   }
   if (counts.empty()) return absl::OkStatus();
@@ -161,9 +170,11 @@ absl::Status ReadExperts(Cells& cells, TimingRow& row) {
 
 // Only its bytes matter, so both tensors are the whole one.
 void ReadCollective(Cells& cells, CollectiveKind kind, TimingRow& row) {
-  row.op = op::Collective{.kind = kind, .ranks = cells.Size("gpus", 2), .stride = cells.SizeOr("stride", 1)};
+  row.op = op::Collective{
+      .kind = kind, .ranks = cells.Size("gpus", 2), .stride = cells.SizeOr("stride", 1)};
   cells.group = 0;
-  row.in = {{{DType::kU8, Ints{cells.Size("bytes", 1, /*most=*/1e12)}}}}, row.out = {row.in[0].type};
+  row.in = {{{DType::kU8, Ints{cells.Size("bytes", 1, /*most=*/1e12)}}}},
+  row.out = {row.in[0].type};
   row.setting.in_server = cells.Flag("in_server");
 }
 
@@ -245,7 +256,8 @@ absl::StatusOr<TimingRow> ReadRow(Cells cells, bool measured) {
   } else if (!ReadElementwise(cells, row)) {
     return Invalid("column op is ", name.empty() ? "empty" : Quoted(name),
                    ", but must be conv_fwd, conv_bwd_data, conv_bwd_filter, matmul, bmm, linear, "
-                   "layer, experts, attention, causal_attention, softmax, ln, rms_norm, an elementwise function or a collective");
+                   "layer, experts, attention, causal_attention, softmax, ln, rms_norm, an "
+                   "elementwise function or a collective");
   }
   if (measured) row.time_us = cells.Number("time_us", 1e-3, 1e12, false);
   RETURN_IF_ERROR(cells.status);

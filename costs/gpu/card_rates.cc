@@ -57,7 +57,7 @@ CardRates CardRates::Of(const Card& card, Arithmetic arithmetic) {
   CardRates rates{card, arithmetic, UsesTensorCores(card, arithmetic, listed)};
   rates.element_bytes = arithmetic == kFp32 || arithmetic == kTf32  ? 4
                         : arithmetic == kInt8 || arithmetic == kFp8 ? 1
-                        : arithmetic == kFp4 ? 0.5
+                        : arithmetic == kFp4                        ? 0.5
                                                                     : 2;
   const double peak = std::max(listed, card.fp32_gflops);
   // A GeForce card halves the rate of products that sum in fp32, but feeds its tensor cores as fast

@@ -10,11 +10,11 @@
 #include "costs/gpu/gpu_terms.h"
 #include "costs/products.h"
 
-// A library has several algorithms for an exchange, and takes the fastest for its size. Each costs a
-// launch, a latency for every step, and its bytes over some share of the links' rate.
+// A library has several algorithms for an exchange, and takes the fastest for its size. Each costs
+// a launch, a latency for every step, and its bytes over some share of the links' rate.
 //
-// In a ring of n cards, each passes (n - 1) / n of the tensor to its neighbour in n - 1 steps, and an
-// all-reduce goes round twice. Across nodes there is one ring for each of the group's cards in a
+// In a ring of n cards, each passes (n - 1) / n of the tensor to its neighbour in n - 1 steps, and
+// an all-reduce goes round twice. Across nodes there is one ring for each of the group's cards in a
 // node, and each leaves through that card's own network port. So 8 cards a node get 8 ports' rate,
 // and a group with one card in each node only one's.
 
@@ -86,8 +86,8 @@ class TransferTerms {
     if (nodes_ > 1 && network_us > link_us) return Add(kNetworkWire, network_us);
     Add(link, link_us);
   }
-  // A pipeline of chunks must fill and drain. With the best size of chunk, that takes as the root of
-  // the transfer's time.
+  // A pipeline of chunks must fill and drain. With the best size of chunk, that takes as the root
+  // of the transfer's time.
   void AddRamp(TransferCoefficient coefficient, double wire_us) {
     Add(coefficient, 2 * std::sqrt(wire_us));
   }
@@ -183,10 +183,10 @@ TransferTime PriceTransfer(const Card& card, const Transfer& transfer, const Pro
   empty.bytes = 0;
   const bool crosses = TransferTerms::NodesOf(card.links, transfer.group) > 1;
   // The timings are of up to eight cards behind NVSwitches, from the A100 on.
-  return {FastestAlgorithm(fit, TransferDemand(card, transfer)).total_us(),
-          FastestAlgorithm(fit, TransferDemand(card, empty)).total_us(), crosses,
-          !crosses && card.links.switched && card.compute_capability >= 8 &&
-              transfer.group.cards <= 8};
+  return {
+      FastestAlgorithm(fit, TransferDemand(card, transfer)).total_us(),
+      FastestAlgorithm(fit, TransferDemand(card, empty)).total_us(), crosses,
+      !crosses && card.links.switched && card.compute_capability >= 8 && transfer.group.cards <= 8};
 }
 
 }  // namespace grapnel

@@ -61,7 +61,8 @@ ExpertLoad ExpertLoad::Of(const Routing& routing) {
     // The last tile is half full on average.
     further_tiles += share * std::max(mean / kTileRows - 0.5, 0.0);
   }
-  // A card's total is about normal. The largest of so many lies this many deviations above the mean.
+  // A card's total is about normal. The largest of so many lies this many deviations above the
+  // mean.
   const double local = routing.local_experts, cards = routing.experts / local;
   const double deviations = NormalQuantile((cards - 0.375) / (cards + 0.25));
   const auto busiest = [&](double mean, double variance) {
@@ -78,7 +79,8 @@ ExpertLoad ExpertLoad::Of(const Routing& routing) {
 ExpertLoad ExpertLoad::OfCounts(const std::vector<double>& counts) {
   ExpertLoad load;
   for (const double count : counts)
-    load.rows += count, load.active += count > 0 ? 1 : 0, load.tiles += std::ceil(count / kTileRows);
+    load.rows += count, load.active += count > 0 ? 1 : 0,
+        load.tiles += std::ceil(count / kTileRows);
   return load;
 }
 

@@ -76,8 +76,10 @@ class AttentionTerms {
     // The heads that share a cache are the rows of one small product.
     const double caches = heads_ / group_, rows = Padded(group_ * queries_, 16);
     constexpr double kKeysOfSplit = 256;
-    // Latent attention's many heads fill whole tiles, as a prefill's queries do.
-    const double efficiency = std::clamp(0.3 * rows / 64, 0.3, 0.6);
+    // Latent attention's heads are deeper than any that was timed, and have kernels of their own,
+    // which keep the tensor cores as busy as a prefill does.
+    const bool is_latent = depth_ > 256;
+    const double efficiency = is_latent ? 0.85 : 0.3;
     // A cache may be narrower than the arithmetic, or hold its values within its keys.
     const double key_bytes =
         std::min(both_depths_ * rates_.element_bytes, traffic_.bytes / (caches * keys_));
@@ -87,7 +89,7 @@ class AttentionTerms {
       const double blocks = caches * parts, walked = Padded(keys_ / parts, 64);
       if (splits) demand_.NextAlgorithm();
       AddCommonTerms();
-      demand_.Add(kCompute, kTile,
+      demand_.Add(kCompute, kTile + int{is_latent},
                   std::max(blocks, units_) * rows * walked * both_depths_ /
                       rates_.sustained_macs_per_us / efficiency);
       // One multiprocessor alone reads about 60 GB/s.
@@ -138,8 +140,8 @@ Demand AttentionDemand(const AttentionPlan& attention, const CardSetting& settin
              : std::move(terms).Prefill();
 }
 
-// It works the scores out again, and so has five products for the forward kernel's two. Its sums for
-// the queries meet in memory, which slows them by about an eighth. No timing backs that.
+// It works the scores out again, and so has five products for the forward kernel's two. Its sums
+// for the queries meet in memory, which slows them by about an eighth. No timing backs that.
 Demand AttentionGradientDemand(const AttentionPlan& attention, const CardSetting& setting,
                                const CardRates& rates, const GpuTraffic& traffic) {
   constexpr float kTimesForward = 2.5F * 1.125F;

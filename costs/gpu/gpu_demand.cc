@@ -7,6 +7,7 @@
 #include "costs/gpu/gpu_terms.h"
 #include "costs/gpu/layer_kernels.h"
 #include "costs/products.h"
+#include "costs/profiles/profile.h"
 #include "graph/op_traits.h"
 #include "plan/quantized_products.h"
 
@@ -33,8 +34,13 @@ Arithmetic ArithmeticOfQuery(const Query& query, const Device& device) {
   if (query.arithmetic) return *query.arithmetic;
   if (query.out[0].dtype == DType::kQI8 || IntegerPlan::Of(query.op, query.in))
     return Arithmetic::kInt8;
-  return query.out[0].dtype == DType::kF16 ? Arithmetic::kFp16
-                                           : ArithmeticOf(device.precision);
+  return query.out[0].dtype == DType::kF16 ? Arithmetic::kFp16 : ArithmeticOf(device.precision);
+}
+
+// The public timings of fp8 products are those of linear layers. A user's own may be of matmuls.
+bool TakesFp8FromLayers(const Device& device, Arithmetic arithmetic) {
+  return arithmetic == Arithmetic::kFp8 && device.profile != nullptr &&
+         !device.profile->fits.contains({KernelClass::kMatMul, arithmetic});
 }
 
 // Of the kernels that only stream through memory.
@@ -304,16 +310,16 @@ Demand GpuDemand(const Query& query, const Work& work, const Device& device) {
                            query.setting.uncached_bytes};
   if (Holds<op::Experts, op::ExpertsGrad>(query.op))
     return ExpertsDemand(device, rates.arithmetic, query);
-  if (const auto* collective = std::get_if<op::Collective>(&query.op); collective && collective->ranks > 1) {
+  if (const auto* collective = std::get_if<op::Collective>(&query.op);
+      collective && collective->ranks > 1) {
     const double whole = Real(std::max(query.in[0].type.bytes(), query.out[0].bytes())) * narrowing;
     return TransferDemand(*device.card, Transfer::Of(*collective, whole, query.setting.in_server));
   }
   const auto* composite = std::get_if<op::Composite>(&query.op);
   if (const auto attention = composite ? AttentionPlan::Of(*composite, query.in) : std::nullopt)
     return AttentionDemand(*attention, query.setting, rates, traffic);
-  if (const auto attention = Holds<op::AttentionGrad>(query.op)
-                                 ? AttentionPlan::Of(query.op, query.in)
-                                 : std::nullopt)
+  if (const auto attention =
+          Holds<op::AttentionGrad>(query.op) ? AttentionPlan::Of(query.op, query.in) : std::nullopt)
     return AttentionGradientDemand(*attention, query.setting, rates, traffic);
 
   Algorithms algorithms(rates, traffic, Real(work.flops) - 2 * Real(work.macs));
@@ -327,12 +333,18 @@ Demand GpuDemand(const Query& query, const Work& work, const Device& device) {
     algorithms.Streaming(StreamClassOf(query.op, work), Real(query.out[0].shape.elements().value()),
                          shape.rank() > 0 ? Real(shape.dims().back().value()) : 1,
                          Holds<op::Softmax>(query.op));
-  } else if (product != nullptr && query.setting.weights) {
-    const MatrixProduct sizes = MatrixProduct::Of(*product, query.in, query.out[0]);
-    return LinearDemand(*device.card, rates.arithmetic,
-                        {{sizes.count * sizes.m, sizes.n, sizes.k}, *query.setting.weights, query.setting.cast});
   } else if (product != nullptr) {
-    algorithms.Product(MatrixProduct::Of(*product, query.in, query.out[0]), *product);
+    const MatrixProduct sizes = MatrixProduct::Of(*product, query.in, query.out[0]);
+    const LinearSizes layer{sizes.count * sizes.m, sizes.n, sizes.k};
+    if (query.setting.weights) {
+      return LinearDemand(*device.card, rates.arithmetic,
+                          {layer, *query.setting.weights, query.setting.cast});
+    }
+    if (sizes.count == 1 && TakesFp8FromLayers(device, rates.arithmetic)) {
+      return LinearDemand(*device.card, Arithmetic::kBf16,
+                          {layer, NarrowFormat::kFp8, InputCast::kNone});
+    }
+    algorithms.Product(sizes, *product);
   } else {
     algorithms.Convolution(*conv, device.uses_winograd);
   }

@@ -1,6 +1,7 @@
 #include "costs/gpu/launch_pricer.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "costs/gpu/card_fits.h"
 #include "costs/gpu/collectives.h"
@@ -22,7 +23,8 @@ bool DescribeOp(const Op& op, std::vector<double>& key) {
   } else if (const auto* composite = std::get_if<op::Composite>(&op)) {
     using enum CompositeKind;
     const CompositeKind kind = composite->kind;
-    if (kind != kAttention && kind != kRotary && kind != kRmsNorm && kind != kLayerNorm) return false;
+    if (kind != kAttention && kind != kRotary && kind != kRmsNorm && kind != kLayerNorm)
+      return false;
     key.push_back(Real(static_cast<int>(kind)));
     for (const CompositeStep& step : *composite->steps) key.push_back(Real(step.op.index()));
   } else if (const auto* gradient = std::get_if<op::AttentionGrad>(&op)) {
@@ -49,7 +51,8 @@ std::vector<double> KeyOfLaunch(const Node& node, const NodeLaunches& launched) 
     for (const Dim& size : operand->shape().dims()) key.push_back(Real(size.value()));
     // Lists of axes.
     if (IsIndex(operand->dtype()) && operand->shape().rank() == 1) {
-      for (const int64_t axis : operand->facts.KnownInts().value_or(Ints())) key.push_back(Real(axis));
+      for (const int64_t axis : operand->facts.KnownInts().value_or(Ints()))
+        key.push_back(Real(axis));
     }
   }
   return key;
@@ -68,7 +71,8 @@ LaunchPricer::LaunchPricer(const Device& device, const CardTypes& types, const R
 
 Cost LaunchPricer::Price(const Node& node, const NodeLaunches& launched, RunParts& parts) {
   const auto count = [&](const Priced& priced) {
-    for (const auto& [kernel, us] : priced.kernels) parts.kernel_us[static_cast<size_t>(kernel)] += us;
+    for (const auto& [kernel, us] : priced.kernels)
+      parts.kernel_us[static_cast<size_t>(kernel)] += us;
     parts.launches += std::ssize(priced.kernels);
     return priced.cost;
   };
@@ -87,13 +91,14 @@ LaunchPricer::Priced LaunchPricer::PriceAnew(const Node& node, const NodeLaunche
   if (launched.own && launched.own->kernel == CardKernel::kCollective) {
     AddCollective(node, *launched.own, priced);
   } else if (launched.own) {
-    AddKernel(DemandOf(node, launched, cost.work), launched.own->kernel, priced);
+    AddKernel(DemandOf(node, launched, cost.work), launched.own->kernel, FactorFor(launched),
+              priced);
   }
   const Basis basis = cost.basis;
   for (const CardLaunch& helper : launched.helpers) {
     AddKernel(
         CopyDemand(*device_.card, ArithmeticFor(helper.kernel), {helper.bytes, ColdBytes(helper)}),
-        helper.kernel, priced);
+        helper.kernel, fit_.factors[static_cast<size_t>(helper.kernel)], priced);
   }
   cost.basis = basis;
   if (cost.time_us == 0) return priced;
@@ -136,7 +141,8 @@ Arithmetic LaunchPricer::ArithmeticFor(CardKernel kernel) const {
   const bool has_weights = IsLibraryProduct(kernel) && kernel != CardKernel::kAttention &&
                            kernel != CardKernel::kBatchedMatMul;
   using enum CardKernel;
-  if (types_.convolves_in_tf32 && (kernel == kConv || kernel == kPointwiseConv || kernel == kGroupedConv))
+  if (types_.convolves_in_tf32 &&
+      (kernel == kConv || kernel == kPointwiseConv || kernel == kGroupedConv))
     return Arithmetic::kTf32;
   if (chosen == Arithmetic::kTf32) return IsLibraryProduct(kernel) ? chosen : Arithmetic::kFp32;
   const bool is_quantized = chosen == Arithmetic::kInt8 || chosen == Arithmetic::kFp8;
@@ -147,12 +153,23 @@ double LaunchPricer::ColdBytes(const CardLaunch& launch) const {
   return weights_stay_cached_ ? 0 : std::min(launch.weight_bytes, launch.bytes);
 }
 
-void LaunchPricer::AddKernel(const Demand& demand, CardKernel kernel, Priced& priced) const {
+// The fused runtime's fit saw no matrix larger than an encoder's, and what it loses on those says
+// nothing of a decoder's. From 1024 x 4096 weights to 4096 x 4096, its factor fades to none.
+double LaunchPricer::FactorFor(const NodeLaunches& launched) const {
+  const double factor = fit_.factors[static_cast<size_t>(launched.own->kernel)];
+  if (device_.runtime != Runtime::kFused || !launched.linear) return factor;
+  constexpr double kLargestWeights = 4096.0 * 4096;
+  const double share = launched.linear->columns * launched.linear->depth / kLargestWeights;
+  return std::pow(factor, -std::log2(std::clamp(share, 0.25, 1.0)) / 2);
+}
+
+void LaunchPricer::AddKernel(const Demand& demand, CardKernel kernel, double factor,
+                             Priced& priced) const {
   const bool is_smooth = is_for_language_ || IsFittedSmoothly(demand.kind);
   const ChosenFit chosen = is_smooth ? ChooseSmoothFit(*device_.profile, demand)
                                      : ChooseCardFit(*device_.profile, demand);
   const AlgorithmTime fastest = FastestAlgorithm(*chosen.fit, demand);
-  const double scale = chosen.level * card_factor_ * fit_.factors[static_cast<size_t>(kernel)] *
+  const double scale = chosen.level * card_factor_ * factor *
                        (is_smooth ? 1 : Correction(*chosen.fit, FeaturesOf(demand, fastest)));
   const double us = fastest.total_us() * scale;
   priced.kernels.emplace_back(kernel, us);

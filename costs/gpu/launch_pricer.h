@@ -32,7 +32,8 @@ class LaunchPricer {
   Demand DemandOf(const Node& node, const NodeLaunches& launched, const Work& work) const;
   Arithmetic ArithmeticFor(CardKernel kernel) const;
   double ColdBytes(const CardLaunch& launch) const;
-  void AddKernel(const Demand& demand, CardKernel kernel, Priced& priced) const;
+  double FactorFor(const NodeLaunches& launched) const;
+  void AddKernel(const Demand& demand, CardKernel kernel, double factor, Priced& priced) const;
   void AddCollective(const Node& node, const CardLaunch& launch, Priced& priced) const;
 
   const Device& device_;

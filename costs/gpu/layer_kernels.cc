@@ -1,6 +1,7 @@
 #include "costs/gpu/layer_kernels.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "costs/gpu/card_rates.h"
 #include "costs/products.h"
@@ -9,8 +10,8 @@
 // A layer streams its weights while the tensor cores multiply, and takes about the longer of the
 // two. Around that it pays for launches, and for passes over the activations that nothing overlaps.
 //
-// An H100 reads an 8192 x 8192 matrix in bf16 in 47 us, and multiplies a row by it in 0.18. So up to
-// some 260 rows cost little more than one. In fp8 both times halve, and that number stays.
+// An H100 reads an 8192 x 8192 matrix in bf16 in 47 us, and multiplies a row by it in 0.18. So up
+// to some 260 rows cost little more than one. In fp8 both times halve, and that number stays.
 
 namespace grapnel {
 namespace {
@@ -24,8 +25,9 @@ enum LayerCoefficient {
   kLayerWeights = kLayerRate + kKernelFamilies, kLayerDepth = kLayerWeights + kKernelFamilies,
   kLayerInputs = kLayerDepth + kKernelFamilies, kLayerResults = kLayerInputs + kKernelFamilies,
   kLayerPadding = kLayerResults + kKernelFamilies, kLayerTail = kLayerPadding + kKernelFamilies,
-  kLayerWidening = kLayerTail + kKernelFamilies, kLayerActivations, kCastLaunch, kCastTraffic,
-  kScaleLaunch, kScaleTraffic, kLayerTokens, kLayerChoices, kLayerGroups,
+  kLayerSetup = kLayerTail + kKernelFamilies, kLayerWidening = kLayerSetup + kKernelFamilies,
+  kLayerActivations, kCastLaunch, kCastTraffic, kScaleLaunch, kScaleTraffic, kRaggedRows,
+  kRaggedInputs, kLayerTokens, kLayerChoices, kLayerGroups,
 };
 // clang-format on
 
@@ -41,11 +43,11 @@ class LayerTerms {
   LayerTerms(const Card& card, Arithmetic wide, NarrowFormat format, KernelClass kind)
       : rates(CardRates::Of(card, ArithmeticOfFormat(card, wide, format))),
         is_narrow(rates.arithmetic != wide),
-        family(!is_narrow                          ? 0
+        family(!is_narrow                           ? 0
                : format == NarrowFormat::kFp4       ? 3
                : format == NarrowFormat::kFp8Blocks ? 2
                                                     : 1),
-        widens_(!is_narrow && format != NarrowFormat::kWide),
+        widens(!is_narrow && format != NarrowFormat::kWide),
         weight_bytes_(format == NarrowFormat::kWide ? rates.element_bytes : BytesOfWeight(format)) {
     demand.kind = kind, demand.arithmetic = rates.arithmetic, demand.overlaps_closely = true;
   }
@@ -57,7 +59,7 @@ class LayerTerms {
     demand.Add(Demand::kMemory, kLayerWeights + family, Moving(weights * weight_bytes_));
     // Widening takes about two instructions a weight, and holds up the products by a sixth. No
     // timing backs either.
-    if (widens_)
+    if (widens)
       demand.Add(Demand::kCompute, kLayerWidening,
                  weights * 4 / (rates.card.fp32_gflops * 1e3) + Multiplying(macs) / 6);
   }
@@ -65,10 +67,10 @@ class LayerTerms {
   const CardRates rates;
   const bool is_narrow;  // The products themselves are.
   const int family;
+  const bool widens;  // Only the weights are narrow.
   Demand demand;
 
  private:
-  bool widens_;
   double weight_bytes_;
 };
 
@@ -87,7 +89,9 @@ Demand LinearDemand(const Card& card, Arithmetic wide, const LinearLayer& layer)
   demand.Add(kSerial, kLayerLaunch + family, 2.5);
   demand.Add(kSerial, kLayerResults + family, terms.Moving(results * 2) / 8);
   demand.Add(kCompute, kLayerRate + family, terms.Multiplying(macs) / 0.92);
-  demand.Add(kCompute, kLayerPadding + family, terms.Multiplying(16 * columns * depth));
+  // The kernels that widen weights are made for few rows, and do pad to no more than 16.
+  demand.Add(kCompute, terms.widens ? kLayerWidening : kLayerPadding + family,
+             terms.Multiplying(16 * columns * depth));
   // The last wave of tiles is partly empty. With less than a wave in all, tiles shrink instead.
   const double wave = 128.0 * 128 * card.multiprocessors;
   demand.Add(kCompute, kLayerTail + family,
@@ -101,6 +105,14 @@ Demand LinearDemand(const Card& card, Arithmetic wide, const LinearLayer& layer)
   if (terms.is_narrow && layer.cast == InputCast::kMeasuredScale) {
     demand.Add(kSerial, kScaleLaunch, 8);
     demand.Add(kSerial, kScaleTraffic, terms.Moving(inputs * 2));
+  }
+  // A block's scales are loaded four rows at a time. Other counts take a slower kernel: on an H100,
+  // 129 rows by 4096 x 4096 take 24 us, and 128 take 13.
+  if (terms.is_narrow && layer.format == NarrowFormat::kFp8Blocks && rows > 16 &&
+      std::fmod(rows, 4) != 0) {
+    demand.Add(kSerial, kLayerSetup + family, 1);
+    demand.Add(kCompute, kRaggedRows, terms.Multiplying(160 * columns * depth));
+    demand.Add(kSerial, kRaggedInputs, terms.Moving(3 * inputs));
   }
   demand.Describe(rows, columns, depth);
   demand.EndScope();
@@ -122,21 +134,25 @@ Demand ExpertsDemand(const Device& device, Arithmetic wide, const Query& query) 
   Demand& demand = terms.demand;
   const int family = terms.family;
   const double weights = 3 * hidden * width,
-               tile_us = terms.Multiplying(ExpertLoad::kTileRows * weights);
-  // An expert's first tile of rows waits for its weights. Further ones find them in cache, and much
-  // of their time hides nothing.
+               first_tiles_us =
+                   terms.Multiplying(std::min(rows, active * ExpertLoad::kTileRows) * weights);
+  // An expert's first tile of rows is mostly multiplied while its weights arrive. Further ones find
+  // them in cache, and their time hides nothing.
   terms.AddWeights(active * weights, rows * weights);
-  demand.Add(kCompute, kLayerPadding + family, active * tile_us / 2);
-  demand.Add(kCompute, kLayerRate + family, (tiles - active) * tile_us / 2);
-  demand.Add(kSerial, kLayerTail + family, (tiles - active) * tile_us / 2);
-  demand.Add(kCompute, kLayerDepth + family, (hidden + width) / 1000);
-  // Sorting, gathering, two grouped products, the activation and the weighted sum.
-  demand.Add(kSerial, kLayerLaunch + family, 18);
-  demand.Add(kSerial, kLayerInputs + family, terms.Moving(rows * hidden * 6));
+  demand.Add(kCompute, kLayerRate + family, first_tiles_us * 0.75);
+  demand.Add(kSerial, kLayerPadding + family, first_tiles_us / 4);
+  demand.Add(kSerial, kLayerTail + family,
+             terms.Multiplying((tiles - active) * ExpertLoad::kTileRows * weights) * 0.8);
+  demand.Add(kSerial, kLayerDepth + family, (hidden + width) / 1000);
+  // Sorting, gathering, two grouped products, the activation and the weighted sum. Each of the
+  // card's experts is given its place in them, even one that gets no token.
+  demand.Add(kSerial, kLayerLaunch + family, 20);
+  demand.Add(kSerial, kLayerSetup + family, Real(sizes.held) / 12);
+  demand.Add(kSerial, kLayerInputs + family, terms.Moving(rows * hidden * 12));
   demand.Add(kSerial, kLayerResults + family, terms.Moving(rows * width * 6));
   demand.Add(kSerial, kLayerTokens, terms.Moving(tokens * hidden * 2));
-  demand.Add(kSerial, kLayerChoices, tokens * picks / 2000);
-  demand.Add(kSerial, kLayerGroups, active / 20);
+  demand.Add(kSerial, kLayerChoices, tokens * picks / 1000);
+  demand.Add(kSerial, kLayerGroups, active / 15);
   // Frameworks keep what the forward pass made. The gradient of the rows then has the same products
   // and traffic as that pass, and so has the gradient of the weights.
   if (gradient != nullptr && gradient->of_weights) {

@@ -5,7 +5,8 @@
 #include "plan/runtimes/storage_plan.h"
 
 // The physics of a language model's linear layers and experts, whose weights come from memory on
-// every run and may be narrow. Both are smooth in their sizes, so that a search may interpolate.
+// every run and may be narrow. Both are smooth in their sizes, at least among multiples of four
+// rows, so that a search may interpolate.
 
 namespace grapnel {
 

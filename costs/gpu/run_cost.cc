@@ -72,8 +72,8 @@ struct TypedDevice {
       device.routing_skew = 0;
     const NarrowFormat format = FormatOfPrecision(device.precision);
     // Elsewhere int8 and fp8 also narrow convolutions, and the activations between products.
-    const bool narrows_only_layers = format != NarrowFormat::kWide &&
-                                     (is_for_language || device.precision > Precision::kFp8);
+    const bool narrows_only_layers =
+        format != NarrowFormat::kWide && (is_for_language || device.precision > Precision::kFp8);
     // A checkpoint's own kind of fp8 stays.
     const auto narrow = [&](NarrowFormat& stored) {
       if (format != NarrowFormat::kFp8 || stored != NarrowFormat::kFp8Blocks) stored = format;
@@ -86,12 +86,27 @@ struct TypedDevice {
       device.stores_halves = true;
     }
     const CardRates rates = CardRates::Of(*device.card, ArithmeticOf(device.precision));
-    const bool casts_weights = format != NarrowFormat::kInt4 && narrows_only_layers &&
-                               IsTrainingStep(graph);
-    const CardTypes types{static_cast<int>(rates.element_bytes), rates.on_tensor_cores,
-                          device.stores_halves, storage, casts_weights,
-                          device.runtime != Runtime::kFused && device.precision == Precision::kFp32 && device.card->tf32_gflops > 0};
+    const bool casts_weights =
+        format != NarrowFormat::kInt4 && narrows_only_layers && IsTrainingStep(graph);
+    const CardTypes types{.product_bytes = static_cast<int>(rates.element_bytes),
+                          .on_tensor_cores = rates.on_tensor_cores,
+                          .stores_halves = device.stores_halves,
+                          .storage = storage,
+                          .narrows_each_step = casts_weights,
+                          .convolves_in_tf32 = device.runtime != Runtime::kFused &&
+                                               device.precision == Precision::kFp32 &&
+                                               device.card->tf32_gflops > 0};
     return {std::move(device), types};
+  }
+
+  RuntimeFit FitOfRuntime() const {
+    using enum CardKernel;
+    RuntimeFit fit = RuntimeFit::Of(*device.runtime, types.on_tensor_cores);
+    if (!types.convolves_in_tf32) return fit;
+    const RuntimeFit& narrow = RuntimeFit::Of(*device.runtime, /*tensor_cores=*/true);
+    for (const CardKernel kernel : {kConv, kPointwiseConv, kGroupedConv, kLayout})
+      fit.factors[static_cast<size_t>(kernel)] = narrow.factors[static_cast<size_t>(kernel)];
+    return fit;
   }
 };
 
@@ -99,7 +114,7 @@ GraphCost SumLaunches(RuntimePlan planned, const TypedDevice& typed, const Estim
                       GraphCost total, bool weights_stay_cached) {
   RunParts& parts = total.parts.emplace();
   total.plan = std::move(planned.plan);
-  const RuntimeFit& fit = RuntimeFit::Of(*typed.device.runtime, typed.types.on_tensor_cores);
+  const RuntimeFit fit = typed.FitOfRuntime();
   LaunchPricer pricer(typed.device, typed.types, fit, weights_stay_cached);
   std::vector<double> host_us;
   total.nodes.reserve(total.plan.order.size());

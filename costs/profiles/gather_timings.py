@@ -36,6 +36,8 @@ CARDS = {
 }
 # More rows of one table and card make a larger profile, and hardly a better one.
 MOST_ROWS = 5000
+# The fits of layers and experts have no trees, and are settled by fewer still.
+MOST_ROWS_OF_LAYERS = 1200
 
 
 def read(path: Path) -> list[Row]:
@@ -96,7 +98,11 @@ def rows_to_fit(data: Path, only: list[str]) -> list[Row]:
             key = card, row["source"], row["op"], is_decode, row.get("weights")
             groups[key].append(row | {"device": card})
     draw = random.Random(0)
-    return [row for rows in groups.values() for row in draw.sample(rows, min(len(rows), MOST_ROWS))]
+    drawn = []
+    for rows in groups.values():
+        most = MOST_ROWS_OF_LAYERS if "weights" in rows[0] else MOST_ROWS
+        drawn += draw.sample(rows, min(len(rows), most))
+    return drawn
 
 
 def main() -> None:

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 Row = dict[str, str]
+Counts = NDArray[np.float64]
 FORMATS = {"bfloat16": "wide", "fp8": "fp8", "fp8_block": "fp8_block", "nvfp4": "fp4"}
 
 
@@ -19,7 +21,9 @@ def rows_of(path: Path) -> list[Row]:
 def layer_rows(data: Path) -> Iterator[Row]:
     """These are graphs of several layers with cold weights, so they have no harness."""
     for row in rows_of(data / "gpu_timings/aiconfigurator_gemm.csv"):
-        yield row | {"op": "layer", "weights": "wide"}
+        # The L40S's cache holds the smaller weights from one replay to the next.
+        if row["device"] != "NVIDIA L40S" or int(row["n"]) * int(row["k"]) > 16e6:
+            yield row | {"op": "layer", "weights": "wide"}
     for row in rows_of(data / "llm/aiconfigurator_gemm_fp8.csv"):
         # Plain fp8 takes 8 us more than any other format at the smallest sizes, which is what two
         # more kernels would take to find the input's scale.
@@ -27,30 +31,46 @@ def layer_rows(data: Path) -> Iterator[Row]:
         yield row | {"op": "layer", "weights": FORMATS[row["dtype"]], "cast": cast}
 
 
-@functools.cache
-def typical_tokens(tokens: int, experts: int, top_k: int, cards: int, exponent: float) -> str:
-    """What each expert of the busiest card gets in a median draw of the benchmark's routing.
+def settle_remainder(counts: Counts, picks: int, tokens: int, fills_busiest: bool) -> None:
+    """Makes rounded counts add up to the picks, as the benchmark does.
 
-    It shares out the picks in proportion to weights from a bounded power law, and times the card
-    that got most. Its own draws are not recorded, so part of any fit's error is their scatter.
+    It goes through equal experts in order. So a single token's picks all fall on one card, which
+    the timings confirm: they do not drop as the experts are spread over more cards.
     """
+    while (missing := int(picks - counts.sum())) != 0:
+        busiest = np.argsort(-counts, kind="stable")
+        if missing > 0:
+            order = busiest if fills_busiest else busiest[::-1]
+            counts[order[counts[order] < tokens][:missing]] += 1
+        else:
+            for expert in busiest[missing:]:
+                counts[expert if counts[expert] > 0 else counts.argmax()] -= 1
+
+
+@functools.cache
+def skewed_draws(tokens: int, experts: int, top_k: int, exponent: float, is_old: bool) -> Counts:
+    """The benchmark shares out the picks in proportion to weights from a bounded power law."""
     draws, picks = 31, tokens * top_k
     least, most = (1, 0.8 * tokens) if picks > experts else (0.01, 2)
     power = 1 - exponent
     uniform = np.random.default_rng(0).random((draws, experts))
     weights = (least**power + uniform * (most**power - least**power)) ** (1 / power)
-    counts = np.round(weights / weights.sum(axis=1, keepdims=True) * picks).clip(max=tokens)
+    shares = weights / weights.sum(axis=1, keepdims=True)
+    counts: Counts = np.round(shares * picks).clip(max=tokens)
     for draw in counts:
-        while (missing := int(picks - draw.sum())) != 0:
-            # Rounding's remainder goes to the busiest experts, or comes from the idlest.
-            open_experts = np.flatnonzero(draw < tokens if missing > 0 else draw > 0)
-            order = np.argsort(-np.sign(missing) * draw[open_experts], kind="stable")
-            shuffled = order if draw.any() else np.random.default_rng(0).permutation(order)
-            draw[open_experts[shuffled[: abs(missing)]]] += np.sign(missing)
-    by_card = counts.reshape(draws, cards, -1)
-    busiest = by_card[np.arange(draws), by_card.sum(axis=2).argmax(axis=1)]
+        settle_remainder(draw, picks, tokens, fills_busiest=is_old)
+    return counts
+
+
+def typical_tokens(counts: Counts, cards: int) -> str:
+    """What each expert of the busiest card gets in a median draw.
+
+    The benchmark's own draws are not recorded, so part of any fit's error is their scatter.
+    """
+    by_card = counts.reshape(len(counts), cards, -1)
+    busiest = by_card[np.arange(len(counts)), by_card.sum(axis=2).argmax(axis=1)]
     work = np.ceil(busiest / 128).sum(axis=1)
-    return " ".join(str(int(count)) for count in busiest[np.argsort(work)[draws // 2]])
+    return " ".join(str(int(count)) for count in busiest[np.argsort(work)[len(counts) // 2]])
 
 
 def balanced_tokens(tokens: int, experts: int, top_k: int, cards: int) -> str:
@@ -61,18 +81,17 @@ def balanced_tokens(tokens: int, experts: int, top_k: int, cards: int) -> str:
 
 def expert_rows(data: Path) -> Iterator[Row]:
     sizes = ("tokens", "experts", "top_k", "moe_ep")
-    fastest: dict[tuple[str, ...], Row] = {}
     for row in rows_of(data / "llm/aiconfigurator_moe.csv"):
-        # Where a card has several kernels for a layer, a server takes the fastest.
-        key = tuple(value for name, value in row.items() if name not in ("kernel", "time_us"))
-        fastest[key] = min(fastest.get(key, row), row, key=lambda row: float(row["time_us"]))
-    for row in fastest.values():
+        # Under the routing that they list, these would have read memory faster than it can be.
+        if row["kernel"] == "flow_min_latency":
+            continue
         tokens, experts, top_k, cards = (int(row[name]) for name in sizes)
         if row["routing"] == "balanced":
             counts = balanced_tokens(tokens, experts, top_k, cards)
         else:
             exponent = float(row["routing"].removeprefix("power_law_"))
-            counts = typical_tokens(tokens, experts, top_k, cards, exponent)
+            draws = skewed_draws(tokens, experts, top_k, exponent, is_old=row["version"] == "1.0.0")
+            counts = typical_tokens(draws, cards)
         yield row | {"op": "experts", "weights": FORMATS[row["dtype"]], "expert_tokens": counts}
 
 

@@ -75,8 +75,8 @@ Card Read(const stored::Card& card, Checker& check) {
           check("card.compute_capability", card.compute_capability(), 0, 100),
           rate("card.watts", card.watts()),
           card.inline_ecc(),
- rate("card.fp4_gflops", card.fp4_gflops()),
- Read(card.links(), check)};
+          rate("card.fp4_gflops", card.fp4_gflops()),
+          Read(card.links(), check)};
 }
 
 absl::StatusOr<Fit> Read(const stored::Fit& given) {
@@ -199,7 +199,8 @@ int VersionOf(const Profile& profile) {
         return fit.first.first >= KernelClass::kLinear || fit.first.second == Arithmetic::kFp4;
       }))
     return 3;
-  const bool is_described = card->fp8_gflops > 0 || card->compute_capability > 0 || card->watts > 0 || card->inline_ecc;
+  const bool is_described =
+      card->fp8_gflops > 0 || card->compute_capability > 0 || card->watts > 0 || card->inline_ecc;
   return is_described || has_fit([](const auto& fit) { return fit.second.level > 0; }) ? 2 : 1;
 }
 

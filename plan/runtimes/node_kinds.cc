@@ -54,7 +54,8 @@ int64_t WindowOfTriangle(const Tensor& mask) {
   const auto is_hidden = [&](int64_t column) {
     return MaskAt(mask, last_row, column) != MaskAt(mask, 0, 0);
   };
-  const int64_t hidden = *std::ranges::partition_point(std::views::iota(int64_t{0}, columns), is_hidden);
+  const int64_t hidden =
+      *std::ranges::partition_point(std::views::iota(int64_t{0}, columns), is_hidden);
   return hidden > 0 ? columns - hidden : 0;
 }
 
@@ -74,7 +75,9 @@ bool ComparesPositions(const Node& node) {
 // The width in `keys > queries - width`, or 0 for another comparison.
 int64_t WindowOfComparison(const Node& comparison) {
   const auto* binary = comparison.As<op::Binary>();
-  if (binary == nullptr || binary->kind != BinaryKind::kGreater || !IsInteger(comparison.input(0)->dtype())) return 0;
+  if (binary == nullptr || binary->kind != BinaryKind::kGreater ||
+      !IsInteger(comparison.input(0)->dtype()))
+    return 0;
   const Node& start = *RootOfViews(comparison.input(1))->node();
   const auto* difference = start.As<op::Binary>();
   if (difference == nullptr || difference->kind != BinaryKind::kSub) return 0;
@@ -104,9 +107,10 @@ bool ChangesOnlyStrides(const Node& node) {
          node.Is<op::Transpose, op::Slice, op::StridedSlice, op::Split, op::Unpack,
                  op::BroadcastTo>() ||
          (node.Is<op::Gather>() && node.input(1)->shape().rank() == 0) ||
-         (node.Is<op::Cast>() && (node.input(0)->dtype() == node.output()->dtype() ||
-                                  (IsHalf(node.input(0)->dtype()) &&
-                                   node.output()->dtype() == DType::kF32 && IsWeight(node.input(0)))));
+         (node.Is<op::Cast>() &&
+          (node.input(0)->dtype() == node.output()->dtype() ||
+           (IsHalf(node.input(0)->dtype()) && node.output()->dtype() == DType::kF32 &&
+            IsWeight(node.input(0)))));
 }
 
 const Value* ViewedBy(const Node& node, int output) {
@@ -192,7 +196,8 @@ bool IsLibraryProduct(CardKernel kernel) {
 bool AutocastWidens(const Node& node) {
   using enum UnaryKind;
   if (const auto* unary = node.As<op::Unary>()) {
-    constexpr std::array kWidened = {kExp, kLog, kRsqrt, kReciprocal, kSoftplus, kSquare, kExpm1, kLog1p, kTan, kAsin, kAcos, kSinh, kCosh};
+    constexpr std::array kWidened = {kExp,   kLog, kRsqrt, kReciprocal, kSoftplus, kSquare, kExpm1,
+                                     kLog1p, kTan, kAsin,  kAcos,       kSinh,     kCosh};
     return std::ranges::count(kWidened, unary->kind) > 0;
   }
   if (const auto* binary = node.As<op::Binary>()) return binary->kind == BinaryKind::kPow;
@@ -205,8 +210,9 @@ bool AutocastWidens(const Node& node) {
 MaskShape MaskShape::Of(const Node& attention) {
   constexpr size_t kMostSearched = 48;
   MaskShape shape;
-  std::vector<const Value*> masks(attention.inputs().begin() + AttentionBody::kFirstOptional,
-                                  attention.inputs().end() - int{attention.Is<op::AttentionGrad>()});
+  std::vector<const Value*> masks(
+      attention.inputs().begin() + AttentionBody::kFirstOptional,
+      attention.inputs().end() - int{attention.Is<op::AttentionGrad>()});
   for (size_t i = 0; i < std::min(masks.size(), kMostSearched); ++i) {
     const Node& producer = *masks[i]->node();
     if (const auto* constant = producer.As<op::Constant>()) {
@@ -227,7 +233,8 @@ std::vector<bool> MakersOfCausalMasks(const std::vector<Node*>& order, int id_li
     if (makes_masks[use.node->id()]) return true;
     const auto* composite = use.node->As<op::Composite>();
     const bool is_gradient = use.node->Is<op::AttentionGrad>();
-    return (is_gradient || (composite != nullptr && composite->kind == CompositeKind::kAttention)) &&
+    return (is_gradient ||
+            (composite != nullptr && composite->kind == CompositeKind::kAttention)) &&
            use.operand >= AttentionBody::kFirstOptional &&
            use.operand < std::ssize(use.node->inputs()) - int{is_gradient} &&
            MaskShape::Of(*use.node).is_causal;

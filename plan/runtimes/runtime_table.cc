@@ -60,7 +60,8 @@ double TotalOf(const MemoryReads& reads) {
 
 bool IsProductNode(const Node& node) {
   const auto* composite = node.As<op::Composite>();
-  return node.Is<op::Conv, op::ConvBackpropInput, op::ConvBackpropFilter, op::MatMul, op::Experts, op::ExpertsGrad>() ||
+  return node.Is<op::Conv, op::ConvBackpropInput, op::ConvBackpropFilter, op::MatMul, op::Experts,
+                 op::ExpertsGrad>() ||
          (composite != nullptr && composite->kind == CompositeKind::kAttention);
 }
 // The two factors, or attention's three, or what experts multiply. The rest are biases, masks and
@@ -245,8 +246,8 @@ class RuntimeWalk {
   bool IsBiasOfProduct(const Node& node) const {
     const bool adds = node.Is<op::BiasAdd>() || (node.Is<op::Binary>() && IsSum(node));
     return adds && node.input(0)->node()->Is<op::MatMul>() && node.input(0)->uses().size() == 1 &&
-           node.input(0)->node()->input(1)->shape().rank() == 2 &&
-           IsWeight(node.input(1)) && node.input(1)->shape().rank() == 1;
+           node.input(0)->node()->input(1)->shape().rank() == 2 && IsWeight(node.input(1)) &&
+           node.input(1)->shape().rank() == 1;
   }
 
   bool GrowsCache(const Node& node) const { return rules_.concatenates_in_place && IsCache(node); }
@@ -286,10 +287,11 @@ class RuntimeWalk {
     const bool is_weight = given.root->node()->Is<op::Constant>();
     const bool is_float = node.input(operand)->dtype() == DType::kF32;
     const double wanted = !is_float    ? given.element_bytes
-                           : is_factor  ? FactorBytes(node)
-                           : is_widened ? 4
-                                        : given.element_bytes;
-    const double bytes = std::min(given.bytes(), TotalOf(given.reads)) / given.element_bytes * wanted;
+                          : is_factor  ? FactorBytes(node)
+                          : is_widened ? 4
+                                       : given.element_bytes;
+    const double bytes =
+        std::min(given.bytes(), TotalOf(given.reads)) / given.element_bytes * wanted;
     const bool casts = wanted != given.element_bytes && !rules_.converts_as_it_loads &&
                        !storage_.BytesOf(*given.root);
     if (casts) {
@@ -482,7 +484,8 @@ RuntimeRules RuntimeRules::Of(Runtime runtime) {
   return {};
 }
 
-absl::StatusOr<RuntimePlan> LaunchesForRuntime(const Graph& graph, Runtime runtime, CardTypes types) {
+absl::StatusOr<RuntimePlan> LaunchesForRuntime(const Graph& graph, Runtime runtime,
+                                               CardTypes types) {
   ASSIGN_OR_RETURN(std::vector<Node*> order, TopologicalOrder(graph));
   RuntimePlan planned;
   RuntimeWalk walk(graph, order, runtime, types);
@@ -497,8 +500,9 @@ absl::StatusOr<RuntimePlan> PlanForRuntime(const Graph& graph, Runtime runtime, 
   const auto bytes_of = [&](const Value& value) { return walk.BytesHeld(value); };
   RuntimePlan planned;
   MemoryPlan& memory = planned.plan;
-  ASSIGN_OR_RETURN(
-      memory, PlanMemory(graph, {.overwrites = RuntimeRules::Of(runtime).overwrites_operands, .bytes_of = bytes_of}));
+  ASSIGN_OR_RETURN(memory,
+                   PlanMemory(graph, {.overwrites = RuntimeRules::Of(runtime).overwrites_operands,
+                                      .bytes_of = bytes_of}));
   // The planner counts weights and inputs as the file has them.
   for (MemoryPlan::Block& block : memory.blocks) {
     if (!block.value->node()->Is<op::Input, op::Constant>() ||

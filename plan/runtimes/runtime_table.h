@@ -67,7 +67,8 @@ struct RuntimePlan {
 };
 absl::StatusOr<RuntimePlan> PlanForRuntime(const Graph& graph, Runtime runtime, CardTypes types);
 // The same without its memory, and in any valid order.
-absl::StatusOr<RuntimePlan> LaunchesForRuntime(const Graph& graph, Runtime runtime, CardTypes types);
+absl::StatusOr<RuntimePlan> LaunchesForRuntime(const Graph& graph, Runtime runtime,
+                                               CardTypes types);
 
 }  // namespace grapnel
 

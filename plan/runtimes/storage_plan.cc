@@ -26,9 +26,7 @@ bool IsHead(const Node& product) {
         return use.node->Is<op::CrossEntropy, op::ArgReduce>() ||
                (use.node->Is<op::Output>() && PartOf(*use.node) == Part::kData);
       },
-      [](const Node& node) {
-        return node.Is<op::Cast, op::BiasAdd, op::Collective>();
-      });
+      [](const Node& node) { return node.Is<op::Cast, op::BiasAdd, op::Collective>(); });
 }
 
 // A product and the two of its gradient have the same three sizes, in different roles.

@@ -45,7 +45,8 @@ TEST(Transfers, EachCardInANodeBringsItsOwnPort) {
   EXPECT_NEAR(one_in_each / (kGigabyte / 50e3), 1.2, 0.2);
   EXPECT_NEAR(one_in_each / whole_nodes, 7, 1.5);
   EXPECT_TRUE(PriceTransfer(KnownCards().at("b200"), {Exchange::kAllToAll, 1, {64}}).crosses_nodes);
-  EXPECT_FALSE(PriceTransfer(KnownCards().at("gb200"), {Exchange::kAllToAll, 1, {64}}).crosses_nodes);
+  EXPECT_FALSE(
+      PriceTransfer(KnownCards().at("gb200"), {Exchange::kAllToAll, 1, {64}}).crosses_nodes);
 }
 
 TEST(Transfers, AGraphsCollectiveMovesItsWholeTensorAtItsWidth) {

@@ -38,7 +38,8 @@ TEST(ExpertLoad, FollowsASimulatedRouter) {
   for (const int tokens : {1, 4, 16, 128}) {
     for (const int cards : {1, 8}) {
       const ExpertLoad simulated = SimulatedLoad(tokens, 8, 128, cards),
-                       expected = ExpertLoad::Of({tokens * 1.0, 8, 128, 128.0 / cards, /*skew=*/1e-9});
+                       expected =
+                           ExpertLoad::Of({tokens * 1.0, 8, 128, 128.0 / cards, /*skew=*/1e-9});
       EXPECT_NEAR(expected.rows / simulated.rows, 1, 0.15) << tokens << " on " << cards;
       EXPECT_NEAR(expected.active / simulated.active, 1, 0.15) << tokens << " on " << cards;
     }
@@ -46,10 +47,12 @@ TEST(ExpertLoad, FollowsASimulatedRouter) {
 }
 
 double ExpertsUs(int tokens, int held, const Device& device) {
-  return PriceText(absl::StrFormat("wg = f32[%d,1536,4096]; wu = f32[%d,1536,4096]; wd = f32[%d,4096,1536];"
-                                   "experts{total=128}(f32[%d,4096], i32[%d,8], f32[%d,8], wg, wu, wd)",
-                                   held, held, held, tokens, tokens, tokens),
-                   device).time_us;
+  return PriceText(absl::StrFormat(
+                       "wg = f32[%d,1536,4096]; wu = f32[%d,1536,4096]; wd = f32[%d,4096,1536];"
+                       "experts{total=128}(f32[%d,4096], i32[%d,8], f32[%d,8], wg, wu, wd)",
+                       held, held, held, tokens, tokens, tokens),
+                   device)
+      .time_us;
 }
 
 TEST(Experts, ReadOnlyTheWeightsThatTokensPick) {
@@ -57,7 +60,9 @@ TEST(Experts, ReadOnlyTheWeightsThatTokensPick) {
   const double reading_one_us = 3 * 1536 * 4096 * 2 / 3350e3;
   EXPECT_NEAR(ExpertsUs(1, 128, device) / (8 * reading_one_us), 1.4, 0.3);
   EXPECT_NEAR(ExpertsUs(256, 128, device) / (128 * reading_one_us), 1.2, 0.2);
-  EXPECT_NEAR(ExpertsUs(256, 128, CardIn("h100", Runtime::kServer, Precision::kFp8)) / ExpertsUs(256, 128, device), 0.55, 0.1);
+  EXPECT_NEAR(ExpertsUs(256, 128, CardIn("h100", Runtime::kServer, Precision::kFp8)) /
+                  ExpertsUs(256, 128, device),
+              0.55, 0.1);
 }
 
 TEST(Experts, SkewSparesWeightsInSmallBatchesAndOverloadsACardInLargeOnes) {
@@ -69,8 +74,11 @@ TEST(Experts, SkewSparesWeightsInSmallBatchesAndOverloadsACardInLargeOnes) {
 
 TEST(Experts, ARowOfTimingsMayListEachOnesTokens) {
   const auto read = [](std::string_view counts) {
-    return ParseTimings(absl::StrCat("op,tokens,hidden,expert_ffn,experts,top_k,moe_ep,expert_tokens\n"
-                                     "experts,200,64,64,8,2,2,", counts), false);
+    return ParseTimings(
+        absl::StrCat("op,tokens,hidden,expert_ffn,experts,top_k,moe_ep,expert_tokens\n"
+                     "experts,200,64,64,8,2,2,",
+                     counts),
+        false);
   };
   const ExpertLoad load = read("0 129 3 0").value()[0].setting.load.value();
   EXPECT_THAT((std::array{load.rows, load.active, load.tiles}), ElementsAre(132, 2, 3));

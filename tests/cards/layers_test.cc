@@ -16,9 +16,11 @@ double ProductUs(const GraphCost& cost) {
 
 TEST(Layers, ReadTheirWeightsAtTheirStoredWidth) {
   using enum Precision;
-  for (const auto& [precision, bytes] : {std::pair(kBf16, 2.0), {kFp8, 1.0}, {kInt4, 0.52}, {kFp4, 0.5625}}) {
+  for (const auto& [precision, bytes] :
+       {std::pair(kBf16, 2.0), {kFp8, 1.0}, {kInt4, 0.52}, {kFp4, 0.5625}}) {
     const GraphCost cost = PriceText(Layer(1), CardIn("h100", Runtime::kServer, precision));
-    EXPECT_NEAR(static_cast<double>(cost.weight_bytes) / 8192 / 8192, bytes, 0.001) << NameOf(precision);
+    EXPECT_NEAR(static_cast<double>(cost.weight_bytes) / 8192 / 8192, bytes, 0.001)
+        << NameOf(precision);
     EXPECT_NEAR(ProductUs(cost) / (bytes * 8192 * 8192 / 3350e3), 1.4, 0.35) << NameOf(precision);
   }
 }
@@ -52,21 +54,27 @@ TEST(Layers, NeverGetQuickerWithMoreRowsOnAnyCard) {
 TEST(Layers, TheHeadAndTheRouterStayWide) {
   const Device device = CardIn("h100", Runtime::kServer, Precision::kFp8);
   EXPECT_EQ(PriceText("w = f32[64,32]; matmul(f32[4,64], w)", device).weight_bytes, 2 * 64 * 32);
-  EXPECT_EQ(PriceText("w = f32[64,32]; route{picks=2}(matmul(f32[4,64], w))", device).weight_bytes, 2 * 64 * 32);
+  EXPECT_EQ(PriceText("w = f32[64,32]; route{picks=2}(matmul(f32[4,64], w))", device).weight_bytes,
+            2 * 64 * 32);
 }
 
 TEST(Layers, AServerRunsSiblingsAsOneProduct) {
   const Device device = CardIn("h100", Runtime::kServer);
-  const GraphCost apart = PriceText("x = f32[8,4096]; w1 = f32[4096,512]; w2 = f32[4096,1536]; matmul(x, w1); matmul(x, w2)", device);
+  const GraphCost apart = PriceText(
+      "x = f32[8,4096]; w1 = f32[4096,512]; w2 = f32[4096,1536]; matmul(x, w1); matmul(x, w2)",
+      device);
   EXPECT_EQ(apart.parts.value().launches, 1);
-  EXPECT_DOUBLE_EQ(apart.time_us, PriceText("w = f32[4096,2048]; matmul(f32[8,4096], w)", device).time_us);
+  EXPECT_DOUBLE_EQ(apart.time_us,
+                   PriceText("w = f32[4096,2048]; matmul(f32[8,4096], w)", device).time_us);
 }
 
 TEST(Layers, WeightsThatAFileWidensAreMultipliedAsStored) {
   const Device device = CardIn("h100", Runtime::kServer);
-  const GraphCost cost = PriceText("w = bf16[4096,2048]; matmul(f32[8,4096], cast{to=f32}(w))", device);
+  const GraphCost cost =
+      PriceText("w = bf16[4096,2048]; matmul(f32[8,4096], cast{to=f32}(w))", device);
   EXPECT_EQ(cost.weight_bytes, 2 * 4096 * 2048);
-  EXPECT_DOUBLE_EQ(cost.time_us, PriceText("w = f32[4096,2048]; matmul(f32[8,4096], w)", device).time_us);
+  EXPECT_DOUBLE_EQ(cost.time_us,
+                   PriceText("w = f32[4096,2048]; matmul(f32[8,4096], w)", device).time_us);
 }
 
 TEST(Layers, StockPyTorchConvolvesInTf32AndMultipliesInFp32) {

@@ -11,7 +11,8 @@
 
 namespace grapnel::testing {
 
-inline Device CardIn(const std::string& name, Runtime runtime, Precision precision = Precision::kBf16) {
+inline Device CardIn(const std::string& name, Runtime runtime,
+                     Precision precision = Precision::kBf16) {
   static auto* const profiles = new std::map<std::string, std::shared_ptr<const Profile>>;
   if (!profiles->contains(name))
     profiles->emplace(name, std::make_shared<Profile>(BuiltInProfile(name).value()));

@@ -163,7 +163,9 @@ TEST(Profile, OpensVersion2AndGivesItTheLinksOfItsCard) {
   const std::string text(MapFile("tests/costs/fitted.v2.json").value().view);
   EXPECT_EQ(PrintProfile(ParseProfile(text).value()).value(), text);
   const std::string row = ConvRow("conv_fwd", 8, 3);
-  EXPECT_NEAR(PriceRow(Open("tests/costs/fitted.v2.json"), row).time_us / PriceRow(Open("v100"), row).time_us, 1, 0.1);
+  EXPECT_NEAR(PriceRow(Open("tests/costs/fitted.v2.json"), row).time_us /
+                  PriceRow(Open("v100"), row).time_us,
+              1, 0.1);
 }
 
 TEST(Profile, DamageIsNamed) {
@@ -177,7 +179,8 @@ TEST(Profile, DamageIsNamed) {
               HasSubstr("card.multiprocessors"));
   EXPECT_THAT(complaint(R"("multiprocessors":132)", R"("multiprocessors":"many")"),
               HasSubstr("multiprocessors"));
-  EXPECT_THAT(complaint(R"("cards_in_node":")", R"("cards_in_node":"-)"), HasSubstr("card.links.cards_in_node"));
+  EXPECT_THAT(complaint(R"("cards_in_node":")", R"("cards_in_node":"-)"),
+              HasSubstr("card.links.cards_in_node"));
   EXPECT_THAT(complaint(R"("credit")", R"("kredit")"), HasSubstr("kredit"));
   EXPECT_THAT(complaint(R"("coefficients":[)", R"("coefficients":[1,)"),
               HasSubstr("fits[0]: field coefficients"));
