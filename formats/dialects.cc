@@ -17,6 +17,9 @@ constexpr Dialect kOnnxDialect{.names_each_output = true,
                                .pads_any_window = true,
                                .dilates_any_filter = true};
 
+constexpr Dialect kDecoderDialect{
+    .declares_inputs = true, .has_standard_bodies = true, .is_written = false};
+
 // Older TensorFlow, and TensorFlow without oneDNN, set the limits on padding and dilation.
 constexpr Dialect TensorFlowDialect(bool has_signature) {
   return {.declares_inputs = has_signature,
@@ -30,8 +33,9 @@ constexpr Dialect TensorFlowDialect(bool has_signature) {
 
 void SetFormat(Graph& graph, SourceFormat format) {
   graph.source.format = format;
-  graph.source.dialect = format == SourceFormat::kOnnx
-                             ? kOnnxDialect
+  graph.source.dialect = format == SourceFormat::kOnnx ? kOnnxDialect
+                         : format == SourceFormat::kHuggingFace
+                             ? kDecoderDialect
                              : TensorFlowDialect(format == SourceFormat::kSavedModel);
 }
 

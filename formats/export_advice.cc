@@ -9,9 +9,6 @@
 namespace grapnel {
 
 std::string ExportAdvice(const std::string& path) {
-  constexpr std::string_view kHuggingFace =
-      "Grapnel needs the graph as well as the weights. Export the model with `optimum-cli export "
-      "onnx --model FOLDER OUT`, or build it in PyTorch and call grapnel.from_torch(module, args)";
   constexpr std::pair<std::string_view, std::string_view> kAdvice[] = {
       {" .pt .pth .pt2 .bin ",
        "Grapnel does not read PyTorch's files. Load the module, and call "
@@ -22,10 +19,10 @@ std::string ExportAdvice(const std::string& path) {
       {" .tflite ",
        "Grapnel does not read TensorFlow Lite's files. Pass the SavedModel that this came from, or "
        "export ONNX with `python -m tf2onnx.convert --tflite FILE --output model.onnx`"},
-      {" .safetensors .gguf ", kHuggingFace}};
-  std::error_code ignored;
-  if (std::filesystem::exists(std::filesystem::path(path) / "config.json", ignored))
-    return std::string(kHuggingFace);
+      {" .safetensors .gguf ",
+       "Grapnel needs the graph as well as the weights. Pass a folder that has a config.json and "
+       "a model.safetensors, export the model with `optimum-cli export onnx --model FOLDER OUT`, "
+       "or build it in PyTorch and call grapnel.from_torch(module, args)"}};
   const std::string suffix =
       absl::AsciiStrToLower(std::filesystem::path(path).extension().string());
   for (const auto& [suffixes, advice] : kAdvice) {

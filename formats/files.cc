@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "formats/custom_ops.h"
 #include "formats/export_advice.h"
+#include "formats/huggingface/folder.h"
 #include "formats/native/native.h"
 #include "formats/npy/npy.h"
 #include "formats/onnx/onnx.h"
@@ -74,10 +75,15 @@ absl::StatusOr<ModelFile> Decode(const SharedBytes& bytes, const std::string& pa
   if (!options.tags.empty()) return Invalid("only a SavedModel has tags to choose from");
   if (!is_native && EndsIn(path, ".onnx")) return onnx::Read(bytes, on_disk ? path : "", options);
   if (!is_native && EndsIn(path, ".meta")) return tensorflow::ReadMetaGraph(bytes, options);
+  if (!is_native && EndsIn(path, ".json")) {
+    // A config that has been renamed may lie beside another model's weights.
+    const bool has_folder = on_disk && fs::path(path).filename() == "config.json";
+    return huggingface::Read(bytes.view, has_folder ? FolderOf(path) : "", options);
+  }
   ModelFile file{.is_native = is_native};
   ASSIGN_OR_RETURN(file.graph, is_native ? native::Read(bytes)
                                          : tensorflow::ReadGraphDef(bytes, EncodingOf(path)));
-  if (is_native) {
+  if (is_native && file.graph.source.dialect.is_written) {
     RETURN_IF_ERROR(file.graph.source.format == SourceFormat::kOnnx
                         ? onnx::RestoreSource(file.graph.source)
                         : tensorflow::RestoreSource(file.graph));
@@ -89,8 +95,8 @@ absl::StatusOr<ModelFile> DecodeWithCustomOps(const SharedBytes& bytes, const st
                                               bool on_disk, const ReadOptions& options) {
   ASSIGN_OR_RETURN(ModelFile file, Decode(bytes, path, on_disk, options));
   RETURN_IF_ERROR(AttachCustomOps(file.graph, options.custom_ops));
-  if (options.summarizes && file.is_native) {
-    file.summary.format = "Grapnel's format";
+  if (options.summarizes && (file.is_native || !file.graph.source.dialect.is_written)) {
+    file.summary.format = file.is_native ? "Grapnel's format" : "Hugging Face decoder";
     for (const Node* node : file.graph.nodes()) {
       if (!node->Is<op::Output>()) ++file.summary.ops[OpSummary(node->op())].in_graph;
     }
@@ -110,9 +116,13 @@ std::string DataFileFor(const std::string& path, const absl::Cord& data) {
   return name;
 }
 
+bool IsWrittenAsNative(const Graph& graph, ModelFormat format) {
+  return format == ModelFormat::kNative || !graph.source.dialect.is_written;
+}
+
 absl::StatusOr<WrittenModel> Encode(const Graph& graph, ModelFormat format,
                                     const std::string& path) {
-  if (format == ModelFormat::kNative) {
+  if (IsWrittenAsNative(graph, format)) {
     WrittenModel written = Describe(graph);
     ASSIGN_OR_RETURN(written.files.emplace_back().bytes, native::Write(graph));
     return written;
@@ -143,12 +153,12 @@ absl::StatusOr<WrittenModel> WriteOnce(const Graph& graph, ModelFormat format,
 
 absl::StatusOr<ModelFile> ReadModel(const std::string& path, const ReadOptions& options) {
   std::error_code ignored;
-  const std::string file = fs::is_directory(path, ignored) ? SavedModelIn(path) : path;
-  if (file.empty() && !path.empty()) {
-    const std::string advice = ExportAdvice(path);
-    return Invalid(Printable(path), ": the folder has no saved_model.pb",
-                   advice.empty() ? "" : ". ", advice);
-  }
+  std::string file = fs::is_directory(path, ignored) ? SavedModelIn(path) : path;
+  if (const std::string config = huggingface::ConfigFor(path);
+      !config.empty() && !IsInSavedModel(file))
+    file = config;
+  if (file.empty() && !path.empty())
+    return Invalid(Printable(path), ": the folder has no saved_model.pb and no config.json");
   ASSIGN_OR_RETURN(const SharedBytes bytes, ReadOrMapFile(file));
   absl::StatusOr<ModelFile> model = DecodeWithCustomOps(bytes, file, /*on_disk=*/true, options);
   if (!model.ok() && !native::HasMagic(bytes.view) && !ExportAdvice(file).empty())
@@ -166,7 +176,7 @@ absl::StatusOr<ModelFile> ParseModel(const SharedBytes& bytes, const std::string
 }
 
 absl::StatusOr<absl::Cord> SerializeModel(const Graph& graph, ModelFormat format) {
-  if (format == ModelFormat::kNative) return native::Write(graph);
+  if (IsWrittenAsNative(graph, format)) return native::Write(graph);
   ASSIGN_OR_RETURN(const WrittenModel written,
                    graph.source.format == SourceFormat::kOnnx
                        ? onnx::Write(graph, nullptr)
@@ -175,7 +185,7 @@ absl::StatusOr<absl::Cord> SerializeModel(const Graph& graph, ModelFormat format
 }
 
 absl::StatusOr<WrittenModel> RehearseWriting(const Graph& graph, ModelFormat format) {
-  if (format == ModelFormat::kNative) return Describe(graph);
+  if (IsWrittenAsNative(graph, format)) return Describe(graph);
   ASSIGN_OR_RETURN(WrittenModel written, Encode(graph, format, "model"));
   written.files.clear();
   return written;
@@ -185,7 +195,14 @@ absl::Status CheckDestination(SourceFormat source, ModelFormat format, const std
   if (const std::string existing = IsInSavedModel(path) ? path : SavedModelIn(path);
       !existing.empty())
     RETURN_IF_ERROR(CheckReplacesOneMetaGraph(existing));
-  if (format == ModelFormat::kNative) return absl::OkStatus();
+  if (source == SourceFormat::kHuggingFace &&
+      (EndsIn(path, ".onnx") || EndsIn(path, ".json") || EndsIn(path, ".safetensors"))) {
+    return Invalid(Printable(path),
+                   ": a Hugging Face model is written only in Grapnel's format, "
+                   "as in model.grapnel");
+  }
+  if (format == ModelFormat::kNative || source == SourceFormat::kHuggingFace)
+    return absl::OkStatus();
   if ((source == SourceFormat::kOnnx) != EndsIn(path, ".onnx")) {
     return Invalid(Printable(path), source == SourceFormat::kOnnx
                                         ? ": an ONNX model's name must end in .onnx"

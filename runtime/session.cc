@@ -66,9 +66,19 @@ static absl::Status CheckKernelsOf(const std::vector<const Node*>& nodes) {
                      }));
 }
 
-absl::Status CheckHasKernels(const Graph& graph) { return CheckKernelsOf(NodesAtAnyDepth(graph)); }
+static absl::Status CheckHasWeights(const Graph& graph) {
+  if (graph.source.missing_weights.empty()) return absl::OkStatus();
+  return Invalid("it can be priced, but cannot run without its weights: ",
+                 graph.source.missing_weights);
+}
+
+absl::Status CheckHasKernels(const Graph& graph) {
+  RETURN_IF_ERROR(CheckHasWeights(graph));
+  return CheckKernelsOf(NodesAtAnyDepth(graph));
+}
 
 absl::Status CheckMayRun(const Graph& graph) {
+  RETURN_IF_ERROR(CheckHasWeights(graph));
   std::vector<const Node*> pending, certain;
   std::ranges::copy(graph.NodesOf<op::Output>(), std::back_inserter(pending));
   std::vector<bool> seen(graph.id_limit());

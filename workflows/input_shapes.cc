@@ -65,11 +65,22 @@ absl::StatusOr<ShapeMap> GivenShapes(const Model& model) {
   ShapeMap shapes = model.shapes;
   if (model.dims.empty()) return shapes;
   RETURN_IF_ERROR(CheckNamesExist(model));
+  NamedSizeMap only_optional = model.dims;
+  for (const Node* node : model.graph.NodesOf<op::Input>()) {
+    for (const std::string& name : SizeNames(*node->As<op::Input>())) {
+      if (node->inputs().empty()) only_optional.erase(name);
+    }
+  }
   for (const Node* node : model.graph.NodesOf<op::Input>()) {
     const op::Input& input = *node->As<op::Input>();
-    // An input that is not fed keeps its default, whatever its sizes are called.
-    if (!node->inputs().empty() && !shapes.contains(input.tensor)) continue;
     const std::vector<std::string> names = SizeNames(input);
+    // An input that is not fed keeps its default, unless a size was given that only such inputs
+    // have, like the length of a decoder's cache.
+    const bool is_meant =
+        input.part == Part::kData && std::ranges::any_of(names, [&](const std::string& name) {
+          return only_optional.contains(name);
+        });
+    if (!node->inputs().empty() && !shapes.contains(input.tensor) && !is_meant) continue;
     for (int axis = 0; axis < std::ssize(names); ++axis) {
       const auto bound = model.dims.find(names[axis]);
       if (bound == model.dims.end()) continue;
@@ -109,7 +120,8 @@ absl::StatusOr<ShapeMap> ChooseShapes(const Model& model, UnknownSizes policy, N
   for (const Node* node : inputs) {
     const op::Input& input = *node->As<op::Input>();
     const std::string& tensor = input.tensor;
-    if (shapes.contains(tensor) || !node->inputs().empty() || !node->used()) continue;
+    const bool keeps_default = !node->inputs().empty() && !partial.contains(tensor);
+    if (shapes.contains(tensor) || keeps_default || !node->used()) continue;
     const Shape& declared = node->output()->shape();
     Shape shape = declared;
     for (const auto& [name, size] : named) {

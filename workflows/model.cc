@@ -122,9 +122,10 @@ absl::StatusOr<Model> LoadModel(ModelRequest request, Notes& notes) {
   ASSIGN_OR_RETURN(ModelFile file, request.bytes ? ParseModel(*request.bytes, request.path, options)
                                                  : ReadModel(request.path, options));
   std::ranges::copy(file.notes, std::back_inserter(notes));
+  const bool is_native = file.is_native || !file.graph.source.dialect.is_written;
   Model model{.graph = std::move(file.graph),
               .data_files = std::move(file.data_files),
-              .format = file.is_native ? ModelFormat::kNative : ModelFormat::kStandard,
+              .format = is_native ? ModelFormat::kNative : ModelFormat::kStandard,
               .extensions = request.extensions,
               .dims = request.dims,
               .trips = request.trips,

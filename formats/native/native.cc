@@ -203,6 +203,8 @@ absl::StatusOr<Graph> Read(const SharedBytes& bytes) {
 }
 
 absl::StatusOr<absl::Cord> Write(const Graph& graph) {
+  if (!graph.source.missing_weights.empty())
+    return Invalid("it cannot be written without its weights: ", graph.source.missing_weights);
   proto::Model model;
   absl::Cord weights;
   RETURN_IF_ERROR(WriteNodes(graph, *model.mutable_nodes(), weights));

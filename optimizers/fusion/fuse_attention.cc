@@ -272,11 +272,39 @@ class AttentionFinder {
   std::string_view obstacle_;
 };
 
+// Attention that came whole may read its keys and values through a transpose and a new unit axis,
+// as it does once a session stores a cache in another order. The kernel can read them where they
+// lie.
+absl::Status AbsorbTransposes(Rewriter& rewriter, Node* attention) {
+  using enum AttentionBody::Operand;
+  Builder build(rewriter.graph(), *attention);
+  std::vector<Value*> operands = attention->inputs();
+  for (const auto& [values, axes] : {std::pair{kK, kKAxes}, {kV, kVAxes}}) {
+    const Node& adding = *operands[values]->node();
+    if (!adding.Is<op::ExpandDims>() || !adding.output()->shape().ranked()) continue;
+    const std::optional<Ints> order = operands[axes]->facts.KnownInts(),
+                              unit_axis = adding.input(1)->facts.KnownInts();
+    if (!order || !unit_axis || std::ranges::min(*order) < 0) continue;
+    Transposed operand(operands[values]);
+    operand.axes = *order, operand.unit_axis = static_cast<int>(unit_axis->front());
+    operand.StepOverUnitAxis(build);
+    if (operand.source == operands[values]) continue;
+    operands[values] = operand.source;
+    operands[axes] = build.Constant("axes", Tensor::Indices(operand.axes));
+  }
+  if (build.added().empty()) return build.status();
+  return rewriter.Replace(attention, build, build.Add("attention", attention->op(), operands));
+}
+
 }  // namespace
 
 absl::Status FuseAttention(Rewriter& rewriter) {
   if (rewriter.writes_standard()) return absl::OkStatus();
   return rewriter.ForEachNode([&](Node* node) {
+    if (const auto* whole = node->As<op::Composite>();
+        whole != nullptr && rewriter.target() == Target::kCpu && !rewriter.awaits_gradients &&
+        !node->pinned() && AttentionBody::Of(*whole))
+      return AbsorbTransposes(rewriter, node);
     const auto* softmax = node->As<op::Softmax>();
     if (softmax == nullptr || softmax->log || node->pinned() ||
         node->output()->dtype() != DType::kF32)

@@ -125,8 +125,17 @@ bool IsWrittenWhole(const Rewriter& rewriter, const Node& node) {
          NormBody::Of(*composite) == NormBody{.centers = true};
 }
 
+// A graph that is built of these needs no pass to find them again.
+bool KeepsStandardBody(const Rewriter& rewriter, const Node& node) {
+  const auto* composite = node.As<op::Composite>();
+  return composite != nullptr && rewriter.dialect().has_standard_bodies &&
+         (rewriter.writes_standard() || rewriter.HostTakes(node.op())) &&
+         (NormBody::Of(*composite) || RotaryBody::Of(*composite) || AttentionBody::Of(*composite));
+}
+
 bool NeedsExpanding(const Rewriter& rewriter, const Node& node) {
-  if ((!IsFused(node.op()) && !node.Is<op::Affine>()) || IsWrittenWhole(rewriter, node))
+  if ((!IsFused(node.op()) && !node.Is<op::Affine>()) || IsWrittenWhole(rewriter, node) ||
+      KeepsStandardBody(rewriter, node))
     return false;
   const DType dtype = node.output()->dtype();
   if (dtype == DType::kQI8) return false;
@@ -174,7 +183,8 @@ absl::Status Unfuse(Rewriter& rewriter) {
   if (!rewriter.writes_standard()) RETURN_IF_ERROR(InlineCalls(rewriter.graph()));
   if (!rewriter.graph().NodesOf<op::Composite>().empty()) {
     RETURN_IF_ERROR(rewriter.ForEachNode([&](Node* node) {
-      return node->Is<op::Composite>() && !IsWrittenWhole(rewriter, *node)
+      return node->Is<op::Composite>() && !IsWrittenWhole(rewriter, *node) &&
+                     !KeepsStandardBody(rewriter, *node)
                  ? ExpandComposite(rewriter, node)
                  : absl::OkStatus();
     }));

@@ -71,6 +71,8 @@ absl::StatusOr<OptimizedModel> OptimizeModel(Model model, OptimizeOptions option
   if (options.require_verify && !options.verify)
     return Invalid("verification cannot be both required and turned off");
   options.pipeline.host = model.extensions.rules;
+  if (options.pipeline.target == Target::kStandard && !model.graph.source.dialect.is_written)
+    options.pipeline.target = Target::kCpu;
   if (options.pipeline.target == Target::kStandard &&
       (model.max_bytes || IsTrainingStep(model.graph)))
     return Unsupported("only Grapnel's format can hold ",

@@ -519,7 +519,12 @@ absl::StatusOr<QuantizedModel> QuantizeModel(Model model, const QuantizeOptions&
     return Invalid("a block must be a multiple of 8 weights");
   if (options.target == Target::kCuda || options.device.card)
     return Unsupported("quantizing is priced only for a CPU");
-  return ModelQuantizer(std::move(model), options, notes).Run();
+  const Source& source = model.graph.source;
+  if (!source.missing_weights.empty())
+    return Invalid("it cannot be quantized without its weights: ", source.missing_weights);
+  QuantizeOptions chosen = options;
+  if (!source.dialect.is_written) chosen.target = Target::kCpu;
+  return ModelQuantizer(std::move(model), chosen, notes).Run();
 }
 
 }  // namespace grapnel

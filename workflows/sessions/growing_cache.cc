@@ -26,9 +26,11 @@ absl::StatusOr<std::optional<GrowingCache>> GrowingCache::Install(Graph& graph,
   Node *past = FindInput(graph, input), *present = FindOutput(graph, output);
   Node* join = present->input(0)->node();
   const int rank = past->output()->shape().rank();
+  // Any other default is never read, since such a state starts as zeros.
+  const bool has_first_value = !past->inputs().empty() && past->input(0)->facts.constant;
   if (!join->Is<op::Concat>() || join->inputs().size() != 3 || join->pinned() ||
-      join->conditional() || join->input(0) != past->output() || !past->inputs().empty() ||
-      rank < 1 || join->input(1)->shape().rank() != rank || !join->input(2)->facts.KnownInts())
+      join->conditional() || join->input(0) != past->output() || has_first_value || rank < 1 ||
+      join->input(1)->shape().rank() != rank || !join->input(2)->facts.KnownInts())
     return std::nullopt;
   const int axis = *ResolveAxis(join->input(2)->facts.KnownInts()->front(), rank);
 
