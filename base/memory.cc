@@ -9,6 +9,7 @@
 
 #include "base/arithmetic.h"
 #include "base/control_groups.h"
+#include "base/lent_allocator.h"
 #include "base/status.h"
 
 namespace grapnel {
@@ -34,6 +35,13 @@ absl::Status CheckFitsInMemory(int64_t bytes) {
 
 absl::StatusOr<std::shared_ptr<std::byte>> AllocateBytes(int64_t bytes) {
   RETURN_IF_ERROR(CheckFitsInMemory(bytes));
+  if (const Allocator* lent = LentAllocator::Current()) {
+    std::shared_ptr<std::byte> memory = (*lent)(std::max(bytes, kAlignment), kAlignment);
+    if (reinterpret_cast<uintptr_t>(memory.get()) % kAlignment != 0)
+      return Invalid("the host's allocator gave memory that is not aligned to ", kAlignment);
+    if (memory != nullptr) return memory;
+    return absl::ResourceExhaustedError(absl::StrCat("the host cannot allocate ", bytes, " bytes"));
+  }
   constexpr int64_t kHugePage = 2 << 20;
   const int64_t alignment = bytes >= kHugePage ? kHugePage : kAlignment;
   void* memory = nullptr;

@@ -20,6 +20,7 @@ struct ReadOptions {
   CustomOps custom_ops;
   std::string tags;  // Of a SavedModel's MetaGraph, with commas between. By default, serve.
   bool summarizes = false;
+  std::map<std::string, SharedBytes> lent_data;  // ONNX's external data, by its location.
 };
 
 // A file in its own format's words.

@@ -1,3 +1,5 @@
+#include "library/sessions.h"
+
 #include "base/enum_names.h"
 #include "base/text.h"
 #include "library/calls.h"
@@ -63,14 +65,14 @@ absl::Status Allocate(const Type& type, grapnel_tensor& tensor, grapnel_results&
   return absl::OkStatus();
 }
 
-// With `results`, outputs that have no memory get it there. Those whose sizes are planned are
+// With `place`, outputs that have no memory get it there. Those whose sizes are planned are
 // written in place, and the others are copied once all are known to fit.
 absl::Status RunInto(Session& session, const TensorMap& feeds, RunControl control,
-                     absl::Span<grapnel_tensor> outputs, grapnel_results* results,
+                     absl::Span<grapnel_tensor> outputs, const OutputPlacer& place,
                      std::optional<CarriedState>& state) {
   const auto provide = [&](grapnel_tensor& tensor, const std::string& name, const Type& type) {
-    return results != nullptr && tensor.data == nullptr ? Allocate(type, tensor, *results)
-                                                        : CheckBuffer(tensor, name, type);
+    if (place && tensor.data == nullptr) RETURN_IF_ERROR(place(type, tensor));
+    return CheckBuffer(tensor, name, type);
   };
   std::map<std::string, grapnel_tensor*> unplanned;
   for (grapnel_tensor& tensor : outputs) {
@@ -111,19 +113,9 @@ absl::StatusOr<std::unique_lock<std::mutex>> FeedState(grapnel_session& session,
   return turn;
 }
 
-absl::Status Run(grapnel_session& session, const grapnel_tensor* inputs, size_t input_count,
-                 absl::Span<grapnel_tensor> outputs, const int32_t* cancel,
-                 grapnel_results* results) {
-  ASSIGN_OR_RETURN(Fed fed, FedBy(session.sessions->graph(), inputs, input_count));
-  RunControl control;
-  if (cancel != nullptr)
-    control.is_cancelled = [cancel] { return __atomic_load_n(cancel, __ATOMIC_RELAXED) != 0; };
-  const ForkBarrier barrier;
-  RETURN_IF_ERROR(control.CheckCancelled());
-  ASSIGN_OR_RETURN(const auto turn, FeedState(session, fed, outputs));
-  return session.running().With(fed.shapes, fed.values, [&](Session& compiled) {
-    return RunInto(compiled, fed.values, control, outputs, results, session.state);
-  });
+std::function<bool()> IsSet(const int32_t* flag) {
+  if (flag == nullptr) return nullptr;
+  return [flag] { return __atomic_load_n(flag, __ATOMIC_RELAXED) != 0; };
 }
 
 // DLPack has no quantized type, so an i8 stands for one.
@@ -164,6 +156,19 @@ absl::Status RunOnCard(ShapedSessions& sessions, Fed fed, absl::Span<const grapn
 }
 
 }  // namespace
+
+absl::Status RunSession(grapnel_session& session, const grapnel_tensor* inputs, size_t input_count,
+                        absl::Span<grapnel_tensor> outputs, std::function<bool()> is_cancelled,
+                        const OutputPlacer& place) {
+  ASSIGN_OR_RETURN(Fed fed, FedBy(session.sessions->graph(), inputs, input_count));
+  const RunControl control{.is_cancelled = std::move(is_cancelled)};
+  const ForkBarrier barrier;
+  RETURN_IF_ERROR(control.CheckCancelled());
+  ASSIGN_OR_RETURN(const auto turn, FeedState(session, fed, outputs));
+  return session.running().With(fed.shapes, fed.values, [&](Session& compiled) {
+    return RunInto(compiled, fed.values, control, outputs, place, session.state);
+  });
+}
 
 extern "C" {
 
@@ -212,7 +217,8 @@ grapnel_error* grapnel_session_run(grapnel_session* session, const grapnel_tenso
   return Guard({session}, [&] {
     ASSIGN_OR_RETURN(const auto listed, ListOf(outputs, output_count));
     std::vector<grapnel_tensor> buffers(listed.begin(), listed.end());
-    return Run(*session, inputs, input_count, absl::MakeSpan(buffers), cancel, nullptr);
+    return RunSession(*session, inputs, input_count, absl::MakeSpan(buffers), IsSet(cancel),
+                      nullptr);
   });
 }
 
@@ -224,8 +230,9 @@ grapnel_error* grapnel_session_compute(grapnel_session* session, const grapnel_t
     ASSIGN_OR_RETURN(const auto listed, ListOf(outputs, output_count));
     std::vector<grapnel_tensor> buffers(listed.begin(), listed.end());
     auto owned = std::make_unique<grapnel_results>();
-    RETURN_IF_ERROR(
-        Run(*session, inputs, input_count, absl::MakeSpan(buffers), cancel, owned.get()));
+    RETURN_IF_ERROR(RunSession(
+        *session, inputs, input_count, absl::MakeSpan(buffers), IsSet(cancel),
+        [&](const Type& type, grapnel_tensor& output) { return Allocate(type, output, *owned); }));
     std::ranges::copy(buffers, outputs);
     *results = owned.release();
     return absl::OkStatus();

@@ -118,7 +118,8 @@ absl::StatusOr<Model> LoadModel(ModelRequest request, Notes& notes) {
                             request.use == ModelRequest::kValues,
                             request.extensions.rules.ops,
                             request.tags,
-                            request.use == ModelRequest::kShapes};
+                            request.use == ModelRequest::kShapes,
+                            request.lent_data};
   ASSIGN_OR_RETURN(ModelFile file, request.bytes ? ParseModel(*request.bytes, request.path, options)
                                                  : ReadModel(request.path, options));
   std::ranges::copy(file.notes, std::back_inserter(notes));

@@ -44,7 +44,8 @@ struct ModelRequest {
   // kShapes reads no large weights, and kStep also leaves out what a MetaGraph only sets up.
   enum Use { kValues, kShapes, kStep } use = kValues;
   std::string page_title;
-  std::optional<SharedBytes> bytes;  // With them, the path only names the format.
+  std::optional<SharedBytes> bytes;              // With them, the path only names the format.
+  std::map<std::string, SharedBytes> lent_data;  // As in ReadOptions.
   Extensions extensions;
   // Adds the feeds, bindings or fetches whose names can be told only beside the graph.
   std::function<absl::Status(Graph&, ModelRequest&)> complete;

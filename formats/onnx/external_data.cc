@@ -77,9 +77,10 @@ absl::StatusOr<std::string> Locate(const std::string& location, const fs::path& 
 
 }  // namespace
 
-absl::StatusOr<std::vector<std::string>> LoadExternalData(ox::ModelProto& model,
-                                                          const std::string& path) {
-  std::map<std::string, SharedBytes> by_location;
+absl::StatusOr<std::vector<std::string>> LoadExternalData(
+    ox::ModelProto& model, const std::string& path,
+    const std::map<std::string, SharedBytes>& lent) {
+  std::map<std::string, SharedBytes> by_location = lent;
   std::vector<std::string> files;
   const auto load = [&](ox::TensorProto& tensor) -> absl::Status {
     std::map<std::string, std::string> entries;

@@ -648,7 +648,7 @@ absl::StatusOr<ModelFile> Read(const SharedBytes& bytes, const std::string& path
     return Invalid("it has no outputs, so it may not be an ONNX model");
   ModelFile result{.nodes = model.graph().node_size()};
   if (options.summarizes) result.summary = Summarize(model);
-  ASSIGN_OR_RETURN(result.data_files, LoadExternalData(model, path));
+  ASSIGN_OR_RETURN(result.data_files, LoadExternalData(model, path, options.lent_data));
   ox::GraphProto& proto = *model.mutable_graph();
   const InterfaceNames interface(proto);
   File file{Functions(model), options.custom_ops};

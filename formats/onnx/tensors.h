@@ -2,6 +2,7 @@
 #define GRAPNEL_FORMATS_ONNX_TENSORS_H_
 
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -36,9 +37,10 @@ std::string ReadSizeNames(const ox::TypeProto& proto);
 // Keeps the names of the sizes that are unknown.
 void WriteType(const Type& type, ox::TypeProto& proto);
 
-// Maps every tensor's external data into it, and returns the files.
-absl::StatusOr<std::vector<std::string>> LoadExternalData(ox::ModelProto& model,
-                                                          const std::string& path);
+// Maps every tensor's external data into it, from what is `lent` under its location or else from a
+// file, and returns the files.
+absl::StatusOr<std::vector<std::string>> LoadExternalData(
+    ox::ModelProto& model, const std::string& path, const std::map<std::string, SharedBytes>& lent);
 // Moves the large tensors out, into a file whose path `choose_path` gives from its contents. The
 // file has no bytes if no tensor is large.
 FileContents StoreExternalData(ox::ModelProto& model,

@@ -1,8 +1,10 @@
 #include "workflows/sessions/shaped_sessions.h"
 
 #include <algorithm>
+#include <chrono>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_format.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "costs/devices/hardware.h"
@@ -17,24 +19,37 @@ namespace grapnel {
 namespace {
 
 // More runs than there are cores for would only spin against each other. A card has one stream, and
-// a host's callbacks are promised one call at a time.
+// a host's callbacks are promised one call at a time. A host's pool shares itself out, so each
+// run then adds only its caller's thread.
 size_t MostRunsAtOnce(const Model& model, const SessionOptions& options) {
   const Extensions& host = model.extensions;
   if (options.backend == BackendKind::kCuda || host.backend || !host.rules.passes.empty() ||
       !host.rules.ops.empty())
     return 1;
-  return std::max(AvailableThreads() / options.threads, 1);
+  return std::max(AvailableThreads() / (options.pool ? 1 : options.threads), 1);
+}
+
+std::string DescribePlan(const ShapeMap& shapes, const Session& session,
+                         std::chrono::duration<double, std::milli> taken) {
+  std::string text = absl::StrFormat("planned %d steps in %.1f ms, holding %d bytes, for",
+                                     session.steps().size(), taken.count(), session.held_bytes());
+  for (const auto& [name, shape] : shapes)
+    absl::StrAppend(&text, " ", Quoted(name), "=", shape.ToString());
+  return text;
 }
 
 }  // namespace
 
-ShapedSessions::ShapedSessions(Model model, ExecutionOptions options)
+ShapedSessions::ShapedSessions(Model model, ExecutionOptions options, HostServices host)
     : model_(std::move(model)),
       options_(std::move(options)),
+      host_(std::move(host)),
       most_at_once_(MostRunsAtOnce(model_, options_.session)) {}
 
 absl::StatusOr<std::unique_ptr<ShapedSessions>> ShapedSessions::Create(Model model,
-                                                                       ExecutionOptions options) {
+                                                                       ExecutionOptions options,
+                                                                       const HostServices& host) {
+  const LentAllocator lent(host.allocator);
   RETURN_IF_ERROR(OpenCard(options.session));
   options.stage = Stage::kBeforeSizes;
   RETURN_IF_ERROR(
@@ -51,13 +66,17 @@ absl::StatusOr<std::unique_ptr<ShapedSessions>> ShapedSessions::Create(Model mod
   options.session.host_backend = model.extensions.backend;
   options.session.packed_weights = std::make_shared<PackedWeights>();
   options.session.seeds = std::make_shared<SeedSeries>();
-  return std::unique_ptr<ShapedSessions>(new ShapedSessions(std::move(model), std::move(options)));
+  return std::unique_ptr<ShapedSessions>(
+      new ShapedSessions(std::move(model), std::move(options), host));
 }
 
 // This waits for the first use, by which time the caller may have let go of its model. Each matrix
 // is then freed as it is packed.
 const Graph& ShapedSessions::graph() const {
-  std::call_once(weights_packed_, [&] { KeepOnlyPackedWeights(model_.graph, options_.session); });
+  std::call_once(weights_packed_, [&] {
+    const LentAllocator lent(host_.allocator);
+    KeepOnlyPackedWeights(model_.graph, options_.session);
+  });
   return model_.graph;
 }
 
@@ -65,8 +84,8 @@ std::shared_ptr<ShapedSessions> ShapedSessions::Variant(const std::string& name,
   const std::scoped_lock lock(mutex_);
   std::shared_ptr<ShapedSessions>& variant = variants_[name];
   if (variant == nullptr)
-    variant.reset(
-        new ShapedSessions({.graph = std::move(graph), .extensions = model_.extensions}, options_));
+    variant.reset(new ShapedSessions({.graph = std::move(graph), .extensions = model_.extensions},
+                                     options_, host_));
   return variant;
 }
 
@@ -77,6 +96,7 @@ absl::Status ShapedSessions::With(const ShapeMap& shapes, const TensorMap& feeds
     returned_.wait(lock, [&] { return lent_ < most_at_once_; });
     most_lent_ = std::max(most_lent_, ++lent_);
   }
+  const LentAllocator allocator(host_.allocator);
   absl::StatusOr<Bound> bound;
   const absl::Cleanup give_back = [&] {
     const std::scoped_lock lock(mutex_);
@@ -148,6 +168,7 @@ absl::StatusOr<ShapedSessions::Bound> ShapedSessions::TakeOrBind(const ShapeMap&
       return taken;
     }
   }
+  const auto start = std::chrono::steady_clock::now();
   std::vector<Decision> unread;
   ASSIGN_OR_RETURN(Graph graph,
                    Specialize(model_.graph, shapes, values, FlopsToFindSizes(options_.session)));
@@ -155,6 +176,8 @@ absl::StatusOr<ShapedSessions::Bound> ShapedSessions::TakeOrBind(const ShapeMap&
   if (has_open_sizes) RETURN_IF_ERROR(ReadOpenSizesAtTheirSource(graph));
   ASSIGN_OR_RETURN(auto session, Compile(std::move(graph), model_.extensions, options_, unread,
                                          has_open_sizes ? ShapesOf(feeds) : ShapeMap()));
+  if (host_.log)
+    host_.log(DescribePlan(shapes, *session, std::chrono::steady_clock::now() - start));
   return Bound{std::move(key), std::move(session)};
 }
 

@@ -3,15 +3,23 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <functional>
 #include <list>
 #include <memory>
 #include <mutex>
 #include <string>
 
 #include "absl/functional/function_ref.h"
+#include "base/lent_allocator.h"
 #include "workflows/execute.h"
 
 namespace grapnel {
+
+// What a runtime that hosts the sessions lends them, beside the pool in their options.
+struct HostServices {
+  Allocator allocator;
+  std::function<void(const std::string&)> log;  // Hears of each plan.
+};
 
 // Runs a model at whatever sizes it is fed. Its weights are folded once and packed once, and what
 // pays at any size is fused once. Each new set of sizes then gets the other fusions, its kernels
@@ -22,7 +30,8 @@ class ShapedSessions {
 
   // Fails if an op that every run needs has no kernel.
   static absl::StatusOr<std::unique_ptr<ShapedSessions>> Create(Model model,
-                                                                ExecutionOptions options);
+                                                                ExecutionOptions options,
+                                                                const HostServices& host = {});
 
   // Lends `use` a session for these shapes, once there are cores for it. `feeds` has the values
   // that are known, and may lack some of `shapes`.
@@ -46,7 +55,7 @@ class ShapedSessions {
     std::unique_ptr<Session> session;
   };
 
-  ShapedSessions(Model model, ExecutionOptions options);
+  ShapedSessions(Model model, ExecutionOptions options, HostServices host);
   absl::StatusOr<Bound> Take(const ShapeMap& shapes, const TensorMap& feeds);
   absl::StatusOr<Bound> TakeOrBind(const ShapeMap& shapes, const TensorMap& feeds,
                                    int64_t most_elements, bool must_be_static);
@@ -54,6 +63,7 @@ class ShapedSessions {
   mutable Model model_;  // Only graph() changes it, once.
   mutable std::once_flag weights_packed_;
   const ExecutionOptions options_;
+  const HostServices host_;
   const size_t most_at_once_;
   // The elements of the largest feed whose value may decide a shape or a branch.
   std::atomic<int64_t> deciding_elements_ = 0;
