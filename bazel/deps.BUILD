@@ -108,3 +108,10 @@ cc_library(
         [],
     ),
 ]]
+
+# As ONNX Runtime's own releases lay them out.
+cc_library(
+    name = "onnxruntime_c_headers",
+    includes = ["include/onnxruntime/core/session"],
+    deps = [":onnxruntime_headers"],
+)

@@ -15,7 +15,15 @@ ROOT = Path(__file__).parents[1]
 BUILT = ROOT / "bazel-bin"
 LIBRARIES = ("grapnel", "grapnel_cost")
 # The packages whose headers or static libraries are compiled into Grapnel.
-COMPILED_IN = ("cli11", "cpu_features", "libboost-headers", "nanobind", "nlohmann_json")
+COMPILED_IN = (
+    "cli11",
+    "cpu_features",
+    "libboost-headers",
+    "nanobind",
+    "nlohmann_json",
+    "onnxruntime-cpp",
+)
+PROVIDER = "libgrapnel_onnxruntime.so"
 
 
 def copy_cuda_licences(folder: Path) -> None:
@@ -70,7 +78,10 @@ def copy_licences(bundled: set[Path], folder: Path) -> None:
 
 
 def lay_out_installation(prefix: Path) -> None:
-    programs = {prefix / "bin/grapnel": BUILT / "cli/grapnel"}
+    programs = {
+        prefix / "bin/grapnel": BUILT / "cli/grapnel",
+        prefix / "lib" / PROVIDER: BUILT / "providers/onnxruntime" / PROVIDER,
+    }
     for name in LIBRARIES:
         programs[prefix / f"lib/lib{name}.so.2"] = BUILT / f"library/lib{name}.so.2"
     copy_licences(isolate(programs, prefix / "lib"), prefix / "share/licenses/grapnel")
@@ -97,6 +108,7 @@ def lay_out_wheel(package: Path) -> None:
     programs = {
         native / "bin/grapnel": BUILT / "cli/grapnel",
         native / "lib/libgrapnel.so.2": BUILT / "library/libgrapnel.so.2",
+        native / "lib" / PROVIDER: BUILT / "providers/onnxruntime" / PROVIDER,
         extension: BUILT / "python/_core.so",
     }
     # NVIDIA's wheels, which PyTorch also brings, put cuDNN, cuBLASLt and the runtime there.

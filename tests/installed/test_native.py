@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import shlex
@@ -5,6 +6,7 @@ import shutil
 import subprocess
 
 import numpy as np
+import onnxruntime
 import pytest
 from command import EXAMPLE, ROOT, USER_ENVIRONMENT, run, succeed
 
@@ -25,13 +27,16 @@ def test_nothing_is_loaded_from_the_checkout_or_the_environment(prefix):
 
 
 def test_only_our_symbols_are_exported(prefix):
-    for library in prefix.rglob("*.so*"):
+    provider = prefix / "lib/libgrapnel_onnxruntime.so"
+    assert succeed("nm", "-DUj", provider).split() == ["CreateEpFactories", "ReleaseEpFactory"]
+    for library in set(prefix.rglob("*.so*")) - {provider}:
         rows = [x.split() for x in succeed("nm", "-DUP", library).splitlines()]
         foreign = [
             name for name, kind, *_ in rows if kind != "A" and not name.startswith("grapnel_")
         ]
         assert not [name for name in foreign if not re.match("_(init|fini|end|edata|_bss)", name)]
-    declared = re.findall(r"\b(grapnel_\w+)\(", (prefix / "include/grapnel/c_api.h").read_text())
+    headers = [(prefix / "include/grapnel" / name).read_text() for name in ("c_api.h", "hosting.h")]
+    declared = re.findall(r"\b(grapnel_\w+)\(", "".join(headers))
     for name in ("grapnel", "grapnel_cost"):
         assert set(succeed("nm", "-DUj", prefix / f"lib/lib{name}.so").split()) == set(declared)
 
@@ -64,6 +69,7 @@ def test_what_is_bundled_has_its_licence_and_its_notice(prefix):
         "libprotobuf": "Protocol Buffers",
         "libzlib": "zlib",
         "nlohmann_json": "JSON",
+        "onnxruntime-cpp": "ONNX Runtime",
     }
     packages = [path for path in folder.iterdir() if path.is_dir() and "cud" not in path.name]
     assert {"bzip2", "cpu_features", "libzip", "openssl", "tbb"} <= {x.name for x in packages}
@@ -105,6 +111,26 @@ def test_the_c_example(library, prefix, tmp_path):
     (expected,) = run(EXAMPLE, {"image": np.ones((1, 56, 56, 4), "f")}, ["output"], tmp_path)
     total = float(as_user(tmp_path / "a.out", EXAMPLE).split()[-1])
     assert total == pytest.approx(expected.sum(dtype=float), rel=1e-4)
+
+
+def test_the_c_example_of_the_provider_in_the_oldest_onnx_runtime(prefix, tmp_path):
+    oldest = os.environ["CONDA_PREFIX"]
+    flags = [
+        f"-isystem{oldest}/include/onnxruntime/core/session",
+        f"{oldest}/lib/libonnxruntime.so",
+    ]
+    # The library finds its own C++ runtime, which may be newer than the system's.
+    flags += [f"-Wl,-rpath,{oldest}/lib", "-Wl,--allow-shlib-undefined"]
+    source, model = ROOT / "examples/c/onnxruntime.c", ROOT / "tests/formats/encoder.onnx"
+    as_user("cc", "-std=c99", "-Wall", "-Werror", source, *flags, cwd=tmp_path)
+    provider, report = prefix / "lib/libgrapnel_onnxruntime.so", tmp_path / "report.json"
+    first = float(as_user(tmp_path / "a.out", provider, model, report).split()[-1])
+    told = json.loads(report.read_text())
+    assert told["taken"] and not told["left"]
+    peer = onnxruntime.InferenceSession(model)
+    shape = [size if isinstance(size, int) else 1 for size in peer.get_inputs()[0].shape]
+    (expected,) = peer.run(None, {"x": np.resize(np.arange(7, dtype="f"), shape)})
+    assert first == pytest.approx(expected.flat[0], rel=1e-4)
 
 
 def test_another_bazel_repository_depends_on_ours(tmp_path):

@@ -1,0 +1,149 @@
+#include "providers/onnxruntime/compiled_part.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <functional>
+#include <span>
+#include <utility>
+
+#include "providers/onnxruntime/model_writer.h"
+
+namespace grapnel::provider {
+namespace {
+
+// One call of a part, on the tensors of ONNX Runtime's context.
+class PartCall {
+ public:
+  PartCall(OrtKernelContext& context, const bool* terminate)
+      : context_(&context), terminate_(terminate), outer_(std::exchange(current_, this)) {}
+  ~PartCall() { current_ = outer_; }
+  PartCall(const PartCall&) = delete;
+  PartCall& operator=(const PartCall&) = delete;
+
+  // Grapnel's kernels run on the session's own intra-op threads. Those spin for a while after each
+  // of ONNX Runtime's nodes, so any other threads would have to fight them for the cores.
+  static void RunInParallel(void* /*user*/, int32_t count, void (*task)(void*, int32_t),
+                            void* work) {
+    std::pair call(task, work);
+    const auto run = [](void* user, size_t index) {
+      const auto& [function, argument] = *static_cast<decltype(call)*>(user);
+      function(argument, static_cast<int32_t>(index));
+    };
+    // It fails only for a null argument.
+    const Ort::Status unread(Ort::GetApi().KernelContext_ParallelFor(
+        current_->context_.GetOrtKernelContext(), run, count, /*num_batch=*/0, &call));
+  }
+
+  void Run(grapnel_session& session, const std::vector<std::string>& input_names,
+           const std::vector<const char*>& output_names) {
+    std::vector<grapnel_tensor> inputs;
+    inputs.reserve(input_names.size());
+    for (const std::string& name : input_names) inputs.push_back(Input(inputs.size(), name));
+    const grapnel_run_callbacks callbacks{
+        .size = sizeof(grapnel_run_callbacks),
+        .user = this,
+        .place_output =
+            [](void* self, size_t position, grapnel_tensor* output) {
+              return AsGrapnelError(
+                  [&] { static_cast<PartCall*>(self)->Place(position, *output); });
+            },
+        .is_cancelled =
+            [](void* self) {
+              const bool* flag = static_cast<PartCall*>(self)->terminate_;
+              return flag != nullptr && __atomic_load_n(flag, __ATOMIC_RELAXED);
+            }};
+    Check(grapnel_session_run_hosted(&session, inputs.data(), inputs.size(), output_names.data(),
+                                     output_names.size(), &callbacks));
+    for (const auto& [destination, bytes] : detours_) std::ranges::copy(bytes, destination);
+  }
+
+ private:
+  grapnel_tensor Input(size_t position, const std::string& name) {
+    const Ort::ConstValue value = context_.GetInput(position);
+    const Ort::TensorTypeAndShapeInfo type = value.GetTensorTypeAndShapeInfo();
+    // Grapnel refuses a rank that is past its limit.
+    grapnel_tensor tensor{.name = name.c_str(),
+                          .dtype = DTypeOf(type.GetElementType()),
+                          .rank = static_cast<int32_t>(type.GetDimensionsCount()),
+                          .data = const_cast<void*>(value.GetTensorRawData())};
+    Ort::ThrowOnError(Ort::GetApi().GetDimensions(type, tensor.sizes, GRAPNEL_MAX_RANK));
+    read_.emplace_back(static_cast<const std::byte*>(tensor.data), value.GetTensorSizeInBytes());
+    return tensor;
+  }
+
+  void Place(size_t position, grapnel_tensor& output) {
+    Ort::UnownedValue value = context_.GetOutput(position, output.sizes, output.rank);
+    if (DTypeOf(value.GetTensorTypeAndShapeInfo().GetElementType()) != output.dtype)
+      throw Ort::Exception(std::string("the runtimes differ on the type of ") + output.name,
+                           ORT_FAIL);
+    auto* const first = static_cast<std::byte*>(output.data = value.GetTensorMutableRawData());
+    const size_t size = value.GetTensorSizeInBytes();
+    // IO binding lets an output have an input's memory, which a later kernel may still read.
+    const auto overlaps = [&](std::span<const std::byte> input) {
+      return std::less<>()(first, input.data() + input.size()) &&
+             std::less<>()(input.data(), first + size);
+    };
+    if (std::ranges::any_of(read_, overlaps))
+      output.data = detours_.emplace_back(first, std::vector<std::byte>(size)).second.data();
+  }
+
+  static inline thread_local PartCall* current_ = nullptr;
+  Ort::KernelContext context_;
+  const bool* terminate_;
+  PartCall* outer_;
+  std::vector<std::span<const std::byte>> read_;
+  std::vector<std::pair<std::byte*, std::vector<std::byte>>> detours_;
+};
+
+}  // namespace
+
+SessionState::SessionState(const OrtSessionOptions& session, const OrtLogger& logger)
+    : options(session) {
+  const auto write = [](void* logger, grapnel_severity severity, const char* message) {
+    Log(*static_cast<const OrtLogger*>(logger),
+        severity == GRAPNEL_WARNING ? ORT_LOGGING_LEVEL_WARNING : ORT_LOGGING_LEVEL_INFO, message);
+  };
+  // ONNX Runtime's allocator is not lent. Its arena would keep the memory of each weight that
+  // Grapnel has packed and freed.
+  const grapnel_services services{.size = sizeof(grapnel_services),
+                                  .pool = {.run = PartCall::RunInParallel},
+                                  .log = {const_cast<OrtLogger*>(&logger), write}};
+  // A profile's path must not be taken for the name of a backend.
+  const std::string profile =
+      options.profile.empty() ? "" : std::filesystem::absolute(options.profile).string();
+  const grapnel_options chosen{.size = sizeof(grapnel_options),
+                               .device = profile.c_str(),
+                               .precision = options.precision.c_str(),
+                               .threads = options.threads};
+  grapnel_host* made = nullptr;
+  Check(grapnel_host_new(&chosen, &services, &made));
+  host.reset(made);
+}
+
+CompiledPart::CompiledPart(Ort::ConstGraph graph, Ort::ConstNode fused, const SessionState& shared)
+    : OrtNodeComputeInfo{}, shared_(shared) {
+  ort_version_supported = ORT_API_VERSION;
+  CreateState = [](OrtNodeComputeInfo*, OrtNodeComputeContext*, void** state) -> OrtStatus* {
+    *state = nullptr;
+    return nullptr;
+  };
+  Compute = [](OrtNodeComputeInfo* self, void*, OrtKernelContext* context) {
+    return AsOrtStatus([&] { static_cast<CompiledPart*>(self)->Run(*context); });
+  };
+  ReleaseState = [](OrtNodeComputeInfo*, void*) {};
+
+  for (const Ort::ConstValueInfo input : fused.GetInputs()) inputs_.push_back(input.GetName());
+  for (const Ort::ConstValueInfo output : fused.GetOutputs()) outputs_.push_back(output.GetName());
+  for (const std::string& name : outputs_) output_names_.push_back(name.c_str());
+
+  const ModelHandle model = ModelToRun(graph, fused.GetOutputs(), shared.model_inputs);
+  grapnel_session* session = nullptr;
+  Check(grapnel_host_session_new(shared.host.get(), model.get(), &session));
+  session_.reset(session);
+}
+
+void CompiledPart::Run(OrtKernelContext& context) const {
+  PartCall(context, shared_.runs.TerminateFlag()).Run(*session_, inputs_, output_names_);
+}
+
+}  // namespace grapnel::provider

@@ -1,0 +1,41 @@
+#ifndef GRAPNEL_PROVIDERS_ONNXRUNTIME_COMPILED_PART_H_
+#define GRAPNEL_PROVIDERS_ONNXRUNTIME_COMPILED_PART_H_
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "providers/onnxruntime/active_runs.h"
+#include "providers/onnxruntime/options.h"
+
+namespace grapnel::provider {
+
+// What the parts of one of ONNX Runtime's sessions share.
+struct SessionState {
+  // Throws for options that are wrong. It must be now, since ONNX Runtime only logs a later error.
+  SessionState(const OrtSessionOptions& session, const OrtLogger& logger);
+
+  Options options;
+  HostHandle host{nullptr, grapnel_host_free};
+  std::set<std::string> model_inputs;
+  ActiveRuns runs;
+};
+
+// A Grapnel session in the place of one fused node. Any number of threads may run it.
+class CompiledPart : public OrtNodeComputeInfo {
+ public:
+  // It keeps nothing of the graph or the node, which last only while ONNX Runtime compiles.
+  CompiledPart(Ort::ConstGraph graph, Ort::ConstNode fused, const SessionState& shared);
+
+ private:
+  void Run(OrtKernelContext& context) const;
+
+  const SessionState& shared_;
+  std::vector<std::string> inputs_, outputs_;  // In the fused node's order.
+  std::vector<const char*> output_names_;
+  SessionHandle session_{nullptr, grapnel_session_free};
+};
+
+}  // namespace grapnel::provider
+
+#endif  // GRAPNEL_PROVIDERS_ONNXRUNTIME_COMPILED_PART_H_
