@@ -146,6 +146,7 @@ bool IsLoop(const Node& node) {
 absl::StatusOr<PricedModel> PriceModel(Model model, const Device& device,
                                        const ExecutionOptions& options, Notes& notes,
                                        bool with_memory_curve) {
+  if (device.runtime) ExpandLatentsOfPrompt(model);
   RETURN_IF_ERROR(KeepOneStep(model));
   const DistributedOptions parallel = ParallelismOf(model);
   if (parallel.gpus > 1 && !device.card)

@@ -2,10 +2,14 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "base/status.h"
+#include "costs/gpu/gpu_terms.h"
+#include "formats/huggingface/decoder.h"
 #include "optimizers/passes.h"
 #include "plan/runtimes/node_kinds.h"
+#include "workflows/input_shapes.h"
 
 namespace grapnel {
 namespace {
@@ -92,7 +96,31 @@ absl::StatusOr<Tensor> Widened(const Tensor& halves) {
   return Tensor::FromReals(DType::kF32, halves.dims(), halves.ToReals());
 }
 
+std::set<std::string> NamesOfInterface(const Graph& graph) {
+  std::set<std::string> names;
+  for (const Node* node : graph.NodesOf<op::Input>()) names.insert(node->As<op::Input>()->tensor);
+  for (const Node* node : graph.NodesOf<op::Output>()) names.insert(node->As<op::Output>()->tensor);
+  return names;
+}
+
 }  // namespace
+
+void ExpandLatentsOfPrompt(Model& model) {
+  const auto architecture = huggingface::ArchitectureOf(model.graph);
+  if (!architecture.ok() || !architecture->latents ||
+      !model.graph.NodesOf<op::Collective>().empty())
+    return;
+  Notes repeated;
+  const ShapeMap shapes = ChooseShapes(model, UnknownSizes::kAsk, repeated).value_or(ShapeMap());
+  const auto ids = shapes.find("input_ids");
+  if (ids == shapes.end() || ids->second.rank() != 2 ||
+      ids->second[1].value() <= kMostDecodedQueries)
+    return;
+  absl::StatusOr<Graph> expanded =
+      huggingface::RebuildDecoder(model.graph, {.expands_latents = true});
+  if (expanded.ok() && NamesOfInterface(*expanded) == NamesOfInterface(model.graph))
+    model.graph = *std::move(expanded);
+}
 
 bool HasHandWrittenAttention(const Graph& graph) {
   return std::ranges::any_of(graph.NodesOf<op::Softmax>(),

@@ -19,6 +19,11 @@ void StoreHalves(Precision stored, Device& device);
 // makes it all f32 and calls StoreHalves(). The graph is then only good for a price.
 absl::Status WidenHalves(Graph& graph, Device& device);
 
+// A decoder with latent attention is read in the form that suits decoding. For a prompt, runtimes
+// first make each head's keys and values, which takes under a third of the work. Any other model,
+// or a part of one, stays as it is.
+void ExpandLatentsOfPrompt(Model& model);
+
 // As opposed to PyTorch's scaled_dot_product_attention.
 bool HasHandWrittenAttention(const Graph& graph);
 

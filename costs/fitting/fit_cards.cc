@@ -47,10 +47,6 @@ absl::Status FitAll(const std::string& path, const std::string& folder) {
       .hardware = KnownCards().at("h100"), .credit = kCredit, .fits = FitShared(samples)};
   RETURN_IF_ERROR(Save(shared, folder, "shared"));
   for (size_t i = 0; const auto& [name, own] : by_card) {
-    // Collectives depend on a card only through the links in its data sheet.
-    std::erase_if(samples[i], [](const Sample& sample) {
-      return sample.demand.kind == KernelClass::kCollective;
-    });
     RETURN_IF_ERROR(Save({.hardware = KnownCards().at(name),
                           .credit = kCredit,
                           .fits = FitCard(samples[i++], shared.fits)},

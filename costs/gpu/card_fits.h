@@ -20,8 +20,7 @@ ChosenFit ChooseCardFit(const Profile& profile, const Demand& demand);
 bool IsFittedSmoothly(KernelClass kind);
 
 // For a price that must not jump where a card's measurements end: its own fit at every size, or
-// else the shared one. Its trees are not to be applied. A kernel that only streams keeps its
-// physics.
+// else the shared one. A kernel that only streams keeps its physics.
 ChosenFit ChooseSmoothFit(const Profile& profile, const Demand& demand);
 
 // The fit of the most similar kernels, or one that leaves the physics as it is.

@@ -162,6 +162,18 @@ class TransferTerms {
   Demand demand_;
 };
 
+// Timings within a node say nothing of the network, nor those behind switches of a PCIe host.
+const Fit& FitOfTransfers(const Card& card, bool crosses_nodes, const Profile* profile) {
+  const Profile::Key key = {KernelClass::kCollective, Arithmetic::kBf16};
+  if (profile != nullptr && profile->fits.contains(key)) {
+    const Fit& own = profile->fits.at(key);
+    constexpr size_t kNodesFeature = 1;
+    const bool saw_network = own.most.size() > kNodesFeature && own.most[kNodesFeature] > 1;
+    if ((!crosses_nodes || saw_network) && (!own.borrowed || card.links.switched)) return own;
+  }
+  return NearestSharedFit(SharedFits(), key);
+}
+
 }  // namespace
 
 Demand TransferDemand(const Card& card, const Transfer& transfer) {
@@ -175,13 +187,10 @@ Transfer Transfer::Of(const op::Collective& collective, double bytes, bool in_se
 
 TransferTime PriceTransfer(const Card& card, const Transfer& transfer, const Profile* profile) {
   if (transfer.group.cards <= 1) return {.is_measured = true};
-  const Profile::Key key = {KernelClass::kCollective, Arithmetic::kBf16};
-  const Fit& fit = profile != nullptr && profile->fits.contains(key)
-                       ? profile->fits.at(key)
-                       : NearestSharedFit(SharedFits(), key);
+  const bool crosses = TransferTerms::NodesOf(card.links, transfer.group) > 1;
+  const Fit& fit = FitOfTransfers(card, crosses, profile);
   Transfer empty = transfer;
   empty.bytes = 0;
-  const bool crosses = TransferTerms::NodesOf(card.links, transfer.group) > 1;
   // The timings are of up to eight cards behind NVSwitches, from the A100 on.
   return {
       FastestAlgorithm(fit, TransferDemand(card, transfer)).total_us(),

@@ -42,7 +42,7 @@ struct TransferTime {
   bool is_measured = false;  // This exchange was timed on such links.
 };
 
-// By the fit that all cards share, unless the profile has one from its own cluster's timings.
+// By the profile's own fit where it has one for such links, and else by the one that cards share.
 TransferTime PriceTransfer(const Card& card, const Transfer& transfer,
                            const Profile* profile = nullptr);
 

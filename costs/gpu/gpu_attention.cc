@@ -29,7 +29,8 @@ class AttentionTerms {
         queries_(Real(plan.queries)),
         keys_(VisibleKeys(plan, setting)),
         depth_(Real(plan.depth)),
-        both_depths_(Padded(depth_, 16) + Padded(Real(plan.value_depth), 16)) {
+        value_depth_(Real(plan.value_depth)),
+        both_depths_(Padded(depth_, 16) + Padded(value_depth_, 16)) {
     demand_.arithmetic = rates.arithmetic;
     // The part of the cache that lies before a window is never read.
     const double unread = traffic.uncached_bytes * (1 - keys_ / std::max(Real(plan.keys), 1.0));
@@ -76,9 +77,8 @@ class AttentionTerms {
     // The heads that share a cache are the rows of one small product.
     const double caches = heads_ / group_, rows = Padded(group_ * queries_, 16);
     constexpr double kKeysOfSplit = 256;
-    // Latent attention's heads are deeper than any that was timed, and have kernels of their own,
-    // which keep the tensor cores as busy as a prefill does.
-    const bool is_latent = depth_ > 256;
+    // Latent attention's kernels keep the tensor cores as busy as a prefill does.
+    const bool is_latent = depth_ > kDeepestPlainHead;
     const double efficiency = is_latent ? 0.85 : 0.3;
     // A cache may be narrower than the arithmetic, or hold its values within its keys.
     const double key_bytes =
@@ -89,11 +89,12 @@ class AttentionTerms {
       const double blocks = caches * parts, walked = Padded(keys_ / parts, 64);
       if (splits) demand_.NextAlgorithm();
       AddCommonTerms();
-      demand_.Add(kCompute, kTile + int{is_latent},
-                  std::max(blocks, units_) * rows * walked * both_depths_ /
-                      rates_.sustained_macs_per_us / efficiency);
-      // One multiprocessor alone reads about 60 GB/s.
-      demand_.Add(kCompute, kTileLatency, walked * key_bytes / 60e3);
+      const double products_us = std::max(blocks, units_) * rows * walked * both_depths_ /
+                                 rates_.sustained_macs_per_us / efficiency;
+      demand_.Add(kCompute, kTile + int{is_latent}, products_us);
+      // One multiprocessor alone reads about 60 GB/s. The latent kernels multiply meanwhile.
+      demand_.Add(kCompute, kTileLatency,
+                  walked * key_bytes / 60e3 - (is_latent ? products_us : 0));
       demand_.Add(kSerial, kBlockLatency, blocks / units_);
       demand_.Add(kSerial, kRowLatency, heads_ / units_ / 20);
       if (splits) demand_.Add(kSerial, kSplitLaunch, 3);
@@ -108,7 +109,9 @@ class AttentionTerms {
     demand_.Add(Demand::kSerial, kSerialTraffic, traffic_.bytes / rates_.bytes_per_us / 20);
     if (!setting_.fills_cache) return;
     // The new queries and keys are read and written, and the keys and values written once more.
-    const double elements = heads_ * queries_ * depth_ * (2 + 5 / group_);
+    // Keys that are deeper than their values come from latents, and only those are stored.
+    const double elements =
+        depth_ > value_depth_ ? 0 : heads_ * queries_ * depth_ * (2 + 5 / group_);
     demand_.Add(Demand::kSerial, kCacheLaunch, 2);
     demand_.Add(Demand::kSerial, kCacheTraffic,
                 elements * rates_.element_bytes / rates_.bytes_per_us);
@@ -124,7 +127,7 @@ class AttentionTerms {
   const CardSetting& setting_;
   const CardRates& rates_;
   GpuTraffic traffic_;
-  double units_, heads_, group_, queries_, keys_, depth_, both_depths_;
+  double units_, heads_, group_, queries_, keys_, depth_, value_depth_, both_depths_;
   Demand demand_;
 };
 
@@ -132,8 +135,6 @@ class AttentionTerms {
 
 Demand AttentionDemand(const AttentionPlan& attention, const CardSetting& setting,
                        const CardRates& rates, const GpuTraffic& traffic) {
-  // Speculative decoding asks a few queries at once.
-  constexpr int64_t kMostDecodedQueries = 8;
   AttentionTerms terms(attention, setting, rates, traffic);
   return attention.queries <= kMostDecodedQueries && attention.keys > attention.queries
              ? std::move(terms).Decode()

@@ -41,6 +41,11 @@ void AddLaunchAndTraffic(const CardRates& rates, const GpuTraffic& traffic, Dema
 // Of a kernel that belongs to no op, such as a cast that autocast adds.
 Demand CopyDemand(const Card& card, Arithmetic arithmetic, const GpuTraffic& traffic);
 
+// Speculative decoding asks a few queries at once.
+inline constexpr int64_t kMostDecodedQueries = 8;
+// Deeper heads are those of latent attention, which has kernels of its own and was not timed.
+inline constexpr double kDeepestPlainHead = 256;
+
 Demand AttentionDemand(const AttentionPlan& attention, const CardSetting& setting,
                        const CardRates& rates, const GpuTraffic& traffic);
 Demand AttentionGradientDemand(const AttentionPlan& attention, const CardSetting& setting,

@@ -58,6 +58,12 @@ std::vector<double> KeyOfLaunch(const Node& node, const NodeLaunches& launched) 
   return key;
 }
 
+// Decoding keeps its trees, without which the usual batches come out an eighth too quick.
+bool IsPlainDecoding(const Demand& demand) {
+  constexpr size_t kDepthFeature = 3;
+  return demand.kind == KernelClass::kDecode && demand.features[kDepthFeature] <= kDeepestPlainHead;
+}
+
 }  // namespace
 
 LaunchPricer::LaunchPricer(const Device& device, const CardTypes& types, const RuntimeFit& fit,
@@ -110,16 +116,14 @@ LaunchPricer::Priced LaunchPricer::PriceAnew(const Node& node, const NodeLaunche
 Demand LaunchPricer::DemandOf(const Node& node, const NodeLaunches& launched,
                               const Work& work) const {
   const CardLaunch& own = *launched.own;
-  const bool is_half_layer = is_for_language_ && types_.product_bytes == 2;
-  if (launched.linear && (is_half_layer || launched.format != NarrowFormat::kWide)) {
+  if (launched.linear && (is_for_language_ || launched.format != NarrowFormat::kWide)) {
     // A weight's gradient finds both its factors cast already. A trainer cannot know its scales
     // beforehand, though those of small blocks cost no pass of their own.
     const bool measures = types_.narrows_each_step && launched.format == NarrowFormat::kFp8;
     const InputCast cast = !IsWeight(node.input(1)) ? InputCast::kNone
                            : measures               ? InputCast::kMeasuredScale
                                                     : InputCast::kKnownScale;
-    return LinearDemand(*device_.card, ArithmeticFor(CardKernel::kBatchedMatMul),
-                        {*launched.linear, launched.format, cast});
+    return LinearDemand(*device_.card, WideArithmetic(), {*launched.linear, launched.format, cast});
   }
   const std::vector<Facts> in = OperandFacts(node);
   const std::vector<Type> out = node.output_types();
@@ -129,7 +133,7 @@ Demand LaunchPricer::DemandOf(const Node& node, const NodeLaunches& launched,
                    RuntimeRules::Of(*device_.runtime).attends_over_pages,
                    Real(launched.mask.window)};
   if (own.kernel == CardKernel::kExperts) {
-    query.arithmetic = ArithmeticFor(CardKernel::kBatchedMatMul);
+    query.arithmetic = WideArithmetic();
     query.setting.weights = launched.format;
   }
   return GpuDemand(query, work, device_);
@@ -147,6 +151,12 @@ Arithmetic LaunchPricer::ArithmeticFor(CardKernel kernel) const {
   if (chosen == Arithmetic::kTf32) return IsLibraryProduct(kernel) ? chosen : Arithmetic::kFp32;
   const bool is_quantized = chosen == Arithmetic::kInt8 || chosen == Arithmetic::kFp8;
   return is_quantized && !has_weights ? Arithmetic::kFp16 : chosen;
+}
+
+// A card without 16-bit arithmetic still reads 16-bit weights as they are stored.
+Arithmetic LaunchPricer::WideArithmetic() const {
+  const Arithmetic wide = ArithmeticFor(CardKernel::kBatchedMatMul);
+  return wide == Arithmetic::kFp32 && types_.stores_halves ? Arithmetic::kFp16Pseudo : wide;
 }
 
 double LaunchPricer::ColdBytes(const CardLaunch& launch) const {
@@ -170,7 +180,9 @@ void LaunchPricer::AddKernel(const Demand& demand, CardKernel kernel, double fac
                                      : ChooseCardFit(*device_.profile, demand);
   const AlgorithmTime fastest = FastestAlgorithm(*chosen.fit, demand);
   const double scale = chosen.level * card_factor_ * factor *
-                       (is_smooth ? 1 : Correction(*chosen.fit, FeaturesOf(demand, fastest)));
+                       (is_smooth && !IsPlainDecoding(demand)
+                            ? 1
+                            : Correction(*chosen.fit, FeaturesOf(demand, fastest)));
   const double us = fastest.total_us() * scale;
   priced.kernels.emplace_back(kernel, us);
   Cost& cost = priced.cost;

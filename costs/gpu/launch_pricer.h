@@ -31,6 +31,7 @@ class LaunchPricer {
   Priced PriceAnew(const Node& node, const NodeLaunches& launched) const;
   Demand DemandOf(const Node& node, const NodeLaunches& launched, const Work& work) const;
   Arithmetic ArithmeticFor(CardKernel kernel) const;
+  Arithmetic WideArithmetic() const;
   double ColdBytes(const CardLaunch& launch) const;
   double FactorFor(const NodeLaunches& launched) const;
   void AddKernel(const Demand& demand, CardKernel kernel, double factor, Priced& priced) const;

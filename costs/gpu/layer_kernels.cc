@@ -57,11 +57,11 @@ class LayerTerms {
 
   void AddWeights(double weights, double macs) {
     demand.Add(Demand::kMemory, kLayerWeights + family, Moving(weights * weight_bytes_));
-    // Widening takes about two instructions a weight, and holds up the products by a sixth. No
+    // Widening takes about one instruction a weight, and holds up the products by a sixth. No
     // timing backs either.
     if (widens)
       demand.Add(Demand::kCompute, kLayerWidening,
-                 weights * 4 / (rates.card.fp32_gflops * 1e3) + Multiplying(macs) / 6);
+                 weights * 2 / (rates.card.fp32_gflops * 1e3) + Multiplying(macs) / 6);
   }
 
   const CardRates rates;
@@ -89,7 +89,7 @@ Demand LinearDemand(const Card& card, Arithmetic wide, const LinearLayer& layer)
   demand.Add(kSerial, kLayerLaunch + family, 2.5);
   demand.Add(kSerial, kLayerResults + family, terms.Moving(results * 2) / 8);
   demand.Add(kCompute, kLayerRate + family, terms.Multiplying(macs) / 0.92);
-  // The kernels that widen weights are made for few rows, and do pad to no more than 16.
+  // The kernels that widen weights are made for few rows, and pad to no more than 16.
   demand.Add(kCompute, terms.widens ? kLayerWidening : kLayerPadding + family,
              terms.Multiplying(16 * columns * depth));
   // The last wave of tiles is partly empty. With less than a wave in all, tiles shrink instead.

@@ -1,4 +1,4 @@
-"""Gathers the public timings of single ops into the table that the cards' profiles are fitted to."""
+"""Gathers the public timings of single ops into the table that the cards are fitted to."""
 
 import argparse
 import csv
@@ -82,7 +82,7 @@ def block_rows(folder: Path) -> Iterator[Row]:
             yield common | product | {"time_us": row[f"{name}_us"]}
 
 
-def rows_to_fit(data: Path, only: list[str]) -> list[Row]:
+def rows_to_fit(data: Path, only: list[str], most_rows: int) -> list[Row]:
     folder = data / "gpu_timings"
     tables = {
         "general": itertools.chain(plain_rows(folder), block_rows(folder)),
@@ -100,7 +100,7 @@ def rows_to_fit(data: Path, only: list[str]) -> list[Row]:
     draw = random.Random(0)
     drawn = []
     for rows in groups.values():
-        most = MOST_ROWS_OF_LAYERS if "weights" in rows[0] else MOST_ROWS
+        most = min(most_rows, MOST_ROWS_OF_LAYERS) if "weights" in rows[0] else most_rows
         drawn += draw.sample(rows, min(len(rows), most))
     return drawn
 
@@ -111,8 +111,9 @@ def main() -> None:
     parser.add_argument("table", type=Path, help="the CSV file to write")
     parts = ["general", "attention", "language"]
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--most-rows", type=int, default=MOST_ROWS, help="of each kernel and card")
     args = parser.parse_args()
-    rows = rows_to_fit(args.data, args.only)
+    rows = rows_to_fit(args.data, args.only, args.most_rows)
     with args.table.open("w", newline="") as file:
         writer = csv.DictWriter(file, sorted({column for row in rows for column in row}))
         writer.writeheader()

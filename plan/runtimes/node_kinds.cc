@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <ranges>
 
 #include "graph/op_traits.h"
@@ -59,6 +60,21 @@ int64_t WindowOfTriangle(const Tensor& mask) {
   return hidden > 0 ? columns - hidden : 0;
 }
 
+// The same for a single query's mask: flags of what it sees, or what is added to its scores. The
+// hidden keys come first, unlike the unused end of a cache.
+int64_t WindowOfRow(const Tensor& mask) {
+  const Ints& dims = mask.dims();
+  const bool has_flags = mask.dtype() == DType::kBool;
+  if ((!has_flags && mask.dtype() != DType::kF32) || dims.size() < 2 || dims.end()[-2] != 1 ||
+      mask.elements() == 0 || mask.stripped())
+    return 0;
+  const double most_hidden = has_flags ? 0 : -1e4;
+  std::vector<double> row = mask.ToReals();
+  row.resize(dims.back());
+  const auto seen = std::ranges::find_if(row, [&](double value) { return value > most_hidden; });
+  return seen != row.begin() ? row.end() - seen : 0;
+}
+
 // A column of positions against a row of them.
 bool ComparesPositions(const Node& node) {
   using enum BinaryKind;
@@ -79,6 +95,14 @@ int64_t WindowOfComparison(const Node& comparison) {
       !IsInteger(comparison.input(0)->dtype()))
     return 0;
   const Node& start = *RootOfViews(comparison.input(1))->node();
+  // For a few queries the difference has been folded. The last query is at the last key.
+  if (const auto* folded = start.As<op::Constant>()) {
+    const Value& keys = *RootOfViews(comparison.input(0));
+    if (!keys.node()->Is<op::Range>() || folded->value.stripped() || folded->value.elements() == 0)
+      return 0;
+    return std::max<int64_t>(
+        keys.shape().elements().value() - 1 - std::llround(folded->value.ToReals().back()), 0);
+  }
   const auto* difference = start.As<op::Binary>();
   if (difference == nullptr || difference->kind != BinaryKind::kSub) return 0;
   const Ints width = start.input(1)->facts.KnownInts().value_or(Ints());
@@ -216,10 +240,13 @@ MaskShape MaskShape::Of(const Node& attention) {
   for (size_t i = 0; i < std::min(masks.size(), kMostSearched); ++i) {
     const Node& producer = *masks[i]->node();
     if (const auto* constant = producer.As<op::Constant>()) {
-      if (!IsTriangle(constant->value)) continue;
-      shape = {true, std::max(shape.window, WindowOfTriangle(constant->value))};
+      const bool is_triangle = IsTriangle(constant->value);
+      const int64_t window =
+          is_triangle ? WindowOfTriangle(constant->value) : WindowOfRow(constant->value);
+      shape = {shape.is_causal || is_triangle, std::max(shape.window, window)};
     } else if (ComparesPositions(producer) || WindowOfComparison(producer) > 0) {
-      shape = {true, std::max(shape.window, WindowOfComparison(producer))};
+      shape = {shape.is_causal || ComparesPositions(producer),
+               std::max(shape.window, WindowOfComparison(producer))};
     } else {
       masks.insert(masks.end(), producer.inputs().begin(), producer.inputs().end());
     }

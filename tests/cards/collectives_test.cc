@@ -9,7 +9,9 @@ namespace {
 constexpr double kGigabyte = 1e9;
 
 double TransferUs(const char* card, const Transfer& transfer) {
-  return PriceTransfer(KnownCards().at(card), transfer).us;
+  return PriceTransfer(KnownCards().at(card), transfer,
+                       CardIn(card, Runtime::kServer).profile.get())
+      .us;
 }
 
 TEST(Transfers, NeverBeatTheWireAndGrowWithTheirBytes) {
@@ -47,6 +49,17 @@ TEST(Transfers, EachCardInANodeBringsItsOwnPort) {
   EXPECT_TRUE(PriceTransfer(KnownCards().at("b200"), {Exchange::kAllToAll, 1, {64}}).crosses_nodes);
   EXPECT_FALSE(
       PriceTransfer(KnownCards().at("gb200"), {Exchange::kAllToAll, 1, {64}}).crosses_nodes);
+}
+
+TEST(Transfers, ACardsOwnFitHoldsOnlyForLinksLikeThoseTimed) {
+  const auto is_shared = [](const char* card, int64_t cards) {
+    const Transfer transfer{Exchange::kAllGather, 1e7, {cards}};
+    return TransferUs(card, transfer) == PriceTransfer(KnownCards().at(card), transfer).us;
+  };
+  EXPECT_FALSE(is_shared("a100-sxm", 8));
+  EXPECT_FALSE(is_shared("a100-sxm-40gb", 8));
+  EXPECT_TRUE(is_shared("a100-sxm", 16));
+  EXPECT_TRUE(is_shared("a100-pcie-40gb", 8));
 }
 
 TEST(Transfers, AGraphsCollectiveMovesItsWholeTensorAtItsWidth) {

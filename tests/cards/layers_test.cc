@@ -51,6 +51,26 @@ TEST(Layers, NeverGetQuickerWithMoreRowsOnAnyCard) {
   }
 }
 
+TEST(Layers, ScalesInBlocksAreSlowerOnRaggedRows) {
+  const auto growth = [](NarrowFormat format) {
+    Device device = CardIn("h100", Runtime::kServer);
+    device.storage = Storage{.linear = format};
+    return ProductUs(PriceText(Layer(257), device)) / ProductUs(PriceText(Layer(256), device));
+  };
+  EXPECT_GT(growth(NarrowFormat::kFp8Blocks), 1.25);
+  EXPECT_LT(growth(NarrowFormat::kFp8), 1.01);
+}
+
+TEST(Layers, AnyRuntimesFp8ProductRestsOnTimings) {
+  const auto product = [](Precision precision) {
+    return PriceText("w = f32[8192,8192]; matmul(f32[8192,8192], w)",
+                     CardIn("h100", Runtime::kFused, precision));
+  };
+  const GraphCost narrow = product(Precision::kFp8);
+  EXPECT_EQ(narrow.nodes.back().cost.basis, Basis::kCalibrated);
+  EXPECT_NEAR(product(Precision::kBf16).time_us / narrow.time_us, 1.8, 0.3);
+}
+
 TEST(Layers, TheHeadAndTheRouterStayWide) {
   const Device device = CardIn("h100", Runtime::kServer, Precision::kFp8);
   EXPECT_EQ(PriceText("w = f32[64,32]; matmul(f32[4,64], w)", device).weight_bytes, 2 * 64 * 32);
