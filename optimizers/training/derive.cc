@@ -188,7 +188,8 @@ class StepDeriver {
     for (Value* weight : sources) {
       const std::string name = weight->node()->As<op::Input>()->tensor;
       ArrayBuilder build(step_, name + ".grad");
-      const Expr sizes = build.Indices(weight->shape().sizes());
+      const Expr sizes = weight->shape().is_static() ? build.Indices(weight->shape().sizes())
+                                                     : build.Of(weight).Sizes();
       Value* found = backward.GradientOf(weight);
       Value* gradient = found != nullptr ? build.Of(found).Reshape({sizes})
                                          : build.Fill(sizes, weight->dtype(), 0);
