@@ -101,11 +101,13 @@ void StageWriter::FitListedSizes(const Node& node, SequenceLevel level, Values& 
   for (int i = 0; i < std::ssize(listed); ++i) {
     const int axis = result.shape().rank() - static_cast<int>(listed.size()) + i;
     const Dim size = LocalSize(result, axis, level);
-    if (size == result.shape()[axis] || listed[i] == -1 || listed[i] == 1) continue;
+    // A 0 copies a size of the operand's part, which may belong to another axis that is as long.
+    const bool still_holds = listed[i] == 0 && size != 0
+                                 ? !size.known() || size == operands[0]->shape()[axis]
+                                 : size == result.shape()[axis];
+    if (still_holds || listed[i] == -1 || listed[i] == 1) continue;
     if (size.known()) {
       entries.emplace(i, size.value());
-    } else if (listed[i] == 0) {
-      continue;  // It copies the size of the operand's part.
     } else if (std::exchange(may_leave_open, false)) {
       entries.emplace(i, -1);
     } else {
@@ -120,14 +122,16 @@ void StageWriter::FitSlice(const Node& node, SequenceLevel level, Values& operan
   const SliceRanges ranges = *ResolveSlice(node.op(), node.operands());
   const bool lists_sizes = node.Is<op::Slice>();
   std::map<int, Expr::Operand> begins, limits;
-  for (int axis = 0; axis < std::ssize(*node.input(1)->facts.Elements()); ++axis) {
-    const int label = own.rule.operands[0][axis], extent = own.ExtentOf(label);
+  const std::vector<SlicedAxis> axes = AxesOfSlice(node.op(), node.operands());
+  for (int axis = 0; axis < std::ssize(axes); ++axis) {
+    const int entry = axes[axis].entry, label = own.rule.operands[0][axis],
+              extent = own.ExtentOf(label);
     const bool is_sequence = own.splits_sequence && own.sequence_in[0] &&
                              own.sequence_in[0]->axis == axis && !SequenceGroups(level).empty();
     if (!is_sequence && !shares_.IsSplit(extent)) continue;
     if (!own.rule.IsRelated(label)) {
       // It takes all of the axis. An end that lies past the rank's part does so too.
-      if (lists_sizes) limits.emplace(axis, -1);
+      if (lists_sizes) limits.emplace(entry, -1);
       continue;
     }
     const std::vector<Stretch> held = HeldBy(shares_.place(), extent);
@@ -139,7 +143,7 @@ void StageWriter::FitSlice(const Node& node, SequenceLevel level, Values& operan
     };
     const int64_t begin = held_before(ranges.starts[axis]),
                   end = held_before(ranges.starts[axis] + ranges.extents[axis]);
-    begins.emplace(axis, begin), limits.emplace(axis, lists_sizes ? end - begin : end);
+    begins.emplace(entry, begin), limits.emplace(entry, lists_sizes ? end - begin : end);
   }
   operands[1] = WithEntries(*node.input(1), operands[1], begins);
   operands[2] = WithEntries(*node.input(2), operands[2], limits);

@@ -97,10 +97,8 @@ class RuleWriter {
     const int source = op.sized ? 0 : 1;
     return EndToEnd(rule.operands[source], in_[source].shape(), parts, in_[op.sized ? 2 : 0]);
   }
-  bool operator()(const op::Slice& op) { return Sliced(op, 0); }
-  bool operator()(const op::StridedSlice& op) {
-    return op.ellipsis_mask == 0 && op.new_axis_mask == 0 && Sliced(op, op.shrink_mask);
-  }
+  bool operator()(const op::Slice& op) { return Sliced(op); }
+  bool operator()(const op::StridedSlice& op) { return Sliced(op); }
   // A table of weights may be split by rows. Each rank then gives zeros for the rows of others.
   bool operator()(const op::Gather& op) {
     const std::optional<int> axis = AxisIn(in_[2], Rank(0));
@@ -355,16 +353,15 @@ class RuleWriter {
     return true;
   }
 
-  bool Sliced(const Op& op, int64_t dropped_axes) {
+  bool Sliced(const Op& op) {
     const absl::StatusOr<SliceRanges> ranges = ResolveSlice(op, in_);
     if (!ranges.ok() || !ranges->output.ranked()) return false;
-    Labels result;
+    const std::vector<SlicedAxis> axes = AxesOfSlice(op, in_);
     for (int axis = 0; axis < Rank(0); ++axis) {
-      if ((dropped_axes >> axis & 1) != 0) continue;
+      if (axes[axis].result_axis < 0 || ranges->steps[axis] != 1) continue;
       const Dim size = in_[0].shape()[axis], start = ranges->starts[axis],
                 taken = ranges->extents[axis];
-      int& label = result.emplace_back(kWhole);
-      if (ranges->steps[axis] != 1) continue;
+      int& label = rule.results[0][axes[axis].result_axis];
       if (start == 0 && taken == size) {
         label = rule.operands[0][axis] = Fresh(size);
       } else if (size.known() && start.known() && taken.known() && taken != 0) {
@@ -376,8 +373,6 @@ class RuleWriter {
         rule.relations.push_back(std::move(relation));
       }
     }
-    if (result.size() != rule.results[0].size()) return false;
-    rule.results[0] = result;
     return true;
   }
 
@@ -392,6 +387,27 @@ bool Rule::IsRelated(int label) const {
   return std::ranges::any_of(relations, [&](const Relation& relation) {
     return std::ranges::count(relation.left, label) + std::ranges::count(relation.right, label) > 0;
   });
+}
+
+std::vector<SlicedAxis> AxesOfSlice(const Op& op, const Operands& in) {
+  const auto* strided = std::get_if<op::StridedSlice>(&op);
+  const op::StridedSlice masks = strided != nullptr ? *strided : op::StridedSlice();
+  const int rank = in[0].shape().rank(), entries = static_cast<int>(in[1].Elements()->size());
+  const auto has = [](int64_t mask, int entry) { return (mask >> entry & 1) != 0; };
+  int unindexed = rank, result_axis = 0;
+  for (int i = 0; i < entries; ++i)
+    unindexed -= has(masks.ellipsis_mask | masks.new_axis_mask, i) ? 0 : 1;
+  std::vector<SlicedAxis> axes;
+  for (int i = 0; i <= entries; ++i) {
+    if (i == entries || has(masks.ellipsis_mask, i)) {
+      for (; unindexed > 0; --unindexed) axes.push_back({-1, result_axis++});
+    } else if (has(masks.new_axis_mask, i)) {
+      ++result_axis;
+    } else {
+      axes.push_back({i, has(masks.shrink_mask, i) ? -1 : result_axis++});
+    }
+  }
+  return axes;
 }
 
 Rule RuleOf(const Op& op, const Operands& in, const std::vector<Type>& out,

@@ -50,6 +50,14 @@ struct Rule {
   bool IsRelated(int label) const;
 };
 
+// What a slice does with one axis of its operand. -1 stands for none.
+struct SlicedAxis {
+  int entry = -1;  // In its lists of positions. Without one, it takes all of the axis.
+  int result_axis = -1;
+};
+// For a Slice or a StridedSlice that ResolveSlice() gives a ranked output.
+std::vector<SlicedAxis> AxesOfSlice(const Op& op, const Operands& in);
+
 // `origins` has one for each operand.
 Rule RuleOf(const Op& op, const Operands& in, const std::vector<Type>& out,
             const std::vector<Origin>& origins);

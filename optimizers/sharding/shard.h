@@ -33,7 +33,7 @@ struct ShardOptions {
   // work, so that the stage with the output head has fewer.
   bool equal_layers = false;
   // For a price: each rank gets equally many of the tokens that travel to experts. Otherwise there
-  // is room for any routing, which a run needs.
+  // is room for any routing. Only then does a run give the right results.
   bool assumes_even_routing = true;
 };
 

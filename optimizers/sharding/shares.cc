@@ -50,8 +50,12 @@ absl::Status Shares::CheckLeaf(int leaf, const SplitLeaf& split) const {
     case SplitLeaf::kExpertColumns:
       return divides(layout_.etp > 0 || layout_.ep > 1 ? "etp" : "tp", layout_.expert_tp(), size,
                      "columns in each expert");
-    case SplitLeaf::kColumns:
-      return divides("tp", layout_.tp, size, "columns");
+    case SplitLeaf::kColumns: {
+      const NodeStudy& product = study_[split.node];
+      const int columns = product.ExtentOf(product.rule.columns);
+      const bool has_groups = columns != kWhole && study_.extents[columns].joint == Joint::kProduct;
+      return divides("tp", layout_.tp, size, has_groups ? "groups of columns" : "columns");
+    }
     case SplitLeaf::kVocabulary:
       return absl::OkStatus();
     case SplitLeaf::kHeads:

@@ -48,6 +48,10 @@ void StudyNode(Study& study, const Node& node) {
   }
   own.rule = RuleOf(own.reads_operands ? node.op() : op::NoOp(), node.operands(),
                     node.output_types(), origins);
+  // Exporters store equal vectors once, such as biases that are all zeros. That must not tie their
+  // readers' axes together, so such a vector stays whole, and each reader takes its part.
+  if (node.Is<op::Constant>() && !own.reads_weights && node.output()->uses().size() > 1)
+    std::ranges::fill(own.rule.results[0], kWhole);
   if (node.pinned() || ClosesLoop(node) || node.conditional())
     study.refusal.Update(Unsupported(node.Label(), " blocks it, as part of control flow"));
 }

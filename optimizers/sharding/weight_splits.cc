@@ -173,8 +173,8 @@ class SplitChooser {
     for (const int leaf : leaves) {
       if (!IsDivisible(leaf) || (has_heads && !leaves_[leaf].is_heads)) continue;
       if (!IsOpen(leaf)) {
-        const bool is_unexpected = has_heads || extents_[leaf].obstacle == Obstacle::kNoRule;
-        if (is_unexpected && MayFollow(leaf, kWhole)) obstructed = leaf;
+        if (has_heads || (extents_[leaf].obstacle == Obstacle::kNoRule && MayFollow(leaf, kWhole)))
+          obstructed = leaf;
       } else if (Split(leaf, has_heads ? SplitLeaf::kHeads : WidthKind(leaf, is_last), product,
                        previous)) {
         previous = leaf;
