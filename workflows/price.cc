@@ -16,6 +16,7 @@
 #include "workflows/input_shapes.h"
 #include "workflows/measured_sizes.h"
 #include "workflows/runtimes.h"
+#include "workflows/sharded_step.h"
 #include "workflows/training.h"
 #include "workflows/weights.h"
 
@@ -65,6 +66,15 @@ void NoteDoubts(const GraphCost& cost, Notes& notes) {
   }
   if (const double share = cost.ShareOf(Basis::kExtrapolated); share >= 0.01)
     notes.push_back(absl::StrFormat("%.0f%% %s", 100 * share, kExtrapolationNote));
+}
+
+void NoteMisfit(const PricedModel& priced, Notes& notes) {
+  const Device& device = priced.device;
+  if (constexpr double kGiB = 1 << 30; !device.Holds(priced.cost.peak_bytes()))
+    notes.push_back(
+        absl::StrFormat("it does not fit: the peak is %.1f GiB, and the device has %.1f",
+                        static_cast<double>(priced.cost.peak_bytes()) / kGiB,
+                        static_cast<double>(device.memory_bytes) / kGiB));
 }
 
 // Training graphs take their data from a queue or an iterator.
@@ -146,6 +156,13 @@ bool IsLoop(const Node& node) {
 absl::StatusOr<PricedModel> PriceModel(Model model, const Device& device,
                                        const ExecutionOptions& options, Notes& notes,
                                        bool with_memory_curve) {
+  if (IsShardedStep(model)) {
+    if (with_memory_curve) return Invalid("the memory curve is of a step that is not sharded");
+    ASSIGN_OR_RETURN(PricedModel priced, PriceShardedStep(std::move(model), device, notes));
+    NoteDoubts(priced.cost, notes);
+    NoteMisfit(priced, notes);
+    return priced;
+  }
   if (device.runtime) ExpandLatentsOfPrompt(model);
   RETURN_IF_ERROR(KeepOneStep(model));
   const DistributedOptions parallel = ParallelismOf(model);
@@ -180,11 +197,7 @@ absl::StatusOr<PricedModel> PriceModel(Model model, const Device& device,
       *us += priced.step->time.exposed_us();
   }
   NoteDoubts(priced.cost, notes);
-  if (constexpr double kGiB = 1 << 30; !device.Holds(priced.cost.peak_bytes()))
-    notes.push_back(
-        absl::StrFormat("it does not fit: the peak is %.1f GiB, and the device has %.1f",
-                        static_cast<double>(priced.cost.peak_bytes()) / kGiB,
-                        static_cast<double>(device.memory_bytes) / kGiB));
+  NoteMisfit(priced, notes);
   return priced;
 }
 
@@ -255,7 +268,8 @@ absl::StatusOr<BatchPricer> PriceBatches(const Model& model, const Device& devic
     return BatchCost::Of(batch, priced->cost);
   };
   // A step's gradients, and what is computed again, depend on the sizes.
-  if (model.max_bytes || IsTrainingStep(model.graph)) return BatchPricer(exact, nullptr);
+  if (model.max_bytes || model.forward || IsTrainingStep(model.graph))
+    return BatchPricer(exact, nullptr);
   // What pays at this batch mostly pays at every larger one. Batch 1 is often an exception.
   constexpr int64_t kTypicalBatch = 32;
   return BatchPricer(exact, OptimizeOnce(with_batch(Dim::Derived("batch", {})),

@@ -8,17 +8,27 @@
 #include "base/status.h"
 #include "base/suggestions.h"
 #include "base/text.h"
+#include "formats/huggingface/decoder.h"
 #include "formats/training_form.h"
 #include "graph/op_traits.h"
 #include "graph/step.h"
 #include "workflows/input_shapes.h"
 #include "workflows/runtimes.h"
+#include "workflows/sharded_step.h"
 
 namespace grapnel {
 namespace {
 
 absl::Status Derive(Model& model, const Graph& forward, TrainingOptions options) {
   ASSIGN_OR_RETURN(TrainingForm form, TrainingFormOf(forward));
+  if (IsWholeDecoder(forward)) {
+    // Training keeps no cache. A decoder whose weights were rewritten is taken as it is.
+    absl::StatusOr<Graph> plain =
+        huggingface::RebuildDecoder(forward, {.has_cache = false, .expands_latents = true});
+    if (plain.ok()) form.graph = *std::move(plain);
+    if (options.losses.empty() && options.fed_outputs.empty())
+      options.losses = {std::string(kCrossEntropyLoss)};
+  }
   options.is_trained = std::move(form.is_trained);
   options.tracks_biased_variance = form.tracks_biased_variance;
   Notes unread;
@@ -72,9 +82,16 @@ void NoteUnfedLoss(const Model& step, Notes& notes) {
 
 absl::StatusOr<Model> TrainingStepOf(Model model, const TrainingRequest& request) {
   RETURN_IF_ERROR(request.parallel.Validate());
+  RETURN_IF_ERROR(request.options.Validate());
   const auto forward = std::make_shared<const ForwardModel>(std::move(model.graph), request);
-  RETURN_IF_ERROR(Derive(model, forward->graph, request.options));
   model.forward = forward;
+  // A model without its weights is only priced, and a sharded price derives each rank's step
+  // itself.
+  if (IsShardedStep(model) && !forward->graph.source.missing_weights.empty()) {
+    model.graph = forward->graph.Clone();
+    return model;
+  }
+  RETURN_IF_ERROR(Derive(model, forward->graph, request.options));
   model.format = ModelFormat::kNative;
   model.nodes = model.graph.size();
   model.step_ends.clear();
