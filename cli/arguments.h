@@ -19,6 +19,8 @@ struct Arguments {
   std::optional<int64_t> trips;
   bool trains = false;
   TrainingRequest training;
+  std::optional<double> weight_decay;  // In place of the optimizer's own.
+  bool has_fp8_cache = false;
   std::optional<int64_t> max_bytes;  // To be met by computing values again.
 
   ExecutionOptions execution;

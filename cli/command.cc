@@ -28,6 +28,7 @@ FileRoles Command::Files() const {
     if (std::error_code ignored; std::filesystem::is_regular_file(device, ignored))
       roles.Reads("--device", device);
   }
+  roles.Reads("--prices", arguments_.training.prices_path);
   roles.Writes(FileRoles::kOutput, arguments_.output);
   roles.Writes("--report", arguments_.report);
   roles.Writes("--trace", arguments_.trace);

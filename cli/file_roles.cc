@@ -23,10 +23,12 @@ std::filesystem::path ModelAt(const std::string& path) {
                                                                              : file;
 }
 
-// The other files of a SavedModel's folder are free for a report.
+// The other files of a model's folder are free for a report.
 bool IsPartOfModelAt(const std::string& part, const std::string& model) {
   const std::filesystem::path inside = Resolved(part).lexically_relative(ModelAt(model));
-  return !inside.empty() && IsPartOfSavedModel(*inside.begin());
+  if (inside.empty()) return false;
+  const std::string name = *inside.begin();
+  return IsPartOfSavedModel(name) || name == "config.json" || name.starts_with("model.safetensors");
 }
 
 bool Overlap(const std::string& a, const std::string& b) {

@@ -42,12 +42,20 @@ std::string CheckDevice(const std::string& name) {
   return std::string(CheckDeviceName(name).message());
 }
 
+CLI::Option* AddTimeLimit(CLI::App& command, const std::string& name,
+                          const std::function<void(double)>& take, const std::string& help) {
+  return command.add_option_function<double>(name, take, help + "; a bare number is microseconds")
+      ->transform(InUnitsOf(1))
+      ->check(CLI::Range(0.0, 1e15).description(""))
+      ->type_name("20ms");
+}
+
 void AddJson(CLI::App& command, Arguments& arguments) {
   command.add_flag("--json", arguments.json, "Print one JSON object");
 }
 
 void AddRows(CLI::App& command, Arguments& arguments) {
-  command.add_option("--rows", arguments.rows, "How many nodes the table lists; 0 for all")
+  command.add_option("--rows", arguments.rows, "How many rows the table has; 0 for all")
       ->check(CLI::NonNegativeNumber)
       ->capture_default_str();
 }
@@ -62,13 +70,15 @@ void AddTrace(CLI::App& command, Arguments& arguments) {
       ->type_name("FILE");
 }
 
-void AddModel(CLI::App& command, Arguments& arguments) {
+void AddModelPath(CLI::App& command, Arguments& arguments, const std::string& help) {
   AddJson(command, arguments);
-  command
-      .add_option(
-          "MODEL", arguments.model,
-          "A SavedModel's folder, a GraphDef, a .pbtxt, .meta or .onnx file, or a Grapnel model")
-      ->required();
+  command.add_option("MODEL", arguments.model, help)->required();
+}
+
+void AddModel(CLI::App& command, Arguments& arguments) {
+  AddModelPath(command, arguments,
+               "A Hugging Face folder or its config.json, a SavedModel's folder, a GraphDef, a "
+               ".pbtxt, .meta or .onnx file, or a Grapnel model");
   command
       .add_option("--signature", arguments.signature,
                   "A SavedModel's signature (by default serving_default)")
@@ -104,42 +114,9 @@ void AddTrips(CLI::App& command, Arguments& arguments) {
       ->type_name("N");
 }
 
-void AddTraining(CLI::App& command, Arguments& arguments) {
-  TrainingOptions& options = arguments.training.options;
-  CLI::Option* train = command.add_flag(
-      "--train", arguments.trains, "Take a training step: the model, and each weight's gradient");
-  command.add_option("--loss", options.losses, "Minimize this output, or the sum of these")
-      ->type_name("OUTPUT")
-      ->allow_extra_args(false)
-      ->needs(train);
-  command.add_option("--freeze", options.frozen, "Do not train the weights whose names match")
-      ->type_name("PATTERN")
-      ->allow_extra_args(false)
-      ->needs(train);
-  command
-      .add_option_function<std::string>(
-          "--optimizer",
-          [&options](const std::string& name) { options.optimizer = EnumNamed<UpdateRule>(name); },
-          "Also update the weights")
-      ->transform(CLI::IsMember({"sgd", "momentum", "adam"}, CLI::ignore_case))
-      ->type_name("sgd|momentum|adam")
-      ->needs(train);
-}
-
-void AddDataParallel(CLI::App& command, Arguments& arguments) {
-  DistributedOptions& parallel = arguments.training.parallel;
-  CLI::Option* gpus =
-      command
-          .add_option("--gpus", parallel.gpus, "Each takes the batch, and they sum their gradients")
-          ->type_name("N")
-          ->needs("--train");
-  command.add_option("--gpus-per-node", parallel.gpus_per_node, "How many share a machine")
-      ->type_name("N")
-      ->needs(gpus);
-  command
-      .add_option("--node-gbps", parallel.node_gigabytes_per_second,
-                  "The gigabytes per second between nodes")
-      ->needs(gpus);
+CLI::Option* AddPrices(CLI::App& command, std::string& path, const std::string& purpose) {
+  return command.add_option("--prices", path, "Each device's cost for an hour, " + purpose)
+      ->type_name("FILE.csv");
 }
 
 void AddPricedDevice(CLI::App& command, Arguments& arguments) {
@@ -220,20 +197,18 @@ void AddMemoryToFit(CLI::App& command, Arguments& arguments) {
 
 void AddRuntimeAndBatches(CLI::App& command, Arguments& arguments, const std::string& batches_help,
                           const std::string& latency_help) {
-  AddChoice(command, "--runtime", arguments.device.runtime,
-            "On a card: a graph runtime such as TensorRT, PyTorch op by op, or torch.compile");
+  AddChoice(
+      command, "--runtime", arguments.device.runtime,
+      "On a card: a graph runtime such as TensorRT, PyTorch op by op, or torch.compile; for a "
+      "language model also a server, a trainer with fused kernels, or one without");
   command.add_option("--batches", arguments.batches, batches_help)
       ->type_name("1,8,64")
       ->allow_extra_args(false)
       ->delimiter(',')
       ->check(CLI::Range(int64_t{1}, BatchPricer::kMaxBatch));
-  command
-      .add_option_function<double>(
-          "--max-latency", [&arguments](double us) { BudgetOf(arguments).time_us = us; },
-          latency_help + "; a bare number is microseconds")
-      ->transform(InUnitsOf(1))
-      ->check(CLI::Range(0.0, 1e15))
-      ->type_name("20ms");
+  AddTimeLimit(
+      command, "--max-latency", [&arguments](double us) { BudgetOf(arguments).time_us = us; },
+      latency_help);
 }
 
 }  // namespace grapnel::cli

@@ -2,6 +2,7 @@
 #define GRAPNEL_CLI_FLAGS_H_
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -23,28 +24,56 @@ std::function<std::string(std::string)> InUnitsOf(double us);
 std::string CheckDevice(const std::string& name);
 
 template <typename Enum>
-CLI::Option* AddChoice(CLI::App& command, const std::string& name, Enum& value,
-                       const std::string& help) {
+CLI::Option* AddNamedValue(CLI::App& command, const std::string& name,
+                           const std::function<void(Enum)>& take, const std::string& help) {
   const std::vector<std::string> names(AllNames<Enum>().begin(), AllNames<Enum>().end());
   return command
       .add_option_function<std::string>(
-          name, [&value](const std::string& text) { value = *EnumNamed<Enum>(text); }, help)
+          name, [take](const std::string& text) { take(*EnumNamed<Enum>(text)); }, help)
       ->transform(CLI::IsMember(names, CLI::ignore_case))
-      ->type_name(absl::StrJoin(names, "|"))
+      ->type_name(absl::StrJoin(names, "|"));
+}
+
+template <typename Enum>
+CLI::Option* AddChoice(CLI::App& command, const std::string& name, Enum& value,
+                       const std::string& help) {
+  return AddNamedValue<Enum>(
+             command, name, [&value](Enum chosen) { value = chosen; }, help)
       ->default_str(std::string(NameOf(value)));
 }
+
+// Its help says what the default is.
+template <typename Enum>
+CLI::Option* AddChoice(CLI::App& command, const std::string& name, std::optional<Enum>& value,
+                       const std::string& help) {
+  return AddNamedValue<Enum>(command, name, [&value](Enum chosen) { value = chosen; }, help);
+}
+
+// A whole number from 1.
+template <typename Field>
+CLI::Option* AddCount(CLI::App& command, const std::string& name, Field& value,
+                      const std::string& help) {
+  return command.add_option(name, value, help)
+      ->check(CLI::Range(int64_t{1}, kMaxElements).description(""))
+      ->type_name("N");
+}
+CLI::Option* AddTimeLimit(CLI::App& command, const std::string& name,
+                          const std::function<void(double)>& take, const std::string& help);
 
 void AddJson(CLI::App& command, Arguments& arguments);
 void AddRows(CLI::App& command, Arguments& arguments);
 void AddReport(CLI::App& command, Arguments& arguments);
 void AddTrace(CLI::App& command, Arguments& arguments);
 
+// MODEL and --json.
+void AddModelPath(CLI::App& command, Arguments& arguments, const std::string& help);
 // MODEL, the flags that choose its tensors, and --json.
 void AddModel(CLI::App& command, Arguments& arguments);
 void AddTrips(CLI::App& command, Arguments& arguments);
 void AddTraining(CLI::App& command, Arguments& arguments);
-// After AddTraining().
-void AddDataParallel(CLI::App& command, Arguments& arguments);
+// After AddTraining(): the flags that price a model or a step on several cards.
+void AddManyCards(CLI::App& command, Arguments& arguments);
+CLI::Option* AddPrices(CLI::App& command, std::string& path, const std::string& purpose);
 
 void AddPricedDevice(CLI::App& command, Arguments& arguments);
 CLI::Option* AddDevices(CLI::App& command, Arguments& arguments, const std::string& help);

@@ -33,8 +33,9 @@ int Main(int argc, char** argv) {
   app.formatter(std::make_shared<HelpFormat>());
   app.require_subcommand(1);
   app.footer("Examples:");
-  for (const auto make : {MakeInspect, MakeCost, MakeCompare, MakePlace, MakeCalibrate,
-                          MakeOptimize, MakeQuantize, MakeRun, MakeBench, MakeQuery}) {
+  for (const auto make :
+       {MakeInspect, MakeCost, MakeCompare, MakeCapacity, MakePlace, MakeCalibrate, MakeOptimize,
+        MakeQuantize, MakeRun, MakeBench, MakeQuery}) {
     std::unique_ptr<Command> command = make();
     const CLI::App& flags = command->Declare(app);
     commands[&flags] = std::move(command);

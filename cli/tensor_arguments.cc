@@ -8,6 +8,7 @@
 #include "cli/arguments.h"
 #include "formats/files.h"
 #include "graph/editing/interface.h"
+#include "workflows/layouts.h"
 
 // --feed, --fetch, --bind and --dim, which all take NAME=SOMETHING.
 
@@ -137,9 +138,13 @@ absl::StatusOr<Model> Load(const Arguments& arguments, ModelRequest::Use use, Fi
                              .trips = arguments.trips,
                              .use = use,
                              .complete = complete};
-  ASSIGN_OR_RETURN(Model model, arguments.trains
-                                    ? LoadTrainingStep(request, arguments.training, notes)
-                                    : LoadModel(request, notes));
+  TrainingRequest training = arguments.training;
+  training.options.weight_decay = arguments.weight_decay.value_or(training.options.weight_decay);
+  ASSIGN_OR_RETURN(Model model, arguments.trains ? LoadTrainingStep(request, training, notes)
+                                                 : LoadModel(request, notes));
+  if (!arguments.trains && !training.parallel.parallel.empty())
+    RETURN_IF_ERROR(SetLayout(model, training.parallel.parallel));
+  model.graph.source.storage.fp8_cache |= arguments.has_fp8_cache;
   model.max_bytes = arguments.max_bytes;
   if (!arguments.report.empty()) model.page_title = arguments.model;
   for (const std::string& path : model.data_files) roles.Reads("the model's weights", path);

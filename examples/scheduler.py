@@ -1,13 +1,22 @@
 """Packs models onto devices by predicted time and memory, so that the last one finishes early.
 
+A language model gets cards of its own: the fewest that serve its requests a second quickly enough.
+
 python scheduler.py resnet.onnx:64 bert.onnx:8 --devices cpu t4 a100 [--ray]
+python scheduler.py --serve llama/config.json:20 --devices a100 h100 [--ray]
 """
 
 import argparse
+import json
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
 
 import grapnel
+
+Answer = TypeVar("Answer")
 
 
 @dataclass
@@ -25,20 +34,52 @@ def price(estimators: list[grapnel.Estimator], job: str) -> list[grapnel.Cost]:
     return [estimator.batches(model).cost(int(batch)) for estimator in estimators]
 
 
-def price_in_processes(
-    estimators: list[grapnel.Estimator], jobs: list[str]
-) -> list[list[grapnel.Cost]]:
+def size(cards: list[str], job: str) -> grapnel.Report:
+    """Runs in a worker too. It searches the cards, their layouts and the number of replicas."""
+    path, rate = job.rsplit(":", 1)
+    return grapnel.capacity(
+        path,
+        cards,
+        rate=float(rate),
+        input_tokens=1000,
+        output_tokens=200,
+        max_first_token_us=1e6,
+        max_per_token_us=50e3,
+    )
+
+
+def map_in_processes(work: Callable[[str], Answer], jobs: list[str]) -> list[Answer]:
     with ProcessPoolExecutor() as pool:
-        return list(pool.map(price, [estimators] * len(jobs), jobs))
+        return list(pool.map(work, jobs))
 
 
-def price_on_ray(estimators: list[grapnel.Estimator], jobs: list[str]) -> list[list[grapnel.Cost]]:
+def map_on_ray(work: Callable[[str], Answer], jobs: list[str]) -> list[Answer]:
     """Joins the cluster that RAY_ADDRESS names, or starts one. Each worker must see the models."""
     import ray
 
-    ray.init(include_dashboard=False)
-    shipped = ray.put(estimators)
-    return list(ray.get([ray.remote(price).remote(shipped, job) for job in jobs]))
+    if not ray.is_initialized():
+        ray.init(include_dashboard=False)
+    shipped, call = ray.put(work), ray.remote(lambda work, job: work(job))
+    return list(ray.get([call.remote(shipped, job) for job in jobs]))
+
+
+def deployment_options(pool: dict[str, Any]) -> dict[str, Any]:
+    """For Ray Serve's `Deployment.options()`. A replica's first bundle holds its own actor."""
+    return {
+        "num_replicas": pool["replicas"],
+        "placement_group_bundles": [{"CPU": 1}] + [{"GPU": 1}] * pool["gpus_per_replica"],
+        "placement_group_strategy": "PACK",
+    }
+
+
+def deploy(job: str, plan: grapnel.Report) -> None:
+    if not plan["meets_limits"]:
+        print(f"{job} cannot be served: {plan['reason']}")
+        return
+    for role, pool in (("serves", plan), ("prefills", plan["prefill"])):
+        if pool is not None:
+            options = json.dumps(deployment_options(pool))
+            print(f"{job} {role} on {plan['device']} as {pool['parallel']}: {options}")
 
 
 def place(job: str, costs: list[grapnel.Cost], devices: list[Device]) -> None:
@@ -59,16 +100,25 @@ def place(job: str, costs: list[grapnel.Cost], devices: list[Device]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="+", metavar="MODEL:BATCH")
+    parser.add_argument("jobs", nargs="*", metavar="MODEL:BATCH")
+    parser.add_argument("--serve", nargs="+", default=[], metavar="CONFIG:RATE")
     parser.add_argument("--devices", nargs="+", default=["cpu", "t4", "a100"])
     parser.add_argument("--ray", action="store_true", help="price on Ray's workers")
     args = parser.parse_args()
+    if not args.jobs and not args.serve:
+        parser.error("name a model to place or to serve")
+    map_jobs = map_on_ray if args.ray else map_in_processes
+    cards = [name for name in args.devices if name != "cpu"]
+    for job, plan in zip(args.serve, map_jobs(partial(size, cards), args.serve), strict=True):
+        deploy(job, plan)
+    if not args.jobs:
+        return
     estimators = [grapnel.Estimator(name) for name in args.devices]
     devices = [
         Device(name, estimator.memory_bytes)
         for name, estimator in zip(args.devices, estimators, strict=True)
     ]
-    prices = (price_on_ray if args.ray else price_in_processes)(estimators, args.jobs)
+    prices = map_jobs(partial(price, estimators), args.jobs)
     priced = zip(args.jobs, prices, strict=True)
     for job, costs in sorted(priced, key=lambda pair: -min(cost.time_us for cost in pair[1])):
         place(job, costs, devices)

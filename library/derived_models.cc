@@ -4,9 +4,10 @@
 #include "library/handles.h"
 #include "library/options.h"
 #include "reports/quantization.h"
+#include "workflows/layouts.h"
 #include "workflows/training.h"
 
-// The calls that make a different model of one: its training step, and its quantized form.
+// The calls that make a different model of one, such as its training step or its quantized form.
 
 namespace grapnel::library {
 
@@ -30,6 +31,25 @@ grapnel_error* grapnel_model_with_max_memory(const grapnel_model* model, int64_t
     Model copy = model->model.Clone();
     copy.max_bytes = bytes;
     *bounded = new grapnel_model(std::move(copy), model->notes, model->is_price_only);
+    return absl::OkStatus();
+  });
+}
+
+grapnel_error* grapnel_model_with_parallel(const grapnel_model* model, const char* layout,
+                                           grapnel_model** sharded) {
+  return Guard({model, layout, sharded}, [&] {
+    Model copy = model->model.Clone();
+    RETURN_IF_ERROR(SetLayout(copy, layout));
+    *sharded = new grapnel_model(std::move(copy), model->notes, model->is_price_only);
+    return absl::OkStatus();
+  });
+}
+
+grapnel_error* grapnel_model_with_fp8_cache(const grapnel_model* model, grapnel_model** narrowed) {
+  return Guard({model, narrowed}, [&] {
+    Model copy = model->model.Clone();
+    copy.graph.source.storage.fp8_cache = true;
+    *narrowed = new grapnel_model(std::move(copy), model->notes, model->is_price_only);
     return absl::OkStatus();
   });
 }

@@ -4,6 +4,7 @@
 #include "library/options.h"
 #include "library/stored_estimator.h"
 #include "reports/page/html.h"
+#include "reports/prices/capacity.h"
 #include "reports/prices/comparison.h"
 #include "reports/prices/cost.h"
 #include "reports/prices/placement.h"
@@ -41,7 +42,8 @@ grapnel_error* grapnel_estimator_new(const grapnel_options* options,
     if (settings.device.name == "cpu") RETURN_IF_ERROR(CheckPrecision(settings.execution.session));
     Notes notes;
     ASSIGN_OR_RETURN(Device device, OpenDevice(settings.device, settings.execution.session, notes));
-    *estimator = new grapnel_estimator{std::move(device), settings.execution, std::move(notes)};
+    *estimator = new grapnel_estimator{std::move(device), settings.execution, std::move(notes),
+                                       settings.device.name};
     return absl::OkStatus();
   });
 }
@@ -87,12 +89,13 @@ grapnel_error* grapnel_price_model(const grapnel_estimator* estimator, const gra
     notes.insert(notes.end(), estimator->notes.begin(), estimator->notes.end());
     if (report == nullptr) fed.page_title.clear();
     const LoadedOutline before(fed);
+    ASSIGN_OR_RETURN(const RunTerms run, RunTerms::Of(fed, estimator->name));
     ASSIGN_OR_RETURN(const PricedModel priced,
                      PriceModel(std::move(fed), estimator->device, estimator->execution, notes));
     *cost = Summary(priced.cost, priced.cost.peak_bytes());
     GiveReport(report, notes, [&] {
-      return WithPage(CostReport(priced, /*as_json=*/true, 0).json,
-                      PageOf("cost", before, priced, notes));
+      return WithPage(CostReport(priced, run, /*as_json=*/true, 0).json,
+                      CostPage(before, priced, run, notes));
     });
     return absl::OkStatus();
   });
@@ -110,6 +113,24 @@ grapnel_error* grapnel_compare(const grapnel_model* model, const grapnel_tensor*
     ASSIGN_OR_RETURN(const Comparison comparison,
                      CompareDevices(fed, std::move(request), settings.execution, notes));
     GiveReport(report, notes, [&] { return ComparisonJson(comparison); });
+    return absl::OkStatus();
+  });
+}
+
+grapnel_error* grapnel_capacity(const grapnel_model* model, const grapnel_capacity_options* options,
+                                char** report) {
+  return Guard({model, report}, [&] {
+    const ForkBarrier barrier;
+    ASSIGN_OR_RETURN(CapacityRequest request, CapacityRequestOf(options));
+    Notes notes = model->notes;
+    ASSIGN_OR_RETURN(const Capacity capacity,
+                     model->planner.Plan(model->model, std::move(request), notes));
+    GiveReport(report, notes, [&] {
+      Json json = CapacityJson(capacity);
+      if (const std::string& title = model->model.page_title; !title.empty())
+        json["page"] = std::string(CapacityHtml(title, capacity, notes));
+      return json;
+    });
     return absl::OkStatus();
   });
 }

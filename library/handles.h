@@ -6,6 +6,7 @@
 #include "costs/scheduling/batches.h"
 #include "library/tensors.h"
 #include "workflows/devices.h"
+#include "workflows/planning/capacity.h"
 #include "workflows/sessions/carried_state.h"
 #include "workflows/sessions/shaped_sessions.h"
 
@@ -26,12 +27,14 @@ struct grapnel_model {
   grapnel::Notes notes;
   bool is_price_only;
   grapnel::library::TensorViews inputs, outputs;
+  grapnel::CapacityPlanner planner;
 };
 
 struct grapnel_estimator {
   grapnel::Device device;
   grapnel::ExecutionOptions execution;
   grapnel::Notes notes;
+  std::string name;  // As a table of prices would have the device.
 };
 
 struct grapnel_batches {

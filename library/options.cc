@@ -41,16 +41,33 @@ absl::Status Choose(std::string_view field, const std::string& name, Enum& value
   return absl::OkStatus();
 }
 
+template <typename Enum>
+absl::Status Choose(std::string_view field, const std::string& name, std::optional<Enum>& value) {
+  return name.empty() ? absl::OkStatus() : Choose(field, name, value.emplace());
+}
+
+// To C, zero means the default.
+void SetUnlessZero(auto given, auto& field) {
+  if (given != 0) field = given;
+}
+
+void SetUnlessNull(const auto* given, auto& field) {
+  if (given != nullptr) field = *given;
+}
+
+absl::StatusOr<int> ThreadsOf(int32_t given) {
+  if (given < 0 || given > kMaxThreads) return Invalid("threads must be from 0 to ", kMaxThreads);
+  return given > 0 ? given : std::min(AvailableThreads(), kMaxThreads);
+}
+
 }  // namespace
 
 absl::StatusOr<Settings> SettingsOf(const grapnel_options* options) {
   ASSIGN_OR_RETURN(const grapnel_options given, Checked(options));
-  if (given.threads < 0 || given.threads > kMaxThreads)
-    return Invalid("threads must be from 0 to ", kMaxThreads);
   if (!(given.tolerance >= 0)) return Invalid("the tolerance must not be negative");
   Settings settings{.device = {TextOr(given.device, "cpu"), given.threads > 0, CacheFolder()}};
   SessionOptions& session = settings.execution.session;
-  session.threads = given.threads > 0 ? given.threads : std::min(AvailableThreads(), kMaxThreads);
+  ASSIGN_OR_RETURN(session.threads, ThreadsOf(given.threads));
   session.winograd = !given.no_winograd;
   if (!CacheFolder().empty()) session.autotune_cache = CacheFolder() + "/autotune.pb";
   RETURN_IF_ERROR(Choose("precision", TextOr(given.precision), session.precision));
@@ -128,15 +145,12 @@ absl::StatusOr<BenchRequest> BenchRequestOf(const grapnel_bench_options* options
 
 absl::StatusOr<CalibrationRequest> CalibrationRequestOf(const grapnel_calibrate_options* options) {
   ASSIGN_OR_RETURN(const grapnel_calibrate_options given, Checked(options));
-  if (given.threads < 0 || given.threads > kMaxThreads)
-    return Invalid("threads must be from 0 to ", kMaxThreads);
   if (given.seconds != 0 && !(given.seconds >= 1 && given.seconds <= 170))
     return Invalid("a calibration takes from 1 to 170 seconds");
-  CalibrationRequest request{
-      .output = TextOr(given.output),
-      .cache_folder = CacheFolder(),
-      .credit = TextOr(given.credit),
-      .threads = given.threads > 0 ? given.threads : std::min(AvailableThreads(), kMaxThreads)};
+  CalibrationRequest request{.output = TextOr(given.output),
+                             .cache_folder = CacheFolder(),
+                             .credit = TextOr(given.credit)};
+  ASSIGN_OR_RETURN(request.threads, ThreadsOf(given.threads));
   if (given.seconds > 0) request.seconds = given.seconds;
   ASSIGN_OR_RETURN(request.timings, TextsOf(given.timings, given.timing_count));
   ASSIGN_OR_RETURN(request.cards, TextsOf(given.cards, given.card_count));
@@ -149,15 +163,56 @@ absl::StatusOr<CalibrationRequest> CalibrationRequestOf(const grapnel_calibrate_
 
 absl::StatusOr<TrainingRequest> TrainingRequestOf(const grapnel_training_options* options) {
   ASSIGN_OR_RETURN(const grapnel_training_options given, Checked(options));
-  TrainingRequest request;
-  ASSIGN_OR_RETURN(request.options.losses, TextsOf(given.losses, given.loss_count));
-  ASSIGN_OR_RETURN(request.options.frozen, TextsOf(given.frozen, given.frozen_count));
-  if (!TextOr(given.optimizer).empty())
-    RETURN_IF_ERROR(Choose("optimizer", given.optimizer, request.options.optimizer.emplace()));
-  if (given.gpus != 0) request.parallel.gpus = given.gpus;
-  if (given.gpus_per_node != 0) request.parallel.gpus_per_node = given.gpus_per_node;
-  if (given.node_gigabytes_per_second != 0)
-    request.parallel.node_gigabytes_per_second = given.node_gigabytes_per_second;
+  TrainingRequest request{.tokens = given.tokens, .prices_path = TextOr(given.prices)};
+  TrainingOptions& step = request.options;
+  ASSIGN_OR_RETURN(step.losses, TextsOf(given.losses, given.loss_count));
+  ASSIGN_OR_RETURN(step.frozen, TextsOf(given.frozen, given.frozen_count));
+  if (const std::string name = TextOr(given.optimizer); !name.empty())
+    RETURN_IF_ERROR(step.SetOptimizer(absl::AsciiStrToLower(name)));
+  SetUnlessNull(given.weight_decay, step.weight_decay);
+  step.max_gradient_norm = given.clip_norm;
+  step.lora_rank = given.lora;
+  RETURN_IF_ERROR(Choose("checkpoint", TextOr(given.checkpoint), step.checkpoint));
+
+  DistributedOptions& cards = request.parallel;
+  SetUnlessZero(given.gpus, cards.gpus);
+  SetUnlessZero(given.gpus_per_node, cards.gpus_per_node);
+  SetUnlessZero(given.node_gigabytes_per_second, cards.node_gigabytes_per_second);
+  cards.parallel = TextOr(given.parallel);
+  RETURN_IF_ERROR(Choose("shard", TextOr(given.shard), cards.shard));
+  SetUnlessZero(given.micro_batches, cards.micro_batches);
+  SetUnlessZero(given.global_batch, cards.global_batch);
+  RETURN_IF_ERROR(Choose("framework", TextOr(given.framework), cards.framework));
+  SetUnlessNull(given.overlap_tp, cards.overlaps_tensor_parallel);
+  return request;
+}
+
+absl::StatusOr<CapacityRequest> CapacityRequestOf(const grapnel_capacity_options* options) {
+  ASSIGN_OR_RETURN(const grapnel_capacity_options given, Checked(options));
+  CapacityRequest request{.prices_path = TextOr(given.prices),
+                          .lengths = {given.input_tokens, given.output_tokens},
+                          .lengths_path = TextOr(given.lengths),
+                          .parallel = TextOr(given.parallel),
+                          .prefill_parallel = TextOr(given.prefill_parallel),
+                          .with_curve = given.curve};
+  ASSIGN_OR_RETURN(request.devices, TextsOf(given.devices, given.device_count));
+  RETURN_IF_ERROR(Choose("precision", TextOr(given.precision), request.precision));
+  SetUnlessZero(given.replicas, request.replicas);
+  SetUnlessZero(given.prefill_replicas, request.prefill_replicas);
+
+  serving::SearchRequest& search = request.search;
+  search.workload = {.batch = given.batch, .concurrency = given.concurrency, .rate = given.rate};
+  RETURN_IF_ERROR(Choose("server", TextOr(given.server), search.server.server));
+  SetUnlessZero(given.max_step_tokens, search.server.max_step_tokens);
+  SetUnlessZero(given.max_sequences, search.server.max_sequences);
+  SetUnlessZero(given.memory_fraction, search.server.memory_fraction);
+  SetUnlessNull(given.mixed_steps, search.server.mixes);
+  SetUnlessNull(given.fp8_cache, search.fp8_cache);
+  SetUnlessZero(given.max_first_token_us, search.max_first_token_us);
+  SetUnlessZero(given.max_per_token_us, search.max_per_token_us);
+  RETURN_IF_ERROR(Choose("statistic", TextOr(given.statistic), search.statistic));
+  SetUnlessZero(given.max_gpus, search.max_cards);
+  ASSIGN_OR_RETURN(search.threads, ThreadsOf(given.threads));
   return request;
 }
 

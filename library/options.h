@@ -2,6 +2,7 @@
 #define GRAPNEL_LIBRARY_OPTIONS_H_
 
 #include "grapnel/c_api.h"
+#include "workflows/planning/capacity.h"
 #include "workflows/planning/compare.h"
 #include "workflows/rewriting/optimize.h"
 #include "workflows/rewriting/quantize.h"
@@ -17,7 +18,7 @@ struct Settings {
   OptimizeOptions optimize;
 };
 
-// Both take null for the defaults.
+// All take null for the defaults.
 absl::StatusOr<Settings> SettingsOf(const grapnel_options* options);
 absl::StatusOr<CompareRequest> CompareRequestOf(const grapnel_compare_options* options);
 struct PlaceRequest {
@@ -29,6 +30,7 @@ absl::StatusOr<PlaceRequest> PlaceRequestOf(const grapnel_place_options* options
 absl::StatusOr<BenchRequest> BenchRequestOf(const grapnel_bench_options* options);
 absl::StatusOr<CalibrationRequest> CalibrationRequestOf(const grapnel_calibrate_options* options);
 absl::StatusOr<TrainingRequest> TrainingRequestOf(const grapnel_training_options* options);
+absl::StatusOr<CapacityRequest> CapacityRequestOf(const grapnel_capacity_options* options);
 // The data is not copied.
 absl::StatusOr<QuantizeOptions> QuantizeOptionsOf(const grapnel_quantize_options* options);
 absl::StatusOr<ModelRequest> RequestOf(const grapnel_load_options* options);

@@ -47,6 +47,7 @@ absl::StatusOr<std::string> PrintEstimator(const grapnel_estimator& estimator) {
                {"runtime", NameOf(estimator.device.runtime.value_or(Runtime::kFused))},
                {"multiplies_bytes", estimator.device.multiplies_bytes},
                {"has_tiles", estimator.device.has_tiles},
+               {"name", estimator.name},
                {"profile", ""}};
   if (estimator.device.profile) {
     ASSIGN_OR_RETURN(json["profile"], PrintProfile(*estimator.device.profile));
@@ -67,6 +68,7 @@ absl::StatusOr<grapnel_estimator> ParseEstimator(std::string_view text) try {
   device.precision = *precision;
   device.multiplies_bytes = json.value("multiplies_bytes", false);
   device.has_tiles = json.value("has_tiles", false);
+  estimator.name = json.value("name", "");
   const auto runtime = EnumNamed<Runtime>(json.value("runtime", "fused"));
   if (!runtime) return Invalid("its runtime is unknown");
   RETURN_IF_ERROR(CheckRanges(device));

@@ -145,6 +145,57 @@ void BindValues(nb::module_& module) {
       .def_ro("peak_bytes", &Cost::peak_bytes);
 }
 
+// Their fields have the names of the keywords in Python.
+void BindQuestions(nb::module_& module) {
+  nb::class_<TrainingOptions>(module, "TrainingOptions")
+      .def(nb::init<>())
+      .def_rw("freeze", &TrainingOptions::frozen)
+      .def_rw("optimizer", &TrainingOptions::optimizer)
+      .def_rw("gpus", &TrainingOptions::gpus)
+      .def_rw("gpus_per_node", &TrainingOptions::gpus_per_node)
+      .def_rw("node_gbps", &TrainingOptions::node_gigabytes_per_second)
+      .def_rw("loss", &TrainingOptions::losses)
+      .def_rw("weight_decay", &TrainingOptions::weight_decay)
+      .def_rw("clip_norm", &TrainingOptions::clip_norm)
+      .def_rw("lora", &TrainingOptions::lora)
+      .def_rw("checkpoint", &TrainingOptions::checkpoint)
+      .def_rw("parallel", &TrainingOptions::parallel)
+      .def_rw("shard", &TrainingOptions::shard)
+      .def_rw("micro_batches", &TrainingOptions::micro_batches)
+      .def_rw("global_batch", &TrainingOptions::global_batch)
+      .def_rw("framework", &TrainingOptions::framework)
+      .def_rw("overlap_tp", &TrainingOptions::overlap_tp)
+      .def_rw("tokens", &TrainingOptions::tokens)
+      .def_rw("prices", &TrainingOptions::prices);
+  nb::class_<CapacityOptions>(module, "CapacityOptions")
+      .def(nb::init<>())
+      .def_rw("devices", &CapacityOptions::devices)
+      .def_rw("precision", &CapacityOptions::precision)
+      .def_rw("input_tokens", &CapacityOptions::input_tokens)
+      .def_rw("output_tokens", &CapacityOptions::output_tokens)
+      .def_rw("lengths", &CapacityOptions::lengths)
+      .def_rw("batch", &CapacityOptions::batch)
+      .def_rw("concurrency", &CapacityOptions::concurrency)
+      .def_rw("rate", &CapacityOptions::rate)
+      .def_rw("parallel", &CapacityOptions::parallel)
+      .def_rw("replicas", &CapacityOptions::replicas)
+      .def_rw("prefill_parallel", &CapacityOptions::prefill_parallel)
+      .def_rw("prefill_replicas", &CapacityOptions::prefill_replicas)
+      .def_rw("server", &CapacityOptions::server)
+      .def_rw("max_step_tokens", &CapacityOptions::max_step_tokens)
+      .def_rw("max_sequences", &CapacityOptions::max_sequences)
+      .def_rw("memory_fraction", &CapacityOptions::memory_fraction)
+      .def_rw("fp8_cache", &CapacityOptions::fp8_cache)
+      .def_rw("mixed_steps", &CapacityOptions::mixed_steps)
+      .def_rw("max_first_token_us", &CapacityOptions::max_first_token_us)
+      .def_rw("max_per_token_us", &CapacityOptions::max_per_token_us)
+      .def_rw("statistic", &CapacityOptions::statistic)
+      .def_rw("max_gpus", &CapacityOptions::max_gpus)
+      .def_rw("prices", &CapacityOptions::prices)
+      .def_rw("curve", &CapacityOptions::curve)
+      .def_rw("threads", &CapacityOptions::threads);
+}
+
 void BindModel(nb::module_& module) {
   nb::class_<Model>(module, "Model")
       .def_static("load",
@@ -209,11 +260,24 @@ void BindModel(nb::module_& module) {
           [](const Model& model, int64_t bytes) { return Must(model.WithMaxMemory(bytes)); },
           Unlocked())
       .def(
+          "with_parallel",
+          [](const Model& model, const std::string& layout) {
+            return Must(model.WithParallel(layout));
+          },
+          Unlocked())
+      .def(
+          "with_fp8_cache", [](const Model& model) { return Must(model.WithFp8Cache()); },
+          Unlocked())
+      .def(
           "training_step",
-          [](const Model& model, const std::vector<std::string>& frozen,
-             const std::string& optimizer, int64_t gpus, int64_t per_node, double gbps,
-             const std::vector<std::string>& losses) {
-            return Must(model.TrainingStep({frozen, optimizer, gpus, per_node, gbps, losses}));
+          [](const Model& model, const TrainingOptions& options) {
+            return Must(model.TrainingStep(options));
+          },
+          Unlocked())
+      .def(
+          "capacity",
+          [](const Model& model, const CapacityOptions& options) {
+            return Must(model.Capacity(options));
           },
           Unlocked())
       .def(
@@ -387,6 +451,7 @@ NB_MODULE(_core, module) {
                                                  "grapnel.Cancelled", PyExc_RuntimeError, nullptr));
   nanobind::register_exception_translator(grapnel::Raise);
   grapnel::BindValues(module);
+  grapnel::BindQuestions(module);
   grapnel::BindModel(module);
   grapnel::BindEstimator(module);
   grapnel::BindSession(module);

@@ -60,6 +60,19 @@ std::string Count(int64_t count) {
   return Scaled(static_cast<double>(count), 1000, {"", " k", " M", " G", " T", " P"});
 }
 
+std::string Amount(double amount) {
+  if (!std::isnormal(amount)) return absl::StrCat(amount);
+  const int decimals = std::max(2 - static_cast<int>(std::floor(std::log10(std::abs(amount)))), 0);
+  std::string text = absl::StrFormat("%.*f", decimals, amount);
+  for (auto at = std::ssize(text) - 3; decimals == 0 && at > (amount < 0 ? 1 : 0); at -= 3)
+    text.insert(at, ",");
+  return text;
+}
+
+std::string Counted(int64_t count, std::string_view one, std::string_view several) {
+  return absl::StrCat(count, " ", count == 1 ? one : several);
+}
+
 std::string Table(std::string_view alignment, const std::vector<std::vector<std::string>>& rows) {
   constexpr size_t kMaxPadding = 60;  // One very long name should not widen every row.
   std::vector<size_t> widths(alignment.size());

@@ -9,8 +9,10 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "base/csv.h"
+#include "base/file.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "costs/devices/cards.h"
 
 namespace grapnel {
 namespace {
@@ -98,10 +100,29 @@ absl::StatusOr<HourlyPrices> ParsePrices(std::string_view text) {
   return prices;
 }
 
+absl::StatusOr<HourlyPrices> ReadPrices(const std::string& path) {
+  if (path.empty()) return HourlyPrices();
+  ASSIGN_OR_RETURN(const SharedBytes bytes, MapFile(path));
+  return Within(ParsePrices(bytes.view), Printable(path));
+}
+
 std::optional<double> PriceOf(const HourlyPrices& prices, const std::string& device) {
   const auto found = std::ranges::find_if(
       prices, [&](const auto& price) { return absl::EqualsIgnoreCase(price.first, device); });
   return found != prices.end() ? std::optional(found->second) : std::nullopt;
+}
+
+std::string NoPrice(const std::string& path, const std::string& device) {
+  return absl::StrCat(Printable(path), " has no cost for ", Quoted(device));
+}
+
+std::vector<std::string> NamesOrDefaults(std::vector<std::string> names,
+                                         const HourlyPrices& prices) {
+  if (!names.empty()) return names;
+  for (const auto& [name, price] : prices) names.push_back(name);
+  if (!names.empty()) return names;
+  for (const auto& [name, card] : KnownCards()) names.push_back(name);
+  return names;
 }
 
 }  // namespace grapnel

@@ -69,10 +69,12 @@ struct Model {
 
   FileSummary file;        // If it was loaded only for its shapes.
   std::string page_title;  // Empty unless its reports are to have a page.
+  std::string layout;      // Of the cards that it is priced on; see layouts.h.
 
   Model Clone() const {
-    return {graph.Clone(), shapes, values, nodes,     data_files, format, extensions,
-            step_ends,     dims,   trips,  max_bytes, forward,    file,   page_title};
+    return {graph.Clone(), shapes,     values,    nodes,      data_files,
+            format,        extensions, step_ends, dims,       trips,
+            max_bytes,     forward,    file,      page_title, layout};
   }
 };
 

@@ -14,6 +14,7 @@
 #include "graph/step.h"
 #include "graph/traversal.h"
 #include "workflows/input_shapes.h"
+#include "workflows/layouts.h"
 #include "workflows/measured_sizes.h"
 #include "workflows/runtimes.h"
 #include "workflows/sharded_step.h"
@@ -165,6 +166,8 @@ absl::StatusOr<PricedModel> PriceModel(Model model, const Device& device,
   }
   if (device.runtime) ExpandLatentsOfPrompt(model);
   RETURN_IF_ERROR(KeepOneStep(model));
+  if (!model.layout.empty())
+    return PriceInLayout(std::move(model), device, options, notes, with_memory_curve);
   const DistributedOptions parallel = ParallelismOf(model);
   if (parallel.gpus > 1 && !device.card)
     return Invalid("several GPUs need a card for the device, as in --device h100");
@@ -267,8 +270,8 @@ absl::StatusOr<BatchPricer> PriceBatches(const Model& model, const Device& devic
     RETURN_IF_ERROR(priced.status());
     return BatchCost::Of(batch, priced->cost);
   };
-  // A step's gradients, and what is computed again, depend on the sizes.
-  if (model.max_bytes || model.forward || IsTrainingStep(model.graph))
+  // A step's gradients, what is computed again, and a rank's graph depend on the sizes.
+  if (model.max_bytes || model.forward || !model.layout.empty() || IsTrainingStep(model.graph))
     return BatchPricer(exact, nullptr);
   // What pays at this batch mostly pays at every larger one. Batch 1 is often an exception.
   constexpr int64_t kTypicalBatch = 32;
@@ -296,6 +299,7 @@ absl::StatusOr<GraphCost> PriceRows(const std::vector<TimingRow>& rows, const De
 
 absl::StatusOr<PlacedModel> PlaceModel(Model model, const std::vector<Device>& devices, Link link,
                                        const ExecutionOptions& options, Notes& notes) {
+  if (!model.layout.empty()) return Invalid("a placement chooses its own layout");
   // Every device takes what a GPU takes.
   const auto card =
       std::ranges::find_if(devices, [](const Device& device) { return device.card.has_value(); });

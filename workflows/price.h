@@ -9,6 +9,7 @@
 #include "costs/scheduling/placement.h"
 #include "distributed/step_cost.h"
 #include "optimizers/memory/fit.h"
+#include "optimizers/sharding/parallelism.h"
 #include "workflows/execute.h"
 
 // A model is priced as it would run: with its shapes pinned, and optimized for the device.
@@ -21,6 +22,21 @@ bool IsLoop(const Node& node);
 inline constexpr std::string_view kExtrapolationNote =
     "of the time is extrapolated: the profile has no measurement like it";
 
+// A forward pass on several cards. Its stages run one after another.
+struct LayoutCost {
+  struct Stage {
+    int64_t layers = 0;
+    double time_us = 0;  // With its collectives.
+    double collective_us = 0;
+    double send_us = 0;      // To hand its results to the next stage.
+    int64_t peak_bytes = 0;  // Of each of its cards.
+  };
+
+  Parallelism parallel;
+  std::vector<Stage> stages;
+  size_t fullest = 0;  // The stage whose graph, work and memory the price has.
+};
+
 struct PricedModel {
   Graph graph;  // Owns the nodes that `cost` points to.
   Device device;
@@ -28,6 +44,7 @@ struct PricedModel {
   std::vector<Decision> decisions;
   std::optional<StepCost> step;
   std::vector<MemoryPoint> memory_curve;  // If it was asked for.
+  std::optional<LayoutCost> layout;
 };
 absl::StatusOr<PricedModel> PriceModel(Model model, const Device& device,
                                        const ExecutionOptions& options, Notes& notes,

@@ -12,6 +12,7 @@ std::unique_ptr<Command> MakeInspect();
 std::unique_ptr<Command> MakeCost();
 std::unique_ptr<Command> MakeCompare();
 std::unique_ptr<Command> MakePlace();
+std::unique_ptr<Command> MakeCapacity();
 std::unique_ptr<Command> MakeCalibrate();
 std::unique_ptr<Command> MakeOptimize();
 std::unique_ptr<Command> MakeQuantize();

@@ -35,11 +35,9 @@ class CompareCommand : public ModelCommand {
     AddRuntimeAndBatches(command, arguments_, "The batch sizes to price",
                          "The most that a run may take");
     AddMemoryBudget(command, arguments_, "The most memory that a run may use");
-    command
-        .add_option("--prices", prices_, "Each device's cost for an hour, to name the cheapest run")
-        ->type_name("FILE.csv");
+    AddPrices(command, prices_, "to name the cheapest run");
     AddTraining(command, arguments_);
-    AddDataParallel(command, arguments_);
+    AddManyCards(command, arguments_);
     return command;
   }
 

@@ -55,11 +55,14 @@ class CostCommand : public ModelCommand {
   CostCommand() : ModelCommand(ModelRequest::kStep) {}
 
   CLI::App& Declare(CLI::App& app) override {
-    CLI::App& command =
-        AddCommand(app, "cost", "Predict time and memory, op by op",
-                   "grapnel cost model.onnx --by scope --report cost.html\n"
-                   "grapnel cost model.onnx --train --optimizer adam --recompute\n"
-                   "grapnel cost model.pb --device h100 --precision fp16 --batches 1,8,64");
+    CLI::App& command = AddCommand(
+        app, "cost", "Predict time and memory, op by op",
+        "grapnel cost model.onnx --by scope --report cost.html\n"
+        "grapnel cost model.onnx --train --optimizer adam --recompute\n"
+        "grapnel cost model.pb --device h100 --precision fp16 --batches 1,8,64\n"
+        "grapnel cost config.json --device h100 --parallel tp=4 --dim sequence=1 --dim past=2000\n"
+        "grapnel cost config.json --device h100 --train --gpus 64 --parallel auto --dim "
+        "sequence=4096");
     AddModel(command, arguments_);
     command.get_option("MODEL")->description(command.get_option("MODEL")->get_description() +
                                              ", or single ops as the rows of a .csv file");
@@ -78,16 +81,20 @@ class CostCommand : public ModelCommand {
     command.add_option("--cost-graph", cost_graph_, "Write TensorFlow's CostGraphDef")
         ->type_name("FILE");
     AddTraining(command, arguments_);
-    AddDataParallel(command, arguments_);
+    AddManyCards(command, arguments_);
+    AddPrices(command, arguments_.training.prices_path, "for the cost of training")
+        ->needs("--train")
+        ->group("Several cards");
     AddReport(command, arguments_);
     AddTrips(command, arguments_);
     return command;
   }
 
   void CheckUsage(const CLI::App& command) override {
-    for (const char* flag : {"--feed", "--dim", "--fetch", "--bind", "--batches", "--max-latency",
-                             "--max-memory", "--trips", "--trace", "--cost-graph", "--report",
-                             "--train", "--recompute", "--by", "--depth"}) {
+    for (const char* flag :
+         {"--feed", "--dim", "--fetch", "--bind", "--batches", "--max-latency", "--max-memory",
+          "--trips", "--trace", "--cost-graph", "--report", "--train", "--recompute", "--by",
+          "--depth", "--parallel", "--fp8-cache"}) {
       if (IsTable(arguments_.model) && command.count(flag) > 0)
         throw CLI::ValidationError(flag, "it needs a model, not a .csv file");
     }
@@ -105,6 +112,7 @@ class CostCommand : public ModelCommand {
   Printout RunOn(Model model, Notes& notes) override {
     ASSIGN_OR_RETURN(const Device device,
                      OpenDevice(arguments_.device, arguments_.execution.session, notes));
+    ASSIGN_OR_RETURN(const RunTerms run, RunTerms::Of(model, arguments_.device.name));
     ProgressBar bar;
     bar.Show("pricing");
     std::optional<BatchPricer> pricer;
@@ -122,17 +130,16 @@ class CostCommand : public ModelCommand {
     std::vector<CostGroup> groups;
     if (rolls_up) groups = RollUp(priced.cost, origins, by_, depth_);
     Report report =
-        CostReport(priced, arguments_.json, arguments_.rows,
+        CostReport(priced, run, arguments_.json, arguments_.rows,
                    rolls_up ? GroupsTable(groups, priced.cost, by_, arguments_.rows) : "");
     if (rolls_up) report.json["groups"] = GroupsJson(groups);
     if (pricer) RETURN_IF_ERROR(AddBatches(arguments_, *pricer, device, report));
 
     std::vector<FileContents> files;
-    if (!arguments_.trace.empty())
-      files.push_back({arguments_.trace, absl::Cord(Trace(priced.cost, device.description))});
+    if (!arguments_.trace.empty()) files.push_back({arguments_.trace, absl::Cord(Trace(priced))});
     if (!cost_graph_.empty()) files.push_back({cost_graph_, absl::Cord(AsCostGraphDef(priced))});
     if (!arguments_.report.empty())
-      files.push_back({arguments_.report, HtmlPage(PageOf("cost", before, priced, notes))});
+      files.push_back({arguments_.report, HtmlPage(CostPage(before, priced, run, notes))});
     RETURN_IF_ERROR(WriteFiles(files));
     return Print(report);
   }

@@ -4,6 +4,7 @@
 #include <iostream>
 #include <list>
 #include <map>
+#include <optional>
 #include <set>
 #include <stdexcept>
 
@@ -54,6 +55,29 @@ class Fields {
     } catch (const std::exception& error) {
       throw Under(key, error);
     }
+  }
+
+  template <typename T>
+  std::optional<T> Maybe(const std::string& key) {
+    return Has(key) ? std::optional(Get<T>(key)) : std::nullopt;
+  }
+
+  // For a number whose zero the library would take to mean the default.
+  template <typename T>
+  T Positive(const std::string& key) {
+    const T value = Get<T>(key);
+    if (Has(key) && value <= 0) throw std::runtime_error(key + ": it must be above 0");
+    return value;
+  }
+
+  const std::set<std::string>& asked() const { return asked_; }
+  // The object's entries that have been asked for, but for those keys.
+  Json AskedExcept(const std::set<std::string>& keys) const {
+    Json given = Json::object();
+    for (const std::string& key : asked_) {
+      if (Has(key) && !keys.contains(key)) given[key] = object_[key];
+    }
+    return given;
   }
 
   // For a value that is read further after Get().
@@ -139,6 +163,58 @@ Json CostJson(const Cost& cost, const Options& options) {
           {"lower_bound", std::isinf(cost.high_us)}};
 }
 
+TrainingOptions TrainingOptionsOf(Fields& query) {
+  using Texts = std::vector<std::string>;
+  return {.frozen = query.Get<Texts>("freeze"),
+          .optimizer = query.Get<std::string>("optimizer"),
+          .gpus = query.Positive<int64_t>("gpus"),
+          .gpus_per_node = query.Positive<int64_t>("gpus_per_node"),
+          .node_gigabytes_per_second = query.Positive<double>("node_gbps"),
+          .losses = query.Get<Texts>("loss"),
+          .weight_decay = query.Maybe<double>("weight_decay"),
+          .clip_norm = query.Get<double>("clip_norm"),
+          .lora = query.Get<int64_t>("lora"),
+          .checkpoint = query.Get<std::string>("checkpoint"),
+          .parallel = query.Get<std::string>("parallel"),
+          .shard = query.Get<std::string>("shard"),
+          .micro_batches = query.Positive<int64_t>("micro_batches"),
+          .global_batch = query.Positive<int64_t>("global_batch"),
+          .framework = query.Get<std::string>("framework"),
+          .overlap_tp = query.Maybe<bool>("overlap_tp"),
+          .tokens = query.Positive<double>("tokens"),
+          .prices = query.Has("compare") ? "" : query.Get<std::string>("prices")};
+}
+
+CapacityOptions CapacityOptionsOf(Fields& query) {
+  auto devices = query.Get<std::vector<std::string>>("devices");
+  if (query.Has("device")) devices.push_back(query.Get<std::string>("device"));
+  return {.devices = devices,
+          .precision = query.Get<std::string>("precision"),
+          .input_tokens = query.Positive<int64_t>("input_tokens"),
+          .output_tokens = query.Positive<int64_t>("output_tokens"),
+          .lengths = query.Get<std::string>("lengths"),
+          .batch = query.Positive<int64_t>("batch"),
+          .concurrency = query.Positive<int64_t>("concurrency"),
+          .rate = query.Positive<double>("rate"),
+          .parallel = query.Get<std::string>("parallel"),
+          .replicas = query.Positive<int64_t>("replicas"),
+          .prefill_parallel = query.Get<std::string>("prefill_parallel"),
+          .prefill_replicas = query.Positive<int64_t>("prefill_replicas"),
+          .server = query.Get<std::string>("server"),
+          .max_step_tokens = query.Positive<int64_t>("max_step_tokens"),
+          .max_sequences = query.Positive<int64_t>("max_sequences"),
+          .memory_fraction = query.Positive<double>("memory_fraction"),
+          .fp8_cache = query.Maybe<bool>("fp8_cache"),
+          .mixed_steps = query.Maybe<bool>("mixed_steps"),
+          .max_first_token_us = query.Positive<double>("max_first_token_us"),
+          .max_per_token_us = query.Positive<double>("max_per_token_us"),
+          .statistic = query.Get<std::string>("statistic"),
+          .max_gpus = query.Positive<int64_t>("max_gpus"),
+          .prices = query.Get<std::string>("prices"),
+          .curve = query.Get("curve", false),
+          .threads = query.Get<int>("threads")};
+}
+
 template <typename T, typename Maker>
 T Kept(std::map<Json, T>& kept, const Json& key, const Maker& make) {
   if (const auto found = kept.find(key); found != kept.end()) return found->second;
@@ -152,8 +228,9 @@ class Server {
   Json Answer(Fields& query) {
     if (query.Has("op")) return PriceOp(query);
     if (query.Has("model") || query.Has("compare")) return PriceModel(query);
+    if (query.Has("capacity")) return PlanCapacity(query);
     if (!query.Has("unload"))
-      throw std::runtime_error("a query needs one of op, model, compare and unload");
+      throw std::runtime_error("a query needs one of op, model, compare, capacity and unload");
     const auto path = query.Get<std::string>("unload");
     query.CheckAllAsked();
     return {{"unloaded", models_.erase(path) > 0}};
@@ -192,6 +269,22 @@ class Server {
             query.Get<std::string>("prices")};
   }
 
+  Loaded& Open(const std::string& path, const Json& key, const auto& load) {
+    if (!models_.contains(path) || !models_[path].contains(key)) {
+      Loaded loaded{load()};
+      models_[path].emplace(key, std::move(loaded));
+    }
+    return models_[path].at(key);
+  }
+
+  Json PlanCapacity(Fields& query) {
+    const auto path = query.Get<std::string>("capacity");
+    const CapacityOptions options = CapacityOptionsOf(query);
+    query.CheckAllAsked();
+    const auto load = [&] { return Must(Model::Load(path, {.price_only = true})); };
+    return Json::parse(Must(Open(path, "capacity", load).model.Capacity(options)));
+  }
+
   Json PriceOp(Fields& query) {
     const auto op = query.Get<std::string>("op");
     Attributes attributes;
@@ -220,20 +313,18 @@ class Server {
     const auto trips = query.Get<int64_t>("trips");
     std::vector<Tensor> feeds;
     const bool trains = query.Get("train", false);
-    const TrainingOptions training{query.Get<std::vector<std::string>>("freeze"),
-                                   query.Get<std::string>("optimizer"),
-                                   query.Get<int64_t>("gpus", 1),
-                                   query.Get<int64_t>("gpus_per_node", 8),
-                                   query.Get("node_gbps", 50.0),
-                                   query.Get<std::vector<std::string>>("loss")};
-    if (!trains && (!training.losses.empty() || !training.frozen.empty() ||
-                    !training.optimizer.empty() || training.gpus != 1))
-      throw std::runtime_error("loss, freeze, optimizer and gpus need train");
-    Json load_key = {options.signature,      options.tags,
-                     options.fetches,        trains,
-                     training.losses,        training.frozen,
-                     training.optimizer,     training.gpus,
-                     training.gpus_per_node, training.node_gigabytes_per_second};
+    const auto layout = query.Get<std::string>("parallel");
+    const bool has_fp8_cache = query.Get("fp8_cache", false);
+    // A comparison's prices are its own.
+    const CompareOptions compared =
+        query.Has("compare") ? CompareOptionsOf(query) : CompareOptions();
+    const std::set<std::string> common_keys = query.asked();
+    const TrainingOptions training = TrainingOptionsOf(query);
+    const Json training_keys = query.AskedExcept(common_keys);
+    if (!trains && !training_keys.empty())
+      throw std::runtime_error(training_keys.begin().key() + " needs train");
+    Json load_key = {options.signature, options.tags, options.fetches, trains,
+                     training_keys,     layout,       has_fp8_cache};
     for (const auto& [name, shape] : shapes) {
       feeds.push_back({name, GRAPNEL_UNKNOWN, Fields::Reading("feeds: " + name, [&] {
                          return Fields::As<std::vector<int64_t>>(shape);
@@ -242,12 +333,12 @@ class Server {
       load_key.push_back(name);
     }
     const auto open = [&]() -> Loaded& {
-      if (!models_.contains(path) || !models_[path].contains(load_key)) {
-        Loaded loaded{Must(Model::Load(path, options))};
-        if (trains) loaded.model = Must(loaded.model.TrainingStep(training));
-        models_[path].emplace(load_key, std::move(loaded));
-      }
-      return models_[path].at(load_key);
+      return Open(path, load_key, [&] {
+        Model model = Must(Model::Load(path, options));
+        if (has_fp8_cache) model = Must(model.WithFp8Cache());
+        if (trains) return Must(model.TrainingStep(training));
+        return layout.empty() ? model : Must(model.WithParallel(layout));
+      });
     };
     const auto sized = [&] {
       std::map<std::string, int64_t> sizes;
@@ -257,7 +348,6 @@ class Server {
       return sizes.empty() ? model : Must(model.WithDims(sizes));
     };
     if (query.Has("compare")) {
-      const CompareOptions compared = CompareOptionsOf(query);
       const Options common = OptionsOf(query, /*names_device=*/false);
       query.CheckAllAsked();
       return Json::parse(Must(sized().Compare(compared, common, feeds)));

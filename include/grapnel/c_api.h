@@ -114,8 +114,8 @@ typedef struct grapnel_load_options {
   const grapnel_plugins* plugins;  // The model keeps them through every later step.
   bool price_only;                 // Reads no large weights. The model can then only be priced.
   const char* tags;                // Of a SavedModel's MetaGraph, as in "serve,gpu".
-  // With one, the reports of pricing, optimizing, quantizing and profiling also have a `page`: the
-  // command line's --report, as text.
+  // With one, the reports of pricing, capacity, optimizing, quantizing and profiling also have a
+  // `page`: the command line's --report, as text.
   const char* page_title;
 } grapnel_load_options;
 
@@ -124,7 +124,8 @@ typedef struct grapnel_options {
   // To price or optimize: "cpu", a built-in card or a profile's path. To run: "cpu", "reference",
   // "cuda", or "cuda:N" for another card than the first.
   const char* device;
-  const char* precision;  // "fp32", "tf32", "fp16" or "bf16", and to price also "int8" or "fp8"
+  // "fp32", "tf32", "fp16" or "bf16", and to price also "int8", "fp8", "int4" or "fp4"
+  const char* precision;
   const char* const* disabled_passes;
   size_t disabled_pass_count;
   int32_t threads;
@@ -152,6 +153,32 @@ typedef struct grapnel_compare_options {
   int64_t max_bytes;
   const char* prices;  // The path of a CSV file with each device's cost for an hour.
 } grapnel_compare_options;
+
+// docs/cli.md has each as a flag of `grapnel capacity`.
+typedef struct grapnel_capacity_options {
+  size_t size;
+  const char* const* devices;  // Without any, those that have a price, or else all built-in cards.
+  size_t device_count;
+  const char* precision;  // Of the weights. By default they are as the model's files have them.
+  int64_t input_tokens, output_tokens;
+  const char* lengths;  // In place of those two, the path of a CSV file of requests.
+  int64_t batch, concurrency;
+  double rate;           // Requests a second. At most one of these three is set.
+  const char* parallel;  // Of one replica, as in "tp=4,pp=2".
+  int64_t replicas;
+  const char* prefill_parallel;  // These two give the prompts to workers of their own.
+  int64_t prefill_replicas;
+  const char* server;  // "vllm", "trtllm" or "sglang"
+  int64_t max_step_tokens, max_sequences;
+  double memory_fraction;
+  const bool *fp8_cache, *mixed_steps;  // NULL leaves each to the model and the server.
+  double max_first_token_us, max_per_token_us;
+  const char* statistic;  // That those two limit: "mean", "p50", "p90", "p95" or "p99".
+  int64_t max_gpus;       // By default 4096.
+  const char* prices;     // The path of a CSV file with each card's cost for an hour.
+  bool curve;             // Also gives throughput against latency, as a search always does.
+  int32_t threads;
+} grapnel_capacity_options;
 
 typedef struct grapnel_place_options {
   size_t size;
@@ -184,12 +211,24 @@ typedef struct grapnel_training_options {
   size_t size;
   const char* const* frozen;  // Patterns for the names of weights, with * and ? as in a shell.
   size_t frozen_count;
-  const char* optimizer;  // "sgd", "momentum" or "adam"
-  // Only a price reads these three. By default they are 1, 8 and 50.
+  const char* optimizer;  // "sgd", "momentum", "adam" or "adamw"
+  // Only a price reads these three. By default there is one card, with the links of its file.
   int64_t gpus, gpus_per_node;
   double node_gigabytes_per_second;
   const char* const* losses;  // The outputs whose sum is minimized, if that is not clear.
   size_t loss_count;
+  const double* weight_decay;  // NULL for the optimizer's own.
+  double clip_norm;            // The most that the norm of all gradients may be.
+  int64_t lora;                // The rank of the adapters that are trained in place of the weights.
+  const char* checkpoint;      // "none", "attention", "selective" or "layers"
+  // Only a price reads the rest; see docs/sharded_training.md.
+  const char* parallel;  // As in "tp=8,pp=4", or "auto".
+  const char* shard;     // "none", "optimizer", "gradients" or "all"
+  int64_t micro_batches, global_batch;
+  const char* framework;
+  const bool* overlap_tp;  // NULL for the framework's own way.
+  double tokens;           // Of a whole run, whose days and cost the report then has.
+  const char* prices;      // The path of a CSV file with each card's cost for an hour.
 } grapnel_training_options;
 
 typedef struct grapnel_quantize_options {
@@ -246,6 +285,13 @@ grapnel_error* grapnel_model_with_trips(const grapnel_model* model, int64_t trip
 grapnel_error* grapnel_model_with_max_memory(const grapnel_model* model, int64_t bytes,
                                              grapnel_model** bounded);
 
+// The same for a model that is priced on several cards, in a layout such as "tp=4,pp=2".
+grapnel_error* grapnel_model_with_parallel(const grapnel_model* model, const char* layout,
+                                           grapnel_model** sharded);
+
+// The same for a decoder whose keys and values are priced at a byte each on a card.
+grapnel_error* grapnel_model_with_fp8_cache(const grapnel_model* model, grapnel_model** narrowed);
+
 // One training step of a forward model; see docs/training.md.
 grapnel_error* grapnel_model_training_step(const grapnel_model* model,
                                            const grapnel_training_options* options,
@@ -265,6 +311,11 @@ grapnel_error* grapnel_optimize(const grapnel_model* model, const grapnel_tensor
 grapnel_error* grapnel_compare(const grapnel_model* model, const grapnel_tensor* feeds,
                                size_t feed_count, const grapnel_compare_options* compared,
                                const grapnel_options* options, char** report);
+
+// How fast a language model is served, or the cheapest cards that serve it fast enough. The model
+// keeps the prices of each card and layout, so later questions about those are quick.
+grapnel_error* grapnel_capacity(const grapnel_model* model, const grapnel_capacity_options* options,
+                                char** report);
 
 // These three do what the commands of their names do.
 grapnel_error* grapnel_place(const grapnel_model* model, const grapnel_tensor* feeds,

@@ -141,6 +141,16 @@ class Model : public Shared<grapnel_model> {
       return grapnel_model_with_max_memory(get(), bytes, made);
     });
   }
+  Result<Model> WithParallel(const std::string& layout) const {
+    return internal::Make<Model>(grapnel_model_free, [&](grapnel_model** made) {
+      return grapnel_model_with_parallel(get(), layout.c_str(), made);
+    });
+  }
+  Result<Model> WithFp8Cache() const {
+    return internal::Make<Model>(grapnel_model_free, [&](grapnel_model** made) {
+      return grapnel_model_with_fp8_cache(get(), made);
+    });
+  }
   Result<Model> TrainingStep(const TrainingOptions& options = {}) const {
     const auto frozen = internal::ToC(options.frozen), losses = internal::ToC(options.losses);
     const grapnel_training_options c{sizeof(c),
@@ -151,7 +161,19 @@ class Model : public Shared<grapnel_model> {
                                      options.gpus_per_node,
                                      options.node_gigabytes_per_second,
                                      losses.data(),
-                                     losses.size()};
+                                     losses.size(),
+                                     internal::ToC(options.weight_decay),
+                                     options.clip_norm,
+                                     options.lora,
+                                     options.checkpoint.c_str(),
+                                     options.parallel.c_str(),
+                                     options.shard.c_str(),
+                                     options.micro_batches,
+                                     options.global_batch,
+                                     options.framework.c_str(),
+                                     internal::ToC(options.overlap_tp),
+                                     options.tokens,
+                                     options.prices.c_str()};
     return internal::Make<Model>(grapnel_model_free, [&](grapnel_model** made) {
       return grapnel_model_training_step(get(), &c, made);
     });
@@ -198,7 +220,38 @@ class Model : public Shared<grapnel_model> {
     return optimized;
   }
 
-  // These three give the report.
+  // These four give the report.
+  Result<std::string> Capacity(const CapacityOptions& options) const {
+    const auto devices = internal::ToC(options.devices);
+    const grapnel_capacity_options c{sizeof(c),
+                                     devices.data(),
+                                     devices.size(),
+                                     options.precision.c_str(),
+                                     options.input_tokens,
+                                     options.output_tokens,
+                                     options.lengths.c_str(),
+                                     options.batch,
+                                     options.concurrency,
+                                     options.rate,
+                                     options.parallel.c_str(),
+                                     options.replicas,
+                                     options.prefill_parallel.c_str(),
+                                     options.prefill_replicas,
+                                     options.server.c_str(),
+                                     options.max_step_tokens,
+                                     options.max_sequences,
+                                     options.memory_fraction,
+                                     internal::ToC(options.fp8_cache),
+                                     internal::ToC(options.mixed_steps),
+                                     options.max_first_token_us,
+                                     options.max_per_token_us,
+                                     options.statistic.c_str(),
+                                     options.max_gpus,
+                                     options.prices.c_str(),
+                                     options.curve,
+                                     options.threads};
+    return internal::Reported([&](char** report) { return grapnel_capacity(get(), &c, report); });
+  }
   Result<std::string> Compare(const CompareOptions& compared = {}, const Options& options = {},
                               const std::vector<Tensor>& feeds = {}) const {
     const auto devices = internal::ToC(compared.devices),

@@ -97,6 +97,11 @@ grapnel_tensor ToC(const BasicTensor<Pointer>& tensor) {
 inline const char* ToC(const std::string& text) { return text.c_str(); }
 
 template <typename T>
+const T* ToC(const std::optional<T>& value) {
+  return value ? &*value : nullptr;
+}
+
+template <typename T>
 auto ToC(const std::vector<T>& items) {
   std::vector<decltype(ToC(items[0]))> list;
   list.reserve(items.size());

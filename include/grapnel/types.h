@@ -115,9 +115,19 @@ struct Options {
 struct TrainingOptions {
   std::vector<std::string> frozen = {};
   std::string optimizer = {};
-  int64_t gpus = 1, gpus_per_node = 8;
-  double node_gigabytes_per_second = 50;
+  int64_t gpus = 1, gpus_per_node = 0;
+  double node_gigabytes_per_second = 0;
   std::vector<std::string> losses = {};
+  std::optional<double> weight_decay = {};
+  double clip_norm = 0;
+  int64_t lora = 0;
+  std::string checkpoint = {};
+  std::string parallel = {}, shard = {};
+  int64_t micro_batches = 1, global_batch = 0;
+  std::string framework = {};
+  std::optional<bool> overlap_tp = {};
+  double tokens = 0;
+  std::string prices = {};
 };
 
 // See grapnel_quantize_options.
@@ -131,6 +141,30 @@ struct QuantizeOptions {
   std::function<void(const std::string& stage, int64_t done, int64_t total)> progress =
       {};  // It must not throw.
   bool full_range = false;
+};
+
+// See grapnel_capacity_options.
+struct CapacityOptions {
+  std::vector<std::string> devices = {};
+  std::string precision = {};
+  int64_t input_tokens = 0, output_tokens = 0;
+  std::string lengths = {};
+  int64_t batch = 0, concurrency = 0;
+  double rate = 0;
+  std::string parallel = {};
+  int64_t replicas = 0;
+  std::string prefill_parallel = {};
+  int64_t prefill_replicas = 0;
+  std::string server = "vllm";
+  int64_t max_step_tokens = 0, max_sequences = 0;
+  double memory_fraction = 0;
+  std::optional<bool> fp8_cache = {}, mixed_steps = {};
+  double max_first_token_us = 0, max_per_token_us = 0;
+  std::string statistic = "mean";
+  int64_t max_gpus = 0;
+  std::string prices = {};
+  bool curve = false;
+  int threads = 0;
 };
 
 // See grapnel_place_options.

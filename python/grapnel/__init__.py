@@ -1,5 +1,6 @@
 """A cost model and optimizer for neural-network graphs."""
 
+from grapnel._capacity import capacity
 from grapnel._compare import compare
 from grapnel._core import Cancelled
 from grapnel._core import version as __version__
@@ -27,6 +28,7 @@ __all__ = [
     "__version__",
     "bench",
     "calibrate",
+    "capacity",
     "compare",
     "cost",
     "from_torch",

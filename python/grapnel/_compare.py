@@ -18,12 +18,12 @@ def compare(
     *,
     max_time_us: float = math.inf,
     max_bytes: int = 2**63 - 1,
-    prices: FilePath = "",
     **options: Unpack[Comparing],
 ) -> dict[str, Any]:
     """Prices each combination. The result has the keys of `grapnel compare --json`, and `notes`."""
     if isinstance(devices, str) or isinstance(precisions, str):
         raise TypeError("devices and precisions are lists of names")
+    prices = options.pop("prices", "")
     interface, settings = split(options, Comparing)
     native, feeds = opened(model, interface, price_only=True)
     report: dict[str, Any] = json.loads(

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, Unpack
 
 from grapnel import _core
-from grapnel._options import Interface, Optimizing, split
+from grapnel._options import Interface, Optimizing, Training, Variant, filled, split
 from grapnel._report import Report
 from grapnel._tensors import TensorSpec, all_fed, spec_of, valued
 
@@ -64,26 +64,23 @@ def _load(source: Source, interface: Mapping[str, Any], price_only: bool) -> _co
     return _core.Model.parse(source.SerializeToString(), _FORMATS[kind], options)
 
 
-_TRAINING = {"loss", "freeze", "optimizer", "gpus", "gpus_per_node", "node_gbps"}
-
-
 def _as_asked(native: _core.Model, interface: Mapping[str, Any]) -> _core.Model:
     """Applies the arguments that a loaded model can still take."""
     if dims := {name: operator.index(size) for name, size in interface.get("dims", {}).items()}:
         native = native.with_dims(dims)
     if "trips" in interface:
         native = native.with_trips(operator.index(interface["trips"]))
+    if interface.get("fp8_cache"):
+        native = native.with_fp8_cache()
+    training = {name: interface[name] for name in Training.__annotations__ if name in interface}
     if interface.get("train"):
-        native = native.training_step(
-            _listed(interface.get("freeze", [])),
-            interface.get("optimizer") or "",
-            operator.index(interface.get("gpus", 1)),
-            operator.index(interface.get("gpus_per_node", 8)),
-            interface.get("node_gbps", 50),
-            _listed(interface.get("loss", [])),
-        )
-    elif stray := interface.keys() & _TRAINING:
-        raise TypeError(f"{', '.join(sorted(stray))} needs train=True")
+        training |= {name: _listed(interface.get(name, [])) for name in ("loss", "freeze")}
+        training["parallel"] = interface.get("parallel")
+        native = native.training_step(filled(_core.TrainingOptions(), training))
+    elif training:
+        raise TypeError(f"{', '.join(sorted(training))} needs train=True")
+    elif layout := interface.get("parallel"):
+        native = native.with_parallel(layout)
     if "recompute_within" in interface:
         native = native.with_max_memory(operator.index(interface["recompute_within"]))
     return native
@@ -124,14 +121,7 @@ def opened(
     """The model, and the feeds that it has yet to be given."""
     if not isinstance(model, Model):
         return _as_asked(_load(model, interface, price_only), interface), []
-    if late := interface.keys() - {
-        "feeds",
-        "dims",
-        "trips",
-        "train",
-        "recompute_within",
-        *_TRAINING,
-    }:
+    if late := interface.keys() - Variant.__annotations__.keys():
         raise TypeError(f"pass {', '.join(sorted(late))} to Model(), since the model is loaded")
     return _as_asked(model._native, interface), all_fed(interface.get("feeds"))
 

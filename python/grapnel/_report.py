@@ -21,7 +21,9 @@ class Report(dict[str, Any]):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the page, which needs no other file."""
         if self._page is None:
-            raise ValueError("only cost, optimize, quantize and bench(profile=True) make a page")
+            raise ValueError(
+                "only cost, capacity, optimize, quantize and a profiled bench make a page"
+            )
         Path(path).write_text(self._page, encoding="utf-8")
 
     def _repr_html_(self) -> str | None:

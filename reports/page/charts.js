@@ -42,6 +42,10 @@ function chart(across, up, marks) {
   );
 }
 
+const pointerIn = (picture, event) =>
+  new DOMPoint(event.clientX, event.clientY).matrixTransform(picture.getScreenCTM().inverse());
+const legend = (entries) => entries.map(([name, colour]) => html("span", { class: "key", style: `color: ${colour}` }, `● ${name}`));
+
 const asTeraflops = (gflops) => String(Number((gflops / 1000).toPrecision(3)));
 
 function roofline(layers, gflops, gigabytesPerSecond) {
@@ -107,7 +111,7 @@ function memoryChart(schedule) {
     return [svg("path", { class: "area", d: `M${x(0)} ${y(0)}${steps.join("")}V${y(0)}Z` }, tip)];
   });
   picture.onpointermove = (event) => {
-    const { x } = new DOMPoint(event.clientX, event.clientY).matrixTransform(picture.getScreenCTM().inverse());
+    const { x } = pointerIn(picture, event);
     const layer = schedule[ends.findIndex((us) => us >= (end * (x - PLOT.left)) / (PLOT.right - PLOT.left))];
     tip.textContent = layer ? `${layer.name}\n${asBytes(layer.live_bytes)} live` : "";
   };

@@ -10,6 +10,16 @@ const html = (tag, attributes, ...children) => fill(document.createElement(tag),
 const svg = (tag, attributes, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 const byId = (id) => document.getElementById(id);
+const data = JSON.parse(byId("data").textContent);
+
+function showHeader(summary) {
+  document.title = byId("title").textContent = `grapnel ${data.command} ${data.model}`;
+  byId("device").textContent = summary;
+  byId("figures").append(
+    ...data.figures.map(([label, value]) => html("div", {}, html("b", {}, value), html("span", { class: "quiet" }, label))),
+  );
+  byId("notes").append(...data.notes.map((note) => html("li", {}, note)));
+}
 
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 const largest = (values) => values.reduce((most, value) => Math.max(most, value), -Infinity);
@@ -65,4 +75,14 @@ function table(rows, columns, { first, filters = true }) {
   draw();
   const whole = html("table", {}, html("thead", {}, html("tr", {}, heads)), body);
   return html("div", { class: "table" }, filters ? [filter] : [], whole, more);
+}
+
+// Parts have a label and an amount. Without a title for the amounts, only their shares are shown.
+function partsTable(parts, title, format) {
+  const whole = sum(parts.map((part) => part.amount));
+  return table(
+    parts.map((part) => ({ ...part, share: part.amount / whole })),
+    [["Part", "label"], ...(title ? [[title, "amount", format]] : []), ["Share", "share", asPercent]],
+    { first: parts.length, filters: false },
+  );
 }

@@ -1,5 +1,7 @@
 #include "reports/page/html.h"
 
+#include <array>
+
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "base/enum_names.h"
@@ -9,15 +11,26 @@
 #include "graph/traversal.h"
 #include "plan/schedule.h"
 #include "reports/optimization.h"
+#include "reports/prices/capacity.h"
 #include "reports/prices/training.h"
 
 namespace grapnel {
 namespace {
 
-// The page up to its data, and the rest.
-constexpr std::string_view kPageParts[] = {
-#include "reports/page.inc"
+// A page up to its data, and the rest.
+using PageParts = std::array<std::string_view, 2>;
+constexpr PageParts kGraphPage = {
+#include "reports/graph_page.inc"
 };
+constexpr PageParts kCapacityPage = {
+#include "reports/capacity_page.inc"
+};
+
+absl::Cord Filled(const PageParts& page, const Json& data) {
+  // Without a "<", no name can end the script element that holds the data.
+  return absl::Cord(
+      absl::StrCat(page[0], absl::StrReplaceAll(Dump(data), {{"<", "\\u003c"}}), page[1]));
+}
 
 std::string TypeText(const Node& node) {
   return node.output_count() > 0 ? node.output()->facts.type.ToString() : "";
@@ -127,6 +140,26 @@ Page PageOf(std::string command, const LoadedOutline& before, const PricedModel&
   return page;
 }
 
+Page CostPage(const LoadedOutline& before, const PricedModel& priced, const RunTerms& run,
+              const Notes& notes) {
+  Page page = PageOf("cost", before, priced, notes);
+  if (priced.layout) {
+    const Parallelism& parallel = priced.layout->parallel;
+    page.figures.emplace_back(parallel.ToString() + "; the charts are of one",
+                              Counted(parallel.cards(), "GPU", "GPUs"));
+  }
+  if (!priced.step || before.title.empty()) return page;
+  if (!priced.step->stages.empty()) {
+    page.step = StepPageJson(*priced.step);
+    page.figures.emplace_back("utilization", Percent(priced.step->utilization));
+  }
+  if (const auto whole = run.RunOf(*priced.step)) {
+    page.figures.emplace_back("days for the whole run", Amount(whole->days));
+    if (run.price) page.figures.emplace_back("its cost", Amount(whole->cost));
+  }
+  return page;
+}
+
 Page OptimizationPage(const LoadedOutline& before, const OptimizedModel& result, int written_nodes,
                       const Notes& notes) {
   Page page = PageOf("optimize", before, result.priced, notes);
@@ -159,15 +192,20 @@ absl::Cord HtmlPage(const Page& page) {
                      {"notes", page.notes},
                      {"schedule", ScheduleJson(page)},
                      {"memory_curve", page.memory_curve},
+                     {"step", page.step},
                      {"quantized_layers", page.quantized_layers},
                      {"nodes_before", page.before.node_count},
                      {"nodes_after", page.written_nodes ? Json(*page.written_nodes) : Json()},
                      {"before", page.before.nodes},
                      {"after", OutlineJson(page.after, &page.before.origins)},
                      {"decisions", LoadedDecisionsJson(page)}};
-  // Without a "<", no name can end the script element that holds the data.
-  return absl::Cord(absl::StrCat(kPageParts[0], absl::StrReplaceAll(Dump(data), {{"<", "\\u003c"}}),
-                                 kPageParts[1]));
+  return Filled(kGraphPage, data);
+}
+
+absl::Cord CapacityHtml(const std::string& title, const Capacity& capacity, const Notes& notes) {
+  Json data = CapacityPageJson(capacity);
+  data.update({{"command", "capacity"}, {"model", title}, {"notes", notes}});
+  return Filled(kCapacityPage, data);
 }
 
 Json WithPage(Json report, const Page& page) {

@@ -10,6 +10,8 @@
 #include "optimizers/rewriter.h"
 #include "reports/format.h"
 #include "reports/origins.h"
+#include "workflows/planning/capacity.h"
+#include "workflows/planning/whole_run.h"
 #include "workflows/rewriting/optimize.h"
 
 namespace grapnel {
@@ -37,15 +39,20 @@ struct Page {
   absl::flat_hash_map<const Node*, double> measured_us;
   Json memory_curve = Json::array(), quantized_layers = Json::array();
   std::optional<int> written_nodes;
+  Json step;  // Of training on several cards.
 };
 
 Page PageOf(std::string command, const LoadedOutline& before, const PricedModel& priced,
             const Notes& notes);
+Page CostPage(const LoadedOutline& before, const PricedModel& priced, const RunTerms& run,
+              const Notes& notes);
 Page OptimizationPage(const LoadedOutline& before, const OptimizedModel& result, int written_nodes,
                       const Notes& notes);
 
 // One file that needs no other.
 absl::Cord HtmlPage(const Page& page);
+// The same for serving, which draws throughput against latency.
+absl::Cord CapacityHtml(const std::string& title, const Capacity& capacity, const Notes& notes);
 // Adds the key "page", unless the model has no title for one.
 Json WithPage(Json report, const Page& page);
 

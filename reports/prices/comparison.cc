@@ -6,15 +6,16 @@
 #include "base/enum_names.h"
 #include "base/text.h"
 #include "reports/prices/cost.h"
+#include "reports/prices/training.h"
 
 namespace grapnel {
 namespace {
 
 Json RunJson(const ComparedRun& run) {
-  const auto or_null = [](std::optional<double> value) { return value ? Json(*value) : Json(); };
   return {{"device", run.device},
           {"precision", NameOf(run.precision)},
           {"batch", run.cost.batch},
+          {"gpus", run.gpus},
           {"time_us", run.cost.time_us},
           {"low_us", run.cost.low_us},
           {"high_us", run.cost.high_us},
@@ -24,9 +25,12 @@ Json RunJson(const ComparedRun& run) {
           {"memory_bytes", run.memory_bytes},
           {"fits", run.fits},
           {"within_budget", run.is_within_budget},
-          {"cost_per_hour", or_null(run.cost_per_hour)},
-          {"cost_per_million", or_null(run.cost_per_million())},
-          {"run", run.parts ? RunPartsJson(*run.parts) : Json()}};
+          {"cost_per_hour", OrNull(run.cost_per_hour)},
+          {"cost_per_million", OrNull(run.cost_per_million())},
+          {"run", run.parts ? RunPartsJson(*run.parts) : Json()},
+          {"layout", run.step ? LayoutJson(run.step->layout) : Json()},
+          {"whole_run",
+           run.whole_run ? WholeRunJson(*run.whole_run, run.cost_per_hour.has_value()) : Json()}};
 }
 
 std::string VerdictOn(const ComparedRun& run) {
@@ -52,15 +56,20 @@ std::string ComparisonText(const Comparison& comparison) {
   std::vector<std::vector<std::string>> rows = {{"device", "precision", "batch", "latency",
                                                  "samples/s", "peak memory", "fits",
                                                  has_prices ? "cost of a million" : ""}};
+  if (!comparison.runs.empty() && comparison.runs[0].whole_run)
+    rows[0].insert(rows[0].end(), {"days", has_prices ? "cost of the run" : ""});
   for (const ComparedRun& run : comparison.runs) {
     rows.push_back({run.device, std::string(NameOf(run.precision)), absl::StrCat(run.cost.batch),
                     Microseconds(run.cost.time_us),
                     absl::StrFormat("%.1f", run.samples_per_second()), Bytes(run.cost.peak_bytes),
                     VerdictOn(run),
                     run.cost_per_hour ? absl::StrFormat("%.3g", *run.cost_per_million()) : ""});
+    if (run.whole_run)
+      rows.back().insert(rows.back().end(), {Amount(run.whole_run->days),
+                                             run.cost_per_hour ? Amount(run.whole_run->cost) : ""});
   }
   std::string text =
-      absl::StrCat(Table("llrrrrlr", rows), "\nruntime: ", NameOf(comparison.runtime), "\n");
+      absl::StrCat(Table("llrrrrlrrr", rows), "\nruntime: ", NameOf(comparison.runtime), "\n");
   if (comparison.cheapest) {
     const ComparedRun& run = comparison.runs[*comparison.cheapest];
     absl::StrAppendFormat(&text, "cheapest: %s in %s at batch %d, %.3g for a million samples\n",

@@ -72,6 +72,34 @@ void AddSchedule(const GraphCost& cost, Report& report) {
                     Printable(Shortened(peak.tensors[i].value->name())), "\n");
 }
 
+void AddLayout(const LayoutCost& layout, Report& report) {
+  Json stages = Json::array();
+  std::vector<std::vector<std::string>> rows = {
+      {"stage", "layers", "time", "of it collectives", "then sending", "peak memory"}};
+  for (const LayoutCost::Stage& stage : layout.stages) {
+    rows.push_back({absl::StrCat(stages.size()), absl::StrCat(stage.layers),
+                    Microseconds(stage.time_us), Microseconds(stage.collective_us),
+                    Microseconds(stage.send_us), Bytes(stage.peak_bytes)});
+    stages.push_back({{"layers", stage.layers},
+                      {"time_us", stage.time_us},
+                      {"collective_us", stage.collective_us},
+                      {"send_us", stage.send_us},
+                      {"peak_bytes", stage.peak_bytes}});
+  }
+  const Parallelism& parallel = layout.parallel;
+  report.json["parallel"] = {{"layout", parallel.ToString()},
+                             {"gpus", parallel.cards()},
+                             {"listed_stage", layout.fullest},
+                             {"stages", std::move(stages)}};
+  absl::StrAppend(&report.text, "\n", parallel.ToString(), " takes ",
+                  Counted(parallel.cards(), "GPU", "GPUs"),
+                  ". The ops and the memory above are one card's");
+  if (layout.stages.size() > 1)
+    absl::StrAppend(&report.text, " in stage ", layout.fullest,
+                    ", and the total time is of all stages");
+  absl::StrAppend(&report.text, ".\n", Table("rrrrrr", rows));
+}
+
 // By op, since a graph may have thousands of such nodes.
 void AddUnknown(const GraphCost& cost, Report& report) {
   std::map<std::pair<std::string, std::string>, std::pair<int, double>> groups;
@@ -199,7 +227,8 @@ std::string CostText(const GraphCost& total, const std::vector<NodeLabel>& label
   return Table("rrrrrlll", rows) + Backing(total, device);
 }
 
-Report CostReport(const PricedModel& priced, bool as_json, size_t limit, const std::string& table) {
+Report CostReport(const PricedModel& priced, const RunTerms& run, bool as_json, size_t limit,
+                  const std::string& table) {
   std::vector<NodeLabel> labels;
   labels.reserve(priced.cost.nodes.size());
   for (const auto& [node, cost] : priced.cost.nodes)
@@ -209,9 +238,13 @@ Report CostReport(const PricedModel& priced, bool as_json, size_t limit, const s
   if (!as_json)
     report.text = table.empty() ? CostText(priced.cost, labels, priced.device, limit)
                                 : table + Backing(priced.cost, priced.device);
+  const size_t table_end = report.text.size();
   if (priced.cost.parts) AddRunParts(*priced.cost.parts, report);
   AddSchedule(priced.cost, report);
-  if (priced.step) AddStep(*priced.step, report);
+  // Those lines are about one graph's run, and a sharded step has its own account.
+  if (priced.step && !priced.step->stages.empty()) report.text.resize(table_end);
+  if (priced.layout) AddLayout(*priced.layout, report);
+  if (priced.step) AddStep(*priced.step, run, limit, report);
   if (!priced.memory_curve.empty()) AddMemoryCurve(priced.memory_curve, report);
   AddUnknown(priced.cost, report);
   return report;

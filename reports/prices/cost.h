@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "reports/format.h"
+#include "workflows/planning/whole_run.h"
 #include "workflows/price.h"
 
 // What `cost` prints for a model and for a table of ops alike.
@@ -23,7 +24,7 @@ std::string CostText(const GraphCost& cost, const std::vector<NodeLabel>& labels
                      const Device& device, size_t limit);
 
 // Only the form that is asked for is whole. A `table` takes the place of that of the nodes.
-Report CostReport(const PricedModel& priced, bool as_json, size_t limit,
+Report CostReport(const PricedModel& priced, const RunTerms& run, bool as_json, size_t limit,
                   const std::string& table = "");
 
 }  // namespace grapnel

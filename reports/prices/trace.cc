@@ -4,6 +4,7 @@
 #include "costs/scheduling/simulation.h"
 #include "graph/op_traits.h"
 #include "reports/format.h"
+#include "reports/prices/training.h"
 
 namespace grapnel {
 namespace {
@@ -11,8 +12,11 @@ namespace {
 class Events {
  public:
   explicit Events(const std::vector<std::string>& lanes) {
-    for (size_t lane = 0; lane < lanes.size(); ++lane)
-      Add("M", "thread_name", lane, 0, {{"name", lanes[lane]}});
+    for (const std::string& name : lanes) AddLane(name);
+  }
+  size_t AddLane(const std::string& name) {
+    Add("M", "thread_name", lanes_, 0, {{"name", name}});
+    return lanes_++;
   }
   Json& Add(std::string_view phase, std::string_view name, size_t lane, double start_us,
             Json details) {
@@ -31,12 +35,26 @@ class Events {
 
  private:
   Json events_ = Json::array();
+  size_t lanes_ = 0;
 };
+
+void AddTimelines(const StepCost& step, Events& events) {
+  for (const TimelineLane& lane : LanesOf(step)) {
+    const size_t index = events.AddLane(lane.name);
+    for (const TimelineSpan& span : lane.spans) {
+      const std::string name(NameOf(span.activity));
+      events.Span(span.micro_batch < 0 ? name : absl::StrCat(name, " ", span.micro_batch), index,
+                  span.start_us, span.end_us, {{"chunk", span.chunk}});
+    }
+  }
+}
 
 }  // namespace
 
-std::string Trace(const GraphCost& cost, const std::string& device) {
-  Events events({device});
+std::string Trace(const PricedModel& priced) {
+  const GraphCost& cost = priced.cost;
+  Events events({priced.device.description});
+  if (priced.step) AddTimelines(*priced.step, events);
   const std::vector<int64_t> live = LiveBytes(cost);
   double now = 0;
   for (size_t i = 0; i < cost.nodes.size(); ++i) {

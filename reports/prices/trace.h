@@ -4,14 +4,15 @@
 #include <string>
 #include <vector>
 
-#include "costs/estimator.h"
 #include "costs/scheduling/placement.h"
+#include "workflows/price.h"
 
 // Predicted schedules in the Trace Event format, which Perfetto and chrome://tracing show.
 
 namespace grapnel {
 
-std::string Trace(const GraphCost& cost, const std::string& device);
+// One card's ops, and for a step on several cards the timeline of each pipeline stage's ranks.
+std::string Trace(const PricedModel& priced);
 std::string Trace(const Placement& placement, std::vector<std::string> devices);
 
 }  // namespace grapnel

@@ -7,9 +7,8 @@
 #include "absl/strings/match.h"
 #include "base/enum_names.h"
 #include "base/status.h"
-#include "base/text.h"
-#include "costs/devices/cards.h"
 #include "workflows/hourly_prices.h"
+#include "workflows/planning/whole_run.h"
 #include "workflows/runtimes.h"
 
 namespace grapnel {
@@ -54,6 +53,8 @@ int64_t BatchOf(const Graph& graph) {
 }
 
 // Prices one batch on each device. A runtime's graph is the same on every card, so it is made once.
+// That does not hold for a training step or a layout, whose price is more than a sum over one
+// graph.
 class BatchComparer {
  public:
   BatchComparer(Model model, const ExecutionOptions& options, Notes& notes)
@@ -61,9 +62,14 @@ class BatchComparer {
 
   absl::StatusOr<ComparedRun> On(const NamedDevice& named) {
     Device device = AsPriced(named.device, options_);
-    if (!device.runtime) {
-      ASSIGN_OR_RETURN(const PricedModel priced, Price(device));
-      return RunOf(named.name, device, priced.graph, priced.cost);
+    if (!device.runtime || model_.forward || !model_.layout.empty()) {
+      ASSIGN_OR_RETURN(PricedModel priced, Price(device));
+      ComparedRun run = RunOf(named.name, priced.device, priced.graph, priced.cost);
+      if (priced.layout)
+        run.gpus = priced.layout->parallel.cards(), run.replicas = priced.layout->parallel.dp;
+      if (priced.step) run.gpus = priced.step->layout.gpus();
+      run.step = std::move(priced.step);
+      return run;
     }
     if (!for_cards_) {
       // An H100 has every type, so it ends with the one that the model is stored in.
@@ -78,12 +84,13 @@ class BatchComparer {
   }
 
  private:
-  // Notes on how far one device is calibrated would mislead about the others.
+  // Notes on one device's calibration and memory would mislead about the others.
   absl::StatusOr<PricedModel> Price(const Device& device) {
     Notes made;
     absl::StatusOr<PricedModel> priced = PriceModel(model_.Clone(), device, options_, made);
     std::ranges::copy_if(made, std::back_inserter(notes_), [&](const std::string& note) {
-      return !absl::StrContains(note, kExtrapolationNote) && std::ranges::count(notes_, note) == 0;
+      return !absl::StrContains(note, kExtrapolationNote) && !note.starts_with("it does not fit") &&
+             std::ranges::count(notes_, note) == 0;
     });
     return priced;
   }
@@ -106,18 +113,11 @@ class BatchComparer {
   std::optional<PricedModel> for_cards_;
 };
 
-void FillDefaults(const HourlyPrices& prices, CompareRequest& request) {
-  if (request.precisions.empty()) request.precisions = {Precision::kFp32, Precision::kFp16};
-  if (!request.devices.empty()) return;
-  for (const auto& [name, price] : prices) request.devices.push_back(name);
-  if (!prices.empty()) return;
-  for (const auto& [name, card] : KnownCards()) request.devices.push_back(name);
-}
-
 }  // namespace
 
 double ComparedRun::samples_per_second() const {
-  return cost.time_us > 0 ? static_cast<double>(cost.batch) / cost.time_us * 1e6 : INFINITY;
+  const int64_t samples = step ? step->samples : cost.batch * replicas;
+  return cost.time_us > 0 ? static_cast<double>(samples) / cost.time_us * 1e6 : INFINITY;
 }
 
 std::optional<double> ComparedRun::cost_per_million() const {
@@ -127,12 +127,10 @@ std::optional<double> ComparedRun::cost_per_million() const {
 
 absl::StatusOr<Comparison> CompareDevices(const Model& model, CompareRequest request,
                                           const ExecutionOptions& options, Notes& notes) {
-  HourlyPrices prices;
-  if (!request.prices_path.empty()) {
-    ASSIGN_OR_RETURN(const SharedBytes bytes, MapFile(request.prices_path));
-    ASSIGN_OR_RETURN(prices, Within(ParsePrices(bytes.view), Printable(request.prices_path)));
-  }
-  FillDefaults(prices, request);
+  ASSIGN_OR_RETURN(const HourlyPrices prices, ReadPrices(request.prices_path));
+  ASSIGN_OR_RETURN(RunTerms terms, RunTerms::Of(model, ""));
+  request.devices = NamesOrDefaults(std::move(request.devices), prices);
+  if (request.precisions.empty()) request.precisions = {Precision::kFp32, Precision::kFp16};
   ASSIGN_OR_RETURN(const std::vector<NamedDevice> devices,
                    OpenAll(request, options.session, notes));
 
@@ -157,7 +155,9 @@ absl::StatusOr<Comparison> CompareDevices(const Model& model, CompareRequest req
       };
       if (std::ranges::count(runs, key(run), key) > 0) continue;
       run.is_within_budget = run.cost.unknown.empty() && request.budget.Allows(run.cost);
-      run.cost_per_hour = PriceOf(prices, device.name);
+      terms.price = PriceOf(prices, device.name);
+      if (terms.price) run.cost_per_hour = *terms.price * static_cast<double>(run.gpus);
+      if (run.step) run.whole_run = terms.RunOf(*run.step);
       if (run.fits && run.is_within_budget && run.cost_per_hour &&
           (!comparison.cheapest ||
            run.cost_per_million() < runs[*comparison.cheapest].cost_per_million()))
@@ -167,8 +167,7 @@ absl::StatusOr<Comparison> CompareDevices(const Model& model, CompareRequest req
   }
   for (const std::string& name : request.devices) {
     if (!prices.empty() && !PriceOf(prices, name))
-      notes.push_back(
-          absl::StrCat(Printable(request.prices_path), " has no cost for ", Quoted(name)));
+      notes.push_back(NoPrice(request.prices_path, name));
   }
   return comparison;
 }

@@ -29,8 +29,12 @@ struct ComparedRun {
   int64_t memory_bytes = 0;  // The device's.
   // Neither is promised where some work is unknown.
   bool fits = false, is_within_budget = false;
-  std::optional<double> cost_per_hour;
+  std::optional<double> cost_per_hour;  // Of all its cards.
   std::optional<RunParts> parts;
+  int64_t gpus = 1;
+  int64_t replicas = 1;  // Of a forward model. Each takes the batch.
+  std::optional<StepCost> step;
+  std::optional<WholeRun> whole_run;
 
   double samples_per_second() const;
   std::optional<double> cost_per_million() const;  // Of samples, on a device that is kept busy.

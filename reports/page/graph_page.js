@@ -1,15 +1,10 @@
-const data = JSON.parse(byId("data").textContent);
-
-document.title = byId("title").textContent = `grapnel ${data.command} ${data.model}`;
 const backing = data.calibrated_share > 0 ? `${asPercent(data.calibrated_share)} of the prediction is` : "not";
 const sizes = data.inputs.slice(0, 4).join(", ") + (data.inputs.length > 4 ? `, and ${data.inputs.length - 4} more` : "");
-byId("device").textContent =
+showHeader(
   `${data.device}, in ${data.precision}, with the ${data.runtime} runtime; ${backing} calibrated. ` +
-  `${sizes && `Inputs: ${sizes}. `}The charts show ${data.is_measured ? "measured" : "predicted"} times.`;
-byId("figures").append(
-  ...data.figures.map(([label, value]) => html("div", {}, html("b", {}, value), html("span", { class: "quiet" }, label))),
+    `${sizes && `Inputs: ${sizes}. `}The charts show ${data.is_measured ? "measured" : "predicted"} times.`,
 );
-byId("notes").append(...data.notes.map((note) => html("li", {}, note)));
+if (data.step) showStep(data.step);
 
 for (const layer of data.schedule) layer.us = data.is_measured ? layer.measured_us : layer.predicted_us;
 const totalUs = sum(data.schedule.map((layer) => layer.us)) || 1;
