@@ -128,6 +128,7 @@ absl::StatusOr<std::vector<Decision>> OptimizeToPrice(Graph& graph, Device& devi
                                                       const ShapeMap& expected = {}) {
   device = AsPriced(std::move(device), options);
   if (!device.runtime) return OptimizeToRun(graph, device, options, host, expected);
+  RETURN_IF_ERROR(TakeQuantizingAsPrecision(graph, device));
   RETURN_IF_ERROR(WidenHalves(graph, device));
   return RewriteAsRuntime(graph, device, options, host, expected);
 }

@@ -7,6 +7,7 @@
 #include "base/status.h"
 #include "costs/gpu/gpu_terms.h"
 #include "formats/huggingface/decoder.h"
+#include "graph/step.h"
 #include "optimizers/passes.h"
 #include "plan/runtimes/node_kinds.h"
 #include "workflows/input_shapes.h"
@@ -68,16 +69,20 @@ void KeepPyTorchOps(PipelineOptions& pipeline) {
       {"fold_batch_norm", "fuse_epilogues", "fuse_gradients", "swap_pools", "strides", "pad"});
 }
 
+bool TakesAsWeights(const Use& use) {
+  return use.node->Is<op::Conv, op::MatMul>() && use.operand == 1;
+}
+bool DequantizesValues(const Use& use) {
+  return use.node->Is<op::Dequantize>() && use.operand == 0;
+}
+
 // Folding and transposing real weights would take most of a price's time, and change nothing of it.
 absl::Status StripWeightsOfProducts(Graph& graph) {
   constexpr int64_t kLeastBytes = 16 << 10;
-  const auto multiplies = [](const Use& use) {
-    return use.node->Is<op::Conv, op::MatMul>() && use.operand == 1;
-  };
   for (Node* node : graph.NodesOf<op::Constant>()) {
     const Tensor weights = node->As<op::Constant>()->value;
     if (weights.stripped() || weights.type().bytes() < kLeastBytes ||
-        !std::ranges::all_of(ReadersThroughViews(*node->output()), multiplies))
+        !std::ranges::all_of(ReadersThroughViews(*node->output()), TakesAsWeights))
       continue;
     ASSIGN_OR_RETURN(Tensor stripped, Tensor::Stripped(weights.dtype(), weights.dims()));
     graph.SetOp(node, op::Constant{std::move(stripped)});
@@ -165,6 +170,40 @@ absl::Status WidenHalves(Graph& graph, Device& device) {
       graph.SetOp(node, op::Cast{DType::kF32});
     }
   }
+  return graph.Reinfer();
+}
+
+absl::Status TakeQuantizingAsPrecision(Graph& graph, Device& device) {
+  double floats = 0, bytes = 0, nibbles = 0;
+  for (const Node* node : graph.NodesOf<op::Constant>()) {
+    const Tensor& value = node->As<op::Constant>()->value;
+    const auto elements = static_cast<double>(value.elements());
+    if (std::ranges::any_of(node->output()->uses(), DequantizesValues)) {
+      (IsNibble(value.dtype()) ? nibbles : bytes) += elements;
+    } else if (IsFloat(value.dtype()) &&
+               std::ranges::any_of(ReadersThroughViews(*node->output()), TakesAsWeights)) {
+      floats += elements;
+    }
+  }
+  if (bytes + nibbles <= floats || IsTrainingStep(graph)) return absl::OkStatus();
+  bool narrows_activations = false;
+  for (Node* node : graph.NodesOf<op::Dequantize>()) {
+    const Node& source = *node->input(0)->node();
+    Value* result = node->output();
+    if (source.Is<op::Quantize>() && source.input(0)->dtype() == result->dtype()) {
+      graph.ReplaceAllUses(result, source.input(0));
+      narrows_activations = true;
+    } else if (source.Is<op::Constant>() && result->shape().rank() > 0) {
+      ASSIGN_OR_RETURN(Tensor wide, Tensor::Stripped(result->dtype(), result->shape().sizes()));
+      graph.ReplaceAllUses(result, graph.AddConstant(source.name(), std::move(wide)));
+    }
+  }
+  graph.Prune();
+  // No precision stands for bytes that are only widened, so those count as 16 bits.
+  StoreHalves(nibbles > bytes       ? Precision::kInt4
+              : narrows_activations ? Precision::kInt8
+                                    : Precision::kFp16,
+              device);
   return graph.Reinfer();
 }
 

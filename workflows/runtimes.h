@@ -13,11 +13,17 @@ namespace grapnel {
 // A graph runtime that is not allowed to optimize runs node by node, as our own backend does.
 Device AsPriced(Device device, const ExecutionOptions& options);
 
-// Has a card count a model in 16 bits, and multiply in them unless it was asked for fewer.
+// Has a card count a model in 16 bits, and multiply as it is stored unless it was asked for 16 bits
+// or fewer.
 void StoreHalves(Precision stored, Device& device);
 // Our passes know norms and attention only in f32. If most of a graph's weights have 16 bits, this
 // makes it all f32 and calls StoreHalves(). The graph is then only good for a price.
 absl::Status WidenHalves(Graph& graph, Device& device);
+
+// To a card's runtime, quantizing and dequantizing around a product only say how narrow it is. If
+// most of a graph's weights are quantized, this takes those ops away and calls StoreHalves() with
+// their precision. The graph is then only good for a price.
+absl::Status TakeQuantizingAsPrecision(Graph& graph, Device& device);
 
 // A decoder with latent attention is read in the form that suits decoding. For a prompt, runtimes
 // first make each head's keys and values, which takes under a third of the work. Any other model,

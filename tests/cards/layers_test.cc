@@ -1,6 +1,7 @@
 #include "absl/strings/str_format.h"
 #include "base/enum_names.h"
 #include "tests/cards/priced.h"
+#include "workflows/price.h"
 
 namespace grapnel::testing {
 namespace {
@@ -69,6 +70,30 @@ TEST(Layers, AnyRuntimesFp8ProductRestsOnTimings) {
   const GraphCost narrow = product(Precision::kFp8);
   EXPECT_EQ(narrow.nodes.back().cost.basis, Basis::kCalibrated);
   EXPECT_NEAR(product(Precision::kBf16).time_us / narrow.time_us, 1.8, 0.3);
+}
+
+TEST(Layers, AQuantizedFileIsPricedAsItsOriginalAtThatPrecision) {
+  const auto price = [](std::string_view x, std::string_view w, Precision precision) {
+    const std::string text = absl::StrFormat(
+        "x = f32[4096,256]; y = add(matmul(%s, %s), x);"
+        "matmul(softmax(matmul(y, f32[256,64])), f32[64,32])",
+        x, w);
+    Notes unread;
+    return PriceModel({Parse(text)}, CardIn("l4", Runtime::kFused, precision), {}, unread)
+        .value()
+        .cost;
+  };
+  const std::string_view rounded = "dequantize(quantize(x, 0.1, u8[]{128}), 0.1, u8[]{128})",
+                         bytes = "dequantize(i8[256,256]{1}, 0.1, i8[]{0})",
+                         nibbles = "dequantize(i4[256,256]{1}, 0.1, i4[]{0})";
+  for (const auto& [x, w, precision] : {std::tuple(rounded, bytes, Precision::kInt8),
+                                        {"x", nibbles, Precision::kInt4},
+                                        {"x", bytes, Precision::kFp16}}) {
+    const GraphCost quantized = price(x, w, Precision::kFp32),
+                    original = price("x", "#f32[256,256]", precision);
+    EXPECT_DOUBLE_EQ(quantized.time_us, original.time_us) << NameOf(precision);
+    EXPECT_EQ(quantized.weight_bytes, original.weight_bytes) << NameOf(precision);
+  }
 }
 
 TEST(Layers, TheHeadAndTheRouterStayWide) {
