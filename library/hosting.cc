@@ -128,6 +128,7 @@ grapnel_error* grapnel_host_new(const grapnel_options* options, const grapnel_se
     auto made = std::make_unique<grapnel_host>();
     Notes notes;
     ASSIGN_OR_RETURN(made->execution, HostedExecutionOf(options, notes));
+    made->services.keeps_caches = true;
     made->execution.session.pool = PoolOf(lent.pool);
     ASSIGN_OR_RETURN(made->services.allocator, AllocatorOf(lent.allocator));
     if (const grapnel_log log = lent.log; log.write != nullptr) {

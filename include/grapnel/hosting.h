@@ -51,7 +51,8 @@ typedef struct grapnel_host grapnel_host;
 // With a pool, `threads` should be as many as it has, and each core may have a run of its own.
 grapnel_error* grapnel_host_new(const grapnel_options* options, const grapnel_services* services,
                                 grapnel_host** host);
-// The session does not need the host to stay.
+// The session does not need the host to stay. Where its inputs grow by one from run to run, as a
+// decoder's caches do, it makes one plan for all lengths.
 grapnel_error* grapnel_host_session_new(const grapnel_host* host, const grapnel_model* model,
                                         grapnel_session** session);
 void grapnel_host_free(grapnel_host* host);

@@ -120,6 +120,13 @@ absl::StatusOr<ShapedSessions::Bound> ShapedSessions::Take(const ShapeMap& shape
   }
   if (!std::ranges::all_of(shapes, [](const auto& fed) { return fed.second.is_static(); }))
     return TakeOrBind(shapes, feeds, /*most_elements=*/-1, /*must_be_static=*/false);
+  if (host_.keeps_caches && MayLeaveSizesOpen() && feeds.size() == shapes.size()) {
+    if (const std::optional<ShapeMap> open = decoding_.WithOpenLength(shapes)) {
+      absl::StatusOr<Bound> step =
+          TakeOrBind(*open, feeds, /*most_elements=*/-1, /*must_be_static=*/false);
+      if (step.ok()) return step;
+    }
+  }
   // Most models compile from shapes alone, and others from their flags and sizes. The rest find
   // their sizes as they run, except on a GPU, where they are compiled for each feed's data.
   const bool on_card = options_.session.backend == BackendKind::kCuda;

@@ -12,6 +12,7 @@
 #include "absl/functional/function_ref.h"
 #include "base/lent_allocator.h"
 #include "workflows/execute.h"
+#include "workflows/sessions/decoding_steps.h"
 
 namespace grapnel {
 
@@ -19,6 +20,7 @@ namespace grapnel {
 struct HostServices {
   Allocator allocator;
   std::function<void(const std::string&)> log;  // Hears of each plan.
+  bool keeps_caches = false;  // It feeds a decoder's caches itself; see DecodingSteps.
 };
 
 // Runs a model at whatever sizes it is fed. Its weights are folded once and packed once, and what
@@ -68,6 +70,7 @@ class ShapedSessions {
   // The elements of the largest feed whose value may decide a shape or a branch.
   std::atomic<int64_t> deciding_elements_ = 0;
   std::atomic<bool> is_dynamic_ = false;  // Even those values leave something open.
+  DecodingSteps decoding_;
 
   std::mutex mutex_;  // For the rest.
   std::condition_variable returned_;
