@@ -132,8 +132,8 @@ CompiledPart::CompiledPart(Ort::ConstGraph graph, Ort::ConstNode fused, const Se
   };
   ReleaseState = [](OrtNodeComputeInfo*, void*) {};
 
-  for (const Ort::ConstValueInfo input : fused.GetInputs()) inputs_.push_back(input.GetName());
-  for (const Ort::ConstValueInfo output : fused.GetOutputs()) outputs_.push_back(output.GetName());
+  for (const Ort::ConstValueInfo& input : fused.GetInputs()) inputs_.push_back(input.GetName());
+  for (const Ort::ConstValueInfo& output : fused.GetOutputs()) outputs_.push_back(output.GetName());
   for (const std::string& name : outputs_) output_names_.push_back(name.c_str());
 
   const ModelHandle model = ModelToRun(graph, fused.GetOutputs(), shared.model_inputs);

@@ -1,7 +1,7 @@
 // What ONNX Runtime finds when it loads the library: a factory that offers a provider for the CPU.
 
-#include <algorithm>
-#include <span>
+#include <memory>
+#include <string>
 
 #include "providers/onnxruntime/provider.h"
 
@@ -17,13 +17,7 @@ class Factory : public OrtEpFactory {
     GetVendorId = [](const OrtEpFactory*) noexcept { return uint32_t{0}; };
     GetVersion = [](const OrtEpFactory*) noexcept { return grapnel_version(); };
     GetSupportedDevices = OfferCpu;
-    CreateEp = [](OrtEpFactory* self, const OrtHardwareDevice* const*,
-                  const OrtKeyValuePairs* const*, size_t, const OrtSessionOptions* options,
-                  const OrtLogger* logger, OrtEp** made) noexcept {
-      return AsOrtStatus([&] {
-        *made = new Provider(*options, *logger, static_cast<Factory*>(self)->has_sound_bodies_);
-      });
-    };
+    CreateEp = NewProvider;
     ReleaseEp = [](OrtEpFactory*, OrtEp* made) noexcept { delete static_cast<Provider*>(made); };
 
     // Tensors lie in ordinary memory, so it has no allocator, transfers or streams of its own.
@@ -45,12 +39,22 @@ class Factory : public OrtEpFactory {
   static OrtStatus* OfferCpu(OrtEpFactory* self, const OrtHardwareDevice* const* devices,
                              size_t device_count, OrtEpDevice** offered, size_t most_offered,
                              size_t* offered_count) noexcept {
-    const std::span all(devices, device_count);
-    const auto cpu =
-        std::ranges::find(all, OrtHardwareDeviceType_CPU, Ort::GetApi().HardwareDevice_Type);
-    *offered_count = cpu != all.end() && most_offered > 0 ? 1 : 0;
-    if (*offered_count == 0) return nullptr;
-    return Ort::GetEpApi().CreateEpDevice(self, *cpu, nullptr, nullptr, offered);
+    *offered_count = 0;
+    for (size_t i = 0; i < device_count && most_offered > 0; ++i) {
+      if (Ort::GetApi().HardwareDevice_Type(devices[i]) != OrtHardwareDeviceType_CPU) continue;
+      *offered_count = 1;
+      return Ort::GetApi().GetEpApi()->CreateEpDevice(self, devices[i], nullptr, nullptr, offered);
+    }
+    return nullptr;
+  }
+
+  static OrtStatus* NewProvider(OrtEpFactory* self, const OrtHardwareDevice* const* /*devices*/,
+                                const OrtKeyValuePairs* const* /*metadata*/, size_t /*count*/,
+                                const OrtSessionOptions* options, const OrtLogger* logger,
+                                OrtEp** made) noexcept {
+    const bool has_sound_bodies = static_cast<Factory*>(self)->has_sound_bodies_;
+    return AsOrtStatus(
+        [&] { *made = std::make_unique<Provider>(*options, *logger, has_sound_bodies).release(); });
   }
 
   bool has_sound_bodies_;

@@ -135,13 +135,13 @@ class ModelWriter {
   ModelHandle Write(Ort::ConstGraph graph, const Nodes& nodes, const Values& outputs) {
     WireMessage written;
     std::set<std::string> defined;
-    for (const Ort::ConstNode node : nodes) {
-      for (const Ort::ConstValueInfo read : ReadsOf(node)) {
+    for (const Ort::ConstNode& node : nodes) {
+      for (const Ort::ConstValueInfo& read : ReadsOf(node)) {
         if (!defined.insert(read.GetName()).second) continue;
         IsWeight(read) ? written.Add(GraphField::kInitializer, WriteWeight(read))
                        : written.Add(GraphField::kInput, Describe(read, DeclaredOfInput(read)));
       }
-      for (const Ort::ConstValueInfo result : ResultsOf(node)) defined.insert(result.GetName());
+      for (const Ort::ConstValueInfo& result : ResultsOf(node)) defined.insert(result.GetName());
     }
     AddNodes(nodes, outputs, written);
 
@@ -173,12 +173,12 @@ class ModelWriter {
 
   void AddNodes(const Nodes& nodes, const Values& outputs, WireMessage& graph) {
     const Declared declared = is_to_run() ? Declared::kRank : Declared::kSizesAndNames;
-    for (const Ort::ConstNode node : nodes) {
+    for (const Ort::ConstNode& node : nodes) {
       graph.Add(GraphField::kNode, WriteNode(node));
-      for (const Ort::ConstValueInfo result : ResultsOf(node))
+      for (const Ort::ConstValueInfo& result : ResultsOf(node))
         graph.Add(GraphField::kValueInfo, Describe(result, declared));
     }
-    for (const Ort::ConstValueInfo output : outputs)
+    for (const Ort::ConstValueInfo& output : outputs)
       graph.Add(GraphField::kOutput, Describe(output, declared));
   }
 
@@ -187,13 +187,14 @@ class ModelWriter {
       return value != nullptr ? value.GetName() : "";
     };
     WireMessage written;
-    for (const Ort::ConstValueInfo x : node.GetInputs()) written.Add(NodeField::kInput, name_of(x));
-    for (const Ort::ConstValueInfo y : node.GetOutputs())
+    for (const Ort::ConstValueInfo& x : node.GetInputs())
+      written.Add(NodeField::kInput, name_of(x));
+    for (const Ort::ConstValueInfo& y : node.GetOutputs())
       written.Add(NodeField::kOutput, name_of(y));
     written.Add(NodeField::kName, node.GetName()).Add(NodeField::kOpType, node.GetOperatorType());
     std::string domain = node.GetDomain();
     try {
-      for (const Ort::ConstOpAttr attribute : node.GetAttributes()) {
+      for (const Ort::ConstOpAttr& attribute : node.GetAttributes()) {
         if (const WireMessage one = WriteAttribute(attribute); !one.bytes().empty())
           written.Add(NodeField::kAttribute, one);
       }
@@ -213,9 +214,9 @@ class ModelWriter {
 
   WireMessage WriteBody(Ort::ConstGraph body) {
     WireMessage written;
-    for (const Ort::ConstValueInfo input : body.GetInputs())
+    for (const Ort::ConstValueInfo& input : body.GetInputs())
       written.Add(GraphField::kInput, Describe(input, Declared::kRank));
-    for (const Ort::ConstValueInfo weight : body.GetInitializers()) {
+    for (const Ort::ConstValueInfo& weight : body.GetInitializers()) {
       if (!weight.IsFromOuterScope()) written.Add(GraphField::kInitializer, WriteWeight(weight));
     }
     AddNodes(body.GetNodes(), body.GetOutputs(), written);

@@ -51,8 +51,8 @@ class PricedNodes {
 
   PricedNodes(Ort::ConstGraph graph, const Nodes& nodes, const Values& outputs,
               const Judge& judge) {
-    for (const Ort::ConstNode node : nodes) Add(node);
-    for (const Ort::ConstValueInfo output : outputs) tensors[IndexOf(output)].is_output = true;
+    for (const Ort::ConstNode& node : nodes) Add(node);
+    for (const Ort::ConstValueInfo& output : outputs) tensors[IndexOf(output)].is_output = true;
     Values ends = Ends();
     Ask(judge.host, ModelToAskAbout(graph, nodes, ends));
     // Grapnel drops a node whose readers need only its type or its sizes. A cut may yet make it an
@@ -81,12 +81,12 @@ class PricedNodes {
  private:
   void Add(Ort::ConstNode node) {
     Item item{node};
-    for (const Ort::ConstValueInfo read : ReadsOf(node)) {
+    for (const Ort::ConstValueInfo& read : ReadsOf(node)) {
       if (IsWeight(read)) continue;
       item.reads.push_back(IndexOf(read));
       tensors[item.reads.back()].readers.push_back(items.size());
     }
-    for (const Ort::ConstValueInfo result : ResultsOf(node)) {
+    for (const Ort::ConstValueInfo& result : ResultsOf(node)) {
       item.results.push_back(IndexOf(result));
       tensors[item.results.back()].producer = items.size();
     }
@@ -257,7 +257,7 @@ class Divider : PricedNodes {
     bool has_left = false;
     for (Item& item : items) {
       if (!IsTaken(item)) continue;
-      for (const Ort::ConstValueInfo captured : item.node.GetImplicitInputs()) {
+      for (const Ort::ConstValueInfo& captured : item.node.GetImplicitInputs()) {
         if (IsWeight(captured)) continue;
         const Tensor& tensor = tensors[IndexOf(captured)];
         const auto has_as_operand = [&](int other) {
@@ -315,7 +315,7 @@ class Divider : PricedNodes {
 
 Partition Partition::Nothing(Ort::ConstGraph graph, const std::string& reason) {
   Partition partition;
-  for (const Ort::ConstNode node : graph.GetNodes()) partition.left.emplace_back(node, reason);
+  for (const Ort::ConstNode& node : graph.GetNodes()) partition.left.emplace_back(node, reason);
   return partition;
 }
 

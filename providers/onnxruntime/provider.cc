@@ -59,7 +59,7 @@ Partition Provider::Choose(Ort::ConstGraph graph) const {
 
 void Provider::Claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo& claims) {
   if (graph.GetParentNode() == nullptr) {
-    for (const Ort::ConstValueInfo input : graph.GetInputs())
+    for (const Ort::ConstValueInfo& input : graph.GetInputs())
       shared_.model_inputs.insert(input.GetName());
   }
   const Partition partition = Choose(graph);

@@ -39,7 +39,7 @@ void Report::NoteLeft(Ort::ConstGraph graph, const Partition& partition) {
 
 void Report::NoteCompiled(Ort::ConstGraph part) {
   std::vector<Entry>& entries = parts_.emplace_back();
-  for (const Ort::ConstNode node : part.GetNodes()) entries.push_back(EntryOf(node));
+  for (const Ort::ConstNode& node : part.GetNodes()) entries.push_back(EntryOf(node));
   Log(logger_, ORT_LOGGING_LEVEL_INFO,
       std::format("takes {} nodes, up to '{}'", entries.size(), entries.back().node).c_str());
 }

@@ -115,6 +115,29 @@ def test_any_sizes(provider):
     assert not checked(provider, two_convolutions(), *feeds).left
 
 
+def test_one_plan_serves_a_decoders_steps_even_when_two_texts_take_turns(provider, capfd):
+    def step(length, batch=1):
+        return {"x": real(batch, 1, 8), "past": real(batch, length, 8), "mask": real(length + 1)}
+
+    nodes = [
+        node("Concat", "past x", "present", axis=1),
+        node("Transpose", "present", "keys", perm=[0, 2, 1]),
+        node("MatMul", "x keys", "a"),
+        node("Add", "a mask", "b"),
+        node("Softmax", "b", "c"),
+        node("MatMul", "c present"),
+    ]
+    sizes = {"x": ["batch", 1, 8], "past": ["batch", "length", 8], "mask": ["total"]}
+    file = serialized(nodes, step(1), outputs="y present", sizes=sizes)
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 1
+    steps = [*map(step, (5, 6, 7, 20, 8, 21, 1, 2, 0)), step(9, batch=2), step(9)]
+    steps.append(step(9) | {"mask": real(1)})
+    assert not checked(provider, file, *steps, sess_options=options).left
+    # For the first step, for all that are like it, and for the three that are not.
+    assert capfd.readouterr().err.count("planned") == 5
+
+
 def test_inputs_may_differ_in_a_size_that_they_name_alike(provider):
     feeds = {"a": real(1, 3), "b": real(4, 3)}
     file = serialized([node("Add", "a b")], feeds, sizes={"a": ["n", 3], "b": ["n", 3]})
@@ -140,6 +163,13 @@ def test_it_takes_the_parts_around_an_op_that_it_lacks(provider):
     session = checked(provider, file, IMAGE, {"x": real(2, 16, 5, 9)})
     assert parts_of(session) == ["Conv", "Add Conv"]
     assert reasons_of(session) == {"b": "there is no kernel for ai.onnx.ml.Scaler"}
+
+
+def test_it_takes_what_follows_an_op_whose_rank_nobody_knows(provider):
+    nodes = [node("MatMul", "x w", "a"), unsupported("a", "b"), node("MatMul", "b w", "c")]
+    feeds = {"x": real(2, 64, 256)}
+    file = serialized([*nodes, node("Softmax", "c")], feeds, w=real(256, 256, scale=0.03))
+    assert parts_of(checked(provider, file, feeds)) == ["MatMul", "MatMul Softmax"]
 
 
 def test_a_part_must_pay_for_its_edges(provider):

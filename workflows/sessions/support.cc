@@ -57,6 +57,20 @@ void NoteLackOfKernel(const Node& node, TensorSupport& support) {
                                 op.reason.empty() ? "" : ": ", Printable(op.reason));
 }
 
+// Few ops can be spelled without their operands' ranks, which a session would learn from its feeds.
+// So an unknown op whose file gives it no rank is taken to keep the shape of its first operand.
+Graph WithGuessedRanks(Graph graph) {
+  for (Node* node : graph.NodesOf<op::Opaque>()) {
+    op::Opaque op = *node->As<op::Opaque>();
+    if (!op.reason.empty() || op.role != Role::kNone || !LacksKernel(*node) ||
+        node->output_count() == 0 || node->output()->shape().ranked())
+      continue;
+    op.role = Role::kShapedLikeOperand;
+    graph.SetOp(node, std::move(op));
+  }
+  return graph;
+}
+
 double CopyMicroseconds(const Type& type, const Estimator& estimator) {
   if (!type.shape.ranked() || type.dtype == DType::kUnknown || type.is_list()) return 0;
   const Type assumed{type.dtype, AssumeSizes(type.shape)};
@@ -136,13 +150,16 @@ class SupportFinder {
     }
   }
 
-  // Assumed sizes need not suit each other, as where a mask must be as long as two other inputs.
+  // Guesses need not suit the graph, as where a mask must be as long as two other inputs together.
+  // So each try makes fewer.
   absl::StatusOr<Graph> Sized(const Graph& probe) const {
     Notes unread;
     ASSIGN_OR_RETURN(const ShapeMap assumed, ChooseShapes(model_, UnknownSizes::kAssume, unread));
-    absl::StatusOr<Graph> sized = SpecializeToPrice(probe, assumed, model_.values, {model_.trips});
-    if (sized.ok()) return sized;
-    return SpecializeToPrice(probe, model_.shapes, model_.values, {model_.trips});
+    absl::StatusOr<Graph> sized =
+        SpecializeToPrice(WithGuessedRanks(probe.Clone()), assumed, model_.values, {model_.trips});
+    if (!sized.ok()) sized = SpecializeToPrice(probe, assumed, model_.values, {model_.trips});
+    if (!sized.ok()) sized = SpecializeToPrice(probe, model_.shapes, model_.values, {model_.trips});
+    return sized;
   }
 
   void JudgeAndNameNodes(Graph& graph) {
