@@ -58,6 +58,7 @@ def main(folder: Path) -> None:
         "traced": {"dynamo": False, "dynamic_axes": axes, "opset_version": 17},
         "dynamo": {"dynamic_shapes": axes, "opset_version": 23, "external_data": False},
     }
+    folder.mkdir(parents=True, exist_ok=True)
     for family in FAMILIES:
         for exporter, options in exporters.items():
             path = folder / f"{family}_{exporter}.onnx"

@@ -93,6 +93,7 @@ class RuleWriter {
   }
   bool operator()(const op::Split& op) {
     std::vector<std::pair<Labels*, Shape>> parts;
+    parts.reserve(out_.size());
     for (size_t i = 0; i < out_.size(); ++i) parts.emplace_back(&rule.results[i], out_[i].shape);
     const int source = op.sized ? 0 : 1;
     return EndToEnd(rule.operands[source], in_[source].shape(), parts, in_[op.sized ? 2 : 0]);
