@@ -58,6 +58,19 @@ TEST(Native, OpensVersion2) {
   }
 }
 
+// Nor this, which is the same model in version 3, where a composite is named "region".
+TEST(Native, OpensVersion3) {
+  const Graph stored = ReadModel("tests/formats/branches.v3.grapnel").value().graph,
+              older = ReadModel("tests/formats/branches.v2.grapnel").value().graph;
+  EXPECT_EQ(stored.NodesOf<op::If>().size(), 1);
+  EXPECT_THAT(stored.NodesOf<op::Composite>(), Not(::testing::IsEmpty()));
+  const TensorMap feeds = {{"x", Tensor::FromReals(DType::kF32, {1, 2}, {1, 3})},
+                           {"flag", Tensor::Scalar(DType::kBool, 1)}};
+  EXPECT_THAT(TryRun(stored, feeds, {}).value().at("y").ToReals(),
+              ::testing::Pointwise(::testing::DoubleNear(1e-5),
+                                   TryRun(older, feeds, {}).value().at("y").ToReals()));
+}
+
 TEST(Native, RefusesControlFlowWithoutABody) {
   for (const Op& op : {Op(op::Call{}), Op(op::If{}), Op(op::While{})}) {
     Graph graph = Parse("y = opaque{name=Foo gives=f32[2]}(f32[2])");

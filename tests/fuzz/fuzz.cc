@@ -10,6 +10,7 @@
 #include "base/status.h"
 #include "costs/fitting/timing_table.h"
 #include "formats/files.h"
+#include "formats/huggingface/safetensors.h"
 #include "graph/editing/interface.h"
 #include "optimizers/pipeline.h"
 #include "optimizers/specialization/specialize.h"
@@ -22,6 +23,11 @@ absl::Status Exercise(const std::filesystem::path& file, bool for_our_kernels) {
   if (file.extension() == ".csv") {
     ASSIGN_OR_RETURN(const SharedBytes text, MapFile(file));
     return ParseTimings(text.view, /*measured=*/true).status();
+  }
+  // It may have no config beside it.
+  if (file.extension() == ".safetensors") {
+    ASSIGN_OR_RETURN(const SharedBytes bytes, ReadOrMapFile(file));
+    RETURN_IF_ERROR(huggingface::ReadSafetensors(bytes).status());
   }
   ASSIGN_OR_RETURN(
       ModelFile model,
