@@ -193,6 +193,7 @@ class Terms {
 
   void Counted(const LoopCost& loop) {
     demand_.kind = loop.kind;
+    bytes_ -= loop.unread_bytes;
     demand_.Add(kCompute, kProducts, loop.product_us);
     demand_.Add(kCompute, kActivations, loop.activation_us);
     demand_.Add(kCompute, kRepack, loop.copy_us);

@@ -185,6 +185,7 @@ Cost Estimator::PriceKernel(const Query& query, const KernelChoice& kernel, Dema
                  device_.card ? std::nullopt : LoopCost::Of(query, kernel.id, device_)) {
     cost.compute_us = loop->compute_us();
     cost.memory = loop->memory;
+    cost.memory_us *= 1 - loop->unread_bytes / std::max(Real(cost.work.bytes), 1.0);
     SetTime(cost, Overlapped(cost.compute_us, cost.memory_us), device_.launch_us);
   } else if (is_scalar && device_.lanes > 0) {
     const double steps = Real(cost.work.flops) / 2 + Real(query.out[0].shape.elements().value());

@@ -2,7 +2,9 @@
 
 #include "costs/attention_cost.h"
 #include "costs/products.h"
+#include "graph/types/nibbles.h"
 #include "plan/convolution/filter_gradient.h"
+#include "plan/experts_plan.h"
 #include "plan/quantized_products.h"
 
 namespace grapnel {
@@ -75,6 +77,35 @@ class LoopCounter {
     return cost;
   }
 
+  LoopCost operator()(const ExpertsPlan& plan) const {
+    const ExpertsSizes& sizes = plan.sizes;
+    const double rows = Real(sizes.rows()),
+                 busy = std::max(Real(sizes.held) * sizes.busy_share(), 1.0),
+                 tiles = busy * std::ceil(rows / busy / ExpertsPlan::kTileRows);
+    LoopCost cost{
+        .kind = KernelClass::kExperts,
+        .activation_us = Steps(rows * Vectors(sizes.width) * ActivationSteps(UnaryKind::kSwish) /
+                               device_.threads),
+        .memory = {0, SaturatingMul(SaturatingMul(sizes.tokens, sizes.picks), sizes.width * 4)},
+        .sizes = {rows / busy, Real(sizes.hidden), Real(sizes.width)},
+        .details = {busy}};
+    for (const ExpertsPlan::Matrices& layer : plan.layers) {
+      // Each tile widens its weights anew, and adding a sum's lanes takes about eight instructions.
+      const double outputs = Real(layer.outputs) / device_.threads,
+                   widening = layer.dtype == DType::kF32 ? 0
+                              : IsHalf(layer.dtype)      ? 1
+                                                         : 2;
+      cost.product_us += Products(rows * outputs * Vectors(layer.depth));
+      cost.copy_us += Steps(tiles * outputs * Vectors(layer.depth) * widening);
+      cost.other_us += Steps(8 * rows * outputs);
+      // In memory, a 4-bit weight has a byte to itself.
+      const Type matrix{layer.dtype, Ints{layer.outputs, layer.depth}};
+      cost.unread_bytes +=
+          Real(sizes.held) * Real(StoredBytes(matrix)) - busy * Real(matrix.bytes());
+    }
+    return cost;
+  }
+
   LoopCost operator()(const FilterGradientPlan& plan) const {
     const int64_t inputs = plan.geometry.in_channels, outputs = plan.geometry.out_channels;
     const double items = Real(plan.items()) / device_.threads, points = Real(plan.points()),
@@ -141,6 +172,7 @@ std::optional<LoopCost> LoopCost::Of(const Query& query, KernelId kernel, const 
   };
   if (kernel == KernelId::kInteger) return count(IntegerPlan::Of(query.op, query.in));
   if (kernel == KernelId::kNarrowWeights) return count(NarrowPlan::Of(query.op, query.in));
+  if (kernel == KernelId::kExperts) return count(ExpertsPlan::Of(query.op, query.in));
   if (kernel == KernelId::kAttentionGradient) return count(AttentionPlan::Of(query.op, query.in));
   if (kernel != KernelId::kDirectGradient && kernel != KernelId::kWinogradGradient)
     return std::nullopt;

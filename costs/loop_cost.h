@@ -8,12 +8,13 @@
 
 namespace grapnel {
 
-// What the instructions of the kernels for quantized products and for gradients come to, on the
-// slowest thread.
+// What the instructions of the kernels for quantized products, experts and gradients come to, on
+// the slowest thread.
 struct LoopCost {
   KernelClass kind = KernelClass::kInteger;
   double product_us = 0, activation_us = 0, copy_us = 0, other_us = 0;
   KernelMemory memory;
+  double unread_bytes = 0;        // Of its operands.
   std::array<double, 3> sizes{};  // A calibration covers a kernel by these.
   std::array<double, 3> details{};
 

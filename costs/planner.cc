@@ -167,7 +167,8 @@ KernelChoice ChooseOnCpu(const Query& query, const Device& device) {
   if (general == KernelId::kReference || general == KernelId::kStridedCopy ||
       general == KernelId::kPatchCopy || general == KernelId::kRowGather ||
       general == KernelId::kTypedLoop || general == KernelId::kInteger ||
-      general == KernelId::kNarrowWeights || general == KernelId::kByteLoop)
+      general == KernelId::kNarrowWeights || general == KernelId::kByteLoop ||
+      general == KernelId::kExperts)
     return {general};
   if (const auto conversion = ConversionOf(query.op, query.in, query.out, /*widens=*/true)) {
     // Converted types keep their own precision, and quantized sums must stay exact.

@@ -23,9 +23,9 @@ auto LayoutField(SomeOp& op) {
       op);
 }
 
-bool IsConvolution(const op::Composite& composite) {
-  return composite.steps &&
-         std::ranges::any_of(*composite.steps, Holds<op::Conv>, &CompositeStep::op);
+template <typename Kind>
+bool HasStep(const op::Composite& composite) {
+  return composite.steps && std::ranges::any_of(*composite.steps, Holds<Kind>, &CompositeStep::op);
 }
 
 std::string CoreName(const Op& op) {
@@ -35,10 +35,11 @@ std::string CoreName(const Op& op) {
           [](const op::Composite& composite) -> std::string {
             if (composite.kind == CompositeKind::kChain) return "elementwise";
             if (composite.kind == CompositeKind::kBlock) return "conv_block";
-            if (composite.kind == CompositeKind::kNarrowProduct) return "narrow_matmul";
+            if (composite.kind == CompositeKind::kNarrowProduct)
+              return HasStep<op::Experts>(composite) ? "narrow_experts" : "narrow_matmul";
             if (composite.kind == CompositeKind::kGatedProduct) return "gated_matmul";
             if (composite.kind == CompositeKind::kIntegerProduct)
-              return IsConvolution(composite) ? "integer_conv" : "integer_matmul";
+              return HasStep<op::Conv>(composite) ? "integer_conv" : "integer_matmul";
             return composite.kind == CompositeKind::kPrologue ? "conv"
                                                               : std::string(NameOf(composite.kind));
           },

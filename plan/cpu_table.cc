@@ -5,6 +5,7 @@
 #include "graph/op_traits.h"
 #include "plan/attention.h"
 #include "plan/chain.h"
+#include "plan/experts_plan.h"
 #include "plan/kernel_tables.h"
 #include "plan/quantized_products.h"
 #include "plan/rotary.h"
@@ -167,6 +168,7 @@ KernelId GeneralCpuKernel(const Op& op, const std::vector<Facts>& in,
     return KernelId::kRowGather;
   if (Holds<op::GatherNd>(op) && IsIndex(in[1].dtype())) return KernelId::kRowGather;
   if (IsTypedLoop(op, in)) return KernelId::kTypedLoop;
+  if (ExpertsPlan::Of(op, in)) return KernelId::kExperts;
   if (IntegerPlan::Of(op, in)) return KernelId::kInteger;
   if (NarrowPlan::Of(op, in)) return KernelId::kNarrowWeights;
   if (IsByteLoop(op, in)) return KernelId::kByteLoop;

@@ -113,6 +113,8 @@ struct Descriptor<op::Composite> : Computation<op::Composite> {
     const absl::StatusOr<std::vector<Facts>> values = InferComposite(op, in);
     for (size_t i = 0; values.ok() && i < op.steps->size(); ++i) {
       const CompositeStep& step = (*op.steps)[i];
+      // The steps before it widen all the experts' weights, and most of those are never read.
+      if (Holds<op::Experts>(step.op)) total = {};
       const std::vector<Facts> operands = OperandsOf(step, *values);
       const Operations more =
           CountOperations(step.op, Operands(operands), {(*values)[in.size() + i].type});

@@ -63,6 +63,7 @@ Prepared PrepareTask(const Task& task) {
     case kDepthFirst:
       return BlockKernel(task, std::get<BlockPlan>(*task.kernel.blocking));
     case kExperts:
+      return ExpertsKernel(task);
     case kUnknown:
     case kNone:
     case kControlFlow:

@@ -141,7 +141,8 @@ absl::Status NarrowIntegerSums(Rewriter& rewriter) {
 absl::Status DequantizeConstants(Rewriter& rewriter) {
   if (rewriter.writes_standard()) return absl::OkStatus();
   const auto may_take_it = [&](const Use& use) {
-    return rewriter.awaits_sizes && use.operand == 1 && use.node->Is<op::Conv, op::MatMul>();
+    return rewriter.awaits_sizes && ((use.operand == 1 && use.node->Is<op::Conv, op::MatMul>()) ||
+                                     use.node->Is<op::Experts>());
   };
   return rewriter.ForEachNode([&](Node* node) -> absl::Status {
     if (!(node->Is<op::Dequantize>() || WidensWeights(*node)) || node->pinned() ||

@@ -42,7 +42,25 @@ std::vector<Node*> ResidualAfter(const Node* product) {
   return nodes;
 }
 
-// False if no kernel takes this form.
+// Replaces the nodes around `product` with one. False if no kernel takes that.
+absl::StatusOr<bool> TryComposite(Rewriter& rewriter, Node* product, CompositeKind kind,
+                                  const std::vector<Node*>& nodes) {
+  const CompositeCall call = MakeComposite(kind, nodes);
+  Builder build(rewriter.graph(), *nodes.back());
+  Node* fused = build.AddNode("quantized", call.composite, call.operands);
+  RETURN_IF_ERROR(build.status());
+  const KernelChoice kernel = rewriter.Price(*fused).kernel;
+  if (!kernel.IsOnePass() || kernel.leaves_card || !rewriter.HostTakes(fused->op())) {
+    rewriter.Discard(build);
+    return false;
+  }
+  // The model's author chose the arithmetic, and it is no slower than widening each operand first.
+  rewriter.RecordApplied(nodes.back(), OpName(fused->op()), nodes);
+  fused->notes.replaced = NamesBehind({product, nodes.back()});
+  rewriter.Replace(nodes.back(), fused->output());
+  return true;
+}
+
 absl::StatusOr<bool> TryQuantizedForm(Rewriter& rewriter, Node* product, CompositeKind kind,
                                       const std::vector<Node*>& residual = {}) {
   std::vector<Node*> nodes = {DequantizeBehind(product->input(1))};
@@ -72,20 +90,18 @@ absl::StatusOr<bool> TryQuantizedForm(Rewriter& rewriter, Node* product, Composi
       IsByte(reader->output()->dtype()) && reader->input(0) == result)
     nodes.push_back(reader);
 
-  const CompositeCall call = MakeComposite(kind, nodes);
-  Builder build(rewriter.graph(), *nodes.back());
-  Node* fused = build.AddNode("quantized", call.composite, call.operands);
-  RETURN_IF_ERROR(build.status());
-  const KernelChoice kernel = rewriter.Price(*fused).kernel;
-  if (!kernel.IsOnePass() || kernel.leaves_card || !rewriter.HostTakes(fused->op())) {
-    rewriter.Discard(build);
-    return false;
+  return TryComposite(rewriter, product, kind, nodes);
+}
+
+absl::Status FuseNarrowExperts(Rewriter& rewriter, Node* experts) {
+  std::vector<Node*> nodes;
+  for (const int matrices : {ExpertsForm::kGate, ExpertsForm::kUp, ExpertsForm::kDown}) {
+    Node* widening = DequantizeBehind(experts->input(matrices));
+    if (widening != nullptr && std::ranges::count(nodes, widening) == 0) nodes.push_back(widening);
   }
-  // The model's author chose the arithmetic, and it is no slower than widening each operand first.
-  rewriter.RecordApplied(nodes.back(), OpName(fused->op()), nodes);
-  fused->notes.replaced = NamesBehind({product, nodes.back()});
-  rewriter.Replace(nodes.back(), fused->output());
-  return true;
+  if (nodes.empty()) return absl::OkStatus();
+  nodes.push_back(experts);
+  return TryComposite(rewriter, experts, CompositeKind::kNarrowProduct, nodes).status();
 }
 
 }  // namespace
@@ -93,6 +109,8 @@ absl::StatusOr<bool> TryQuantizedForm(Rewriter& rewriter, Node* product, Composi
 absl::Status FuseQuantizedProducts(Rewriter& rewriter) {
   if (rewriter.writes_standard() || rewriter.awaits_sizes) return absl::OkStatus();
   return rewriter.ForEachNode([&](Node* node) -> absl::Status {
+    if (node->Is<op::Experts>() && !node->pinned() && rewriter.target() == Target::kCpu)
+      return FuseNarrowExperts(rewriter, node);
     if (!node->Is<op::Conv, op::MatMul>() || node->pinned() ||
         node->output()->dtype() != DType::kF32)
       return absl::OkStatus();

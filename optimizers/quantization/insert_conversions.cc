@@ -189,9 +189,26 @@ class ConversionInserter {
     return absl::OkStatus();
   }
 
+  // The rows are stacked by expert again. A row with one scale is a block as long as the row.
+  absl::Status InsertExperts(Builder& build, Node* node, const Layer& layer) {
+    Ints dims = node->input(layer.weights_operand)->shape().sizes();
+    Layer stacked = layer;
+    stacked.integers = layer.integers.Reshaped(dims);
+    stacked.granularity = {2, layer.granularity.block > 0 ? layer.granularity.block : dims[2]};
+    dims[2] = CeilDiv(dims[2], stacked.granularity.block);
+    stacked.scales = layer.scales.Reshaped(dims);
+    Value* weights = Weights(build, stacked);
+    RETURN_IF_ERROR(build.status());
+    graph_.SetInput(node, layer.weights_operand, weights);
+    for (const Layer& other : layer.other_matrices)
+      RETURN_IF_ERROR(InsertExperts(build, node, other));
+    return absl::OkStatus();
+  }
+
   absl::Status Insert(const Layer& layer) {
     Node* node = Twin(layer.node);
     Builder build(graph_, *node);
+    if (node->Is<op::Experts>()) return InsertExperts(build, node, layer);
     const Value* input = layer.node->input(0);
     const bool is_f32 = input->dtype() == DType::kF32, shares = node->Is<op::Conv>() && is_f32;
     Value* weights = Weights(build, layer);

@@ -20,6 +20,8 @@ namespace {
 
 using BodyPath = std::vector<EnclosingBody>;
 
+constexpr int kExpertMatrices[] = {ExpertsForm::kGate, ExpertsForm::kUp, ExpertsForm::kDown};
+
 BodyPath Entering(BodyPath path, const Node& owner, size_t index) {
   path.push_back({&owner, index});
   return path;
@@ -66,7 +68,11 @@ WeightsRoute RouteOf(const Value* value, std::span<const EnclosingBody> path) {
 }
 
 bool MultipliesByWeights(const Node& node, const BodyPath& path) {
-  if (node.Is<op::Conv, op::MatMul>()) return RouteOf(node.input(1), path).stored != nullptr;
+  const auto is_stored = [&](int operand) {
+    return RouteOf(node.input(operand), path).stored != nullptr;
+  };
+  if (node.Is<op::Conv, op::MatMul>()) return is_stored(1);
+  if (node.Is<op::Experts>()) return std::ranges::all_of(kExpertMatrices, is_stored);
   for (size_t i = 0; i < BodiesOf(node).size(); ++i) {
     const BodyPath inside = Entering(path, node, i);
     for (const Node* inner : BodiesOf(node)[i]->nodes()) {
@@ -161,7 +167,8 @@ class LayerFinder {
           RETURN_IF_ERROR(Visit(*BodiesOf(*node)[i], Entering(path, *node, i)));
       } else if (HoldsProduct(*node) || MayBeUnknownProduct(*node, path)) {
         Layer& layer = layers.emplace_back(Layer{node, path, RefusalOf(*node, path)});
-        if (layer.refusal.empty()) RETURN_IF_ERROR(ReadWeights(layer));
+        if (layer.refusal.empty())
+          RETURN_IF_ERROR(node->Is<op::Experts>() ? ReadExperts(layer) : ReadWeights(layer));
       }
     }
     return absl::OkStatus();
@@ -181,7 +188,8 @@ class LayerFinder {
     if (const auto* opaque = node.As<op::Opaque>())
       return "its op is unknown" + (opaque->reason.empty() ? "" : ": " + opaque->reason);
     if (IsOrHolds<op::Dequantize>(node) ||
-        (node.Is<op::Conv, op::MatMul>() && IsOrHolds<op::Dequantize>(*node.input(1)->node())))
+        (node.Is<op::Conv, op::MatMul>() && IsOrHolds<op::Dequantize>(*node.input(1)->node())) ||
+        (node.Is<op::Experts>() && node.input(ExpertsForm::kGate)->node()->Is<op::Dequantize>()))
       return std::string(Layer::kQuantizedAlready);
     if (IsOrHolds<op::Recurrent, op::ConvBackpropInput>(node) || IsFused(node.op()))
       return "no quantized kernel takes its op";
@@ -195,6 +203,8 @@ class LayerFinder {
     if (node.Is<op::Call>()) return "its op cannot be written in parts";
     if (node.output()->dtype() != DType::kF32 && !IsHalf(node.output()->dtype()))
       return "it computes in neither 32 nor 16 bits";
+    if (node.Is<op::Experts>())
+      return node.output()->dtype() == DType::kF32 ? "" : "it does not compute in f32";
     if (product == nullptr && only_matmuls_)
       return "a convolution needs 8-bit weights and quantized activations";
     if (product == nullptr && !path.empty())
@@ -208,7 +218,7 @@ class LayerFinder {
 
   // Follows a route only once, however many layers take it.
   absl::Status FollowRoute(Layer& layer) {
-    const WeightsRoute route = RouteOf(layer.node->input(1), layer.path);
+    const WeightsRoute route = RouteOf(layer.node->input(layer.weights_operand), layer.path);
     layer.weights = layer.stored = *route.stored;
     layer.weights_key = absl::StrCat(absl::Hex(layer.stored.address()),  //
                                      layer.stored.type().ToString());
@@ -239,6 +249,11 @@ class LayerFinder {
       layer.refusal = "its weights are empty or not finite";
       return absl::OkStatus();
     }
+    if (layer.node->Is<op::Experts>()) {
+      const Ints dims = layer.weights.dims();
+      layer.weights = layer.weights.Reshaped({dims[0] * dims[1], dims[2]});
+      return absl::OkStatus();
+    }
     const auto* conv = layer.node->As<op::Conv>();
     if (conv != nullptr && conv->filter == FilterLayout::kDepthwise) {
       Ints dims = layer.weights.dims();
@@ -247,6 +262,18 @@ class LayerFinder {
     }
     absl::StrAppend(&layer.weights_key, layer.weights.type().ToString(), layer.output_axis());
     FindTail(layer);
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadExperts(Layer& layer) {
+    for (const int operand : kExpertMatrices) {
+      Layer& part = operand == ExpertsForm::kGate
+                        ? layer
+                        : layer.other_matrices.emplace_back(Layer{layer.node, layer.path});
+      part.weights_operand = operand;
+      RETURN_IF_ERROR(ReadWeights(part));
+      if (!part.refusal.empty()) layer.refusal = part.refusal;
+    }
     return absl::OkStatus();
   }
 
@@ -263,6 +290,7 @@ int Layer::input_axis() const {
 }
 
 int Layer::output_axis() const {
+  if (node->Is<op::Experts>()) return 0;
   const auto* conv = node->As<op::Conv>();
   const bool comes_first =
       conv != nullptr ? conv->filter == FilterLayout::kOihw : node->As<op::MatMul>()->transpose_b;
@@ -279,7 +307,7 @@ absl::StatusOr<Tensor> Layer::WeightsInF32() const {
 }
 
 bool HoldsProduct(const Node& node) {
-  return IsOrHolds<op::Conv, op::MatMul, op::ConvBackpropInput, op::Recurrent>(node);
+  return IsOrHolds<op::Conv, op::MatMul, op::ConvBackpropInput, op::Recurrent, op::Experts>(node);
 }
 
 absl::Status OpenProducts(Graph& graph, const std::function<bool(const Graph&)>& can_be_written) {

@@ -28,7 +28,7 @@ struct EnclosingBody {
   bool operator==(const EnclosingBody&) const = default;
 };
 
-// A convolution, a matmul, or an op that holds one.
+// A convolution, a matmul, a layer of experts, or an op that holds one.
 struct Layer {
   static constexpr std::string_view kQuantizedAlready = "it is quantized already";
 
@@ -41,6 +41,10 @@ struct Layer {
   Tensor stored;                  // The constant that its weights come from.
   Tensor weights;                 // As the node reads them, though perhaps still in 16 bits.
   std::string weights_key;        // Layers with the same one can share their integers.
+  int weights_operand = 1;
+  // A layer of experts has three sets of weights, each read as the rows of all its experts. This is
+  // the gate's, and these are the other two.
+  std::vector<Layer> other_matrices;
 
   // These are set by QuantizeWeights().
   Tensor integers, scales;
@@ -57,7 +61,8 @@ struct Layer {
   Ints ShareScales(WeightFormat format);
 };
 
-// Whether it is a convolution or a matmul of any kind, or has one in its bodies.
+// Whether it is a convolution, a matmul of any kind or a layer of experts, or has one in its
+// bodies.
 bool HoldsProduct(const Node& node);
 
 // Replaces each call that multiplies by constant weights with its parts, in loops and branches

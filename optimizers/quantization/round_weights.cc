@@ -134,6 +134,8 @@ absl::Status QuantizeWeights(const std::vector<ObservedLayer>& sharers, WeightFo
     layer->integers = integers, layer->scales = shared_scales, layer->granularity = granularity;
     if (input != nullptr && layer->bias != nullptr)
       CorrectBias(*layer, weights, input->ChannelMeans());
+    for (Layer& other : layer->other_matrices)
+      RETURN_IF_ERROR(QuantizeWeights({{&other}}, format, avoids_saturation));
   }
   return absl::OkStatus();
 }

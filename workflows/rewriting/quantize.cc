@@ -100,9 +100,11 @@ class ModelQuantizer {
                                                   : "int4 weights";
   }
 
-  // The values inside a loop or a branch cannot be fetched, so they have no ranges.
+  // The values inside a loop or a branch cannot be fetched, so they have no ranges. Experts take
+  // only floats.
   bool QuantizesInput(size_t layer) const {
-    return has_integer_activations_ && layers_[layer].path.empty();
+    return has_integer_activations_ && layers_[layer].path.empty() &&
+           !layers_[layer].node->Is<op::Experts>();
   }
 
   Chosen Eligible() const {
