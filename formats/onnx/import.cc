@@ -672,6 +672,10 @@ absl::StatusOr<ModelFile> Read(const SharedBytes& bytes, const std::string& path
     if (is_new) RETURN_IF_ERROR(AddOutput(result.graph, tensor, outputs[i]));
   }
   SetExpansion(result.graph.source, StandardOpset(model.opset_import(), 0));
+  for (const Node* constant : result.graph.NodesOf<op::Constant>()) {
+    if (constant->As<op::Constant>()->value.stripped())
+      result.graph.source.missing_weights = "it has only their sizes, as on PyTorch's meta device";
+  }
   result.graph.source.header = Serialize(model);
   result.graph.source.package = result.data_files.empty() ? "" : kHadExternalData;
   return result;

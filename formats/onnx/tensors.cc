@@ -11,6 +11,10 @@
 namespace grapnel::onnx {
 namespace {
 
+// Marks a tensor that has no values, in a model that is kept only to be priced. It is written by
+// python/grapnel/_torch_export too.
+constexpr std::string_view kStandInKey = "grapnel.stand_in";
+
 constexpr std::pair<DType, int32_t> kTypes[] = {
     {DType::kF32, 1},  {DType::kU8, 2},   {DType::kI8, 3},    {DType::kU16, 4},  {DType::kI16, 5},
     {DType::kI32, 6},  {DType::kI64, 7},  {DType::kBool, 9},  {DType::kF16, 10}, {DType::kF64, 11},
@@ -55,6 +59,8 @@ absl::StatusOr<Tensor> ReadTensor(const ox::TensorProto& proto) {
   const Type type{ReadDType(proto.data_type()), Ints(proto.dims().begin(), proto.dims().end())};
   RETURN_IF_ERROR(type.shape.Validate());
   if (type.dtype == DType::kUnknown) return Unsupported("this element type");
+  if (proto.external_data_size() == 1 && proto.external_data(0).key() == kStandInKey)
+    return Tensor::Stripped(type.dtype, type.shape.sizes());
   if (proto.has_raw_data()) return FromStored(type, SharedBytes::FromCord(proto.raw_data()));
   if (IsNibble(type.dtype)) {
     ASSIGN_OR_RETURN(const Tensor pairs,
@@ -112,6 +118,7 @@ absl::StatusOr<Tensor> ReadSparseTensor(const ox::SparseTensorProto& proto) {
 void WriteTensor(const Tensor& tensor, ox::TensorProto& proto) {
   proto.set_data_type(WriteDType(tensor.dtype()));
   proto.mutable_dims()->Assign(tensor.dims().begin(), tensor.dims().end());
+  if (tensor.stripped()) return proto.add_external_data()->set_key(kStandInKey);
   proto.set_raw_data(ToStored(tensor));
 }
 

@@ -41,6 +41,8 @@ def quantize(
         raise TypeError("pass feeds to Model(), since the model is loaded")
     native, _ = opened(model, interface)
     arrays = np.load(data) if isinstance(data, str | os.PathLike) else data or {}
+    if not isinstance(arrays, Mapping):
+        raise TypeError("data is a path, or a dict with each input's samples in one array")
     samples = [valued(name, array) for name, array in arrays.items()]
     result, report = native.quantize(
         samples,

@@ -11,7 +11,7 @@ from grapnel import _core
 from grapnel._dlpack import exported, is_on_card
 from grapnel._model import Model, Source, opened
 from grapnel._options import Running, split
-from grapnel._tensors import Array, array_of, spec_of, valued
+from grapnel._tensors import Array, array_of, is_torch, memory_of, spec_of, torch_tensor_of, valued
 
 
 class Session:
@@ -40,23 +40,34 @@ class Session:
         self._running: set[_core.Cancellation] = set()
 
     def run(
-        self, feeds: Mapping[str, ArrayLike], out: Mapping[str, Array] | None = None
-    ) -> dict[str, Array]:
-        """Reads the feeds where they lie. Results are new arrays, but for those in `out`."""
+        self, feeds: Mapping[str, ArrayLike], out: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
+        """Reads the feeds where they lie. Results are new arrays, but for those in `out`.
+
+        If any feed is a PyTorch tensor, so are the results.
+        """
+        return self._run(feeds, out or {}, gives_tensors=any(map(is_torch, feeds.values())))
+
+    def _run(
+        self, feeds: Mapping[str, ArrayLike], out: Mapping[str, Any], gives_tensors: bool
+    ) -> dict[str, Any]:
         cancel_calls = self._cancel_calls
         arrays = {name: self._as_array(name, value) for name, value in feeds.items()}
         inputs = [valued(name, array) for name, array in arrays.items()]
 
-        results = dict(out or {})
-        for name, array in results.items():
+        results = dict(out)
+        for name, given in results.items():
             others = [*arrays.values(), *(x for key, x in results.items() if key != name)]
-            if not array.flags.carray or any(np.may_share_memory(array, x) for x in others):
+            array = memory_of(given)[0]
+            overlaps = any(np.may_share_memory(array, memory_of(x)[0]) for x in others)
+            is_array = isinstance(given, np.ndarray) or is_torch(given)
+            if not is_array or not array.flags.carray or overlaps:
                 raise ValueError(f"out[{name!r}] must be dense, writable, and overlap nothing")
         outputs = []
         for name, array in results.items():
-            is_quantized = name in self._quantized and array.dtype == np.int8
+            is_quantized = name in self._quantized and memory_of(array)[0].dtype == np.int8
             outputs.append(
-                _core.Tensor(name, "qi8", array.shape, array)
+                _core.Tensor(name, "qi8", array.shape, memory_of(array)[0])
                 if is_quantized
                 else valued(name, array)
             )
@@ -64,7 +75,7 @@ class Session:
         while (made := self._run_once(inputs, outputs, cancel_calls)) is None:
             pass
         for spec, data in made:
-            results[spec.name] = array_of(spec, data)
+            results[spec.name] = (torch_tensor_of if gives_tensors else array_of)(spec, data)
         return results
 
     def state(self) -> dict[str, Array]:
@@ -113,9 +124,9 @@ class Session:
         finally:
             self._running.discard(cancellation)
 
-    def _as_array(self, name: str, value: ArrayLike) -> Array:
+    def _as_array(self, name: str, value: ArrayLike) -> ArrayLike:
         """Python's numbers take the input's type, while arrays keep their own."""
         if hasattr(value, "dtype"):
-            return np.asarray(value)
+            return value if is_torch(value) else np.asarray(value)
         dtypes = {spec.name: spec.dtype for spec in self.inputs}
         return np.asarray(value, dtypes.get(name, dtypes.get(name.removesuffix(":0"))))

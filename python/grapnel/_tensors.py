@@ -1,5 +1,6 @@
-"""NumPy arrays and shapes, as the library takes them."""
+"""NumPy arrays, PyTorch's tensors and shapes, as the library takes them."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -49,6 +50,30 @@ def array_of(tensor: _core.Tensor, data: Array) -> Array:
     return values.reshape(tensor.shape or ())
 
 
+def is_torch(values: object) -> bool:
+    """Whoever has a tensor has imported PyTorch already."""
+    return "torch" in sys.modules and isinstance(values, sys.modules["torch"].Tensor)
+
+
+def torch_tensor_of(tensor: _core.Tensor, data: Array) -> Any:
+    """A view of a result's bytes."""
+    torch = sys.modules["torch"]
+    if tensor.dtype != "bf16":
+        return torch.from_numpy(array_of(tensor, data))
+    return torch.from_numpy(data.view(np.int16).reshape(tensor.shape or ())).view(torch.bfloat16)
+
+
+def memory_of(values: Any) -> tuple[Array, bool]:
+    """A view of the elements, and whether they are the bits of bf16, which NumPy lacks."""
+    if not is_torch(values):
+        return np.asarray(values), False
+    if not values.is_cpu:
+        raise TypeError(f"a tensor on {values.device} must be moved to the CPU first")
+    torch, values = sys.modules["torch"], values.detach()
+    is_bf16 = values.dtype == torch.bfloat16
+    return (values.view(torch.int16) if is_bf16 else values).numpy(force=True), is_bf16
+
+
 def dtype_name(name: str, dtype: np.dtype[Any]) -> str:
     if dtype not in _NAMES:
         raise TypeError(f"{name!r} is {dtype}, which Grapnel does not take")
@@ -57,8 +82,10 @@ def dtype_name(name: str, dtype: np.dtype[Any]) -> str:
 
 def valued(name: str, values: ArrayLike) -> _core.Tensor:
     """Copies only what is not dense and row-major already."""
-    array = np.asarray(values, order="C")
-    return _core.Tensor(name, dtype_name(name, array.dtype), array.shape, array)
+    array, is_bf16 = memory_of(values)
+    array = np.asarray(array, order="C")
+    dtype = "bf16" if is_bf16 else dtype_name(name, array.dtype)
+    return _core.Tensor(name, dtype, array.shape, array)
 
 
 def fed(name: str, feed: Feed, dtype: str = "unknown") -> _core.Tensor:

@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from grapnel._model import Model, opened
+from grapnel._model import Model
 
 if TYPE_CHECKING:
     import torch
 
 
 class _Exported(Model):
-    def __init__(self, path: Path, price_only: bool) -> None:
-        self._native = opened(path, {}, price_only)[0]
+    def __reduce__(self) -> tuple[type["_Exported"], tuple[bytes]]:
+        return _Exported, (bytes(self),)
 
 
 def from_torch(
@@ -25,7 +25,8 @@ def from_torch(
 ) -> Model:
     """Exports a module with `torch.onnx.export`, whose arguments these are.
 
-    A module on the meta device has no weights, and gives a model that can only be priced.
+    A module on the meta device has no weights, and gives a model that cannot run. Any of them can
+    be saved and pickled.
     """
     try:
         from grapnel import _torch_export
@@ -37,4 +38,4 @@ def from_torch(
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "module.onnx")
         _torch_export.export(module, args, dict(kwargs or {}), dynamic_shapes, path)
-        return _Exported(path, price_only=not _torch_export.has_weights(module))
+        return _Exported(path)

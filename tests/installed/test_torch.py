@@ -1,8 +1,12 @@
 """grapnel.from_torch. Run these with `./dev torch -m pytest tests/installed/test_torch.py`."""
 
+import collections
+import pickle
+
 import numpy as np
 import pytest
 import torch
+import transformers
 
 
 def small_network():
@@ -34,6 +38,84 @@ def test_a_module_on_the_meta_device_is_priced_in_its_own_type(grapnel):
     assert (cost.report["precision"], cost.report["fits"]) == ("bf16", False)
     with pytest.raises(ValueError, match="price"):
         grapnel.Session(model)
+
+
+def test_a_module_on_the_meta_device_is_saved_and_pickled(grapnel, tmp_path):
+    def make():
+        layers = torch.nn.Conv2d(64, 64, 3), torch.nn.BatchNorm2d(64), torch.nn.ReLU()
+        return torch.nn.Sequential(*layers).eval()
+
+    x = torch.zeros(2, 64, 8, 8)
+    with torch.device("meta"):
+        module = make()
+    model, real = grapnel.from_torch(module, x), grapnel.from_torch(make(), x)
+    model.save(tmp_path / "meta.onnx")
+    assert (tmp_path / "meta.onnx").stat().st_size < 20_000
+    for copy in tmp_path / "meta.onnx", pickle.loads(pickle.dumps(model)):
+        for options in {}, {"runtime": "eager", "precision": "fp16"}:
+            expected = grapnel.cost(real, device="a10", **options).time_us
+            assert grapnel.cost(copy, device="a10", **options).time_us == pytest.approx(expected)
+        with pytest.raises(ValueError, match="meta device"):
+            grapnel.Session(copy)
+    assert grapnel.Session(pickle.loads(pickle.dumps(real))).run({"input": x})
+
+
+def test_results_keep_their_names_and_tensors_pass_both_ways(grapnel):
+    Pair = collections.namedtuple("Pair", "low high")
+
+    class Named(torch.nn.Module):
+        def forward(self, x):
+            return {"sin": x.sin().cos(), "none": None, "bounds": [Pair(x - 1, x + 1)]}
+
+    x = torch.randn(3, 2).bfloat16().requires_grad_()
+    session = grapnel.Session(grapnel.from_torch(Named().eval(), x))
+    high = torch.empty(3, 2, dtype=torch.bfloat16)
+    results = session.run({"x": x}, out={"bounds.0.high": high})
+    assert results["bounds.0.high"] is high
+    expected = {"sin": x.sin().cos(), "bounds.0.low": x - 1, "bounds.0.high": x + 1}
+    torch.testing.assert_close(results, expected)
+    with pytest.raises(ValueError, match="dense"):
+        session.run({"x": x}, out={"sin": high.T})
+
+
+def test_a_stock_decoder_carries_its_cache_as_state(grapnel):
+    sizes = {"hidden_size": 16, "intermediate_size": 24, "vocab_size": 30}
+    config = transformers.LlamaConfig(num_hidden_layers=2, num_attention_heads=2, **sizes)
+    module, ids = transformers.LlamaForCausalLM(config).eval(), torch.randint(30, (2, 7))
+    with torch.no_grad():
+        expected, cache = module(ids).logits, module(ids[:, :4]).past_key_values
+    model = grapnel.from_torch(module, ids[:, 4:], kwargs={"past_key_values": cache})
+    session = grapnel.Session(model, state=True)
+    for part in slice(0, 5), slice(5, 6), slice(6, 7):
+        logits = session.run({"input_ids": ids[:1, part]})["logits"]
+        torch.testing.assert_close(logits, expected[:1, part])
+    assert grapnel.cost(model, dims={"batch": 3, "sequence": 1, "past": 9}).macs > 0
+
+
+def test_a_stock_encoder_and_decoder_gives_and_takes_its_caches(grapnel):
+    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 8}
+    config = transformers.WhisperConfig(
+        d_model=8,
+        num_mel_bins=4,
+        max_source_positions=6,
+        **{f"{half}_{name}": n for half in ("encoder", "decoder") for name, n in sizes.items()},
+    )
+    module = transformers.WhisperForConditionalGeneration(config).eval()
+    first = {
+        "input_features": torch.randn(1, 4, 12),
+        "decoder_input_ids": torch.tensor([[1, 5, 2]]),
+    }
+    with torch.no_grad():
+        expected = module(**first)
+    results = grapnel.Session(grapnel.from_torch(module, (), kwargs=first)).run(first)
+    torch.testing.assert_close(results["logits"], expected.logits)
+
+    later = first | {"past_key_values": expected.past_key_values}
+    session = grapnel.Session(grapnel.from_torch(module, (), kwargs=later))
+    past = {
+        n.replace("present", "past_key_values"): x for n, x in results.items() if "present" in n
+    }
+    torch.testing.assert_close(session.run(first | past)["logits"], module(**later).logits)
 
 
 def test_a_split_is_priced_part_by_part(grapnel):

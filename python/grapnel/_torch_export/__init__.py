@@ -7,23 +7,24 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 import torch
 from torch.utils import _pytree as pytree
 
+from .interface import Interface, around_forward
 from .training import ForwardWatcher, keep_training
 
 # The first that has Attention and RMSNormalization, so that each stays one op, as in PyTorch.
 _OPSET = 23
-_RANDOM_BYTES = 64 << 10
-_PAGE_BYTES = 4096
+_LEAST_LARGE_BYTES = 64 << 10
 
 
 def _tensors_of(module: torch.nn.Module) -> list[torch.Tensor]:
     return list(itertools.chain(module.parameters(), module.buffers()))
 
 
-def has_weights(module: torch.nn.Module) -> bool:
+def _has_weights(module: torch.nn.Module) -> bool:
     return not any(tensor.is_meta for tensor in _tensors_of(module))
 
 
@@ -42,34 +43,26 @@ def _name_nodes_by_module(graph: ir.Graph) -> None:
                 value.name = f"{scopes[-2]}/{value.name}"
 
 
-def _write_stand_ins(graph: ir.Graph, path: Path) -> None:
-    """Puts the missing weights in a file that is mostly holes, and so takes little disk.
-
-    Each starts with random numbers. Zeros would be optimized away, and equal weights
-    would be merged.
-    """
-    random, end = np.random.default_rng(0), 0
-    with path.open("wb") as file:
-        for value in graph.initializers.values():
-            tensor = value.const_value
-            if tensor is None or not getattr(tensor.raw, "is_meta", False):
-                continue
-            if tensor.dtype.is_floating_point():
-                count = min(tensor.size, int(_RANDOM_BYTES // tensor.dtype.itemsize))
-                file.seek(end)
-                file.write(random.uniform(0.5, 1.5, count).astype(tensor.dtype.numpy()).tobytes())
-            value.const_value = ir.ExternalTensor(
-                path.name,
-                end,
-                tensor.nbytes,
-                tensor.dtype,
-                shape=tensor.shape,
-                name=tensor.name or "",
-                base_dir=path.parent,
-                metadata_props=tensor.metadata_props,
-            )
-            end += -(-tensor.nbytes // _PAGE_BYTES) * _PAGE_BYTES
-        file.truncate(end)
+def _put_stand_ins(graph: ir.Graph) -> None:
+    """Large weights get no values, and a note that says so. Small ones, which may decide a rewrite,
+    get random numbers, since zeros would be optimized away and equal weights would be merged."""
+    random = np.random.default_rng(0)
+    missing = [
+        (value, value.const_value)
+        for value in graph.initializers.values()
+        if getattr(getattr(value.const_value, "raw", None), "is_meta", False)
+    ]
+    # At least one has the note, by which Grapnel knows that the model cannot run.
+    large = min(_LEAST_LARGE_BYTES, max((tensor.nbytes for _, tensor in missing), default=0))
+    for value, tensor in missing:
+        proto = onnx.TensorProto(name=value.name, data_type=tensor.dtype, dims=tensor.shape.numpy())
+        if tensor.nbytes >= large:
+            proto.external_data.add(key="grapnel.stand_in")
+        else:
+            numbers = random.uniform(0.5, 1.5, tensor.size) * tensor.dtype.is_floating_point()
+            proto.raw_data = numbers.astype(tensor.dtype.numpy()).tobytes()
+        onnx.helper.set_metadata_props(proto, tensor.metadata_props)
+        value.const_value = ir.serde.TensorProtoTensor(proto)
 
 
 def export(
@@ -79,28 +72,31 @@ def export(
     dynamic_shapes: Any,
     path: Path,
 ) -> None:
-    keeps_weights = has_weights(module)
+    keeps_weights = _has_weights(module)
+    interface = Interface(module, args, kwargs, dynamic_shapes)
+    args, kwargs = interface.args, interface.kwargs
     if not keeps_weights:
         # The exporter takes no mixture of devices.
         module = copy.deepcopy(module, {id(t): _without_values(t) for t in _tensors_of(module)})
         args, kwargs = pytree.tree_map_only(torch.Tensor, _without_values, (args, kwargs))
     watcher = ForwardWatcher()
-    with watcher.watching(module):
+    with around_forward(module, interface.call), watcher.watching(module):
         # The exporter's optimizer would fold the batch norms that eager PyTorch and training run.
         program = torch.onnx.export(
             module,
             args,
             kwargs=kwargs,
             dynamo=True,
-            dynamic_shapes=dynamic_shapes,
+            dynamic_shapes=interface.dynamic_shapes,
             opset_version=_OPSET,
             optimize=False,
             verbose=False,
         )
     keep_training(program.model.graph, module, watcher)
+    interface.rename(program.model.graph)
     _name_nodes_by_module(program.model.graph)
     if keeps_weights:
         program.save(path)
     else:
-        _write_stand_ins(program.model.graph, path.with_suffix(".data"))
+        _put_stand_ins(program.model.graph)
         ir.save(program.model, path)

@@ -16,6 +16,8 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
+from .interface import around_forward
+
 _IN_PLACE_OPERATORS = {"__set__", "__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__"}
 
 
@@ -69,24 +71,14 @@ class ForwardWatcher(TorchFunctionMode):  # type: ignore[misc]
 
     @contextlib.contextmanager
     def watching(self, module: torch.nn.Module) -> Iterator[None]:
-        """Wraps its `forward` for a while. A hook would not be told of an exception."""
-        forward, is_own = module.forward, "forward" in vars(module)
-
-        @functools.wraps(forward)
-        def watched(*args: Any, **kwargs: Any) -> Any:
+        def watched(forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
             # If tracing fails, the exporter tries Dynamo, which would trace the watcher itself.
             if torch.compiler.is_dynamo_compiling():
                 return forward(*args, **kwargs)
             return self._watch(module, functools.partial(forward, *args, **kwargs))
 
-        module.forward = watched
-        try:
-            with torch.enable_grad():
-                yield
-        finally:
-            module.forward = forward
-            if not is_own:
-                del module.forward
+        with around_forward(module, watched), torch.enable_grad():
+            yield
 
     def _watch(self, module: torch.nn.Module, forward: Callable[[], Any]) -> Any:
         buffers = module.named_buffers() if module.training else ()
@@ -102,7 +94,7 @@ class ForwardWatcher(TorchFunctionMode):  # type: ignore[misc]
             if not is_of_norm and (value := before.next_value(buffer)) is not None:
                 changed[name] = value
         self.changed_buffers, self.has_watched = list(changed), True
-        return (output, *changed.values()) if changed else output
+        return *output, *changed.values()
 
     def _check_functions(self, tree: Any) -> None:
         for tensor in _tensors_in(tree):
