@@ -8,6 +8,8 @@ import pytest
 from command import ROOT, USER_ENVIRONMENT, succeed
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs/guides").glob("*.md"))]
+# It needs PyTorch, so test_torch_libraries.py runs it.
+PAGES.remove(ROOT / "docs/guides/pytorch.md")
 
 
 @pytest.fixture(scope="module")
