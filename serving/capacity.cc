@@ -68,7 +68,8 @@ absl::StatusOr<Device> AsServed(const Deployment& deployment, const Storage& sto
   if (device.precision < Precision::kFp16)
     device.precision = device.card->bf16_gflops > 0 ? Precision::kBf16 : Precision::kFp16;
   if (device.card->fp16_gflops <= 0)
-    return Invalid("the ", device.card->model, " has no 16-bit arithmetic, which servers need");
+    return Invalid("the ", device.card->model,
+                   " has no tensor cores for 16-bit floats, which servers need");
   device.runtime = Runtime::kServer;
   device.stores_halves = true;
   Storage storage = device.storage.value_or(stored);
@@ -96,7 +97,7 @@ absl::Status CheckServable(const Parallelism& parallel, int64_t replicas, int64_
 
 struct ServedModel::State {
   huggingface::Architecture architecture;
-  Memo<std::string, RankGraphs, 16> graphs;
+  Memo<std::string, RankGraphs, 24> graphs;
   Memo<size_t, RankPrices, 1024> prices;
 };
 

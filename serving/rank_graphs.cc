@@ -24,7 +24,7 @@ using huggingface::Architecture;
 // These lie closest where products turn from reading weights to multiplying, and experts fill up.
 constexpr std::array<int64_t, 18> kStepTokens = {1,   2,   4,   8,   16,  32,   48,   64,   96,
                                                  128, 192, 256, 384, 512, 1024, 2048, 4096, 16384};
-constexpr std::array<int64_t, 6> kDecodedSequences = {1, 4, 16, 64, 256, 2048};
+constexpr std::array<int64_t, 8> kDecodedSequences = {1, 4, 16, 32, 64, 128, 256, 2048};
 constexpr std::array<int64_t, 5> kContexts = {16, 256, 1024, 4096, 32768};
 constexpr std::array<int64_t, 7> kPromptLengths = {16, 128, 512, 1024, 2048, 8192, 65536};
 // A step that reads prompts mostly has so many tokens, or more.

@@ -12,6 +12,11 @@
 namespace grapnel::serving {
 namespace {
 
+// The graph was built for any sizes, and still works them out. A server does that on the host.
+bool IsArithmeticOnSizes(const Node& node) {
+  return IsIndex(node.output()->dtype()) && node.output()->facts.KnownInts().has_value();
+}
+
 // For any node but attention.
 void AddToItsPart(const Node& node, const Cost& cost, double times, TimeByPart& parts) {
   const double us = times * cost.time_us;
@@ -93,7 +98,7 @@ class TableFiller {
     TimeByPart &layers = tables.layers.us.emplace_back(), &head = tables.head.us.emplace_back();
     tables.launches = 0;
     for (const auto& [node, price] : cost.nodes) {
-      if (price.time_us <= 0) continue;
+      if (price.time_us <= 0 || IsArithmeticOnSizes(*node)) continue;
       const double times = TimesOf(*node);
       tables.launches += times;
       if (IsAttention(*node)) continue;

@@ -213,7 +213,9 @@ Schedule RunApart(Lane& reading, Lane& decoding, const Workload& workload, doubl
   answers.end_us = std::max(answers.end_us,
                             static_cast<double>(answers.requests.size()) * decoding.share() / pace);
   for (size_t i = 0; i < answers.requests.size(); ++i) {
-    const Request& prompt = prompts.requests[i % prompts.requests.size()];
+    // The two runs differ in length, so this is the prompt that is as far along in its own.
+    const Request& prompt =
+        prompts.requests[(2 * i + 1) * prompts.requests.size() / (2 * answers.requests.size())];
     Request& answer = answers.requests[i];
     answer.sent_us -= prompt.last_token_us - prompt.sent_us +
                       handover_us * static_cast<double>(answer.lengths.input_tokens);
@@ -222,13 +224,36 @@ Schedule RunApart(Lane& reading, Lane& decoding, const Workload& workload, doubl
 }
 
 std::string WhyNotFit(const Memory& memory, const Workload& workload) {
-  constexpr double kGiB = 1 << 30;
-  const double weights = static_cast<double>(memory.weight_bytes) / kGiB;
-  const double card = static_cast<double>(memory.card_bytes) / kGiB;
-  return absl::StrFormat(
+  const auto gibibytes = [](int64_t bytes) { return static_cast<double>(bytes) / (1 << 30); };
+  std::string why = absl::StrFormat(
       "it does not fit: the weights take %.1f of a card's %.1f GiB, which leaves a cache of %d "
       "tokens, and one request needs %d",
-      weights, card, memory.cache_tokens, workload.longest_tokens());
+      gibibytes(memory.weight_bytes), gibibytes(memory.card_bytes), memory.cache_tokens,
+      workload.longest_tokens());
+  if (memory.cache_bytes + memory.spare_bytes >
+      SaturatingMul(memory.cache_bytes_per_token, workload.longest_tokens()))
+    absl::StrAppendFormat(&why, "; a higher memory fraction would free up to %.1f GiB",
+                          gibibytes(memory.spare_bytes));
+  return why;
+}
+
+std::vector<std::string> NotesOn(const Answer& answer, const Engine& engine, double rate) {
+  std::vector<std::string> notes;
+  if (!answer.keeps_up)
+    notes.push_back(absl::StrFormat(
+        "it serves only %.3g of the %.3g requests a second, so its queue grows without end",
+        answer.requests_per_second, rate));
+  if (answer.preemptions_per_request > 0)
+    notes.emplace_back("the cache runs out, so some requests are stopped and read again");
+  if (!engine.prices->is_calibrated)
+    notes.emplace_back(
+        "these kernels were not measured on this card: their prices come from its data sheet and "
+        "from other cards");
+  if (engine.stages > 1)
+    notes.emplace_back("the pipeline is taken to stay full, which no measured run has checked");
+  if (answer.prefill_memory)
+    notes.emplace_back("no measured run has checked the times of separate prefill workers");
+  return notes;
 }
 
 }  // namespace
@@ -297,17 +322,7 @@ Answer Simulate(const Engine& engine, const Engine* prefill, const Workload& wor
     answer.mean_batch = schedule.sequence_us / busy_us;
     answer.time_shares.Add(schedule.busy_us, 1 / busy_us);
   }
-
-  if (!answer.keeps_up)
-    answer.notes.push_back(absl::StrFormat(
-        "it serves only %.3g of the %.3g requests a second, so its queue grows without end",
-        answer.requests_per_second, workload.rate));
-  if (schedule.preemptions > 0)
-    answer.notes.emplace_back("the cache runs out, so some requests are stopped and read again");
-  if (!engine.prices->is_calibrated)
-    answer.notes.emplace_back(
-        "these kernels were not measured on this card: their prices come from its data sheet and "
-        "from other cards");
+  answer.notes = NotesOn(answer, engine, workload.rate);
   return answer;
 }
 

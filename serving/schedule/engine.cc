@@ -92,19 +92,16 @@ ServerSettings Engine::SettingsFor(const Workload& workload) const {
   settings.max_sequences = options.max_sequences.value_or(settings.max_sequences);
   settings.memory_fraction = options.memory_fraction.value_or(settings.memory_fraction);
   settings.mixes = options.mixes.value_or(settings.mixes);
-  if (workload.batch == 0 && settings.mixes) {
-    const int64_t sequences =
-        workload.concurrency > 0
-            ? std::min(CeilDiv(workload.concurrency, copies * stages), settings.max_sequences)
-            : settings.max_sequences;
+  const int64_t clients = CeilDiv(workload.batch + workload.concurrency, copies * stages);
+  const int64_t sequences =
+      workload.rate > 0 ? settings.max_sequences : std::min(clients, settings.max_sequences);
+  if (workload.batch == 0 && settings.mixes)
     settings.max_step_tokens =
         std::min(settings.max_step_tokens, TunedStepTokens(options.server, workload, sequences));
-  }
   settings.max_step_tokens = options.max_step_tokens.value_or(settings.max_step_tokens);
-  // TensorRT-LLM refuses a prompt that is longer than a step, so a user must raise the one or
-  // chunk.
-  if (!settings.chunks_prompts && settings.max_step_tokens < workload.longest_input_tokens())
-    settings.chunks_prompts = true;
+  // TensorRT-LLM refuses a prompt that is longer than a step, and holds back one that leaves no
+  // room for the sequences that decode. Its user would turn on chunks.
+  settings.chunks_prompts |= settings.max_step_tokens < workload.longest_input_tokens() + sequences;
   settings.max_sequences = std::min(settings.max_sequences, settings.max_step_tokens);
   return settings;
 }

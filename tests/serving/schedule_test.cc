@@ -1,8 +1,8 @@
 // The schedule alone, on prices so plain that each answer can be worked out by hand.
 
-#include <algorithm>
 #include <memory>
 #include <random>
+#include <utility>
 #include <vector>
 
 #include "gtest/gtest.h"
@@ -160,6 +160,12 @@ TEST(Answer, ARateQueuesAsTheorySays) {
 TEST(Answer, ClientsObeyLittlesLaw) {
   const Answer answer = PlainAnswer({.lengths = {{100, 20}, {900, 60}}, .concurrency = 48}, 3);
   EXPECT_NEAR(answer.requests_per_second * answer.request_us.mean / 1e6, 48, 0.5);
+}
+
+// Ten replicas decode what one worker reads, so the mean prompt is halfway down its queue.
+TEST(Answer, ABatchWaitsForItsPrefillWorker) {
+  const Answer answer = PlainAnswer({.lengths = {{1000, 2}}, .batch = 100}, 10, 1, 1);
+  EXPECT_NEAR(answer.first_token_us.mean, 50.5 * 2000 + 500, 1500);
 }
 
 TEST(Answer, PrefillWorkersKeepPromptsOutOfTheDecodingSteps) {

@@ -1,8 +1,9 @@
 #include "serving/schedule/workload.h"
 
-#include <algorithm>
 #include <cmath>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "gmock/gmock.h"
