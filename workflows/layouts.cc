@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/status.h"
-#include "base/text.h"
 #include "costs/gpu/collectives.h"
 #include "graph/step.h"
 #include "optimizers/sharding/shard.h"
@@ -14,13 +13,12 @@ namespace grapnel {
 namespace {
 
 absl::StatusOr<Parallelism> ForwardLayoutOf(const Model& model) {
-  if (IsTrainingStep(model.graph))
+  if (model.forward || IsTrainingStep(model.graph))
     return Invalid("a training step takes its layout when it is derived, with its other options");
   if (model.layout == "auto")
     return Invalid(
         "the layout 'auto' is for --train; `grapnel capacity` searches those for serving");
-  ASSIGN_OR_RETURN(const Parallelism layout,
-                   Within(Parallelism::Parse(model.layout), "the layout ", Quoted(model.layout)));
+  ASSIGN_OR_RETURN(const Parallelism layout, Parallelism::Parse(model.layout));
   if (layout.interleave > 1) return Invalid("vp interleaves micro-batches, so it needs --train");
   return layout;
 }

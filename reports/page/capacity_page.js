@@ -2,9 +2,10 @@ showHeader(`${data.headline}.`);
 
 const SERIES_COLOURS = ["#3b82c4", "#e08a2e", "#3fa45b", "#c4473b", "#8e62c4", "#2ba8a8", "#b5972b", "#8a8f98"];
 
-// The best layout of each card comes before any card's second best, so that the lines compare cards.
-const bestOfEach = new Set([...Map.groupBy(data.candidates, (one) => one.device).values()].map(([best]) => best));
-const drawn = [...new Set([...bestOfEach, ...data.candidates])].slice(0, SERIES_COLOURS.length);
+// After the best deployment come each card's best curves, before any card's second best, so that the lines compare cards.
+const withCurves = data.candidates.filter((one) => one.curve.length > 0);
+const bestOfEach = [...Map.groupBy(withCurves, (one) => one.device).values()].map(([best]) => best);
+const drawn = [...new Set([...data.candidates.slice(0, 1), ...bestOfEach, ...data.candidates])].slice(0, SERIES_COLOURS.length);
 const nameOf = (one) => `${one.device} ${one.prefill ? one.layout : one.parallel}`;
 
 function throughputChart(key, title, limitUs) {

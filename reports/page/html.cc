@@ -178,6 +178,9 @@ absl::Cord HtmlPage(const Page& page) {
   figures.emplace_back("peak memory", Bytes(cost.peak_bytes()));
   figures.emplace_back("of it weights", Bytes(cost.weight_bytes));
   figures.emplace_back("multiply-accumulates", Count(cost.work.macs));
+  // A model that is stored in 16 bits changes a card's precision after the card is opened.
+  const Device& device = page.device;
+  const double gflops = device.card ? RateOf(*device.card, device.precision) : device.fma_gflops;
   const Json data = {{"command", page.command},
                      {"model", page.before.title},
                      {"device", page.device.description},
@@ -185,7 +188,7 @@ absl::Cord HtmlPage(const Page& page) {
                      {"runtime", NameOf(page.device.runtime.value_or(Runtime::kFused))},
                      {"inputs", InputSizes(page.after)},
                      {"calibrated_share", cost.ShareOf(Basis::kCalibrated)},
-                     {"gflops", page.device.fma_gflops},
+                     {"gflops", gflops},
                      {"gigabytes_per_second", page.device.gigabytes_per_second},
                      {"is_measured", !page.measured_us.empty()},
                      {"figures", figures},

@@ -38,6 +38,8 @@ function timelineChart(lanes) {
 
 function showStep(step) {
   byId("step").hidden = false;
+  // That chart is of the graph that was priced, which may have one layer for many.
+  byId("memory").parentElement.hidden = true;
   byId("layout").textContent = `${step.layout}. The ranks of a stage share a timeline, whose gaps are waits.`;
   byId("timeline").append(timelineChart(step.lanes), html("p", {}, legend(Object.entries(ACTIVITY_COLOURS))));
   byId("step-time").append(partsTable(step.time, "Time", asTime));

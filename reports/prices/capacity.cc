@@ -162,16 +162,17 @@ std::string Headline(const Capacity& capacity) {
   if (capacity.candidates.empty()) return "no layout of these cards holds the model";
   const Candidate& best = capacity.candidates[0];
   const serving::Workload& workload = best.workload;
-  return absl::StrFormat(
-      "%s%d %s as %s, under %s%s: %s, with %.0f tokens in and %.0f out%s",
-      !capacity.is_search ? ""
-      : best.meets_limits ? "cheapest: "
-                          : "nothing meets the limits; nearest: ",
-      best.answer.cards, Printable(best.card), ReplicasText(best.deployment),
-      NameOf(capacity.request.server.server),
-      capacity.precision ? absl::StrCat(" in ", NameOf(*capacity.precision)) : "",
-      LoadText(workload), workload.mean_input_tokens(), workload.mean_output_tokens(),
-      workload.lengths.size() > 1 ? " on average" : "");
+  std::string text;
+  if (capacity.is_search)
+    text = best.meets_limits ? "cheapest: " : "nothing meets the limits; nearest: ";
+  absl::StrAppend(&text, best.answer.cards, " ", Printable(best.card));
+  if (best.answer.cards > 1) absl::StrAppend(&text, " as ", ReplicasText(best.deployment), ",");
+  absl::StrAppend(&text, " under ", NameOf(capacity.request.server.server));
+  if (capacity.precision) absl::StrAppend(&text, " in ", NameOf(*capacity.precision));
+  absl::StrAppendFormat(&text, ": %s, with %.0f tokens in and %.0f out%s", LoadText(workload),
+                        workload.mean_input_tokens(), workload.mean_output_tokens(),
+                        workload.lengths.size() > 1 ? " on average" : "");
+  return text;
 }
 
 std::string CandidatesTable(const Capacity& capacity, size_t limit) {

@@ -27,7 +27,7 @@ std::vector<NamedPart<int64_t>> MemoryParts(const StepMemory& memory) {
           {"optimizer_bytes", "optimizer state", memory.optimizer_bytes},
           {"activation_bytes", "activations", memory.activation_bytes},
           {"workspace_bytes", "workspace", memory.workspace_bytes},
-          {"allocator_bytes", "the allocator's slack", memory.allocator_bytes},
+          {"allocator_bytes", "allocator slack", memory.allocator_bytes},
           {"library_bytes", "CUDA and NCCL", memory.library_bytes}};
 }
 
@@ -131,9 +131,10 @@ std::string ShardedText(const StepCost& step) {
 }
 
 std::string RankingText(const StepCost& step, size_t limit) {
-  std::string text =
-      absl::StrCat("\n", step.ranking.size(), " of ", step.layouts_tried, " layouts fit\n");
-  if (step.ranking.empty()) return text;
+  if (step.ranking.empty())
+    return absl::StrCat("\nnone of ", step.layouts_tried,
+                        " layouts fits; the one above comes nearest\n");
+  std::string text = absl::StrCat("\nthe fastest that fit, of ", step.layouts_tried, " layouts\n");
   std::vector<std::vector<std::string>> rows = {{"time", "utilization", "peak memory", "--parallel",
                                                  "--shard", "--checkpoint", "--micro-batches"}};
   for (const auto& [layout, time_us, peak_bytes, utilization] : step.ranking) {

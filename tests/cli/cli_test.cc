@@ -99,10 +99,14 @@ TEST(Optimize, SpecializesOnlyOnRequest) {
 }
 
 TEST(Optimize, DisablesOnePassAndNoOther) {
-  const auto ops_without = [](const char* pass) {
-    return Grapnel("cost tests/formats/encoder.onnx --by op --disable-pass", pass).out;
+  const std::string model = Saved(
+      "q = f32[2,3,50,16]; k = f32[2,3,70,16]; v = f32[2,3,70,16];"
+      "y = matmul(softmax(matmul{transpose_b}(q, k)), v);"
+      "div(y, sqrt(add(reduce_mean{keep_dims}(square(y), <3>), 1e-5)))");
+  const auto ops_without = [&](const char* pass) {
+    return Grapnel("cost", model, "--device h100 --by op --disable-pass", pass).out;
   };
-  EXPECT_THAT(ops_without("fuse_attention"), HasSubstr("layer_norm"));
+  EXPECT_THAT(ops_without("fuse_attention"), HasSubstr("rms_norm"));
   EXPECT_THAT(ops_without("fuse_attention"), Not(HasSubstr("attention")));
   EXPECT_THAT(ops_without("fuse_regions"), HasSubstr("attention"));
 }

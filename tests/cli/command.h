@@ -6,7 +6,10 @@
 #include <fstream>
 #include <sstream>
 #include <string>
+#include <vector>
 
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "formats/files.h"
 #include "nlohmann/json.hpp"
 #include "tests/support/harness.h"
@@ -39,6 +42,17 @@ Outcome Command(std::string_view program, const Words&... words) {
 }
 
 Outcome Grapnel(const auto&... words) { return Command("cli/grapnel", words...); }
+
+// The replies of `grapnel query`.
+inline std::vector<nlohmann::json> Ask(const std::vector<std::string>& lines) {
+  std::ofstream(Scratch("queries")) << absl::StrJoin(lines, "\n");
+  const Outcome outcome = Grapnel("query <", Scratch("queries"));
+  EXPECT_EQ(outcome.status, 0);
+  std::vector<nlohmann::json> replies;
+  for (std::string_view line : absl::StrSplit(outcome.out, '\n', absl::SkipEmpty()))
+    replies.push_back(nlohmann::json::parse(line));
+  return replies;
+}
 
 inline std::string Saved(std::string_view text) {
   EXPECT_EQ(WriteModel(Parse(text), ModelFormat::kStandard, Scratch("model.pb")).status(),

@@ -23,6 +23,15 @@ TEST(FileRoles, NoOtherOutputMayNameTheModel) {
   EXPECT_EQ(Grapnel("optimize", model, "-o", link).status, 0);
 }
 
+TEST(FileRoles, AFoldersConfigIsPartOfItsModel) {
+  const std::string folder = Scratch("roles_decoder");
+  std::filesystem::copy("tests/cli/small_decoder", folder);
+  const std::string cost = "cost --dim sequence=1 --device l4 " + folder;
+  EXPECT_THAT(Grapnel(cost, "--report", folder + "/config.json").err,
+              HasSubstr("would write over the model"));
+  EXPECT_EQ(Grapnel(cost, "--report", folder + "/cost.html").status, 0);
+}
+
 TEST(FileRoles, NoFileIsWrittenTwiceOrOverAFeed) {
   const std::string model = Saved("x = f32[2]; y = neg(x); y"), file = Scratch("roles.npy");
   EXPECT_THAT(Grapnel("optimize", model, "-o", file, "--report", file).err, HasSubstr("--report"));

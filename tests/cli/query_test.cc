@@ -1,19 +1,7 @@
-#include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
 #include "tests/cli/command.h"
 
 namespace grapnel::testing {
 namespace {
-
-std::vector<nlohmann::json> Ask(const std::vector<std::string>& lines) {
-  std::ofstream(Scratch("queries")) << absl::StrJoin(lines, "\n");
-  const Outcome outcome = Grapnel("query <", Scratch("queries"));
-  EXPECT_EQ(outcome.status, 0);
-  std::vector<nlohmann::json> replies;
-  for (std::string_view line : absl::StrSplit(outcome.out, '\n', absl::SkipEmpty()))
-    replies.push_back(nlohmann::json::parse(line));
-  return replies;
-}
 
 TEST(Query, PricesOpsAndModelsAsCostDoes) {
   const std::string model = absl::StrCat(R"({"device": "t4", "model": ")", kExample, "\"");

@@ -3,6 +3,7 @@
 import html
 import json
 import re
+import shutil
 
 import pytest
 from command import EXAMPLE, ROOT, attempt, grapnel, succeed
@@ -162,3 +163,45 @@ def test_a_report_that_cannot_be_written_leaves_no_model(tmp_path):
     )
     assert done.returncode == 1 and "no/page.html" in done.stderr
     assert not list(tmp_path.iterdir())
+
+
+DECODER = ROOT / "tests/cli/small_decoder"
+
+
+def test_capacity_draws_throughput_against_latency(tmp_path):
+    model = shutil.copytree(DECODER, tmp_path / HOSTILE[1])
+    load = ["--input-tokens=300", "--output-tokens=20", "--concurrency=8", "--max-gpus=2"]
+    page = tmp_path / "page.html"
+    found = grapnel(
+        "capacity", model, "--device=l4,h100", *load, "--max-per-token=20ms", "--report", page
+    )
+    title, images, dots, limits, devices, parts = ask(
+        page,
+        """return [document.title, count("img"), count("#per-token circle"), count(".limit"),
+                texts("#candidates td:first-child"), texts("#memory td")]""",
+    )
+    assert title.endswith(HOSTILE[1]) and images == 0 and limits == 1
+    assert devices == [one["device"] for one in found["candidates"]]
+    assert dots == sum(1 + len(one["curve"]) for one in found["candidates"])
+    assert "weights" in parts
+
+
+def test_capacity_of_a_model_that_does_not_fit_has_only_its_memory(tmp_path):
+    load = ["--input-tokens=9", "--output-tokens=1", "--batch=1"]
+    page = tmp_path / "page.html"
+    grapnel("capacity", ROOT / "examples/decoder", "--device=t4", *load, "--report", page)
+    circles, parts = ask(page, 'return [count("circle"), texts("#memory td")]')
+    assert circles == 0 and "weights" in parts
+
+
+def test_a_pipeline_has_a_timeline_for_each_stage(tmp_path):
+    step = ["--train", "--gpus=4", "--parallel=pp=2", "--micro-batches=4", "--dim=sequence=256"]
+    grapnel("cost", DECODER, "--device=h100", *step, "--report", tmp_path / "page.html")
+    lanes, forward, parts = ask(
+        tmp_path / "page.html",
+        """const outlines = [...document.querySelectorAll("#timeline .forward")];
+        return [texts("#timeline text"), outlines.map((x) => x.getAttribute("d")).join(""),
+                texts("#step-time td")]""",
+    )
+    assert {"ranks 0-1", "ranks 2-3"} <= set(lanes)
+    assert forward.count("Z") == 2 * 4 and "pipeline bubbles" in parts

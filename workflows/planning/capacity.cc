@@ -29,11 +29,6 @@ absl::StatusOr<std::vector<serving::Lengths>> LengthsOf(const CapacityRequest& r
   return Within(serving::ParseLengths(bytes.view), Printable(request.lengths_path));
 }
 
-absl::StatusOr<Parallelism> LayoutOrOneCard(const std::string& text) {
-  if (text.empty()) return Parallelism();
-  return Within(Parallelism::Parse(text), "the layout ", Quoted(text));
-}
-
 // The same card and profile, without reading them again.
 absl::StatusOr<Device> InPrecision(const Device& device, Precision precision) {
   if (RateOf(*device.card, precision) == 0)
@@ -58,7 +53,7 @@ absl::StatusOr<serving::Candidate> AssessAsGiven(const serving::ServedModel& mod
   if (HasPrefillWorkers(request)) {
     deployment.prefill = {deployment.parallel, request.prefill_replicas.value_or(1)};
     if (!request.prefill_parallel.empty()) {
-      ASSIGN_OR_RETURN(deployment.prefill->parallel, LayoutOrOneCard(request.prefill_parallel));
+      ASSIGN_OR_RETURN(deployment.prefill->parallel, Parallelism::Parse(request.prefill_parallel));
     }
   }
   ASSIGN_OR_RETURN(serving::Candidate candidate,
@@ -125,7 +120,7 @@ absl::StatusOr<Capacity> CapacityPlanner::Plan(const Model& model, CapacityReque
   ASSIGN_OR_RETURN(search.cards, Offer(request, notes));
   const bool is_auto = request.parallel == "auto";
   if (!request.parallel.empty() && !is_auto) {
-    ASSIGN_OR_RETURN(search.parallel, LayoutOrOneCard(request.parallel));
+    ASSIGN_OR_RETURN(search.parallel, Parallelism::Parse(request.parallel));
   }
 
   const bool has_counts = request.replicas || HasPrefillWorkers(request);
@@ -151,6 +146,8 @@ absl::StatusOr<Capacity> CapacityPlanner::Plan(const Model& model, CapacityReque
   }
   if (!capacity.candidates.empty())
     std::ranges::copy(capacity.candidates[0].answer.notes, std::back_inserter(notes));
+  if (!capacity.is_search && !capacity.candidates[0].answer.fits)
+    notes.emplace_back("--parallel auto finds the fewest cards that hold it");
   capacity.request = std::move(search);
   return capacity;
 }
