@@ -16,7 +16,6 @@
 #include "serving/rank_prices.h"
 
 namespace grapnel::serving {
-namespace {
 
 // Values that are slow to make, for any number of threads. Two of them may make the same one.
 template <typename Key, typename Value, size_t kMostKept>
@@ -36,6 +35,8 @@ class Memo {
   std::mutex mutex_;
   std::map<Key, std::shared_ptr<const Value>> values_;
 };
+
+namespace {
 
 // A hash of all that a rank's prices depend on. A device may be opened anew for each question, so
 // it is known by its contents.

@@ -1,7 +1,6 @@
 #include "serving/schedule/workload.h"
 
 #include <algorithm>
-#include <cmath>
 #include <string>
 #include <utility>
 
@@ -48,15 +47,16 @@ absl::StatusOr<size_t> ColumnOfLengths(const Csv& csv, Words subjects, std::stri
                  " could be the column for ", usual, "; remove or rename one");
 }
 
-// A table that has been through pandas may spell a count as "512.0".
+// A table that has been through pandas may spell a count as "512.0". Other points are refused,
+// since "16.000" may mean thousands.
 absl::StatusOr<int64_t> CountIn(const Csv& csv, const Csv::Row& row, size_t column, int64_t least) {
-  double count = 0;
-  if (!absl::SimpleAtod(row.cells[column], &count) || count != std::floor(count) ||
-      count < static_cast<double>(least) || count > Workload::kMaxTokens)
+  int64_t count = 0;
+  if (!absl::SimpleAtoi(absl::StripSuffix(row.cells[column], ".0"), &count) || count < least ||
+      count > Workload::kMaxTokens)
     return Invalid("row ", row.line, ": ", Quoted(csv.header[column]), " is ",
                    Quoted(row.cells[column]), ", but must be a whole number from ", least, " to ",
                    Workload::kMaxTokens);
-  return static_cast<int64_t>(count);
+  return count;
 }
 
 double MeanOf(const std::vector<Lengths>& lengths, int64_t Lengths::* field) {
@@ -123,11 +123,16 @@ absl::StatusOr<std::vector<Lengths>> ParseLengths(std::string_view text) {
                                     "decode", "response"},
                                    "output_tokens"));
   std::vector<Lengths> lengths;
+  Lengths sums;
   for (const Csv::Row& row : csv.rows) {
     ASSIGN_OR_RETURN(const int64_t output, CountIn(csv, row, outputs, 0));
     if (output == 0) continue;
     ASSIGN_OR_RETURN(const int64_t input, CountIn(csv, row, inputs, 1));
+    if (&row == &csv.rows.back() && lengths.size() > 2 && input == sums.input_tokens &&
+        output == sums.output_tokens)
+      return Invalid("row ", row.line, " is the total of those above it; remove it");
     lengths.push_back({input, output});
+    sums.input_tokens += input, sums.output_tokens += output;
   }
   if (lengths.empty()) return Invalid("it lists no request with any output");
   return lengths;

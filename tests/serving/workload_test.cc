@@ -33,6 +33,8 @@ TEST(Lengths, AreFoundByTheirHeaders) {
 TEST(Lengths, ABadFileNamesTheCause) {
   EXPECT_THAT(LengthsIn("10,20\n30,40\n"), HasSubstr("has no column for input_tokens"));
   EXPECT_THAT(LengthsIn("isl,osl\n1,2\n1.5,2\n"), HasSubstr("row 3: 'isl' is '1.5'"));
+  EXPECT_THAT(LengthsIn("isl,osl\n16.000,2\n"), HasSubstr("row 2: 'isl' is '16.000'"));
+  EXPECT_THAT(LengthsIn("isl,osl\n1,2\n3,4\n5,6\n9,12\n"), HasSubstr("row 5 is the total"));
   EXPECT_THAT(LengthsIn("isl,osl\n1,nan\n"), HasSubstr("row 2: 'osl' is 'nan'"));
   EXPECT_THAT(LengthsIn("input_len,prompt_len,osl\n1,2,3\n"), HasSubstr("remove or rename one"));
   EXPECT_THAT(LengthsIn("isl,osl\n5,0\n"), HasSubstr("no request"));
