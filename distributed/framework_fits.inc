@@ -1,128 +1,148 @@
 // Written by benchmarks/llm/training_accuracy.py --refit.
 // clang-format off
 {{  // fsdp
-    1.053,  // products
-    1.274,  // attention
+    1.059,  // products
+    1.277,  // attention
     1,  // experts
-    0.6474,  // other_kernels
-    0.9846,  // hopper_products
-    2.278,  // hopper_attention
-    0.8802,  // narrow_products
+    0.6322,  // other_kernels
+    0.9801,  // hopper_products
+    2.274,  // hopper_attention
+    0.8786,  // narrow_products
     10,  // dispatch
-    15.06,  // weight_traffic
-    12.69,  // logit_traffic
+    16.42,  // weight_traffic
+    12.65,  // logit_traffic
     1,  // tensor_exchanges
     0.4,  // tensor_exposed
     0.5,  // context_exchanges
     1,  // expert_exchanges
     0.5,  // expert_network
-    1.426,  // data_exchanges
+    1.157,  // data_exchanges
+    0.04864,  // data_scaling
     1,  // sends
-    0.4657,  // interference
-    0.005537,  // stragglers
-    1,  // activations
-    1,  // logit_copies
-    0.03,  // state_slack
-    0.1,  // activation_slack
+    0.491,  // interference
+    0.004612,  // stragglers
+    0.0213,  // crowding
+    1.109,  // activations
+    0.6434,  // logit_copies
+    0.3,  // gradient_copies
+    0.01,  // gather_slack
+    0.02991,  // state_slack
+    0.04535,  // activation_slack
 }},
 {{  // torchtitan
-    0.9904,  // products
-    1.199,  // attention
+    0.9841,  // products
+    1.202,  // attention
     1,  // experts
-    1.238,  // other_kernels
-    0.9904,  // hopper_products
-    1.38,  // hopper_attention
-    0.952,  // narrow_products
+    1.335,  // other_kernels
+    0.9841,  // hopper_products
+    1.386,  // hopper_attention
+    0.9166,  // narrow_products
     10,  // dispatch
-    8.285,  // weight_traffic
-    8.092,  // logit_traffic
-    1.142,  // tensor_exchanges
-    0.6422,  // tensor_exposed
-    0.5184,  // context_exchanges
+    8.665,  // weight_traffic
+    8.291,  // logit_traffic
+    1.138,  // tensor_exchanges
+    0.6344,  // tensor_exposed
+    0.5185,  // context_exchanges
     1,  // expert_exchanges
     0.5,  // expert_network
-    1.103,  // data_exchanges
-    1.024,  // sends
-    0.2481,  // interference
-    0.004273,  // stragglers
-    1.08,  // activations
-    7.836,  // logit_copies
-    0.041,  // state_slack
-    0.1587,  // activation_slack
+    1.042,  // data_exchanges
+    0.03897,  // data_scaling
+    1.019,  // sends
+    0.2385,  // interference
+    0.003952,  // stragglers
+    0.03,  // crowding
+    1.042,  // activations
+    7.874,  // logit_copies
+    0.3413,  // gradient_copies
+    0.01486,  // gather_slack
+    0.033,  // state_slack
+    0.1664,  // activation_slack
 }},
 {{  // megatron
-    1.066,  // products
-    1.111,  // attention
-    1.913,  // experts
-    1.222,  // other_kernels
-    1.066,  // hopper_products
-    1.205,  // hopper_attention
-    0.7768,  // narrow_products
+    1.075,  // products
+    1.085,  // attention
+    1.898,  // experts
+    1.191,  // other_kernels
+    1.075,  // hopper_products
+    1.156,  // hopper_attention
+    0.7996,  // narrow_products
     10,  // dispatch
-    14.17,  // weight_traffic
-    9.357,  // logit_traffic
-    0.9165,  // tensor_exchanges
-    0.3897,  // tensor_exposed
-    0.4576,  // context_exchanges
-    0.951,  // expert_exchanges
-    0.3591,  // expert_network
-    0.3721,  // data_exchanges
-    1.112,  // sends
-    0.2554,  // interference
-    0.005068,  // stragglers
+    12.74,  // weight_traffic
+    9.125,  // logit_traffic
+    0.9633,  // tensor_exchanges
+    0.3831,  // tensor_exposed
+    0.4704,  // context_exchanges
+    1.027,  // expert_exchanges
+    0.3371,  // expert_network
+    0.7694,  // data_exchanges
+    0.03032,  // data_scaling
+    1.103,  // sends
+    0.1447,  // interference
+    0.004997,  // stragglers
+    0.03,  // crowding
     1,  // activations
     1,  // logit_copies
+    0.3,  // gradient_copies
+    0.01,  // gather_slack
     0.03,  // state_slack
     0.1,  // activation_slack
 }},
 {{  // megatron2022
-    0.9912,  // products
-    1.098,  // attention
+    0.9869,  // products
+    1.074,  // attention
     1,  // experts
-    1.251,  // other_kernels
+    1.25,  // other_kernels
     1,  // hopper_products
     1,  // hopper_attention
     1,  // narrow_products
     10,  // dispatch
-    6.223,  // weight_traffic
-    7.994,  // logit_traffic
-    1.254,  // tensor_exchanges
+    5.858,  // weight_traffic
+    7.993,  // logit_traffic
+    1.178,  // tensor_exchanges
     0.4,  // tensor_exposed
     0.5,  // context_exchanges
     1,  // expert_exchanges
     0.5,  // expert_network
-    1.002,  // data_exchanges
-    1.001,  // sends
-    0.2004,  // interference
-    0.003369,  // stragglers
+    1,  // data_exchanges
+    0.04,  // data_scaling
+    0.9993,  // sends
+    0.2002,  // interference
+    0.003433,  // stragglers
+    0.03,  // crowding
     1,  // activations
-    4,  // logit_copies
+    6,  // logit_copies
+    0.3,  // gradient_copies
+    0.01,  // gather_slack
     0.03,  // state_slack
     0.1,  // activation_slack
 }},
 {{  // nanotron
-    1.109,  // products
-    1.213,  // attention
+    1.104,  // products
+    1.194,  // attention
     1,  // experts
-    0.7757,  // other_kernels
-    1.109,  // hopper_products
-    1.409,  // hopper_attention
+    0.8924,  // other_kernels
+    1.104,  // hopper_products
+    1.37,  // hopper_attention
     1,  // narrow_products
-    13.86,  // dispatch
-    15.1,  // weight_traffic
-    21.03,  // logit_traffic
-    0.669,  // tensor_exchanges
+    42.5,  // dispatch
+    7.871,  // weight_traffic
+    17.64,  // logit_traffic
+    0.5728,  // tensor_exchanges
     0.4,  // tensor_exposed
     0.5,  // context_exchanges
     1,  // expert_exchanges
     0.5,  // expert_network
-    2.446,  // data_exchanges
-    1.055,  // sends
-    0.1836,  // interference
-    0.007488,  // stragglers
-    1.171,  // activations
-    6.651,  // logit_copies
-    0.1306,  // state_slack
-    0.07746,  // activation_slack
+    1.717,  // data_exchanges
+    0.08251,  // data_scaling
+    1.458,  // sends
+    0.1262,  // interference
+    0.01248,  // stragglers
+    1,  // crowding
+    1.333,  // activations
+    4.42,  // logit_copies
+    1.259,  // gradient_copies
+    0.7436,  // gather_slack
+    0.06627,  // state_slack
+    0.05876,  // activation_slack
 }},
 // clang-format on

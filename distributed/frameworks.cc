@@ -11,7 +11,10 @@ namespace grapnel {
 FrameworkRules FrameworkRules::Of(Framework framework) {
   switch (framework) {
     case Framework::kFsdp:
-      return {.runtime = Runtime::kEagerTrainer, .repeats_whole_layers = true, .reduced_bytes = 2};
+      return {.runtime = Runtime::kEagerTrainer,
+              .repeats_whole_layers = true,
+              .fuses_gates = false,
+              .reduced_bytes = 2};
     case Framework::kTorchtitan:
       return {};
     case Framework::kMegatron:

@@ -17,9 +17,11 @@ struct FrameworkRules {
   bool has_flash_attention = true;
   // Stages get equal work. Otherwise they get equally many layers.
   bool balances_stages = false;
-  bool gathers_again = false, repeats_whole_layers = false;  // As in CheckpointRules.
+  bool gathers_again = false, repeats_whole_layers = false,
+       fuses_gates = true;  // As in CheckpointRules.
   bool overlaps_tensor_parallel = false;
   // Whether gradients are summed beside the backward pass, and weights gathered beside the forward.
+  // Gradients that are not sharded always are, as by DistributedDataParallel.
   bool overlaps_data_parallel = true;
   // Of a gradient's element in mixed precision: where micro-batches are summed, and on the wire.
   int summed_bytes = 4, reduced_bytes = 4;
@@ -47,21 +49,26 @@ enum class StepTerm {
   kExpertExchanges,
   kExpertNetwork,  // On top of that between nodes, where a token goes once to each node it needs.
   kDataExchanges,
+  kDataScaling,  // The share that they grow by, for each doubling of the nodes that they span.
   kSends,
   kInterference,  // The time that compute loses, over that of the exchanges beside it.
   kStragglers,  // The share of a pass that is lost to the slowest card, for each doubling of cards.
+  kCrowding,  // The share that a pass grows by, if the allocator has no room for its unused blocks.
   // The rest are of memory.
   kActivations,
   kLogitCopies,      // Bytes held for each logit, beyond the graph's own.
-  kStateSlack,       // What the allocator holds unused, over the weights and their states.
+  kGradientCopies,   // Bytes held for each trained element, while micro-batches are summed.
+  kGatherSlack,      // What the allocator holds unused, over what tp gathers in one forward pass.
+  kStateSlack,       // The same over the weights and their states.
   kActivationSlack,  // The same over the activations.
 };
 constexpr std::string_view EnumNames(StepTerm) {
   return "products attention experts other_kernels hopper_products hopper_attention "
-         "narrow_products dispatch weight_traffic logit_traffic tensor_exchanges tensor_exposed "
-         "context_exchanges expert_exchanges expert_network data_exchanges sends interference "
-         "stragglers "
-         "activations logit_copies state_slack activation_slack";
+         "narrow_products "
+         "dispatch weight_traffic logit_traffic tensor_exchanges tensor_exposed context_exchanges "
+         "expert_exchanges expert_network data_exchanges data_scaling sends interference "
+         "stragglers crowding "
+         "activations logit_copies gradient_copies gather_slack state_slack activation_slack";
 }
 
 struct FrameworkFit {

@@ -95,8 +95,8 @@ class LayoutSearch {
     }
     if (!smallest_) return failure_;
     std::ranges::stable_sort(ranking_, {}, &RankedLayout::time_us);
-    constexpr size_t kMostListed = 100;
-    ranking_.resize(std::min(ranking_.size(), kMostListed));
+    const auto is_full = [&](const RankedLayout& ranked) { return !LeavesRoom(ranked); };
+    if (!std::ranges::all_of(ranking_, is_full)) std::erase_if(ranking_, is_full);
     ASSIGN_OR_RETURN(
         StepCost best,
         pricer_.Price(shapes_, (ranking_.empty() ? *smallest_ : ranking_[0]).layout, {}));
@@ -107,8 +107,13 @@ class LayoutSearch {
  private:
   int64_t batch() const { return fed_.shape[0].value(); }
 
-  // Each policy repeats more than the one before, so the first that fits is the fastest. False if
-  // the model cannot be laid out so.
+  // A layout that all but fills the card is one error of the estimate away from failing.
+  bool LeavesRoom(const RankedLayout& ranked) const {
+    return pricer_.device().Holds(SaturatingAdd(ranked.peak_bytes, ranked.peak_bytes / 32));
+  }
+
+  // Each policy repeats more than the one before, so they are tried only until one leaves room
+  // to spare. False if the model cannot be laid out so.
   bool TryCheckpoints(TrainingLayout layout) {
     if (const absl::Status status = CompleteLayout(pricer_, options_, batch(), layout);
         !status.ok()) {
@@ -132,9 +137,8 @@ class LayoutSearch {
       const RankedLayout ranked{layout, cost->time.total_us(), cost->memory.total_bytes(),
                                 cost->utilization};
       if (!smallest_ || ranked.peak_bytes < smallest_->peak_bytes) smallest_ = ranked;
-      if (!cost->fits) continue;
-      ranking_.push_back(ranked);
-      break;
+      if (cost->fits) ranking_.push_back(ranked);
+      if (LeavesRoom(ranked)) break;
     }
     return true;
   }
@@ -183,7 +187,7 @@ absl::StatusOr<TrainingLayout> LayoutOf(const StepPricer& pricer, const Distribu
 absl::StatusOr<StepCost> PriceLayouts(StepPricer& pricer, const ShapeMap& shapes,
                                       const DistributedOptions& options) {
   RETURN_IF_ERROR(options.Validate());
-  ASSIGN_OR_RETURN(Type fed, pricer.FedType(shapes));
+  Type fed = pricer.FedType(shapes);
   const int64_t batch = fed.shape[0].value();
   if (batch < 1) return Invalid("the batch is empty");
   if (options.parallel == "auto")

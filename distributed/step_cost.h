@@ -36,15 +36,18 @@ struct TrainingLayout {
 struct StepTime {
   double forward_us = 0, backward_us = 0, update_us = 0;
   double recompute_us = 0;  // The forward work that checkpoints repeat.
-  double host_us = 0;       // The card waits for the host to launch its kernels.
+  double host_us = 0;       // The card waits for the host to launch kernels, or to find memory.
   // What is exposed of each kind of communication. That includes the time that compute loses while
   // it shares the card with it.
   double data_us = 0, tensor_us = 0, context_us = 0, expert_us = 0, pipeline_us = 0;
-  double bubble_us = 0;  // It waits for other stages.
+  double bubble_us = 0;     // It waits for other stages.
+  double straggler_us = 0;  // It waits for the slowest card of those that it exchanges with.
 
   double compute_us() const { return forward_us + backward_us + update_us + recompute_us; }
   double exposed_us() const { return data_us + tensor_us + context_us + expert_us + pipeline_us; }
-  double total_us() const { return compute_us() + host_us + exposed_us() + bubble_us; }
+  double total_us() const {
+    return compute_us() + host_us + exposed_us() + bubble_us + straggler_us;
+  }
 };
 
 // These add up to a card's peak.
@@ -108,8 +111,9 @@ struct StepCost {
   double all_reduce_us = 0;
   bool is_measured = false;  // Otherwise the links' speed is assumed.
 
-  // For "auto": the layouts that fit, fastest first. The rest of this struct is the first one's, or
-  // if none fits, that of the one which needs the least memory.
+  // For "auto": the layouts that fit, fastest first. Those that fill the card are listed only if
+  // all do. The rest of this struct is the first one's, or if none fits, that of the one which
+  // needs the least memory.
   std::vector<RankedLayout> ranking;
   int64_t layouts_tried = 0;
   // The layout in each one's flags. Either is empty if that framework has no such layout.

@@ -47,14 +47,14 @@ StepPricer::StepPricer(TrainedModel model, Device device, const DistributedOptio
         *options.node_gigabytes_per_second / Real(links.cards_in_node);
 }
 
-absl::StatusOr<Type> StepPricer::FedType(const ShapeMap& shapes) const {
+Type StepPricer::FedType(const ShapeMap& shapes) const {
   for (const Node* input : model_.graph.NodesOf<op::Input>()) {
     Type type = input->output()->facts.type;
     if (const auto given = shapes.find(input->As<op::Input>()->tensor); given != shapes.end())
       type.shape = given->second;
     if (type.is_static() && type.shape.rank() > 0) return type;
   }
-  return Invalid("no input has a batch of known size");
+  return {DType::kF32, Shape::Vector(1)};
 }
 
 Device StepPricer::DeviceFor(const TrainingLayout& layout) const {
@@ -90,7 +90,7 @@ absl::StatusOr<RankPrice*> StepPricer::PriceRank(const ShapeMap& shapes,
     const Device device = DeviceFor(layout);
     const CheckpointRules checkpoints{layout.checkpoint, rules.gathers_again,
                                       rules.repeats_whole_layers,
-                                      device.runtime == Runtime::kTrainer};
+                                      rules.fuses_gates && device_.runtime != Runtime::kEager};
     price->second = RankPrice::Of(model_.graph, steps->second->front(), checkpoints, device);
   }
   RETURN_IF_ERROR(price->second.status());
@@ -146,24 +146,28 @@ absl::StatusOr<PlacedStep> StepPricer::Place(const RankPrice& rank, const Traini
 absl::StatusOr<StepCost> StepPricer::Price(const ShapeMap& shapes, const TrainingLayout& layout,
                                            Request request) {
   RETURN_IF_ERROR(CheckLayout(layout));
-  ASSIGN_OR_RETURN(const Type fed, FedType(shapes));
+  const Type fed = FedType(shapes);
   ASSIGN_OR_RETURN(const RankPrice* rank, PriceRank(shapes, layout));
   ASSIGN_OR_RETURN(
-      const PlacedStep step,
+      PlacedStep step,
       Place(*rank, layout,
             request.fit != nullptr ? *request.fit : FrameworkFit::Of(layout.framework)));
-  ScheduledStep scheduled = ScheduleStep(step, request.with_timelines);
-  StepCost cost{.layout = layout,
-                .time = scheduled.time,
-                .all_reduce_us = scheduled.exchanges_us,
-                .is_measured = true};
+  StepCost cost{.layout = layout, .is_measured = true};
   const int64_t ranks = layout.gpus() / layout.pp;
   for (int64_t place = 0; place < layout.pp; ++place) {
-    const StepMemory memory = MemoryOfRank(step, place);
+    const RankMemory rank_memory = MemoryOfRank(step, place);
+    const StepMemory& memory = rank_memory;
     if (memory.total_bytes() > cost.memory.total_bytes()) cost.memory = memory;
-    cost.stages.push_back({place * ranks, ranks, 0, memory, std::move(scheduled.timelines[place])});
+    step.crowding = std::max(step.crowding, rank_memory.crowding);
+    cost.stages.push_back({place * ranks, ranks, 0, memory});
   }
   cost.fits = device_.Holds(cost.memory.total_bytes());
+  // What does not fit is priced as if the cards were large enough.
+  if (!cost.fits) step.crowding = 0;
+  ScheduledStep scheduled = ScheduleStep(step, request.with_timelines);
+  cost.time = scheduled.time, cost.all_reduce_us = scheduled.exchanges_us;
+  for (int64_t place = 0; place < layout.pp; ++place)
+    cost.stages[place].timeline = std::move(scheduled.timelines[place]);
   double flops = 0;
   Ints layers;
   for (const StageBlocks& stage : step.stages) {

@@ -25,8 +25,11 @@ class StepPricer {
 
   const Device& device() const { return device_; }
   const TrainedModel& model() const { return model_; }
-  // The model's first input, in one micro-batch of these shapes.
-  absl::StatusOr<Type> FedType(const ShapeMap& shapes) const;
+  // The model's first input, in one micro-batch of these shapes. Without one, it is one sample.
+  Type FedType(const ShapeMap& shapes) const;
+
+  // With the runtime of the layout's framework, unless the device names PyTorch's or a trainer's.
+  Device DeviceFor(const TrainingLayout& layout) const;
 
   struct Request {
     const FrameworkFit* fit = nullptr;  // By default it is the framework's own.
@@ -41,7 +44,6 @@ class StepPricer {
                                                         const StepCost& step) &&;
 
  private:
-  Device DeviceFor(const TrainingLayout& layout) const;
   absl::StatusOr<RankPrice*> PriceRank(const ShapeMap& shapes, const TrainingLayout& layout);
   absl::StatusOr<const std::vector<BlockStates>*> PriceStates(const RankPrice& rank,
                                                               const TrainingLayout& layout);

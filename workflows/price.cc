@@ -174,12 +174,13 @@ absl::StatusOr<PricedModel> PriceModel(Model model, const Device& device,
     return Invalid("several GPUs need a card for the device, as in --device h100");
   if (device.runtime.value_or(Runtime::kFused) != Runtime::kFused)
     RETURN_IF_ERROR(DeriveAsPyTorchWould(model));
+  PricedModel priced{.device = device};
+  if (model.forward) StoreAsDecoder(model.forward->graph, priced.device);
   model.forward.reset();
   ASSIGN_OR_RETURN(const ShapeMap shapes, ChooseShapes(model, UnknownSizes::kAsk, notes));
   AssumeBatchOfReaders(model.graph, notes);
   Assumptions assumptions{model.trips, SizeMeasurer(model, shapes, notes)};
   RETURN_IF_ERROR(StripWeightsIfLarge(model.graph));
-  PricedModel priced{.device = device};
   ASSIGN_OR_RETURN(priced.graph, SpecializeToPrice(model.graph, shapes, model.values,
                                                    std::exchange(assumptions, {})));
   model.graph = Graph();  // Folding may then free each weight that it replaces.

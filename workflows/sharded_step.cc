@@ -20,8 +20,7 @@ absl::StatusOr<TrainedModel> ModelToShard(const ForwardModel& forward, Device& d
     ASSIGN_OR_RETURN(huggingface::Architecture architecture,
                      huggingface::ArchitectureOf(forward.graph));
     architecture.storage = forward.graph.source.storage;
-    if (IsHalf(architecture.dtype))
-      StoreHalves(architecture.dtype == DType::kBf16 ? Precision::kBf16 : Precision::kFp16, device);
+    StoreAsDecoder(forward.graph, device);
     return TrainedModel::OfDecoder(std::move(architecture), forward.request.options);
   }
   ASSIGN_OR_RETURN(TrainingForm form, TrainingFormOf(forward.graph));
@@ -38,6 +37,12 @@ absl::StatusOr<TrainedModel> ModelToShard(const ForwardModel& forward, Device& d
 bool IsWholeDecoder(const Graph& graph) {
   return huggingface::IsDecoder(graph) && FindOutput(graph, "logits") != nullptr &&
          FindInput(graph, "input_ids") != nullptr;
+}
+
+void StoreAsDecoder(const Graph& graph, Device& device) {
+  const auto architecture = huggingface::ArchitectureOf(graph);
+  if (device.card && device.runtime && architecture.ok() && IsHalf(architecture->dtype))
+    StoreHalves(architecture->dtype == DType::kBf16 ? Precision::kBf16 : Precision::kFp16, device);
 }
 
 bool IsShardedStep(const Model& model) {
@@ -57,9 +62,10 @@ absl::StatusOr<PricedModel> PriceShardedStep(Model model, Device device, Notes& 
   std::erase_if(model.shapes,
                 [&](const auto& entry) { return FindInput(model.graph, entry.first) == nullptr; });
   ASSIGN_OR_RETURN(const ShapeMap shapes, ChooseShapes(model, UnknownSizes::kAsk, notes));
-  StepPricer pricer(std::move(trained), device, options);
-  PricedModel priced{.device = std::move(device)};
+  StepPricer pricer(std::move(trained), std::move(device), options);
+  PricedModel priced;
   ASSIGN_OR_RETURN(priced.step, PriceLayouts(pricer, shapes, options));
+  priced.device = pricer.DeviceFor(priced.step->layout);
   ASSIGN_OR_RETURN(std::tie(priced.graph, priced.cost),
                    std::move(pricer).KernelsOf(shapes, *priced.step));
   return priced;

@@ -8,6 +8,9 @@ namespace grapnel {
 // Whether it is a decoder that was built from a config, and still gives its logits.
 bool IsWholeDecoder(const Graph& graph);
 
+// A decoder whose config has 16-bit weights trains in them, though its master weights are f32.
+void StoreAsDecoder(const Graph& graph, Device& device);
+
 // Whether it is a training step that is spread over cards, or checkpointed as a framework would.
 bool IsShardedStep(const Model& model);
 

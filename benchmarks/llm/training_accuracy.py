@@ -75,11 +75,19 @@ def print_table(runs: Sequence[Run], results: Mapping[str, Floats]) -> None:
     def print_row(title: str, count: int, cells: Sequence[str]) -> None:
         print(f"| {title} | {count} |", " | ".join(cells), "|")
 
+    def print_errors(title: str, errors: Sequence[Floats]) -> None:
+        print_row(title, len(errors[0]), [f"{np.mean(e):.1%} ({np.median(e):.1%})" for e in errors])
+
     print("| Mean error (median) | Runs |", " | ".join(results), "|")
     print("|---|--:|" + "--:|" * len(results))
     for title, table, column in SCORES:
         errors = [errors_of(points_of(runs, each, table, column)) for each in results.values()]
-        print_row(title, len(errors[0]), [f"{np.mean(e):.1%} ({np.median(e):.1%})" for e in errors])
+        print_errors(title, errors)
+    by_tensor = [not run.scales_rows for run in runs if run.table == "torchtitan"]
+    errors = [
+        errors_of(points_of(runs, each, "torchtitan", TIME))[by_tensor] for each in results.values()
+    ]
+    print_errors("torchtitan, without fp8 scaled by rows", errors)
     for table in dict.fromkeys(table for _, table, _ in SCORES):
         own = np.array([run.table == table for run in runs])
         counts = [str(np.sum(each[own, FITS] == 1)) for each in results.values()]

@@ -24,31 +24,46 @@ PRIORS = {
     "context_exchanges": (0.5, 0.7),
     "expert_exchanges": (1, 0.5),
     "expert_network": (0.5, 0.5),
-    "data_exchanges": (1, 0.4),
+    "data_exchanges": (1, 0.25),
+    "data_scaling": (0.04, 1),
     "sends": (1, 0.5),
     "interference": (0.2, 0.7),
     "stragglers": (0.004, 0.8),
+    "crowding": (0.03, 1),
     "activations": (1, 0.2),
-    "logit_copies": (4, 0.7),
+    "logit_copies": (6, 0.3),
+    "gradient_copies": (0.3, 1),
+    "gather_slack": (0.01, 0.8),
     "state_slack": (0.03, 0.8),
     "activation_slack": (0.1, 0.8),
 }
 # LLM Foundry and Megatron have a fused loss, which works in place. Neither publishes its memory.
+# nanotron runs PyTorch op by op, over EFA, and its crowded runs are among the slow ones that no fit
+# is given.
 OWN_PRIORS = {
     "fsdp": {"logit_copies": (1, 0.7)},
     "megatron": {"logit_copies": (1, 0.7)},
+    "nanotron": {
+        "crowding": (1, 0.3),
+        "dispatch": (40, 0.5),
+        "data_exchanges": (1, 0.6),
+        "gather_slack": (0.5, 0.5),
+    },
 }
 NOISE = 0.04  # Of a run's logarithm. Larger errors weigh less and less, as in Cauchy's loss.
-MOST_RUNS = 240
+MOST_RUNS = 400
 
 
-def is_healthy(runs: Sequence[Run]) -> list[bool]:
+def has_usable_time(runs: Sequence[Run]) -> list[bool]:
     """Many of nanotron's runs are several times slower than their like, for no stated reason."""
     best: dict[tuple[str, int], float] = {}
     for run in runs:
         best[run.model, run.gpus] = min(run.time_us, best.get((run.model, run.gpus), np.inf))
     return [
-        run.table != "nanotron" or run.time_us < 1.6 * best[run.model, run.gpus] for run in runs
+        run.time_us < 1.6 * best[run.model, run.gpus]
+        if run.table == "nanotron"
+        else not run.scales_rows
+        for run in runs
     ]
 
 
@@ -61,12 +76,13 @@ class Fitter:
         beliefs = PRIORS | OWN_PRIORS.get(framework, {})
         priors = np.array([beliefs[term] for term in pricer.terms])
         self.prior, self.spread = np.log(priors[:, 0]), priors[:, 1]
-        healthy = np.array(is_healthy(runs))
-        self.rows = np.union1d(self.sample(self.own[healthy[self.own]]), self.sample(self.own))
+        usable = np.array(has_usable_time(runs))
+        self.rows = np.union1d(self.sample(self.own[usable[self.own]]), self.sample(self.own))
         self.models = np.array([runs[row].model for row in self.rows])
         # The frameworks log the memory of their first rank.
         self.measured = np.log([(runs[row].time_us, runs[row].peak_bytes) for row in self.rows])
-        self.measured[~healthy[self.rows], 0] = np.nan
+        self.measured[~usable[self.rows], 0] = np.nan
+        self.measured[~np.isin(self.rows, self.sample(self.own)), 1] = np.nan
         every = np.ones(len(self.rows), bool)
         base, step = self.errors(every, self.prior), 0.3
         moved = [self.errors(every, self.prior + step * unit) for unit in np.eye(len(priors))]
@@ -84,7 +100,7 @@ class Fitter:
     def fit(self, without_model: str = "") -> Floats:
         chosen = self.models != without_model
         logs = self.prior.copy()
-        for _ in range(5):
+        for _ in range(7):
             errors = self.errors(chosen, logs)
             known = ~np.isnan(errors)
             slopes, errors, change = self.slopes[chosen][known], errors[known], np.zeros_like(logs)

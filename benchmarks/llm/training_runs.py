@@ -48,6 +48,7 @@ class Run:
     runtime: str = "fused"
     overlaps: int = 0
     peak_bytes: float = math.nan
+    scales_rows: bool = False  # In fp8. No flag asks for that slower recipe.
     kv_heads: str = ""  # If they are not the model's own.
 
 
@@ -96,14 +97,15 @@ def megatron_runs(folder: Path, models: Mapping[str, Row]) -> Iterator[Run]:
             batch = int(row["micro_batch"])
             yield run_of(row, "calculon", "megatron2022", batch, shard="none", parallel=parallel)
             continue
-        # Neither is published. We take one sequence at a time, and as near to eight stages on each
-        # card as share its layers evenly.
+        # Neither the micro-batch nor the interleaving is published. We take a replica's sequences
+        # at once, or in a pipeline one at a time, with about eight even stages on each card.
+        batch = int(row["global_batch"]) // int(row["dp"]) if row["pp"] == "1" else 1
         layers = int(models[row["model"]]["layers"]) // int(row["pp"])
         counts = [count for count in range(2, layers + 1) if layers % count == 0]
         vp = min(counts, key=lambda count: abs(math.log(count / 8))) if row["pp"] != "1" else 1
         parallel = degrees(row, vp=vp)
         yield run_of(
-            row, "megatron", "megatron", 1, shard="optimizer", parallel=parallel, overlaps=1
+            row, "megatron", "megatron", batch, shard="optimizer", parallel=parallel, overlaps=1
         )
 
 
@@ -134,6 +136,7 @@ def torchtitan_runs(folder: Path) -> Iterator[Run]:
             shard="all",
             parallel=degrees(row, vp=2 if row["schedule"] == "interleaved" else 1),
             precision=row["precision"].removesuffix("_rowwise"),
+            scales_rows=row["precision"].endswith("_rowwise"),
             runtime="fused" if row["compiled"] == "1" else "eager",
             overlaps=int(row["async_tp"]),
             peak_bytes=float(row["memory_gib"] or math.nan) * GIB,

@@ -98,6 +98,10 @@ void SumActivations(RankPrice& price, bool has_narrow_products) {
                            IsOnlyMultiplied(*memory.value);
     const double bytes = Real(memory.bytes) / (is_narrow ? 2 : 1);
     taken[memory.first_step] += bytes, freed[memory.last_step] += bytes;
+    const auto* exchange = maker.As<op::Collective>();
+    if (exchange != nullptr && exchange->kind == CollectiveKind::kAllGather &&
+        exchange->over == MeshAxis::kTensor && !price.parts.is_backward[maker.id()])
+      price.blocks[price.parts.block[maker.id()]].gathered_bytes += bytes;
     if (const int edge = EdgeMarkedBy(maker); edge > 0 && !price.parts.is_backward[maker.id()])
       price.blocks[edge - 1].sent_bytes = Real(memory.bytes);
   }

@@ -37,7 +37,8 @@ struct BlockPrice {
   double weight_macs = 0;  // Of the forward products with weights.
   // What the forward pass leaves for the backward one, and the most that either pass holds with it.
   double saved_bytes = 0, peak_bytes = 0;
-  double sent_bytes = 0;  // To the next block.
+  double sent_bytes = 0;      // To the next block.
+  double gathered_bytes = 0;  // By tensor parallelism, in the forward pass.
   double logits = 0;
   std::vector<BlockWeight> weights;
 };

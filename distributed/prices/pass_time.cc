@@ -44,9 +44,9 @@ StepTime TimeOfBlock(const PlacedStep& step, const PlacedBlock& block, bool is_b
 
 void AddTimes(const StepTime& more, StepTime& sum) {
   using T = StepTime;
-  for (const auto part :
-       {&T::forward_us, &T::backward_us, &T::update_us, &T::recompute_us, &T::host_us, &T::data_us,
-        &T::tensor_us, &T::context_us, &T::expert_us, &T::pipeline_us, &T::bubble_us})
+  for (const auto part : {&T::forward_us, &T::backward_us, &T::update_us, &T::recompute_us,
+                          &T::host_us, &T::data_us, &T::tensor_us, &T::context_us, &T::expert_us,
+                          &T::pipeline_us, &T::bubble_us, &T::straggler_us})
     sum.*part += more.*part;
 }
 
@@ -77,6 +77,7 @@ PassTime PassTime::Of(const PlacedStep& step, const StageBlocks& stage, bool is_
   using enum StepTerm;
   StageBlocks blocks = stage;
   if (is_backward) std::ranges::reverse(blocks);
+  const double data_factor = step.DataFactor();
   PassTime pass;
   std::vector<double> block_us;
   double launches = 0;
@@ -89,13 +90,13 @@ PassTime PassTime::Of(const PlacedStep& step, const StageBlocks& stage, bool is_
         is_backward ? price.backward.launches + price.repeated.launches : price.forward.launches;
   }
   const double card_us = pass.parts.total_us();
-  pass.parts.host_us = WaitForHost(card_us, launches * step.fit[kDispatch]);
-  pass.parts.data_us = card_us * step.fit[kStragglers] * std::log2(Real(step.layout.gpus()));
+  pass.parts.host_us = WaitForHost(card_us, launches * step.fit[kDispatch]) +
+                       card_us * step.crowding * step.fit[kCrowding];
+  pass.parts.straggler_us = card_us * step.fit[kStragglers] * std::log2(Real(step.layout.gpus()));
   const double busy_us = pass.parts.total_us(), stretch = card_us > 0 ? busy_us / card_us : 1;
 
   const auto gather_us = [&](size_t i) {
-    const double us =
-        gathers && i < blocks.size() ? blocks[i].states->gather_us * step.fit[kDataExchanges] : 0;
+    const double us = gathers && i < blocks.size() ? blocks[i].states->gather_us * data_factor : 0;
     pass.gathers_us += us;
     return us;
   };
@@ -108,14 +109,14 @@ PassTime PassTime::Of(const PlacedStep& step, const StageBlocks& stage, bool is_
     const double own_us = block_us[i] * stretch,
                  beside_us = std::clamp(link_free - now, 0.0, own_us);
     now += own_us + beside_us * step.fit[kInterference];
-    const double reduce_us = reduces ? blocks[i].states->reduce_us * step.fit[kDataExchanges] : 0;
+    const double reduce_us = reduces ? blocks[i].states->reduce_us * data_factor : 0;
     if (pass.reduces_us == 0 || !overlaps) pass.reduces_start_us = now;
     pass.reduces_us += reduce_us;
     if (overlaps) link_free = std::max(link_free, now) + reduce_us;
     if (!overlaps) withheld_us += reduce_us;
   }
   pass.reduces_end_us = std::max(link_free, now) + withheld_us;
-  pass.parts.data_us += std::max(now - busy_us, 0.0);
+  pass.parts.data_us = std::max(now - busy_us, 0.0);
   return pass;
 }
 

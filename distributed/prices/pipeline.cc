@@ -99,7 +99,7 @@ class PipelineClock {
     const StageBlocks& blocks = step_.stages[stage];
     double gather_us = 0;
     for (const PlacedBlock& block : blocks)
-      gather_us += block.states->gather_us * step_.fit[StepTerm::kDataExchanges];
+      gather_us += block.states->gather_us * step_.DataFactor();
     const double first = rank.gathered_us, last = rank.gathered_us += gather_us,
                  count = Real(std::ssize(blocks));
     Record(rank, {Activity::kGather, -1, stage / layout_.pp, first, last});

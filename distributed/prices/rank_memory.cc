@@ -47,14 +47,15 @@ double BytesOfLibraries(const TrainingLayout& layout) {
 
 }  // namespace
 
-StepMemory MemoryOfRank(const PlacedStep& step, int64_t rank) {
+RankMemory MemoryOfRank(const PlacedStep& step, int64_t rank) {
   const TrainingLayout& layout = step.layout;
   const double width = step.element_bytes();
   BlockStates all;
-  double largest_trained = 0, largest_layer = 0, outside_layers = 0;
+  double largest_trained = 0, largest_layer = 0, outside_layers = 0, gathered = 0;
   for (size_t stage = rank; stage < step.stages.size(); stage += layout.pp) {
     for (const PlacedBlock& block : step.stages[stage]) {
       const BlockStates& states = *block.states;
+      gathered += block.price->gathered_bytes;
       all.trained += states.trained, all.owned += states.owned;
       all.frozen_bytes += states.frozen_bytes, all.owned_frozen_bytes += states.owned_frozen_bytes;
       const double bytes = states.trained * width + states.frozen_bytes;
@@ -76,6 +77,8 @@ StepMemory MemoryOfRank(const PlacedStep& step, int64_t rank) {
   }
   if (is_shared && layout.shard >= ZeroStage::kGradients)
     gradients = summed * all.owned + (layout.pp > 1 ? gradients : width * largest_trained);
+  if (layout.micro_batches > 1 && !step.exchanges_each_micro_batch())
+    gradients += step.fit[StepTerm::kGradientCopies] * all.trained;
   const double states =
       step.options.optimizer ? 4 * UpdateOf(step.options).states() * all.owned : 0;
   const double activations = PeakOfActivations(step, rank);
@@ -85,15 +88,21 @@ StepMemory MemoryOfRank(const PlacedStep& step, int64_t rank) {
                     .activation_bytes = WholeBytes(activations),
                     .workspace_bytes = WholeBytes(64 * kMebibyte),  // cuBLAS's, on two streams.
                     .library_bytes = WholeBytes(BytesOfLibraries(layout))};
+  // A buffer that another stream has used is free only once the card gets that far, and the host
+  // runs a whole pass ahead, unless it waits for a pipeline.
+  if (layout.pp > 1) gathered = 0;
   // The allocator gives its unused blocks back before it fails, but not those that are partly used.
   constexpr double kLeastSlack = 0.01;
-  const double slack = step.fit[StepTerm::kStateSlack] * (weights + gradients + states) +
-                       step.fit[StepTerm::kActivationSlack] * activations;
+  constexpr double kPoolBytes = 200 * kMebibyte;  // Small tensors have pools, for each stream.
+  const double slack = kPoolBytes +
+                       step.fit[StepTerm::kStateSlack] * (weights + gradients + states) +
+                       step.fit[StepTerm::kActivationSlack] * activations +
+                       step.fit[StepTerm::kGatherSlack] * gathered;
   const double room =
       step.device.memory_bytes > 0 ? Real(step.device.memory_bytes - memory.total_bytes()) : slack;
   memory.allocator_bytes =
       WholeBytes(std::max(std::min(slack, room), kLeastSlack * Real(memory.reserved_bytes())));
-  return memory;
+  return {memory, std::clamp(1 - room / slack, 0.0, 1.0)};
 }
 
 }  // namespace grapnel

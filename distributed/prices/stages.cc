@@ -1,10 +1,17 @@
 #include "distributed/prices/stages.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/status.h"
+#include "costs/products.h"
 
 namespace grapnel {
+
+double PlacedStep::DataFactor() const {
+  const int64_t nodes = CeilDiv(layout.gpus() / layout.pp, device.card->links.cards_in_node);
+  return fit[StepTerm::kDataExchanges] * (1 + fit[StepTerm::kDataScaling] * std::log2(Real(nodes)));
+}
 
 absl::StatusOr<std::vector<StageBlocks>> CutStages(const std::vector<PlacedBlock>& blocks,
                                                    int64_t count, bool balances_work) {
@@ -21,10 +28,10 @@ absl::StatusOr<std::vector<StageBlocks>> CutStages(const std::vector<PlacedBlock
                   : i * count / size;
     }
     stages[stage].push_back(blocks[i]);
-    // A stage ends with the block that takes it past its share, or where the others need the rest.
+    // A stage ends with the block that completes its share, or where the others need the rest.
     work += blocks[i].price->weight_macs;
     const bool is_full =
-        work * static_cast<double>(count) > all_work * static_cast<double>(stage + 1);
+        work * static_cast<double>(count) >= all_work * static_cast<double>(stage + 1);
     if (stage + 1 < count && (is_full || size - i == count - stage)) ++stage;
   }
   return stages;

@@ -33,6 +33,10 @@ struct PlacedStep {
   const Device& device;
   const TrainingOptions& options;
   std::vector<StageBlocks> stages;
+  double crowding = 0;  // That of the most crowded rank; see rank_memory.h.
+
+  // The fit's factor on data parallelism's exchanges.
+  double DataFactor() const;
 
   // Of a weight as the passes read it.
   double element_bytes() const { return device.precision < Precision::kFp16 ? 4 : 2; }

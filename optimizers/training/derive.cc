@@ -11,7 +11,6 @@
 #include "base/text.h"
 #include "graph/editing/backward.h"
 #include "graph/op_traits.h"
-#include "graph/standard_bodies.h"
 #include "graph/step.h"
 #include "graph/traversal.h"
 #include "optimizers/pipeline.h"
@@ -28,14 +27,6 @@ namespace {
 
 bool MatchesPattern(const std::string& pattern, const std::string& name) {
   return pattern == name || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
-}
-
-// Whether expanding it would give nothing that has a better gradient.
-bool IsReadyForGradients(const Node* node) {
-  const auto* composite = node->As<op::Composite>();
-  if (composite == nullptr) return !IsFused(node->op()) && !node->Is<op::Affine, op::Call>();
-  const std::optional<NormBody> norm = NormBody::Of(*composite);
-  return norm ? !norm->adds_residual : AttentionBody::Of(*composite) || RotaryBody::Of(*composite);
 }
 
 class StepDeriver {
@@ -61,8 +52,6 @@ class StepDeriver {
                              .device = {"any", 200, 100, 40, 1, 1, false, 8}};
     pipeline.stage = Stage::kBeforeGradients;
     pipeline.fuses_attention = options_.fuses_attention;
-    if (options_.fuses_attention && std::ranges::all_of(step_.nodes(), IsReadyForGradients))
-      pipeline.disabled.insert("unfuse");
     RETURN_IF_ERROR(RunPipeline(step_, pipeline).status());
     RETURN_IF_ERROR(AddGradients());
     step_.Prune();

@@ -18,7 +18,8 @@ std::vector<NamedPart<double>> TimeParts(const StepTime& time) {
           {"context_parallel_us", "exposed context parallelism", time.context_us},
           {"expert_parallel_us", "exposed expert parallelism", time.expert_us},
           {"pipeline_us", "exposed sends between stages", time.pipeline_us},
-          {"bubble_us", "pipeline bubbles", time.bubble_us}};
+          {"bubble_us", "pipeline bubbles", time.bubble_us},
+          {"straggler_us", "waiting for the slowest card", time.straggler_us}};
 }
 
 std::vector<NamedPart<int64_t>> MemoryParts(const StepMemory& memory) {

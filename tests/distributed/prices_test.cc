@@ -239,7 +239,7 @@ TEST(StepPrice, TheSearchRanksLayoutsThatFit) {
   EXPECT_TRUE(std::ranges::is_sorted(best.ranking, {}, &RankedLayout::time_us));
   EXPECT_GT(best.layouts_tried, best.ranking.size());
   for (const RankedLayout& ranked : best.ranking) {
-    EXPECT_LE(ranked.peak_bytes, pricer.device().memory_bytes);
+    EXPECT_LT(ranked.peak_bytes, 0.98 * pricer.device().memory_bytes);
     EXPECT_EQ(ranked.layout.dp * ranked.layout.micro_batches, 16);
   }
   EXPECT_FALSE(best.torchtitan_flags.empty() && best.megatron_flags.empty());
