@@ -3,14 +3,22 @@
 import json
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-GRAPNEL = Path(__file__).parent.parent / "bazel-bin/cli/grapnel"
+ROOT = Path(__file__).parent.parent
+GRAPNEL = ROOT / "bazel-bin/cli/grapnel"
 Command = Sequence[str | Path]
+
+
+def install_package(site: str) -> None:
+    """Builds this checkout's Python package into a folder."""
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps"]
+    subprocess.run([*pip, "--target", site, ROOT], check=True)
 
 
 @dataclass(frozen=True)

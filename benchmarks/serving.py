@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import subprocess
 import sys
 import tempfile
 import time
@@ -11,10 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from measure import Rounds, print_header, print_row
+from measure import Rounds, install_package, print_header, print_row
 
 REQUESTS, SHORTEST, LONGEST = 60, 8, 128
-ROOT = Path(__file__).parent.parent
 Runner = Callable[[dict[str, Any]], Any]
 
 
@@ -76,8 +74,7 @@ def main() -> None:
         print(json.dumps(serve(args)))
         return
     with tempfile.TemporaryDirectory() as site:
-        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps"]
-        subprocess.run([*pip, "--target", site, ROOT], check=True)
+        install_package(site)
         worker = [
             sys.executable,
             __file__,
