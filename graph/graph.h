@@ -137,8 +137,8 @@ struct Source {
   Dialect dialect;
   Storage storage;
   std::string missing_weights;  // Why its weights are stand-ins, if they are. It then cannot run.
-  absl::Cord header;   // Such as versions and functions.
-  absl::Cord package;  // What surrounds the graph, such as signatures and assets.
+  absl::Cord header;            // Such as versions and functions.
+  absl::Cord package;           // What surrounds the graph, such as signatures and assets.
   // Spells out an opaque node in our ops, as a body for it, from what is now known of its operands.
   // A node stays opaque in a file's graph if its form depends on sizes that are not known yet, or
   // if runtimes differ on it. Unimplemented says why it still must. It also takes a While of one

@@ -73,8 +73,8 @@ struct Epilogue {
 // convolution with a pointwise one before it, after it, or both. kChain is elementwise ops.
 // kIntegerProduct is a convolution or a matmul of dequantized operands, which may quantize its
 // result. kNarrowProduct is a matmul or a layer of experts that only widens its weights, and
-// kGatedProduct a matmul that is then multiplied by a tensor of its shape. The others have the bodies
-// of standard_bodies.h.
+// kGatedProduct a matmul that is then multiplied by a tensor of its shape. The others have the
+// bodies of standard_bodies.h.
 // clang-format off
 enum class CompositeKind {
   kPrologue, kBlock, kChain, kLayerNorm, kRmsNorm, kAttention, kIntegerProduct, kNarrowProduct,
@@ -178,7 +178,8 @@ struct Granularity {
 //   g = gate(x), u = up(x);  down(g * sigmoid(sharpness * g) * (u + offset))
 //
 // Its gate and up matrices are [experts, width, hidden], and its down matrix [experts, hidden,
-// width]. A node may hold only some of a layer's experts, and a pick of any other then adds nothing.
+// width]. A node may hold only some of a layer's experts, and a pick of any other then adds
+// nothing.
 struct ExpertsForm {
   enum Operand { kX, kIds, kShares, kGate, kUp, kDown, kGateBias, kUpBias, kDownBias };
 
@@ -725,7 +726,8 @@ struct Update {
 
 // (x): an exchange among the `ranks` cards of a group, whose numbers lie `stride` apart. Gathering
 // joins their tensors along `axis`, scattering gives each its part of that axis, and all_to_all
-// sends part i to the group's rank i. A send or a receive equals x, at the edge of a pipeline stage.
+// sends part i to the group's rank i. A send or a receive equals x, at the edge of a pipeline
+// stage.
 struct Collective {
   CollectiveKind kind = CollectiveKind::kAllReduce;
   MeshAxis over = MeshAxis::kTensor;

@@ -167,8 +167,9 @@ StepPrices RankPrices::InStages(const Device& device, const Parallelism& layout,
   // Each rank sends its part of the activations, in 16 bits. Neighbouring stages share a node,
   // unless one ends where the node does.
   const int64_t width = layout.cards_per_stage(), node = device.card->links.cards_in_node;
+  const int64_t token_bytes = 2 * (hidden / layout.tp);
   for (size_t i = 0; i < prices.layers.sizes.size(); ++i) {
-    const double bytes = 2 * prices.layers.sizes[i] * static_cast<double>(hidden / layout.tp);
+    const double bytes = prices.layers.sizes[i] * static_cast<double>(token_bytes);
     for (int64_t stage = 1; stage < layout.pp; ++stage) {
       const bool leaves_node = (stage - 1) * width / node != ((stage + 1) * width - 1) / node;
       const Transfer send{Exchange::kSend, bytes, {2, leaves_node ? node : 1}};

@@ -86,7 +86,8 @@ class Fitter:
 
     def log_times(self, logs: Floats, chosen: Flags) -> Floats:
         times = self.simulator.times(chosen, self.constants(logs), as_run=True)
-        return np.log(np.where(times > 0, times, np.nan))
+        logarithms: Floats = np.log(np.where(times > 0, times, np.nan))
+        return logarithms
 
     def slopes_at(self, logs: Floats) -> Floats:
         """Of each run's three logarithms. A run has one server, so all three are varied at once."""

@@ -176,7 +176,7 @@ class Simulator:
         """
         assert self._process.stdin and self._process.stdout
         digits = "".join(map(str, chosen * (1 + as_run * self._unmixed)))
-        numbers = [] if constants is None else constants.ravel()
+        numbers: list[float] = [] if constants is None else list(constants.ravel())
         print(digits, *numbers, file=self._process.stdin, flush=True)
         return np.array(self._process.stdout.readline().split(), float).reshape(chosen.sum(), 3)
 

@@ -54,7 +54,8 @@ def points_of(runs: Sequence[Run], prices: Floats, table: str, column: int) -> F
         if run.table == table
     ]
     points: Floats = np.array(pairs) / (1e6 if column == TIME else GIB)
-    return points[~np.isnan(points[:, 0])].T
+    points = points[~np.isnan(points[:, 0])]
+    return points.T
 
 
 def errors_of(points: Floats) -> Floats:

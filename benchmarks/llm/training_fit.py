@@ -40,7 +40,7 @@ PRIORS = {
 # LLM Foundry and Megatron have a fused loss, which works in place. Neither publishes its memory.
 # nanotron runs PyTorch op by op, over EFA, and its crowded runs are among the slow ones that no fit
 # is given.
-OWN_PRIORS = {
+OWN_PRIORS: dict[str, dict[str, tuple[float, float]]] = {
     "fsdp": {"logit_copies": (1, 0.7)},
     "megatron": {"logit_copies": (1, 0.7)},
     "nanotron": {

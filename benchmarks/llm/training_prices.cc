@@ -37,7 +37,7 @@ absl::StatusOr<std::unique_ptr<StepPricer>> OpenPricer(Cells& run,
   RETURN_IF_ERROR(profile.status());
   Device device =
       DeviceOf(std::get<Card>(profile->hardware), EnumNamed<Precision>(run["precision"]).value());
-  device.runtime = EnumNamed<Runtime>(run["runtime"]).value();
+  device.runtime = EnumNamed<Runtime>(run["runtime"]);
   device.stores_halves = true;
   device.profile = std::make_shared<Profile>(*std::move(profile));
   ASSIGN_OR_RETURN(const SharedBytes config, MapFile(run["config"]));
@@ -112,8 +112,8 @@ absl::Status AnswerQuestions(const std::string& path) {
 }  // namespace
 }  // namespace grapnel
 
-int main(int argc,
-         char** argv) {  // NOLINT(bugprone-exception-escape): the script writes the table.
+// NOLINTNEXTLINE(bugprone-exception-escape): the script writes the table.
+int main(int argc, char** argv) {
   const absl::Status status = argc == 2 ? grapnel::AnswerQuestions(argv[1])
                                         : grapnel::Invalid("usage: training_prices RUNS.csv");
   if (!status.ok()) std::cerr << status.message() << '\n';

@@ -34,10 +34,11 @@ struct Descriptor<op::Route> : Computation<op::Route> {
     const Expr scores = op.sigmoid ? b.In(0).Map(UnaryKind::kSigmoid) : b.In(0).Then(op::Softmax{});
     Expr picked = b.Dy() * op.scale;
     if (op.normalizes) {
-      picked = (picked - sum(b.Dy() * b.Out())) /
-               sum(scores.Then(op::GatherElements{-1}, {b.Out(1)}));
+      picked =
+          (picked - sum(b.Dy() * b.Out())) / sum(scores.Then(op::GatherElements{-1}, {b.Out(1)}));
     }
-    const Expr all = b.ZerosLike(0).Then(op::ScatterElements{-1, Combiner::kAdd}, {b.Out(1), picked});
+    const Expr all =
+        b.ZerosLike(0).Then(op::ScatterElements{-1, Combiner::kAdd}, {b.Out(1), picked});
     b.Set(0, op.sigmoid ? scores.Apply(BinaryKind::kSigmoidGrad, all)
                         : scores * (all - sum(all * scores)));
   }

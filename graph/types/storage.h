@@ -8,9 +8,9 @@
 
 namespace grapnel {
 
-// kWide follows the precision. kFp8 has one scale for a tensor or a row, and kFp8Blocks one for each
-// 128 x 128 weights. kInt4 is AWQ's and GPTQ's, and kFp4 is NVFP4 or MXFP4. A card without such
-// arithmetic widens the weights as it loads them, and multiplies in 16 bits.
+// kWide follows the precision. kFp8 has one scale for a tensor or a row, and kFp8Blocks one for
+// each 128 x 128 weights. kInt4 is AWQ's and GPTQ's, and kFp4 is NVFP4 or MXFP4. A card without
+// such arithmetic widens the weights as it loads them, and multiplies in 16 bits.
 enum class NarrowFormat { kWide, kInt8, kFp8, kFp8Blocks, kInt4, kFp4 };
 constexpr std::string_view EnumNames(NarrowFormat) { return "wide int8 fp8 fp8_block int4 fp4"; }
 

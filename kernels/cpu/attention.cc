@@ -19,7 +19,8 @@ class Attention {
         key_floats_(PackedMatrix::Floats(plan_.depth, plan_.keys)),
         value_floats_(PackedMatrix::Floats(plan_.keys, plan_.value_depth)),
         thread_floats_(key_floats_ + value_floats_ +
-                       AttentionPlan::kQueriesAtOnce * Staggered(plan_.keys + plan_.body.has_sinks)),
+                       AttentionPlan::kQueriesAtOnce *
+                           Staggered(plan_.keys + plan_.body.has_sinks)),
         work_at_(scratch.ReserveFloats(thread_floats_ * task.threads)) {}
 
   void operator()(const Buffers& buffers) const {
@@ -29,7 +30,8 @@ class Attention {
       float* work = buffers.Scratch(work_at_) + thread * thread_floats_;
       const PackedMatrix keys(plan_.depth, plan_.keys, work),
           values(plan_.keys, plan_.value_depth, work + key_floats_);
-      const OutRows scores{work + key_floats_ + value_floats_, Staggered(plan_.keys + plan_.body.has_sinks)};
+      const OutRows scores{work + key_floats_ + value_floats_,
+                           Staggered(plan_.keys + plan_.body.has_sinks)};
       // Heads mostly share their mask, which is then searched once.
       std::vector<SeenKeys> seen(plan_.queries >= AttentionPlan::kQueriesAtOnce ? plan_.queries
                                                                                 : 0);

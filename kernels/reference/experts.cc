@@ -1,9 +1,10 @@
+#include "graph/experts.h"
+
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 #include <span>
 
-#include "graph/experts.h"
 #include "kernels/reference/families.h"
 
 namespace grapnel::reference {

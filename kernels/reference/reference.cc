@@ -77,7 +77,8 @@ absl::StatusOr<std::vector<Tensor>> Evaluate(const Op& op, const std::vector<Ten
 
   if (Holds<op::List>(op)) return Unsupported("a list is not a tensor");
   if (const auto* collective = std::get_if<op::Collective>(&op)) {
-    if (collective->needs_peers()) return Unsupported("it runs only beside its group's other ranks");
+    if (collective->needs_peers())
+      return Unsupported("it runs only beside its group's other ranks");
     return in;
   }
   if (IsSearch(op)) return *Searches({op, in, {}});

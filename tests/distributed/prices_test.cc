@@ -142,7 +142,7 @@ TEST(StepPrice, ShardingSharesOutTheStates) {
     EXPECT_TRUE(step.fits);
     // Six flops for each weight of a product and each token, and twelve for each score's depth.
     const double flops =
-        8 * 2048 * (6.0 * (kLlamaParameters - 128256 * 4096) + 12.0 * 32 * 2048 * 4096);
+        8 * 2048 * (6.0 * (kLlamaParameters - 128256.0 * 4096) + 12.0 * 32 * 2048 * 4096);
     EXPECT_NEAR(step.utilization * step.time.total_us() * 8 * 989e6 / flops, 1, 1e-3);
   }
 }

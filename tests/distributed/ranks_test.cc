@@ -146,6 +146,7 @@ class ShardedRun {
 
   EachRank RunData(Graph DataGraphs::* graph, const EachRank& feeds) const {
     std::vector<const Graph*> graphs;
+    graphs.reserve(places_.size());
     for (const Place& place : places_) graphs.push_back(&(place.data.*graph));
     return RunAll(graphs, feeds);
   }
@@ -160,6 +161,7 @@ class ShardedRun {
     TensorMap whole;
     for (const auto& [name, first] : places_[0].parts) {
       std::vector<PlacedTensor> parts;
+      parts.reserve(places_.size());
       for (int64_t place = 0; place < std::ssize(places_); ++place)
         parts.push_back({place, places_[place].parts.at(name), gathered[place].at(name)});
       whole[name + suffix] = Assemble(parts).value();

@@ -32,7 +32,7 @@ inline constexpr std::string_view kTinyDeepSeek =
         "moe_intermediate_size": 16})";
 
 inline Graph RandomDecoder(std::string_view changes, DType dtype = DType::kF32) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   const auto draw = [&](const std::string&, const Ints& dims) {
     std::normal_distribution<double> normal(dims.size() == 1 ? 1 : 0, 0.15);
     std::vector<double> values(Product(dims));

@@ -51,7 +51,7 @@ Workload Clients(int64_t count) { return {.lengths = {{1000, 200}}, .concurrency
 
 TEST(Capacity, MemoryIsThatOfOneRank) {
   const Memory memory = Llama().Serve(OnH100s({.tp = 4}), Clients(8)).value().memory;
-  EXPECT_NEAR(memory.weight_bytes, 2 * 70553706496 / 4, 1e7);
+  EXPECT_NEAR(memory.weight_bytes, 2 * 70553706496.0 / 4, 1e7);
   EXPECT_EQ(memory.cache_bytes_per_token, 80 * 2 * 2 * 128 * 2);
   EXPECT_NEAR(memory.weight_bytes + memory.activation_bytes + memory.runtime_bytes +
                   memory.cache_bytes + memory.spare_bytes,
@@ -59,7 +59,7 @@ TEST(Capacity, MemoryIsThatOfOneRank) {
   EXPECT_NEAR(memory.peak_cache_tokens, 8 * 1200, 100);
 
   const Memory stage = Llama().Serve(OnH100s({.tp = 4, .pp = 2}), Clients(8)).value().memory;
-  EXPECT_NEAR(stage.weight_bytes, memory.weight_bytes / 2, 1e7);
+  EXPECT_NEAR(stage.weight_bytes, memory.weight_bytes / 2.0, 1e7);
   EXPECT_EQ(stage.cache_bytes_per_token, memory.cache_bytes_per_token / 2);
 
   Deployment narrow = OnH100s({.tp = 4}, Precision::kFp8);

@@ -79,7 +79,7 @@ absl::StatusOr<Device> CapacityPlanner::OpenCard(const std::string& name, Notes&
   const std::scoped_lock lock(mutex_);
   if (const auto kept = built_in_cards_.find(key); kept != built_in_cards_.end())
     return kept->second;
-  ASSIGN_OR_RETURN(const Device device, OpenDevice({.name = name}, {}, notes));
+  ASSIGN_OR_RETURN(Device device, OpenDevice({.name = name}, {}, notes));
   if (!device.card)
     return Invalid(Quoted(name), " is no card; serving is priced on one such as h100");
   if (KnownCards().contains(key)) built_in_cards_[key] = device;
