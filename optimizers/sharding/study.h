@@ -40,9 +40,10 @@ struct NodeStudy {
 
   bool is_stream() const { return reads_inputs && reads_weights; }
   int ExtentOf(int label) const { return label == kWhole ? kWhole : extents[label]; }
-  Labels ExtentsOf(Labels labels) const {
-    for (int& label : labels) label = ExtentOf(label);
-    return labels;
+  Labels ExtentsOf(const Labels& labels) const {
+    Labels found;
+    for (const int label : labels) found.push_back(ExtentOf(label));
+    return found;
   }
   std::optional<SequenceAxis> SequenceIn(size_t operand) const {
     return splits_sequence ? sequence_in[operand] : std::nullopt;
