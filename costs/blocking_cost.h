@@ -20,6 +20,11 @@ struct BlockingCost {
   bool is_own() const { return plan.index() != 0; }
 };
 
+// Weights are rounded as they are packed once. Rounding fed ones on each run would not pay.
+inline bool RunsInBf16(const ConvStep& conv, const Device& device) {
+  return device.precision == Precision::kBf16 && !conv.filter_is_fed;
+}
+
 BlockingCost PriceBlocking(const DirectPlan& plan, const Device& device);
 BlockingCost PriceBlocking(const BlockPlan& plan, const Device& device);
 BlockingCost PriceBlocking(const WinogradPlan& plan, bool constant_filter, const Device& device);

@@ -140,7 +140,7 @@ class Terms {
 
   void Direct(const DirectPlan& plan) {
     demand_.kind = KernelClass::kDirect;
-    if (device_.precision == Precision::kBf16)
+    if (RunsInBf16(plan.conv, device_))
       demand_.arithmetic = Arithmetic::kBf16, weight_growth_ = 0.5;
     const ConvStep& conv = plan.conv;
     if (!conv.is_pointwise())

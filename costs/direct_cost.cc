@@ -53,7 +53,6 @@ struct Thread {
             sums * ActivationSteps(conv.activation),
             sums * kStoreSteps + (in_bf16 ? kGatherSteps * pixels * Vectors(conv.depth()) : 0)};
   }
-  bool InBf16() const { return device.precision == Precision::kBf16; }
 
   BlockingCost operator()(const DirectPlan& plan) const {
     const ConvStep& conv = plan.conv;
@@ -64,7 +63,7 @@ struct Thread {
                           : conv.image_is_transposed ? kTransposeStepsPerLane * device.lanes
                           : plan.gathers()           ? kGatherSteps
                                                      : 0;
-    Steps steps = ProductSteps(conv, pixels, plan.slices, InBf16());
+    Steps steps = ProductSteps(conv, pixels, plan.slices, RunsInBf16(conv, device));
     steps.other += copies * pixels * Real(kernel_rows) * Vectors(conv.depth() / kernel_rows);
     // A gate and the moments each take one more pass over results that are in cache.
     if (conv.gate >= 0 || conv.gives_moments)
@@ -94,7 +93,8 @@ struct Thread {
           rows % height.output == 0 ? 0 : std::max<int64_t>(height.size - height.stride, 0);
       const double input_rows = Real(rows) * Real(height.input) / Real(height.output) +
                                 Real(halo) * Real(runs - 1) / Real(runs);
-      steps += ProductSteps(*plan.expand, input_rows * Real(width.input), plan.slices, InBf16());
+      steps += ProductSteps(*plan.expand, input_rows * Real(width.input), plan.slices,
+                            RunsInBf16(*plan.expand, device));
       weights += Real(plan.expand->depth());
       again += Real(plan.slices - 1) * Real(plan.expand->pixels()) * Real(plan.expand->depth());
     } else if (plan.slices > 1) {
@@ -102,7 +102,8 @@ struct Thread {
       again += Real(plan.depthwise.pixels()) * Real(geometry.in_channels);
     }
     if (plan.project) {
-      steps += ProductSteps(*plan.project, Real(rows) * Real(width.output), 1, InBf16());
+      steps += ProductSteps(*plan.project, Real(rows) * Real(width.output), 1,
+                            RunsInBf16(*plan.project, device));
       weights += Real(plan.project->geometry.out_channels);
     }
     again += Real(runs - 1) * (weights + Real(geometry.taps())) * Real(geometry.in_channels);

@@ -22,7 +22,7 @@ struct Sizes {
   const Device& device;
 
   double Panels(const ConvStep& conv) const {
-    const double depth = Real(CeilDiv(conv.depth(), device.precision == Precision::kBf16 ? 2 : 1));
+    const double depth = Real(CeilDiv(conv.depth(), RunsInBf16(conv, device) ? 2 : 1));
     return (1 + depth) * Real(RoundUp(conv.geometry.out_channels, device.lanes));
   }
   KernelMemory Of(double packed, double scratch_per_thread) const {
@@ -31,7 +31,7 @@ struct Sizes {
 
   KernelMemory operator()(const DirectPlan& plan) const {
     const double rows =
-        (plan.gathers() + (device.precision == Precision::kBf16)) * Real(plan.block_pixels) + 1;
+        (plan.gathers() + RunsInBf16(plan.conv, device)) * Real(plan.block_pixels) + 1;
     const ConvStep& conv = plan.conv;
     const double fed = conv.filter_is_fed ? Panels(conv) : 0,
                  moments = conv.gives_moments ? 7 * Real(conv.geometry.out_channels) : 0;

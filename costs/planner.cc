@@ -96,8 +96,7 @@ BlockingCost ChooseConvolution(const Query& query, const Device& device) {
   // oneDNN generates code for each number of rows, and may pack the weights differently for each.
   // Ours does neither, so it takes every constant matrix that it can, and all sizes share one copy.
   // Packing a fed one pays only if enough rows read it.
-  if (Holds<op::MatMul>(query.op) && device.precision == Precision::kFp32 &&
-      device.preferred_kernel != KernelId::kOneDnn) {
+  if (Holds<op::MatMul>(query.op) && device.preferred_kernel != KernelId::kOneDnn) {
     const BlockingCost direct = CheapestDirect(ConvStepsOf(query.op, query.in), device);
     return query.in[1].constant || !direct.is_own()
                ? direct
@@ -105,10 +104,6 @@ BlockingCost ChooseConvolution(const Query& query, const Device& device) {
   }
   if (!Holds<op::Conv, op::ConvBackpropInput, op::Composite>(query.op)) return {};
   const ConvSteps steps = ConvStepsOf(query.op, query.in);
-  // In bf16 a filter is packed once, and from rows of outputs.
-  if (device.precision != Precision::kFp32 && !steps.convs.empty() &&
-      (steps.convs[0].gives_moments || steps.convs[0].gate >= 0))
-    return {};
   if (BlockingCost block = CheapestBlock(steps, device); block.is_own()) return block;
   const BlockingCost direct = CheapestDirect(steps, device);
   if (Holds<op::Composite>(query.op) || GivesMoments(query.op)) return direct;
@@ -187,9 +182,11 @@ KernelChoice ChooseOnCpu(const Query& query, const Device& device) {
     return choice;
   }
   if (const BlockingCost own = ChooseConvolution(query, device); own.is_own()) {
-    return {.id = IdOf(own),
-            .in_bf16 = device.precision == Precision::kBf16,
-            .blocking = std::make_shared<const Blocking>(own.plan)};
+    const auto* direct = std::get_if<DirectPlan>(&own.plan);
+    return {
+        .id = IdOf(own),
+        .in_bf16 = direct ? RunsInBf16(direct->conv, device) : device.precision == Precision::kBf16,
+        .blocking = std::make_shared<const Blocking>(own.plan)};
   }
   if (GivesMoments(query.op)) return {KernelId::kReference};
   return general == KernelId::kStepByStep

@@ -57,6 +57,17 @@ std::string RandomDense(Draw& draw) {
       rows, columns, inputs, outputs, outputs);
 }
 
+std::string RandomLinearLayer(Draw& draw) {
+  const int64_t depth = draw.Pick({1, 7, 64, 1601}), columns = draw.Pick({3, 70, 260});
+  Ints a = {draw.Pick({1, 5, 40}), depth}, b = {depth, columns};
+  const bool transposes_a = draw.Chance(30), transposes_b = draw.Chance(50);
+  if (transposes_a) std::ranges::reverse(a);
+  if (transposes_b) std::ranges::reverse(b);
+  return absl::StrFormat(
+      "y = matmul{transpose_a=%v transpose_b=%v bias}(f32[%s], #f32[%s], #f32[%d])", transposes_a,
+      transposes_b, List(a), List(b), columns);
+}
+
 TEST_P(Direct, DenseConvolutionsMatchTheReference) {
   int direct = 0;
   for (int seed = 0; seed < 50; ++seed) {
@@ -85,9 +96,10 @@ TEST_P(Direct, DeepProductsApplyTheirEpilogueOnce) {
 // Whole numbers this small are exact in bf16, so any difference is a fault and not rounding.
 TEST_P(Direct, Bf16RoundsTheOperandsAndNothingElse) {
   int narrowed = 0;
-  for (int seed = 0; seed < 30; ++seed) {
+  for (int seed = 0; seed < 46; ++seed) {
     Draw draw(seed);
-    const std::string text = RandomDense(draw);
+    const bool is_matmul = seed >= 30;
+    const std::string text = is_matmul ? RandomLinearLayer(draw) : RandomDense(draw);
     Graph graph = Parse(text);
     const SessionOptions options{.threads = 1 + seed % 3, .precision = Precision::kBf16};
     TensorMap feeds = RandomFeeds(graph);
@@ -106,9 +118,20 @@ TEST_P(Direct, Bf16RoundsTheOperandsAndNothingElse) {
     graph.SetInput(y, 1, graph.AddConstant("whole", whole(*y->input(1)->facts.constant)));
     feeds.begin()->second = whole(feeds.begin()->second);
     EXPECT_LT(error(), 2e-5) << text;
-    narrowed += KernelsOf(graph, options).back() == "direct bf16";
+    const bool is_narrowed = KernelsOf(graph, options).back() == "direct bf16";
+    EXPECT_TRUE(is_narrowed || !is_matmul) << text;
+    narrowed += is_narrowed;
   }
-  EXPECT_GE(narrowed, 15);
+  EXPECT_GE(narrowed, 31);
+}
+
+TEST_P(Direct, FedWeightsStayInFp32UnderBf16) {
+  const Graph graph = Parse("matmul(f32[450,37], f32[37,197])");
+  const TensorMap feeds = RandomFeeds(graph);
+  const auto in = [&](Precision precision) {
+    return TryRun(graph, feeds, {.precision = precision}).value().begin()->second;
+  };
+  EXPECT_LT(Compare(in(Precision::kBf16), in(Precision::kFp32)).error, 2e-5);
 }
 
 TEST_P(Direct, BlocksMatchTheReference) {

@@ -12,15 +12,17 @@ namespace {
 // In bf16, a word holds one channel's weights at two neighbouring depths.
 void PackInBf16(const Task& task, const ConvStep& conv, Span channels, float* to) {
   const DirectLoops& loops = Direct();
-  const InRows filter{task.Constant(conv.filter), conv.geometry.out_channels};
-  const int64_t first = channels.begin, width = channels.size(),
-                stride = RoundUp(width, loops.lanes);
-  for (int64_t word = 0; 2 * word < conv.depth(); ++word) {
-    std::vector<float> pairs(2 * width);
-    for (int64_t k = 2 * word; k < std::min(2 * word + 2, conv.depth()); ++k) {
-      for (int64_t i = 0; i < width; ++i) pairs[2 * i + k % 2] = filter.From(k, first).data[i];
+  const float* filter = task.Constant(conv.filter);
+  const int64_t depth = conv.depth(), width = channels.size(), stride = RoundUp(width, loops.lanes),
+                depth_step = conv.filter_is_transposed ? 1 : conv.geometry.out_channels,
+                channel_step = conv.filter_is_transposed ? depth : 1;
+  std::vector<float> pairs(2 * width);
+  for (int64_t k = 0; k < depth; k += 2, to += stride) {
+    for (int64_t i = 0; i < width; ++i) {
+      const float* weight = filter + k * depth_step + (channels.begin + i) * channel_step;
+      pairs[2 * i] = *weight, pairs[2 * i + 1] = k + 1 < depth ? weight[depth_step] : 0;
     }
-    loops.narrow({pairs.data()}, {to + word * stride}, 1, 2 * width);
+    loops.narrow({pairs.data()}, {to}, 1, 2 * width);
   }
 }
 
