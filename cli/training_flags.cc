@@ -96,6 +96,8 @@ void AddManyCards(CLI::App& command, Arguments& arguments) {
                  "What runs the step; by default the usual one for the layout"),
        command.add_flag("--overlap-tp,!--no-overlap-tp", cards.overlaps_tensor_parallel,
                         "Whether tensor parallelism's collectives run beside its products"),
+       command.add_flag("--fp8-row-scales", cards.fp8_row_scales,
+                        "In fp8, scale each row of a product's operands, and not each tensor"),
        command
            .add_option("--tokens", arguments.training.tokens,
                        "Give the days that it takes to train on so many tokens, or samples")

@@ -1,62 +1,64 @@
 // Written by benchmarks/llm/training_accuracy.py --refit.
 // clang-format off
 {{  // fsdp
-    1.059,  // products
-    1.277,  // attention
+    1.058,  // products
+    1.276,  // attention
     1,  // experts
-    0.6322,  // other_kernels
-    0.9801,  // hopper_products
-    2.274,  // hopper_attention
-    0.8786,  // narrow_products
+    0.6365,  // other_kernels
+    0.9812,  // hopper_products
+    2.275,  // hopper_attention
+    0.8768,  // narrow_products
+    1.5,  // row_scales
     10,  // dispatch
-    16.42,  // weight_traffic
-    12.65,  // logit_traffic
+    16.4,  // weight_traffic
+    12.49,  // logit_traffic
     1,  // tensor_exchanges
     0.4,  // tensor_exposed
     0.5,  // context_exchanges
     1,  // expert_exchanges
     0.5,  // expert_network
-    1.157,  // data_exchanges
-    0.04864,  // data_scaling
+    1.156,  // data_exchanges
+    0.04831,  // data_scaling
     1,  // sends
-    0.491,  // interference
-    0.004612,  // stragglers
-    0.0213,  // crowding
-    1.109,  // activations
-    0.6434,  // logit_copies
+    0.4895,  // interference
+    0.00465,  // stragglers
+    0.01958,  // crowding
+    1.001,  // activations
+    0.6562,  // logit_copies
     0.3,  // gradient_copies
     0.01,  // gather_slack
-    0.02991,  // state_slack
-    0.04535,  // activation_slack
+    0.02989,  // state_slack
+    0.05512,  // activation_slack
 }},
 {{  // torchtitan
-    0.9841,  // products
-    1.202,  // attention
+    0.9781,  // products
+    1.203,  // attention
     1,  // experts
-    1.335,  // other_kernels
-    0.9841,  // hopper_products
-    1.386,  // hopper_attention
-    0.9166,  // narrow_products
+    1.406,  // other_kernels
+    0.9781,  // hopper_products
+    1.388,  // hopper_attention
+    0.9073,  // narrow_products
+    1.847,  // row_scales
     10,  // dispatch
-    8.665,  // weight_traffic
-    8.291,  // logit_traffic
-    1.138,  // tensor_exchanges
-    0.6344,  // tensor_exposed
-    0.5185,  // context_exchanges
+    8.77,  // weight_traffic
+    8.459,  // logit_traffic
+    1.159,  // tensor_exchanges
+    0.6463,  // tensor_exposed
+    0.5181,  // context_exchanges
     1,  // expert_exchanges
     0.5,  // expert_network
-    1.042,  // data_exchanges
-    0.03897,  // data_scaling
-    1.019,  // sends
-    0.2385,  // interference
-    0.003952,  // stragglers
+    1.045,  // data_exchanges
+    0.03848,  // data_scaling
+    1.017,  // sends
+    0.2353,  // interference
+    0.003676,  // stragglers
     0.03,  // crowding
-    1.042,  // activations
-    7.874,  // logit_copies
-    0.3413,  // gradient_copies
-    0.01486,  // gather_slack
-    0.033,  // state_slack
-    0.1664,  // activation_slack
+    1.038,  // activations
+    7.858,  // logit_copies
+    0.3355,  // gradient_copies
+    0.01483,  // gather_slack
+    0.03271,  // state_slack
+    0.165,  // activation_slack
 }},
 {{  // megatron
     1.075,  // products
@@ -66,6 +68,7 @@
     1.075,  // hopper_products
     1.156,  // hopper_attention
     0.7996,  // narrow_products
+    1.5,  // row_scales
     10,  // dispatch
     12.74,  // weight_traffic
     9.125,  // logit_traffic
@@ -95,6 +98,7 @@
     1,  // hopper_products
     1,  // hopper_attention
     1,  // narrow_products
+    1.5,  // row_scales
     10,  // dispatch
     5.858,  // weight_traffic
     7.993,  // logit_traffic
@@ -124,6 +128,7 @@
     1.104,  // hopper_products
     1.37,  // hopper_attention
     1,  // narrow_products
+    1.5,  // row_scales
     42.5,  // dispatch
     7.871,  // weight_traffic
     17.64,  // logit_traffic
@@ -138,11 +143,11 @@
     0.1262,  // interference
     0.01248,  // stragglers
     1,  // crowding
-    1.333,  // activations
-    4.42,  // logit_copies
-    1.259,  // gradient_copies
-    0.7436,  // gather_slack
-    0.06627,  // state_slack
-    0.05876,  // activation_slack
+    1.298,  // activations
+    4.686,  // logit_copies
+    1.231,  // gradient_copies
+    0.7335,  // gather_slack
+    0.0642,  // state_slack
+    0.06097,  // activation_slack
 }},
 // clang-format on

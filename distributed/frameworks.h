@@ -40,6 +40,7 @@ enum class StepTerm {
   kHopperProducts,  // These two are on top of the others, from that generation on.
   kHopperAttention,
   kNarrowProducts,  // On top of the others, in fp8.
+  kRowScales,       // On top of that, with a scale for each row.
   kDispatch,        // The host's microseconds for each kernel.
   kWeightTraffic,   // Bytes moved for each trained element in each micro-batch, to cast and sum.
   kLogitTraffic,    // Bytes moved for each logit, by a loss that widens them.
@@ -64,7 +65,7 @@ enum class StepTerm {
 };
 constexpr std::string_view EnumNames(StepTerm) {
   return "products attention experts other_kernels hopper_products hopper_attention "
-         "narrow_products "
+         "narrow_products row_scales "
          "dispatch weight_traffic logit_traffic tensor_exchanges tensor_exposed context_exchanges "
          "expert_exchanges expert_network data_exchanges data_scaling sends interference "
          "stragglers crowding "

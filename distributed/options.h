@@ -48,10 +48,13 @@ struct DistributedOptions {
   // Whether tensor parallelism's collectives run beside the products next to them. By default,
   // only Megatron's do.
   std::optional<bool> overlaps_tensor_parallel;
+  // In fp8, each row of an operand has a scale of its own. That is more exact, and slower.
+  bool fp8_row_scales = false;
 
   // Whether it asks for more than copies of the step that sum their gradients.
   bool is_sharded() const {
-    return !parallel.empty() || shard || micro_batches != 1 || global_batch || framework;
+    return !parallel.empty() || shard || micro_batches != 1 || global_batch || framework ||
+           fp8_row_scales;
   }
   absl::Status Validate() const;
 };

@@ -26,6 +26,9 @@ absl::Status CompleteLayout(const StepPricer& pricer, const DistributedOptions& 
       layout.tp > 1 &&
       options.overlaps_tensor_parallel.value_or(
           layout.sp && FrameworkRules::Of(layout.framework).overlaps_tensor_parallel);
+  layout.fp8_row_scales = options.fp8_row_scales;
+  if (options.fp8_row_scales && pricer.device().precision != Precision::kFp8)
+    return Invalid("scales for each row need the precision fp8");
   layout.micro_batches = options.micro_batches;
   if (!options.global_batch) return absl::OkStatus();
   const int64_t round = SaturatingMul(batch, layout.dp);

@@ -26,6 +26,7 @@ struct TrainingLayout {
   int64_t micro_batches = 1;
   Framework framework = Framework::kFsdp;
   bool overlaps_tensor_parallel = false;
+  bool fp8_row_scales = false;
 
   int64_t gpus() const { return dp * tp * pp * cp; }
   // As DistributedOptions::parallel takes it.

@@ -184,6 +184,7 @@ absl::StatusOr<TrainingRequest> TrainingRequestOf(const grapnel_training_options
   SetUnlessZero(given.global_batch, cards.global_batch);
   RETURN_IF_ERROR(Choose("framework", TextOr(given.framework), cards.framework));
   SetUnlessNull(given.overlap_tp, cards.overlaps_tensor_parallel);
+  cards.fp8_row_scales = given.fp8_row_scales;
   return request;
 }
 

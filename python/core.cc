@@ -165,6 +165,7 @@ void BindQuestions(nb::module_& module) {
       .def_rw("global_batch", &TrainingOptions::global_batch)
       .def_rw("framework", &TrainingOptions::framework)
       .def_rw("overlap_tp", &TrainingOptions::overlap_tp)
+      .def_rw("fp8_row_scales", &TrainingOptions::fp8_row_scales)
       .def_rw("tokens", &TrainingOptions::tokens)
       .def_rw("prices", &TrainingOptions::prices);
   nb::class_<CapacityOptions>(module, "CapacityOptions")

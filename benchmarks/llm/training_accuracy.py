@@ -84,11 +84,6 @@ def print_table(runs: Sequence[Run], results: Mapping[str, Floats]) -> None:
     for title, table, column in SCORES:
         errors = [errors_of(points_of(runs, each, table, column)) for each in results.values()]
         print_errors(title, errors)
-    by_tensor = [not run.scales_rows for run in runs if run.table == "torchtitan"]
-    errors = [
-        errors_of(points_of(runs, each, "torchtitan", TIME))[by_tensor] for each in results.values()
-    ]
-    print_errors("torchtitan, without fp8 scaled by rows", errors)
     for table in dict.fromkeys(table for _, table, _ in SCORES):
         own = np.array([run.table == table for run in runs])
         counts = [str(np.sum(each[own, FITS] == 1)) for each in results.values()]

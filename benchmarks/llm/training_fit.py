@@ -16,6 +16,7 @@ PRIORS = {
     "hopper_products": (1, 0.1),
     "hopper_attention": (1, 0.4),
     "narrow_products": (1, 0.2),
+    "row_scales": (1.5, 0.5),
     "dispatch": (10, 0.7),
     "weight_traffic": (8, 0.7),
     "logit_traffic": (8, 0.7),
@@ -37,12 +38,14 @@ PRIORS = {
     "state_slack": (0.03, 0.8),
     "activation_slack": (0.1, 0.8),
 }
-# LLM Foundry and Megatron have a fused loss, which works in place. Neither publishes its memory.
+# LLM Foundry and Megatron have a fused loss, which works in place. Neither publishes its memory,
+# so their activations are held to the graph's: a fit to times alone inflates them to explain slow
+# runs as crowded, and then says that steps which ran do not fit.
 # nanotron runs PyTorch op by op, over EFA, and its crowded runs are among the slow ones that no fit
 # is given.
 OWN_PRIORS: dict[str, dict[str, tuple[float, float]]] = {
-    "fsdp": {"logit_copies": (1, 0.7)},
-    "megatron": {"logit_copies": (1, 0.7)},
+    "fsdp": {"logit_copies": (1, 0.7), "activations": (1, 0.02)},
+    "megatron": {"logit_copies": (1, 0.7), "activations": (1, 0.02)},
     "nanotron": {
         "crowding": (1, 0.3),
         "dispatch": (40, 0.5),
@@ -60,10 +63,7 @@ def has_usable_time(runs: Sequence[Run]) -> list[bool]:
     for run in runs:
         best[run.model, run.gpus] = min(run.time_us, best.get((run.model, run.gpus), np.inf))
     return [
-        run.time_us < 1.6 * best[run.model, run.gpus]
-        if run.table == "nanotron"
-        else not run.scales_rows
-        for run in runs
+        run.table != "nanotron" or run.time_us < 1.6 * best[run.model, run.gpus] for run in runs
     ]
 
 

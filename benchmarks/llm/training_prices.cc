@@ -57,7 +57,8 @@ class RunPricer {
                                      .shard = EnumNamed<ZeroStage>(run["shard"]),
                                      .micro_batches = number("micro_batches"),
                                      .framework = EnumNamed<Framework>(run["framework"]),
-                                     .overlaps_tensor_parallel = number("overlaps") != 0};
+                                     .overlaps_tensor_parallel = number("overlaps") != 0,
+                                     .fp8_row_scales = number("scales_rows") != 0};
     auto& pricer = pricers_[run["config"] + run["device"] + run["precision"] + run["runtime"]];
     if (pricer == nullptr) {
       ASSIGN_OR_RETURN(pricer, OpenPricer(run, options));

@@ -48,7 +48,7 @@ class Run:
     runtime: str = "fused"
     overlaps: int = 0
     peak_bytes: float = math.nan
-    scales_rows: bool = False  # In fp8. No flag asks for that slower recipe.
+    scales_rows: int = 0
     kv_heads: str = ""  # If they are not the model's own.
 
 
@@ -136,7 +136,7 @@ def torchtitan_runs(folder: Path) -> Iterator[Run]:
             shard="all",
             parallel=degrees(row, vp=2 if row["schedule"] == "interleaved" else 1),
             precision=row["precision"].removesuffix("_rowwise"),
-            scales_rows=row["precision"].endswith("_rowwise"),
+            scales_rows=int(row["precision"].endswith("_rowwise")),
             runtime="fused" if row["compiled"] == "1" else "eager",
             overlaps=int(row["async_tp"]),
             peak_bytes=float(row["memory_gib"] or math.nan) * GIB,

@@ -181,6 +181,7 @@ TrainingOptions TrainingOptionsOf(Fields& query) {
           .global_batch = query.Positive<int64_t>("global_batch"),
           .framework = query.Get<std::string>("framework"),
           .overlap_tp = query.Maybe<bool>("overlap_tp"),
+          .fp8_row_scales = query.Get<bool>("fp8_row_scales"),
           .tokens = query.Positive<double>("tokens"),
           .prices = query.Has("compare") ? "" : query.Get<std::string>("prices")};
 }

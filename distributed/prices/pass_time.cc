@@ -56,7 +56,8 @@ StepTime TimeOfWork(const PlacedStep& step, const PassWork& work) {
   const bool is_hopper = step.device.card->compute_capability >= 9;
   const double of_products = fit[kProducts] * (is_hopper ? fit[kHopperProducts] : 1);
   const double product_us = work.product_us * of_products *
-                            (step.device.precision > Precision::kBf16 ? fit[kNarrowProducts] : 1);
+                            (step.device.precision > Precision::kBf16 ? fit[kNarrowProducts] : 1) *
+                            (step.layout.fp8_row_scales ? fit[kRowScales] : 1);
   double tensor_us = work.tensor_us * fit[kTensorExchanges];
   // Only products hide them, and those are slowed in turn.
   if (step.layout.overlaps_tensor_parallel)

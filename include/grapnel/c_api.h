@@ -227,8 +227,9 @@ typedef struct grapnel_training_options {
   int64_t micro_batches, global_batch;
   const char* framework;
   const bool* overlap_tp;  // NULL for the framework's own way.
-  double tokens;           // Of a whole run, whose days and cost the report then has.
-  const char* prices;      // The path of a CSV file with each card's cost for an hour.
+  bool fp8_row_scales;
+  double tokens;       // Of a whole run, whose days and cost the report then has.
+  const char* prices;  // The path of a CSV file with each card's cost for an hour.
 } grapnel_training_options;
 
 typedef struct grapnel_quantize_options {

@@ -172,6 +172,7 @@ class Model : public Shared<grapnel_model> {
                                      options.global_batch,
                                      options.framework.c_str(),
                                      internal::ToC(options.overlap_tp),
+                                     options.fp8_row_scales,
                                      options.tokens,
                                      options.prices.c_str()};
     return internal::Make<Model>(grapnel_model_free, [&](grapnel_model** made) {

@@ -126,6 +126,7 @@ struct TrainingOptions {
   int64_t micro_batches = 1, global_batch = 0;
   std::string framework = {};
   std::optional<bool> overlap_tp = {};
+  bool fp8_row_scales = false;
   double tokens = 0;
   std::string prices = {};
 };

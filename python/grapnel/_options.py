@@ -28,6 +28,7 @@ class Training(TypedDict, total=False):
     global_batch: int
     framework: str
     overlap_tp: bool
+    fp8_row_scales: bool
     tokens: float
     prices: str | os.PathLike[str]
 

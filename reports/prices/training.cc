@@ -168,7 +168,8 @@ Json LayoutJson(const TrainingLayout& layout) {
           {"checkpoint", NameOf(layout.checkpoint)},
           {"micro_batches", layout.micro_batches},
           {"framework", NameOf(layout.framework)},
-          {"overlap_tp", layout.overlaps_tensor_parallel}};
+          {"overlap_tp", layout.overlaps_tensor_parallel},
+          {"fp8_row_scales", layout.fp8_row_scales}};
 }
 
 Json WholeRunJson(const WholeRun& run, bool has_price) {

@@ -1,5 +1,6 @@
 #include <set>
 
+#include "absl/strings/str_replace.h"
 #include "tests/cli/command.h"
 
 // `cost` and `compare` with a layout, for a forward pass and for a training step.
@@ -60,6 +61,15 @@ TEST(Layout, NamesEachMistake) {
   EXPECT_THAT(Grapnel("cost", kExample, "--parallel tp=2").err, HasSubstr("needs a card"));
 }
 
+TEST(ShardedStep, ScalesForEachRowSlowOnlyFp8) {
+  const std::string in_fp8 = absl::StrReplaceAll(kTrained, {{"bf16", "fp8"}});
+  const json by_tensor = Priced(in_fp8, "--gpus 8 --shard all"),
+             by_row = Priced(in_fp8, "--gpus 8 --shard all --fp8-row-scales");
+  EXPECT_EQ(by_row["training"]["layout"]["fp8_row_scales"], true);
+  EXPECT_GT(by_row["training"]["compute_us"], by_tensor["training"]["compute_us"]);
+  EXPECT_THAT(Grapnel("cost", kTrained, "--fp8-row-scales").err, HasSubstr("precision fp8"));
+}
+
 TEST(ShardedStep, ItsPartsAddUpAndGiveTheWholeRun) {
   std::ofstream(Scratch("hourly.csv")) << "device,price\nH100,2\n";
   const json cost =
@@ -71,7 +81,7 @@ TEST(ShardedStep, ItsPartsAddUpAndGiveTheWholeRun) {
   EXPECT_EQ(step["layout"]["shard"], "optimizer");
   EXPECT_EQ(step["tokens"], 2 * 4 * 512);
   double us = 0;
-  for (const char* part : {"compute_us", "host_us", "exposed_us", "bubble_us"})
+  for (const char* part : {"compute_us", "host_us", "exposed_us", "bubble_us", "straggler_us"})
     us += step[part].get<double>();
   EXPECT_NEAR(Ratio(cost["time_us"], us), 1, 1e-9);
   EXPECT_GT(step["recompute_us"], 0);
