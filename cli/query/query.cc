@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <iostream>
+#include <limits>
 #include <list>
 #include <map>
 #include <optional>
@@ -103,12 +104,15 @@ class Fields {
       for (const Json& entry : value.get<std::vector<Json>>())
         numbers.push_back(As<int64_t>(entry));
       return numbers;
+    } else if constexpr (std::is_integral_v<T> && std::is_signed_v<T>) {
+      if (std::abs(value.get<double>()) >= -static_cast<double>(std::numeric_limits<T>::min()) ||
+          Json(value.get<T>()) != value)
+        throw std::runtime_error(value.dump() + " is not an integer in range");
+      return value.get<T>();
     } else {
+      static_assert(!std::is_integral_v<T> || std::is_same_v<T, bool>);
       T converted = value.get<T>();
-      if constexpr (std::is_integral_v<T>) {
-        if (Json(converted) != value)
-          throw std::runtime_error(value.dump() + " is not an integer in range");
-      } else if constexpr (std::is_same_v<T, std::string>) {
+      if constexpr (std::is_same_v<T, std::string>) {
         if (converted.find('\0') != std::string::npos)
           throw std::runtime_error("it holds a zero byte");
       }
