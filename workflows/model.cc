@@ -46,7 +46,19 @@ void UseKey(const Graph& graph, std::string& name) {
     name = node->As<op::Input>()->tensor;
 }
 
+std::set<std::string> InnerTensorsOf(const Graph& loaded) {
+  std::set<std::string> names;
+  if (!loaded.source.dialect.names_each_output) return names;
+  for (const Node* node : loaded.nodes()) {
+    for (int i = 0; i < node->output_count(); ++i) {
+      if (node->output(i)->aliases.empty()) names.insert(node->output(i)->name());
+    }
+  }
+  return names;
+}
+
 absl::Status ApplyRequest(ModelRequest request, Model& model) {
+  model.inner_tensors = std::make_shared<std::set<std::string>>(InnerTensorsOf(model.graph));
   for (auto& [name, given] : request.feeds) UseKey(model.graph, name);
   for (auto& [name, given] : request.bindings) UseKey(model.graph, name);
   std::vector<Feed> feeds;

@@ -3,6 +3,8 @@
 
 #include <functional>
 #include <map>
+#include <memory>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -70,11 +72,14 @@ struct Model {
   FileSummary file;        // If it was loaded only for its shapes.
   std::string page_title;  // Empty unless its reports are to have a page.
   std::string layout;      // Of the cards that it is priced on; see layouts.h.
+  // Tensors that are not the file's own, but lie inside one of its ops, as a Conv's before its
+  // bias.
+  std::shared_ptr<const std::set<std::string>> inner_tensors;
 
   Model Clone() const {
-    return {graph.Clone(), shapes,     values,    nodes,      data_files,
-            format,        extensions, step_ends, dims,       trips,
-            max_bytes,     forward,    file,      page_title, layout};
+    return {graph.Clone(), shapes,     values, nodes,        data_files, format,
+            extensions,    step_ends,  dims,   trips,        max_bytes,  forward,
+            file,          page_title, layout, inner_tensors};
   }
 };
 

@@ -19,6 +19,7 @@ namespace {
 using ::testing::Each;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
+using ::testing::Not;
 
 using Host = std::unique_ptr<grapnel_host, decltype(&grapnel_host_free)>;
 using Model = std::unique_ptr<grapnel_model, decltype(&grapnel_model_free)>;
@@ -148,6 +149,19 @@ TEST_F(Hosting, PricesAFusionAtItsMainOpAndAtTheSizesAskedAbout) {
   EXPECT_GT(large.at("a").copy_us, small.at("a").copy_us);
   EXPECT_EQ(large.at("a").reference_us, 0);
   EXPECT_EQ(large.at("y").time_us, 0);
+}
+
+TEST_F(Hosting, PricesAConvolutionAtItsOwnTensorAndNotAtOneInsideIt) {
+  const auto answers = Ask(R"(
+    initializer { name: "sizes" data_type: 7 dims: 4 int64_data: [-1, 512, 1, 1] }
+    node { op_type: "Reshape" input: ["x", "sizes"] output: "image" }
+    node { op_type: "Reshape" input: ["w", "sizes"] output: "filter" }
+    initializer { name: "axes" data_type: 7 dims: 1 int64_data: 0 }
+    node { op_type: "ReduceSum" input: ["w", "axes"] output: "bias"
+           attribute { name: "keepdims" type: 2 i: 0 } }
+    node { op_type: "Conv" input: ["image", "filter", "bias"] output: "y" })");
+  EXPECT_GT(answers.at("y").time_us, 5 * answers.at("y").copy_us);
+  for (const auto& [name, answer] : answers) EXPECT_THAT(name, Not(HasSubstr("/")));
 }
 
 TEST_F(Hosting, ReadsLentWeightsWhereTheyLieAndReleasesThemOnceTheyArePacked) {

@@ -132,6 +132,7 @@ class SupportFinder {
         if (!is_fed && node->Is<op::Opaque>() && value->declared.ranked())
           value->declared = AssumeSizes(value->declared);
         for (const std::string& name : value->aliases) {
+          if (model_.inner_tensors && model_.inner_tensors->contains(name)) continue;
           RETURN_IF_ERROR(AddOutput(probe, TagOf(supports_.size()), value));
           NoteWhatIsLoaded(*node, supports_.emplace_back(TensorSupport{.tensor = name}));
         }
