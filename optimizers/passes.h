@@ -23,6 +23,7 @@ absl::Status UseChannelsLast(Rewriter& rewriter);
 absl::Status RecoverDilation(Rewriter& rewriter);
 absl::Status MergePads(Rewriter& rewriter);
 absl::Status FoldBatchNorm(Rewriter& rewriter);
+absl::Status PrepareDenseBlocks(Rewriter& rewriter);
 absl::Status FuseEpilogues(Rewriter& rewriter);
 absl::Status FuseGradients(Rewriter& rewriter);
 absl::Status FuseMoments(Rewriter& rewriter);

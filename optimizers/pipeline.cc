@@ -48,6 +48,9 @@ constexpr Pass kPad{"pad", "merges zero padding into the convolution or pool tha
                     passes::MergePads};
 constexpr Pass kFoldBatchNorm{"fold_batch_norm", "folds constant scales and shifts into weights",
                               passes::FoldBatchNorm};
+constexpr Pass kDenseBlocks{
+    "dense_blocks", "grows a stack of features in place, and readies its batch norms to be fused",
+    passes::PrepareDenseBlocks};
 constexpr Pass kFuseEpilogues{"fuse_epilogues", "fuses activation(a * core + b * side + bias)",
                               passes::FuseEpilogues};
 constexpr Pass kFuseGradients{
@@ -138,7 +141,7 @@ class Pipeline {
     RETURN_IF_ERROR(RunHostPasses());
     // These come first, since an epilogue would take their scales and masks.
     if (options_.host.takes_regions)
-      RETURN_IF_ERROR(Run({kFuseNorms, kFuseAttention, kFuseRotary}));
+      RETURN_IF_ERROR(Run({kDenseBlocks, kFuseNorms, kFuseAttention, kFuseRotary}));
     RETURN_IF_ERROR(Run({kFuseEpilogues}));
     if (IsQuantized()) {
       RETURN_IF_ERROR(CleanUp());
@@ -229,6 +232,7 @@ const std::vector<Pass>& OptionalPasses() {
                                                     kPad,
                                                     kMoveConversions,
                                                     kFoldBatchNorm,
+                                                    kDenseBlocks,
                                                     kFuseNorms,
                                                     kFuseAttention,
                                                     kFuseRotary,

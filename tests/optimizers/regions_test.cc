@@ -74,6 +74,24 @@ TEST(Regions, AScaleOrAGateBecomesAPrologue) {
   EXPECT_THAT(ForCpu(x + "conv(mul(x, f32[2,28,1,64]), w)").expression, StartsWith("conv(mul(x"));
 }
 
+TEST(Regions, ABatchNormBecomesAPrologueUnlessItsMeanIsFarOff) {
+  const auto with_mean = [](const std::string& mean) {
+    return ForCpu("x = f32[2,28,28,64]; conv(relu(batch_norm(x, #f32[64], #f32[64], f32[64]{" +
+                  mean + "}, f32[64]{2})), #f32[1,1,64,32])")
+        .expression;
+  };
+  EXPECT_THAT(with_mean("0.5"), StartsWith("affine+scale+bias+relu>conv(x"));
+  EXPECT_THAT(with_mean("5000"), StartsWith("conv(batch_norm+relu(x"));
+}
+
+TEST(Regions, AConcatExtendsAnEarlierOneAlongItsAxis) {
+  const std::string parts = "a = f32[2,2]; b = f32[2,2]; c = f32[2,2]; concat(a, b, i32[]{1}); ";
+  EXPECT_EQ(ForCpu(parts + "concat(a, b, c, i32[]{1})").expression,
+            "concat(a, b, #); concat(concat(a, b, #), c, #)");
+  EXPECT_EQ(ForCpu(parts + "concat(a, b, c, i32[]{0}); concat(b, a, c, i32[]{1})").expression,
+            "concat(a, b, #); concat(a, b, c, #); concat(b, a, c, #)");
+}
+
 TEST(Regions, ElementwiseOpsOnOneShapeBecomeAChain) {
   EXPECT_EQ(ForCpu("x = f32[999]; t = tanh(x); sub(square(t), abs(t))").expression,
             "tanh>abs>square>sub(x)");
