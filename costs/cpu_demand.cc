@@ -320,6 +320,7 @@ class Terms {
     }
     if (unary != nullptr) return ActivationSteps(unary->kind);
     if (const Epilogue* epilogue = EpilogueOf(op)) return ActivationSteps(epilogue->activation);
+    if (Holds<op::Lrn>(op)) return 2 * ActivationSteps(UnaryKind::kExp);
     return Holds<op::Softmax, op::CrossEntropy>(op) ? ActivationSteps(UnaryKind::kExp) : 0;
   }
 

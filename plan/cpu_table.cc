@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "base/overloaded.h"
 #include "graph/addressing/indexing.h"
@@ -34,6 +35,10 @@ struct CpuRows {
     const bool sums = reduce.kind == ReduceKind::kSum || reduce.kind == ReduceKind::kMean;
     return If(reduce.kind != ReduceKind::kProd && ExtentsOfReduction(in),
               sums ? kVectorSum : kVectorLoop);
+  }
+  KernelId operator()(const op::Lrn& lrn) const {
+    return If(std::isnormal(lrn.bias) && lrn.bias > 0 && lrn.alpha > 0 && lrn.beta > 0,
+              kVectorLoop);
   }
   KernelId operator()(const op::BiasGrad&) const { return kVectorSum; }
   KernelId operator()(const OneOf<op::NormGrad, op::Update> auto&) const { return kVectorLoop; }

@@ -34,6 +34,23 @@ void MeasureBatch(const ColumnSums& columns, const Buffers& buffers, int64_t row
 struct NormalizationKernels {
   const Task& task;
 
+  Prepared operator()(op::Lrn lrn) const {
+    const int64_t n = task.Channels(), rows = task.Elements() / n;
+    lrn.radius = std::min(lrn.radius, n);
+    const int64_t padded = RoundUp(n + 2 * lrn.radius, kAlignment / sizeof(float));
+    ScratchLayout scratch;
+    const int64_t squares_at = scratch.ReserveFloats(padded * task.threads);
+    const auto run = [=](const Buffers& buffers) {
+      ParallelFor(rows, n * (2 * lrn.radius + 1), [&](int64_t begin, int64_t end, int part) {
+        const RowKernels& loops = Rows();
+        for (int64_t row = begin; row < end; ++row)
+          loops.local_response(lrn, buffers.In(0) + row * n, buffers.Out() + row * n, n,
+                               buffers.Scratch(squares_at) + part * padded);
+      });
+    };
+    return Infallible(run, scratch.bytes());
+  }
+
   Prepared operator()(const op::BatchNorm& norm) const {
     const int64_t n = task.Channels(), rows = task.Elements() / n;
     ScratchLayout scratch;

@@ -210,12 +210,38 @@ HWY_FLATTEN bool Softmax(const float* x, float* y, int64_t n, float least_expone
   return !std::isnan(sum);
 }
 
+// y = x * base^-beta, as exp(-beta * log(base)). The planner sees to it that the base is positive.
+HWY_FLATTEN void LocalResponse(const op::Lrn& given, const float* x, float* y, int64_t n,
+                               float* squares) {
+  const op::Lrn lrn = given;
+  std::fill_n(squares, lrn.radius, 0);
+  ForLanes(n, [&](auto lanes) {
+    lanes.Store(hn::Mul(lanes.Load(x), lanes.Load(x)), squares + lrn.radius);
+  });
+  std::fill_n(squares + lrn.radius + n, lrn.radius, 0);
+  ForLanes(n, [&](auto lanes) {
+    Vec sum = Splat(0);
+    for (int64_t i = 0; i <= 2 * lrn.radius; ++i) sum = hn::Add(sum, lanes.Load(squares + i));
+    const Vec base = hn::MulAdd(sum, Splat(lrn.alpha), Splat(lrn.bias)),
+              log = hn::IfThenElse(hn::IsFinite(base), hn::Log(kFloats, base), base);
+    lanes.Store(hn::Mul(lanes.Load(x), Exp(hn::Mul(log, Splat(-lrn.beta)))), y);
+  });
+}
+
+// From AVX2 on, each conversion is one instruction. Elsewhere it is a call.
+void ToF16(const float* x, _Float16* y, int64_t n) {
+  for (int64_t i = 0; i < n; ++i) y[i] = static_cast<_Float16>(x[i]);
+}
+void FromF16(const _Float16* x, float* y, int64_t n) {
+  for (int64_t i = 0; i < n; ++i) y[i] = static_cast<float>(x[i]);
+}
+
 const RowKernels* Table() {
   static constexpr RowKernels kTable = {
-      Unary,           Binary,    Affine,          Sum,        SumInDouble,
-      Extreme,         AddRows,   AddRowsInDouble, AddMoments, AddGradientMoments,
-      CombineGradient, WindowMax, WindowSum,       RouteToMax, Normalize,
-      Softmax};
+      Unary,           Binary,        Affine,          Sum,        SumInDouble,
+      Extreme,         AddRows,       AddRowsInDouble, AddMoments, AddGradientMoments,
+      CombineGradient, WindowMax,     WindowSum,       RouteToMax, Normalize,
+      Softmax,         LocalResponse, ToF16,           FromF16};
   return &kTable;
 }
 

@@ -79,6 +79,11 @@ struct RowKernels {
   // False if the row came out as NaN, as it does with a NaN or with no finite maximum.
   // What lies further below the maximum than `least_exponent` gives exactly zero.
   bool (*softmax)(const float* x, float* y, int64_t n, float least_exponent);
+  // Over one pixel's channels. `squares` has room for n + 2 * radius floats.
+  void (*local_response)(const op::Lrn& lrn, const float* x, float* y, int64_t n, float* squares);
+
+  void (*to_f16)(const float* x, _Float16* y, int64_t n);
+  void (*from_f16)(const _Float16* x, float* y, int64_t n);
 };
 
 // For the widest vectors that this processor has.

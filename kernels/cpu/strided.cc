@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "base/transposed_copy.h"
+
 namespace grapnel::cpu {
 
 PairedViews::PairedViews(const StridedView& first, const StridedView& second)
@@ -45,10 +47,19 @@ void PairedViews::Transpose(const Word* from, Word* to, size_t across) const {
     const int64_t source_step = inner.first, target_step = outer.second;
     // Rows that are a power of two apart share a cache set, so each is visited once, by way of a
     // small copy.
-    Word staged[kTileElements];
+    Word staged[2 * kTileElements];
     for (int64_t j = 0; j < columns; ++j)
       std::memcpy(staged + j * height, source + j * source_step, rows * sizeof(Word));
-    for (int64_t i = 0; i < rows; ++i) {
+    int64_t done = 0;
+    if (sizeof(Word) == sizeof(float) && (columns >= 4 || columns == target_step)) {
+      // It moves four columns at a time. Fewer, as an image's three colours, are padded to four.
+      // Each row's padding then lands on the next row, which is written after it.
+      const int64_t padded = std::max<int64_t>(columns, 4);
+      std::fill_n(staged + columns * height, (padded - columns) * height, 0);
+      done = padded > columns ? (rows - 1) / 4 * 4 : rows;
+      CopyTransposed(staged, height, target, target_step, padded, done);
+    }
+    for (int64_t i = done; i < rows; ++i) {
       for (int64_t j = 0; j < columns; ++j) target[i * target_step + j] = staged[j * height + i];
     }
   };

@@ -5,6 +5,7 @@
 
 #include "graph/types/cast_element.h"
 #include "kernels/cpu/families.h"
+#include "kernels/cpu/rows.h"
 #include "kernels/cpu/strided.h"
 
 // Comparisons, logic, select, casts, logarithms, powers, running sums and the arithmetic of
@@ -31,13 +32,18 @@ struct TypedLoopKernels {
   }
 
   template <typename From, typename To>
-  Prepared Map(auto function) const {
-    return Infallible([function, count = task.Elements()](const Buffers& buffers) {
+  Prepared MapWith(auto loop) const {
+    return Infallible([loop, count = task.Elements()](const Buffers& buffers) {
       ParallelFor(count, 1, [&](int64_t begin, int64_t end, int) {
-        const auto* x = static_cast<const From*>(buffers.in[0]);
-        std::transform(x + begin, x + end, static_cast<To*>(buffers.out[0]) + begin, function);
+        loop(static_cast<const From*>(buffers.in[0]) + begin,
+             static_cast<To*>(buffers.out[0]) + begin, end - begin);
       });
     });
+  }
+  template <typename From, typename To>
+  Prepared Map(auto function) const {
+    return MapWith<From, To>(
+        [function](const From* x, To* y, int64_t n) { std::transform(x, x + n, y, function); });
   }
 
   // Calls combine(a, b, y) on each element of the first two operands and the output.
@@ -102,8 +108,9 @@ struct TypedLoopKernels {
   }
 
   std::optional<Prepared> operator()(const op::Cast& cast) const {
-    if (cast.to == DType::kF16)
-      return Map<float, _Float16>([](float x) { return static_cast<_Float16>(x); });
+    if (cast.to == DType::kF16) return MapWith<float, _Float16>(Rows().to_f16);
+    if (cast.to == DType::kF32 && task.in[0].dtype() == DType::kF16)
+      return MapWith<_Float16, float>(Rows().from_f16);
     if (cast.to == DType::kBf16) return Map<float, Bf16>([](float x) { return Bf16(x); });
     const auto from = [&]<typename T>(T) {
       if (cast.to == DType::kI32)

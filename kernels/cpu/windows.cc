@@ -44,13 +44,22 @@ Kernel Forward(const Task& task, const Geometry& geometry, Mode mode) {
         geometry.batch * pixels, geometry.taps() * n, [&](int64_t begin, int64_t end, int part) {
           const float **x = lists.x(buffers, part),
                       **w = mode == Mode::kDilation ? lists.w(buffers, part) : nullptr;
-          for (int64_t i = begin; i < end; ++i) {
-            const float* image = buffers.In(0) + i / pixels * geometry.input_pixels() * x_pitch;
-            int64_t count = 0;
-            geometry.ForEachTap(i % pixels, [&](int64_t tap, int64_t pixel) {
-              if (w != nullptr) w[count] = buffers.In(1) + tap * n;
-              x[count++] = image + pixel * x_pitch;
-            });
+          const Geometry::Axis& width = geometry.axes[2];
+          int64_t count = 0;
+          for (int64_t i = begin, column = begin % width.output; i < end; ++i, ++column) {
+            if (column == width.output) column = 0;
+            // Away from the sides, a window has the taps of the last one, a stride further on.
+            if (i > begin && column > 0 && width.Source(column - 1, 0) >= 0 &&
+                width.Source(column, width.size - 1) < width.input) {
+              for (int64_t tap = 0; tap < count; ++tap) x[tap] += width.stride * x_pitch;
+            } else {
+              const float* image = buffers.In(0) + i / pixels * geometry.input_pixels() * x_pitch;
+              count = 0;
+              geometry.ForEachTap(i % pixels, [&](int64_t tap, int64_t pixel) {
+                if (w != nullptr) w[count] = buffers.In(1) + tap * n;
+                x[count++] = image + pixel * x_pitch;
+              });
+            }
             if (mode == Mode::kAverage) {
               rows.window_sum({x, w, count}, 1 / static_cast<float>(std::max<int64_t>(count, 1)),
                               buffers.Out() + i * y_pitch, n);

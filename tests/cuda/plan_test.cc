@@ -74,7 +74,7 @@ TEST(GpuPlan, OnlyLongStretchesOfDenseConvolutionsAreChannelsFirst) {
 }
 
 TEST(GpuPlan, ANodeThatLeavesTheCardPaysForItsCopies) {
-  const Graph graph = Parse("y = lrn(f32[1,10,100,1000]); y");
+  const Graph graph = Parse("y = lrn{bias=0}(f32[1,10,100,1000]); y");
   const auto price = [&](const Device& device) {
     return Estimator(device, Estimator::kLeaveUnpriced).Price(*graph.Find("y"));
   };

@@ -122,6 +122,23 @@ TEST_P(VectorKernels, Movement) {
            s = split{count=2 sized}(x, <5,-1>, i32[]{3}); s; s:1; u = unpack{count=3}(x); u:2; fill(<4,5>, 2))");
 }
 
+TEST_P(VectorKernels, TransposesOfAFewChannels) {
+  for (const int channels : {2, 3, 4, 5, 35}) {
+    for (const int pixels : {8, 9, 341, 1027})
+      Check(absl::StrFormat("transpose(f32[2,%d,%d], <0,2,1>)", channels, pixels));
+  }
+  Check("transpose(f32[3,2,50], <2,1,0>)");
+}
+
+TEST_P(VectorKernels, LocalResponseNorm) {
+  for (const int radius : {0, 2, 90}) {
+    for (const int channels : {1, 5, 70})
+      Check(absl::StrFormat("lrn{radius=%d bias=2 alpha=0.3 beta=0.75}(f32[2,20,9,%d])", radius,
+                            channels));
+  }
+  Check("lrn{radius=1}(f32[1,1,1,9]{1,nan,2,3,4,5,inf,6,-0})");
+}
+
 TEST_P(VectorKernels, Windows) {
   for (int seed = 0; seed < 40; ++seed) {
     Draw draw(seed);
