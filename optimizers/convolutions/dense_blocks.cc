@@ -45,9 +45,15 @@ absl::Status ExtendEarlierConcat(Rewriter& rewriter, Node* concat) {
   return rewriter.Replace(concat, build, build.Add("extended", concat->op(), operands));
 }
 
-bool FeedsConvolution(const Node& norm) {
-  const Node* reader = SoleReader(norm.output());
-  if (reader != nullptr && reader->Is<op::Unary>()) reader = SoleReader(reader->output());
+// The norm, or the activation that alone reads it.
+Node* EndOfActivated(Node* norm) {
+  Node* reader = SoleReader(norm->output());
+  const auto* unary = reader != nullptr ? reader->As<op::Unary>() : nullptr;
+  return unary != nullptr && IsActivation(unary->kind) ? reader : norm;
+}
+
+bool FeedsPointwiseConvolution(const Node& node) {
+  const Node* reader = SoleReader(node.output());
   if (reader == nullptr || !reader->Is<op::Conv>()) return false;
   const Shape& filter = reader->input(1)->shape();
   return filter.rank() == 4 && filter[0] == 1 && filter[1] == 1;
@@ -67,20 +73,25 @@ bool IsNearlyCentred(const Node& norm) {
 
 absl::Status SpellAsScaleAndShift(Rewriter& rewriter, Node* norm) {
   Value* x = norm->input(0);
+  Node* last = EndOfActivated(norm);
   if (x->dtype() != DType::kF32 || x->shape().rank() != 4 ||
-      LayoutOf(norm->op()) != Layout::kChannelsLast || !FeedsConvolution(*norm))
+      LayoutOf(norm->op()) != Layout::kChannelsLast || !FeedsPointwiseConvolution(*last))
     return absl::OkStatus();
   const std::optional<ChannelStep> step = ConstantStep(*norm, x, /*channel_axis=*/3);
   if (!step || !step->FitsFloat() || !IsNearlyCentred(*norm)) return absl::OkStatus();
-  Builder build(rewriter.graph(), *norm);
+  op::Affine affine{{.bias = true, .scale = true}};
+  if (const auto* activation = last->As<op::Unary>())
+    affine.epilogue.activation = activation->kind, affine.epilogue.alpha = activation->alpha;
+  if (!rewriter.HostTakes(affine)) return absl::OkStatus();
+  Builder build(rewriter.graph(), *last);
   const auto constant = [&](std::string_view role, const std::vector<double>& values) {
     return build.Constant(role, Tensor::FromReals(DType::kF32, {std::ssize(values)}, values));
   };
-  return rewriter.Replace(norm, build,
-                          build.Add("biased", op::BiasAdd{},
-                                    {build.Add("scaled", op::Binary{BinaryKind::kMul},
-                                               {x, constant("scale", step->scale)}),
-                                     constant("shift", step->shift)}));
+  Node* fused = build.AddNode("fused", affine,
+                              {x, constant("shift", step->shift), constant("scale", step->scale)});
+  RETURN_IF_ERROR(build.status());
+  fused->notes.replaced = NamesBehind({norm, last});
+  return rewriter.Replace(last, build, fused->output());
 }
 
 }  // namespace
