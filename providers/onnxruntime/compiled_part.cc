@@ -1,6 +1,7 @@
 #include "providers/onnxruntime/compiled_part.h"
 
 #include <algorithm>
+#include <chrono>
 #include <filesystem>
 #include <functional>
 #include <span>
@@ -24,6 +25,10 @@ class PartCall {
   // of ONNX Runtime's nodes, so any other threads would have to fight them for the cores.
   static void RunInParallel(void* /*user*/, int32_t count, void (*task)(void*, int32_t),
                             void* work) {
+    if (current_->stays_on_thread_) {
+      for (int32_t index = 0; index < count; ++index) task(work, index);
+      return;
+    }
     std::pair call(task, work);
     const auto run = [](void* user, size_t index) {
       const auto& [function, argument] = *static_cast<decltype(call)*>(user);
@@ -35,10 +40,17 @@ class PartCall {
   }
 
   void Run(grapnel_session& session, const std::vector<std::string>& input_names,
-           const std::vector<const char*>& output_names) {
+           const std::vector<const char*>& output_names, std::atomic<size_t>& brief_bytes) {
     std::vector<grapnel_tensor> inputs;
     inputs.reserve(input_names.size());
     for (const std::string& name : input_names) inputs.push_back(Input(inputs.size(), name));
+    // Waking the pool takes some 20 us. A run that was over in a few times that is repeated
+    // without it, for as long as the inputs keep their size.
+    constexpr std::chrono::microseconds kBriefRun(80);
+    size_t bytes = 0;
+    for (const std::span<const std::byte> input : read_) bytes += input.size();
+    stays_on_thread_ = bytes > 0 && bytes == brief_bytes.load(std::memory_order_relaxed);
+    const auto start = std::chrono::steady_clock::now();
     const grapnel_run_callbacks callbacks{
         .size = sizeof(grapnel_run_callbacks),
         .user = this,
@@ -54,6 +66,8 @@ class PartCall {
             }};
     Check(grapnel_session_run_hosted(&session, inputs.data(), inputs.size(), output_names.data(),
                                      output_names.size(), &callbacks));
+    brief_bytes.store(std::chrono::steady_clock::now() - start < kBriefRun ? bytes : 0,
+                      std::memory_order_relaxed);
     for (const auto& [destination, bytes] : detours_) std::ranges::copy(bytes, destination);
   }
 
@@ -91,6 +105,7 @@ class PartCall {
   Ort::KernelContext context_;
   const bool* terminate_;
   PartCall* outer_;
+  bool stays_on_thread_ = false;
   std::vector<std::span<const std::byte>> read_;
   std::vector<std::pair<std::byte*, std::vector<std::byte>>> detours_;
 };
@@ -143,7 +158,8 @@ CompiledPart::CompiledPart(Ort::ConstGraph graph, Ort::ConstNode fused, const Se
 }
 
 void CompiledPart::Run(OrtKernelContext& context) const {
-  PartCall(context, shared_.runs.TerminateFlag()).Run(*session_, inputs_, output_names_);
+  PartCall(context, shared_.runs.TerminateFlag())
+      .Run(*session_, inputs_, output_names_, brief_bytes_);
 }
 
 }  // namespace grapnel::provider

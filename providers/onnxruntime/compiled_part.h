@@ -1,6 +1,7 @@
 #ifndef GRAPNEL_PROVIDERS_ONNXRUNTIME_COMPILED_PART_H_
 #define GRAPNEL_PROVIDERS_ONNXRUNTIME_COMPILED_PART_H_
 
+#include <atomic>
 #include <set>
 #include <string>
 #include <vector>
@@ -34,6 +35,7 @@ class CompiledPart : public OrtNodeComputeInfo {
   std::vector<std::string> inputs_, outputs_;  // In the fused node's order.
   std::vector<const char*> output_names_;
   SessionHandle session_{nullptr, grapnel_session_free};
+  mutable std::atomic<size_t> brief_bytes_ = 0;  // Of the last run's inputs, if it was very short.
 };
 
 }  // namespace grapnel::provider
