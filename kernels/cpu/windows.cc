@@ -184,6 +184,22 @@ Kernel Resizing(const op::Resize& resize, const Ints& from, const Ints& to) {
   });
 }
 
+// As AxisTaps::Apply(), in vectors where the rows are long enough.
+void Resample(const AxisTaps& taps, const float* x, float* y, Span rows) {
+  constexpr int64_t kLeastFloats = 16;
+  if (taps.inner < kLeastFloats) return taps.Apply(x, y, rows.begin, rows.end);
+  const RowKernels& loops = Rows();
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    float* to = y + row * taps.inner;
+    const float* image = x + row / taps.output * taps.input * taps.inner;
+    for (int64_t tap = 0, at = row % taps.output * taps.width; tap < taps.width; ++tap, ++at) {
+      loops.affine(
+          {.uniform_scale = static_cast<float>(taps.weights[at]), .side = tap > 0 ? to : nullptr},
+          image + taps.sources[at] * taps.inner, to, 1, taps.inner);
+    }
+  }
+}
+
 struct WindowKernels {
   const Task& task;
 
@@ -211,7 +227,7 @@ struct WindowKernels {
         float* y = i + 1 < passes.size() ? buffers.Scratch(offsets[i]) : buffers.Out();
         const AxisTaps& taps = passes[i];
         ParallelFor(taps.outer * taps.output, taps.inner * taps.width,
-                    [&](int64_t begin, int64_t end, int) { taps.Apply(x, y, begin, end); });
+                    [&](int64_t begin, int64_t end, int) { Resample(taps, x, y, {begin, end}); });
         x = y;
       }
     };

@@ -58,6 +58,8 @@ TEST_P(VectorKernels, PowersAndRunningSums) {
 }
 
 TEST_P(VectorKernels, Resize) {
+  for (const char* sampling : {"nearest", "linear", "cubic"})
+    Check(absl::StrCat("interpolate{sampling=", sampling, "}(f32[2,5,7,19], i64[4]{2,11,4,19})"));
   for (const char* sampling : {"", "bilinear"}) {
     for (const char* alignment : {"", " align_corners", " half_pixel_centers"}) {
       for (const char* operands : {"(f32[2,9,7,37], <20,13>)", "(f32[1,8,11,3], <1,4>)"})
