@@ -165,6 +165,27 @@ absl::Status SinkPastAxes(Rewriter& rewriter, Node* node) {
   return absl::OkStatus();
 }
 
+// A channel shuffle splits the channels into [groups, rest], swaps those two, and joins them again.
+// With channels last it does the same within each pixel.
+absl::Status SinkPastShuffle(Rewriter& rewriter, Node* join) {
+  const Node& swap = *join->input(0)->node();
+  if (!swap.Is<op::Transpose>() || swap.pinned() ||
+      swap.input(1)->facts.KnownInts() != Ints{0, 2, 1, 3, 4})
+    return absl::OkStatus();
+  const Node& split = *swap.input(0)->node();
+  if (!split.Is<op::Reshape>() || split.pinned()) return absl::OkStatus();
+  const Shape &image = split.input(0)->shape(), &grouped = split.output()->shape();
+  Value* source = ChannelsLastSource(split.input(0));
+  if (source == nullptr || image.rank() != 4 || !image.is_static() || image.elements() == 0 ||
+      !grouped.is_static() || join->output()->shape() != image || grouped[0] != image[0] ||
+      grouped[3] != image[2] || grouped[4] != image[3])
+    return absl::OkStatus();
+  Builder build(rewriter.graph(), *join);
+  Value* groups = build.Reshape(source, {-1, grouped[1].value(), grouped[2].value()});
+  Value* shuffled = build.Reshape(build.Transpose(groups, {0, 2, 1}), source->shape().sizes());
+  return rewriter.Replace(join, build, ImageFromLast(build, shuffled, Layout::kChannelsFirst, 4));
+}
+
 bool TakesAxes(const Node& node) { return node.Is<op::Split, op::StridedSlice, op::Interpolate>(); }
 
 bool HasNoLayout(const Node& node) {
@@ -251,6 +272,7 @@ absl::Status UseChannelsLast(Rewriter& rewriter) {
                  ? ConvertToChannelsLast(rewriter, node)
                  : absl::OkStatus();
     }
+    if (node->Is<op::Reshape>()) return SinkPastShuffle(rewriter, node);
     // With three axes the transposes to and from channels last are the same one, so a sequence of
     // tokens that was made from an image looks like a channels-first image too.
     const auto is_sequence = [](const Value* input) { return input->shape().rank() == 3; };

@@ -141,6 +141,21 @@ TEST(ChannelsLast, LeavesTransposesOnlyAtTheEdges) {
       "conv+bias+relu(transpose(x, #), #, #), #), #)), #)");
 }
 
+TEST(ChannelsLast, ShufflesChannelsWithinEachPixel) {
+  const auto transposes = [](const std::string& grouped) {
+    return Optimize(
+               "a = conv{layout=channels_first}(f32[2,3,4,4], #f32[1,1,3,12]);"
+               "b = reshape(transpose(reshape(a, <" +
+               grouped +
+               ">), <0,2,1,3,4>), <2,12,4,4>);"
+               "conv{layout=channels_first}(b, #f32[1,1,12,5])")
+        .graph.NodesOf<op::Transpose>()
+        .size();
+  };
+  EXPECT_EQ(transposes("2,3,4,4,4"), 3);
+  EXPECT_EQ(transposes("2,3,8,2,4"), 5);  // This one moves rows too.
+}
+
 TEST(ChannelsLast, LeavesTokensThatWereMadeFromAnImage) {
   EXPECT_EQ(
       Optimize(
