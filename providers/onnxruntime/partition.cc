@@ -25,7 +25,7 @@
 namespace grapnel::provider {
 namespace {
 
-// ONNX Runtime's own kernels take about 1.35 times as long as Grapnel's; see docs/benchmarks.md.
+// ONNX Runtime's own kernels mostly take over 1.35 times as long; see docs/benchmarks.md.
 constexpr double kSavedShare = 0.35;
 // About what it takes to hand a run to Grapnel and find its plan.
 constexpr double kCallUs = 5;
