@@ -44,8 +44,8 @@ class PartCall {
     std::vector<grapnel_tensor> inputs;
     inputs.reserve(input_names.size());
     for (const std::string& name : input_names) inputs.push_back(Input(inputs.size(), name));
-    // Waking the pool takes some 20 us. A run that was over in a few times that is repeated
-    // without it, for as long as the inputs keep their size.
+    // Waking the pool takes longer than a tiny model's kernels. A very short run is therefore
+    // repeated without it, for as long as the inputs keep their size.
     constexpr std::chrono::microseconds kBriefRun(80);
     size_t bytes = 0;
     for (const std::span<const std::byte> input : read_) bytes += input.size();
