@@ -16,9 +16,10 @@ from command import assert_close
 from test_node_cases import CASES, RANDOM, assert_same, read_case
 
 RELEASE = int(onnxruntime.__version__.split(".")[1])
-IMAGE = {"x": real(1, 16, 48, 48)}
-ANY_IMAGE = {"x": ["batch", 16, "height", "width"]}
-FILTERS = {name: real(16, 16, 3, 3, scale=0.1) for name in ("u", "v")}
+# With this many channels, a convolution pays for a cut at any host's prices.
+IMAGE = {"x": real(1, 128, 24, 24)}
+ANY_IMAGE = {"x": ["batch", 128, "height", "width"]}
+FILTERS = {name: real(128, 128, 3, 3, scale=0.03) for name in ("u", "v")}
 
 
 @pytest.fixture(scope="module")
@@ -95,11 +96,11 @@ options = ort.SessionOptions()
 options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
 options.add_provider_for_devices([x for x in ort.get_ep_devices() if x.ep_name == ep.get_ep_name()], {})
 session = ort.InferenceSession("model.onnx", options)
-print(session.get_providers()[0], session.run(None, {"x": np.ones((1, 16, 4, 4), "f")})[0].shape)
+print(session.get_providers()[0], session.run(None, {"x": np.ones((1, 128, 4, 4), "f")})[0].shape)
 del session, options
 ort.unregister_execution_provider_library("any name")
 """  # noqa: E501
-    assert python("-c", program) == "GrapnelExecutionProvider (1, 16, 4, 4)\n"
+    assert python("-c", program) == "GrapnelExecutionProvider (1, 128, 4, 4)\n"
 
 
 def test_one_set_of_options_serves_several_sessions(provider, capfd):
@@ -111,7 +112,7 @@ def test_one_set_of_options_serves_several_sessions(provider, capfd):
 
 def test_any_sizes(provider):
     shapes = [(1, 9, 9), (3, 5, 30), (0, 4, 4), (2, 1, 1), (1, 33, 7), (5, 6, 6), (1, 9, 9)]
-    feeds = [{"x": real(batch, 16, *sizes)} for batch, *sizes in shapes]
+    feeds = [{"x": real(batch, 128, *sizes)} for batch, *sizes in shapes]
     assert not checked(provider, two_convolutions(), *feeds).left
 
 
@@ -160,7 +161,7 @@ def test_an_initializer_that_may_be_fed(provider):
 def test_it_takes_the_parts_around_an_op_that_it_lacks(provider):
     nodes = [conv("x u", "a"), unsupported("a", "b"), conv("b v", "c"), node("Add", "a c")]
     file = serialized(nodes, IMAGE, sizes=ANY_IMAGE, **FILTERS)
-    session = checked(provider, file, IMAGE, {"x": real(2, 16, 5, 9)})
+    session = checked(provider, file, IMAGE, {"x": real(2, 128, 5, 9)})
     assert parts_of(session) == ["Conv", "Add Conv"]
     assert reasons_of(session) == {"b": "there is no kernel for ai.onnx.ml.Scaler"}
 
@@ -183,7 +184,7 @@ def test_a_part_must_pay_for_its_edges(provider):
 
 def test_it_leaves_a_node_for_which_it_has_only_a_slow_kernel(provider):
     nodes = [conv("x u", "a"), node("Cast", "a", "b", to=11), node("MatMul", "b w")]
-    file = serialized(nodes, IMAGE, u=FILTERS["u"], w=real(48, 48, dtype=np.float64))
+    file = serialized(nodes, IMAGE, u=FILTERS["u"], w=real(24, 512, dtype=np.float64))
     session = checked(provider, file, IMAGE)
     assert parts_of(session) == ["Cast Conv"] and "slow kernel" in reasons_of(session)["y"]
     assert not checked(provider, file, IMAGE, claim="supported").left
@@ -261,7 +262,7 @@ def test_a_tensor_that_only_a_body_reads(provider):
 def test_concurrent_runs(provider):
     file = two_convolutions()
     session, peer = provider.InferenceSession(file, with_threads(2)), stock(file)
-    feeds = [{"x": real(1 + i % 3, 16, 24, 24)} for i in range(48)]
+    feeds = [{"x": real(1 + i % 3, 128, 12, 12)} for i in range(48)]
     with ThreadPoolExecutor(6) as pool:
         for given, results in zip(feeds, pool.map(session.run, [None] * 48, feeds), strict=True):
             assert_close(results, peer.run(None, given))
@@ -359,7 +360,7 @@ def test_the_log_tells_what_is_left_and_planned(provider, capfd):
     checked(provider, file, IMAGE, sess_options=options)
     log = capfd.readouterr().err
     assert "leaves node 'y' (Scaler): there is no kernel" in log
-    assert re.search(r"planned .* for 'x'=\[1,16,48,48\]", log)
+    assert re.search(r"planned .* for 'x'=\[1,128,24,24\]", log)
 
 
 @pytest.mark.parametrize(
@@ -381,7 +382,7 @@ def test_a_wrong_option_is_an_error_and_no_fallback(provider, options, message):
 
 
 def test_bf16_where_the_processor_has_it(provider):
-    file = serialized([node("MatMul", "x w")], IMAGE, w=real(48, 48, scale=0.15))
+    file = serialized([node("MatMul", "x w")], IMAGE, w=real(24, 24, scale=0.2))
     if "avx512_bf16" not in Path("/proc/cpuinfo").read_text():
         with pytest.raises(Exception, match="AVX512-BF16"):
             provider.InferenceSession(file, precision="bf16")
