@@ -105,8 +105,11 @@ class Fields {
         numbers.push_back(As<int64_t>(entry));
       return numbers;
     } else if constexpr (std::is_integral_v<T> && std::is_signed_v<T>) {
-      if (std::abs(value.get<double>()) >= -static_cast<double>(std::numeric_limits<T>::min()) ||
-          Json(value.get<T>()) != value)
+      // Converting a float that lies outside the type is undefined.
+      constexpr auto kLeast = static_cast<double>(std::numeric_limits<T>::min());
+      const bool overflows = value.is_number_float() &&
+                             (value.get<double>() < kLeast || value.get<double>() >= -kLeast);
+      if (overflows || Json(value.get<T>()) != value)
         throw std::runtime_error(value.dump() + " is not an integer in range");
       return value.get<T>();
     } else {
