@@ -46,13 +46,14 @@ def in_onnxruntime(model: Path, threads: int) -> Runner:
     return lambda feeds: session.run(None, feeds)
 
 
-def in_openvino(model: Path, threads: int, like: Arrays) -> Runner:
+def in_openvino(model: Path, threads: int, like: Arrays, in_bf16: bool = False) -> Runner:
     import openvino
 
     core = openvino.Core()
     graph = core.read_model(model)
     graph.reshape({name: list(value.shape) for name, value in like.items()})
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+    precision = "bf16" if in_bf16 else "f32"
+    settings = {"INFERENCE_PRECISION_HINT": precision, "INFERENCE_NUM_THREADS": threads}
     request = core.compile_model(graph, "CPU", settings).create_infer_request()
     return lambda feeds: list(request.infer(feeds, share_inputs=True, share_outputs=True).values())
 
