@@ -38,6 +38,10 @@ BlockingCost CheapestWinograd(const Op& op, const std::vector<Facts>& in,
 BlockingCost CheapestDirect(const ConvSteps& steps, const Device& device);
 BlockingCost CheapestBlock(const ConvSteps& steps, const Device& device);
 
+// In vector instructions: one multiply-add with its share of the loads, and staging one pixel.
+double StepsPerDot(const WindowLayout& layout);
+double StagingSteps(const WindowLayout& layout);
+
 // What oneDNN would take in the place of the direct kernel.
 double LibraryMicroseconds(const ConvStep& conv, const Device& device);
 

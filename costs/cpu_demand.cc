@@ -9,6 +9,7 @@
 #include "costs/products.h"
 #include "graph/op_traits.h"
 #include "graph/types/nibbles.h"
+#include "plan/chain.h"
 
 namespace grapnel {
 namespace {
@@ -24,6 +25,9 @@ constexpr double kLargestCacheShare = 32 << 20;
 
 // What one call to the C library takes, in doubles, as measured with glibc on Zen 5.
 constexpr double kLogSteps = 25, kPowSteps = 40;
+
+// A table of bytes takes 16 shuffles and as many blends, for four times as many elements.
+constexpr double kLookUpSteps = 8;
 
 // clang-format off
 enum CpuCoefficient {
@@ -150,7 +154,7 @@ class Terms {
     if (conv.side >= 0)
       demand_.Add(kCompute, kSide, Steps(Outputs() / device_.lanes) / device_.threads);
     Describe(conv.geometry);
-    demand_.Describe(plan.slices, plan.block_pixels);
+    demand_.Describe(plan.slices, conv.geometry.groups);
   }
 
   void Block(const BlockPlan& plan) {
@@ -166,7 +170,7 @@ class Terms {
 
   void Winograd(const WinogradPlan& plan) {
     demand_.kind = KernelClass::kWinograd;
-    if (query_.in[1].constant) weight_growth_ = plan.tile().points() / Real(plan.geometry.taps());
+    if (query_.in[1].constant) weight_growth_ = plan.tile().points() / Real(plan.tile().taps());
     if (!query_.in[1].constant)
       demand_.Add(kSerial, Holds<op::Conv>(query_.op) ? kRepack : kGradient,
                   Real(plan.filter_bytes()) / device_.gigabytes_per_second / 1e3);
@@ -176,7 +180,7 @@ class Terms {
     Describe(plan.geometry);
     demand_.Describe(plan.slices, plan.block_tiles(), plan.tile_index, plan.filter_bytes(),
                      query_.in[1].constant.has_value(),
-                     plan.block_tiles() * plan.tile().points() * plan.geometry.in_channels);
+                     plan.block_tiles() * plan.tile().points() * plan.inputs());
   }
 
   void Attention(const AttentionPlan& plan) {
@@ -307,6 +311,8 @@ class Terms {
     if (const auto* composite = std::get_if<op::Composite>(&op)) {
       // Its loop is built for the narrowest vectors, and takes about four instructions for each.
       if (composite->kind == CompositeKind::kRotary) return device_.lanes;
+      if (kernel_ == KernelId::kVectorChain && TableOperand(query_.in, query_.out[0]))
+        return kLookUpSteps;
       double steps = 0;
       for (const CompositeStep& step : *composite->steps) steps += 2 + FunctionSteps(step.op);
       return steps;

@@ -8,8 +8,8 @@
 namespace grapnel {
 namespace {
 
-// For each vector: storing a sum with its bias and clamp, copying an input, and a prologue.
-constexpr double kStoreSteps = 4, kGatherSteps = 3, kPrologueSteps = 4;
+// For each vector: storing a sum with its bias and clamp, and a prologue.
+constexpr double kStoreSteps = 4, kPrologueSteps = 4;
 // A vector that one core packs and another reads takes as long as several instructions.
 constexpr double kPackSteps = 16;
 // A transposing copy moves four numbers at a time.
@@ -45,26 +45,25 @@ struct Thread {
             Microseconds(steps.activations), MemoryMicroseconds(floats_read_again)};
   }
 
-  // In bf16 the inputs are first narrowed.
   Steps ProductSteps(const ConvStep& conv, double pixels, int64_t slices, bool in_bf16) const {
-    const double sums = pixels * Vectors(conv.geometry.out_channels, slices);
-    return {sums * Real(conv.depth()) * device.vector_gflops * 2 / device.fma_gflops /
-                (in_bf16 ? 2 : 1),
+    const WindowLayout layout = conv.Windows(in_bf16, device.lanes, slices);
+    const double sums = pixels * Vectors(layout.padded_outputs(), slices);
+    return {sums * Real(layout.depth()) * StepsPerDot(layout) * device.vector_gflops * 2 /
+                device.fma_gflops,
             sums * ActivationSteps(conv.activation),
-            sums * kStoreSteps + (in_bf16 ? kGatherSteps * pixels * Vectors(conv.depth()) : 0)};
+            sums * kStoreSteps + pixels * StagingSteps(layout)};
   }
 
   BlockingCost operator()(const DirectPlan& plan) const {
     const ConvStep& conv = plan.conv;
-    const int64_t runs = device.threads / plan.slices, kernel_rows = conv.geometry.axes[1].size;
+    const int64_t runs = device.threads / plan.slices;
     const double pixels = Real(CeilDiv(conv.pixels(), runs));
-    const double copies = plan.prologue
-                              ? kPrologueSteps + ActivationSteps(plan.prologue->activation)
-                          : conv.image_is_transposed ? kTransposeStepsPerLane * device.lanes
-                          : plan.gathers()           ? kGatherSteps
-                                                     : 0;
     Steps steps = ProductSteps(conv, pixels, plan.slices, RunsInBf16(conv, device));
-    steps.other += copies * pixels * Real(kernel_rows) * Vectors(conv.depth() / kernel_rows);
+    if (plan.makes_rows()) {
+      steps.other += pixels * Vectors(conv.depth()) *
+                     (plan.prologue ? kPrologueSteps + ActivationSteps(plan.prologue->activation)
+                                    : kTransposeStepsPerLane * device.lanes);
+    }
     // A gate and the moments each take one more pass over results that are in cache.
     if (conv.gate >= 0 || conv.gives_moments)
       steps.other += kStoreSteps * pixels * Vectors(conv.geometry.out_channels, plan.slices);
@@ -113,12 +112,37 @@ struct Thread {
 
 }  // namespace
 
-// It gathers nothing, but its loop is a little slower, and it starts more slowly.
+// Only a tile of several vectors loads less than a word for each multiply-add.
+double StepsPerDot(const WindowLayout& layout) {
+  if (layout.is_lanewise()) return layout.reach == Reach::kOwn ? 1.6 : 2.2;
+  return layout.group_outputs() <= layout.lanes ? 1.25 : 1;
+}
+
+double StagingSteps(const WindowLayout& layout) {
+  constexpr double kCopySteps = 3;
+  if (!layout.is_staged) return 0;
+  const auto& [depth, height, width] = layout.geometry.axes;
+  // Beyond the lines that each output line adds, a block's first needs those of a whole window.
+  const double block_lines = std::max(Real(layout.block_pixels) / Real(width.output), 1.0),
+               lines =
+                   Real(layout.line_step) +
+                   Real((height.size - 1) * layout.tap_step + 1 - layout.line_step) / block_lines;
+  return kCopySteps * Real(depth.size) * lines * Real(width.stride) *
+         Real(layout.pixel_words * (layout.dot == Dot::kBf16Pairs ? 2 : 1)) / Real(layout.lanes);
+}
+
+// Its loop is a little slower than ours, and it starts more slowly.
 double LibraryMicroseconds(const ConvStep& conv, const Device& device) {
   constexpr double kSlowdown = 1.12, kLaunches = 4;
   const Thread thread{device};
   const Steps steps = thread.ProductSteps(conv, Real(conv.pixels()) / device.threads, 1, false);
-  return thread.Microseconds(kSlowdown * steps.total() + steps.activations) +
+  // It leaves out each tap that falls on padding, and a wide dilation has many.
+  double inside = 1;
+  for (const Geometry::Axis& axis : conv.Windows(false, device.lanes, 1).geometry.axes) {
+    if (axis.dilation > 1 && axis.size > 1)
+      inside *= std::clamp(1 - Real(axis.before + axis.after) / Real(axis.output) / 4, 0.5, 1.0);
+  }
+  return thread.Microseconds(kSlowdown * inside * steps.total() + steps.activations) +
          kLaunches * device.launch_us;
 }
 

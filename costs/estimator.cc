@@ -16,6 +16,7 @@
 #include "graph/editing/nesting.h"
 #include "graph/op_traits.h"
 #include "graph/traversal.h"
+#include "plan/chain.h"
 #include "plan/conversion.h"
 #include "plan/convolution/panels.h"
 #include "plan/recurrence.h"
@@ -187,6 +188,9 @@ Cost Estimator::PriceKernel(const Query& query, const KernelChoice& kernel, Dema
     cost.memory = loop->memory;
     cost.memory_us *= 1 - loop->unread_bytes / std::max(Real(cost.work.bytes), 1.0);
     SetTime(cost, Overlapped(cost.compute_us, cost.memory_us), device_.launch_us);
+  } else if (kernel.id == KernelId::kVectorChain && TableOperand(query.in, query.out[0])) {
+    cost.compute_us = 0;  // Its steps are taken on 256 elements only.
+    SetTime(cost, cost.memory_us, device_.launch_us);
   } else if (is_scalar && device_.lanes > 0) {
     const double steps = Real(cost.work.flops) / 2 + Real(query.out[0].shape.elements().value());
     cost.compute_us = steps * kReferenceInstructions * device_.lanes * device_.threads /

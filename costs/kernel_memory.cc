@@ -22,20 +22,22 @@ struct Sizes {
   const Device& device;
 
   double Panels(const ConvStep& conv) const {
-    const double depth = Real(CeilDiv(conv.depth(), RunsInBf16(conv, device) ? 2 : 1));
-    return (1 + depth) * Real(RoundUp(conv.geometry.out_channels, device.lanes));
+    const WindowLayout layout = conv.Windows(RunsInBf16(conv, device), device.lanes, 1);
+    return Real(1 + layout.depth()) * Real(layout.padded_outputs());
   }
   KernelMemory Of(double packed, double scratch_per_thread) const {
     return {FloatBytes(packed), FloatBytes(scratch_per_thread * device.threads)};
   }
 
   KernelMemory operator()(const DirectPlan& plan) const {
-    const double rows =
-        (plan.gathers() + RunsInBf16(plan.conv, device)) * Real(plan.block_pixels) + 1;
     const ConvStep& conv = plan.conv;
+    const WindowLayout layout = conv.Windows(RunsInBf16(conv, device), device.lanes, plan.slices);
+    const double rows = plan.makes_rows()  ? Real(layout.block_pixels + 1) * Real(conv.depth() + 16)
+                        : layout.is_staged ? Real(layout.stage_words())
+                                           : 0;
     const double fed = conv.filter_is_fed ? Panels(conv) : 0,
                  moments = conv.gives_moments ? 7 * Real(conv.geometry.out_channels) : 0;
-    return Of(Panels(conv) - fed, rows * Real(conv.depth() + 16) + fed / device.threads + moments);
+    return Of(Panels(conv) - fed, rows + fed / device.threads + moments);
   }
   KernelMemory operator()(const BlockPlan& plan) const {
     const Geometry& geometry = plan.depthwise.geometry;
@@ -50,7 +52,7 @@ struct Sizes {
   }
   KernelMemory operator()(const WinogradPlan& plan) const {
     const int64_t panel = 2 * int64_t{device.lanes};
-    const double points = plan.tile().points(), inputs = Real(plan.geometry.in_channels);
+    const double points = plan.tile().points(), inputs = Real(plan.inputs());
     const double filter = points * inputs * Real(RoundUp(plan.geometry.out_channels, panel));
     return Of(in[1].constant ? filter : 0,
               points * Real(plan.block_tiles()) * (inputs + 16 + Real(panel)) +

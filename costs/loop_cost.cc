@@ -17,44 +17,40 @@ class LoopCounter {
       : device_(device), lanes_(device.lanes > 0 ? device.lanes : 8) {}
 
   LoopCost operator()(const IntegerPlan& plan) const {
-    const int64_t slices = plan.is_depthwise() ? 1 : plan.Slices(device_.threads), panel = Panel();
-    const double rows = Real(CeilDiv(plan.rows(), device_.threads / slices)),
-                 columns =
-                     std::min(Vectors(plan.columns()),
-                              Vectors(CeilDiv(CeilDiv(plan.columns(), panel), slices) * panel));
-    LoopCost cost = Finishing(plan, rows * columns);
     if (plan.is_depthwise()) {
-      // Each multiply-add has half a load beside it, and widening a vector takes five instructions.
+      const double sums = Real(CeilDiv(plan.rows(), device_.threads)) * Vectors(plan.columns());
+      LoopCost cost = Finishing(plan, sums);
       cost.kind = KernelClass::kIntegerDepthwise;
-      cost.product_us = Steps(rows * columns * (1.5 * Real(plan.depth()) + 2));
-      cost.copy_us = Steps(5 * columns * Real(plan.geometry.batch * plan.geometry.input_pixels()) /
-                           device_.threads);
-      cost.memory = {plan.depth() * plan.columns() * 4, (plan.geometry.axes[1].size + 1) *
-                                                            plan.geometry.axes[2].input *
-                                                            plan.columns() * 4 * device_.threads};
+      // Each line of taps loads a little over a vector for each step of the stride, and each load
+      // takes three instructions to become floats.
+      const Geometry::Axis &height = plan.geometry.axes[1], &width = plan.geometry.axes[2];
+      cost.product_us = Steps(sums * (Real(plan.depth()) + 2));
+      cost.copy_us = Steps(sums * 2 * Real(height.size) * (Real(width.stride) + 0.3));
+      cost.memory = {plan.depth() * plan.columns() * 4, 7 * plan.columns() * 4 * device_.threads};
       return cost;
     }
+    const WindowLayout layout = plan.Windows(device_.multiplies_bytes, lanes_, device_.threads);
+    const int64_t slices = plan.Slices(device_.threads);
+    const double rows = Real(CeilDiv(plan.rows(), device_.threads / slices)),
+                 sums = rows * Real(CeilDiv(layout.padded_outputs() / lanes_, slices));
+    LoopCost cost = Finishing(plan, sums);
     // VNNI takes four products a lane in one instruction. Without it two take a multiply and an
     // add, for which AVX2 has a third port.
-    const bool has_vnni = device_.multiplies_bytes;
-    const bool in_tiles = device_.has_tiles && plan.suits_tiles();
-    const int64_t words =
-        device_.has_tiles ? plan.tiled_words() : CeilDiv(plan.depth(), has_vnni ? 4 : 2);
-    const double steps_a_word = has_vnni ? 1 : lanes_ == 8 ? 1.5 : 2;
+    const double steps_a_word = device_.multiplies_bytes ? 1 : lanes_ == 8 ? 1.5 : 2;
     // A tile takes a cycle for each row, in which vectors take two steps. Loading its operands
     // takes as long again.
     constexpr double kStepsATileRow = 4;
+    const bool in_tiles = device_.has_tiles && plan.suits_tiles();
+    const int64_t words = layout.depth();
     cost.product_us =
-        Products(rows * columns *
-                 (in_tiles ? kStepsATileRow * Real(CeilDiv(words, IntegerPlan::kTileSide))
-                           : steps_a_word * Real(words)));
-    // Each row of taps is one call to copy.
-    const double gathering = plan.is_pointwise() ? 0
-                                                 : 40 + 20 * Real(plan.geometry.axes[1].size) +
-                                                       Vectors(plan.depth()) / 2;
-    cost.copy_us = Steps(rows * (gathering + (has_vnni ? 0 : 20 + 2 * Vectors(words))));
-    cost.memory = {(2 + words) * RoundUp(plan.columns(), lanes_) * 4,
-                   plan.BlockRows(in_tiles) * (words + panel) * 4 * device_.threads};
+        Products(sums * (in_tiles ? kStepsATileRow * Real(CeilDiv(words, IntegerPlan::kTileSide))
+                                  : steps_a_word * StepsPerDot(layout) * Real(words)));
+    // Tiles read a copy of each window, and each tap of that is one call.
+    const double gathering = in_tiles ? 20 * Real(plan.geometry.taps()) + 2 * Vectors(words) : 0;
+    cost.copy_us = Steps(rows * (StagingSteps(layout) + gathering));
+    const int64_t thread_words = (layout.is_staged ? layout.stage_words() : 0) +
+                                 layout.block_pixels * (2 * Panel() + (in_tiles ? words : 0));
+    cost.memory = {(2 + words) * layout.padded_outputs() * 4, thread_words * 4 * device_.threads};
     return cost;
   }
 
@@ -73,6 +69,23 @@ class LoopCounter {
               (plan.bits == 16 ? 2 : 1));
     cost.memory = {panels * Panel() * plan.packed_words() * 4,
                    (plan.block_rows() + NarrowPlan::kDeepestPart) * Panel() * 4 * device_.threads};
+    cost.details = {Real(plan.bits), Real(plan.block), Real(plan.depth()) * Real(plan.columns())};
+    return cost;
+  }
+
+  LoopCost WithRoundedInputs(const NarrowPlan& plan) const {
+    const double rows = Real(plan.rows()), vectors = Vectors(plan.columns()) / device_.threads,
+                 blocks = Real(plan.depth() / NarrowPlan::kRoundedBlock);
+    LoopCost cost = Finishing(plan, rows * vectors);
+    cost.kind = KernelClass::kRounded;
+    // A block is eight products of four bytes, each two instructions without VNNI, and three more
+    // to scale its sum. Unpacking 4-bit weights takes twelve, which six rows share. Rounding a
+    // block takes about forty, most of them in its maximum and its sum.
+    cost.product_us = Products(rows * vectors * blocks * (device_.multiplies_bytes ? 11 : 16));
+    cost.copy_us = Steps(blocks * (vectors * std::ceil(rows / 6) * (plan.bits == 4 ? 6 : 0) +
+                                   40 * std::ceil(rows / device_.threads)));
+    cost.memory = {RoundUp(plan.columns(), 2 * int64_t{lanes_}) * plan.packed_words() * 4,
+                   SaturatingMul(plan.rows(), plan.depth() * 5 / 4)};
     cost.details = {Real(plan.bits), Real(plan.block), Real(plan.depth()) * Real(plan.columns())};
     return cost;
   }
@@ -149,11 +162,11 @@ class LoopCounter {
     return Steps(count * 2 * device_.vector_gflops / device_.fma_gflops);
   }
 
-  // Storing and scaling a vector of sums takes about ten instructions, and quantizing it eight.
+  // Storing and scaling a vector of sums takes about four instructions, and quantizing it three.
   LoopCost Finishing(const QuantizedProduct& product, double vectors) const {
     const QuantizedEpilogue& epilogue = product.epilogue;
     return {.activation_us = Steps(vectors * ActivationSteps(epilogue.activation)),
-            .other_us = Steps(vectors * (10 + (epilogue.result.scale >= 0 ? 8 : 0) +
+            .other_us = Steps(vectors * (4 + (epilogue.result.scale >= 0 ? 3 : 0) +
                                          (epilogue.side.values >= 0 ? 4 : 0))),
             .sizes = {Real(product.rows()), Real(product.depth()), Real(product.columns())},
             .details = {Real(product.geometry.taps()), Real(product.geometry.axes[2].output),
@@ -172,6 +185,8 @@ std::optional<LoopCost> LoopCost::Of(const Query& query, KernelId kernel, const 
   };
   if (kernel == KernelId::kInteger) return count(IntegerPlan::Of(query.op, query.in));
   if (kernel == KernelId::kNarrowWeights) return count(NarrowPlan::Of(query.op, query.in));
+  if (kernel == KernelId::kRoundedInputs)
+    return LoopCounter(device).WithRoundedInputs(*NarrowPlan::Of(query.op, query.in));
   if (kernel == KernelId::kExperts) return count(ExpertsPlan::Of(query.op, query.in));
   if (kernel == KernelId::kAttentionGradient) return count(AttentionPlan::Of(query.op, query.in));
   if (kernel != KernelId::kDirectGradient && kernel != KernelId::kWinogradGradient)

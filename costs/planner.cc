@@ -11,6 +11,7 @@
 #include "plan/attention.h"
 #include "plan/conversion.h"
 #include "plan/kernel_tables.h"
+#include "plan/quantized_products.h"
 #include "plan/recurrence.h"
 
 namespace grapnel {
@@ -34,13 +35,6 @@ double UncalibratedMicroseconds(const BlockingCost& blocking, const Query& query
                                 const Candidates& rivals, const Device& device) {
   if (IdOf(blocking) == KernelId::kWinograd)
     return Overlapped(blocking.compute_us, blocking.extra_memory_us);
-  // Windows of more numbers than this push the gathered rows out of the first cache. On a Skylake
-  // Xeon, such layers took 1.0 to 1.3 times oneDNN's time with AVX2, and up to twice with AVX-512.
-  constexpr int64_t kLongestCachedWindow = 1024;
-  constexpr double kUncachedSlowdown = 1.3;
-  if (const auto* direct = std::get_if<DirectPlan>(&blocking.plan);
-      direct && !direct->conv.is_pointwise() && direct->conv.depth() > kLongestCachedWindow)
-    return blocking.compute_us * kUncachedSlowdown;
   if (blocking.is_own()) return blocking.compute_us;
   for (const BlockingCost& rival : rivals) {
     if (const auto* direct = std::get_if<DirectPlan>(&rival.plan))
@@ -159,6 +153,9 @@ KernelChoice ChooseSteps(const op::Composite& composite, const Query& query, con
 
 KernelChoice ChooseOnCpu(const Query& query, const Device& device) {
   const KernelId general = GeneralCpuKernel(query.op, query.in, query.out);
+  if (general == KernelId::kNarrowWeights && device.precision == Precision::kInt8 &&
+      NarrowPlan::Of(query.op, query.in)->GainsFromRounding(device.multiplies_bytes))
+    return {KernelId::kRoundedInputs};
   if (general == KernelId::kReference || general == KernelId::kStridedCopy ||
       general == KernelId::kPatchCopy || general == KernelId::kRowGather ||
       general == KernelId::kTypedLoop || general == KernelId::kInteger ||

@@ -17,7 +17,7 @@ constexpr int64_t kChannelsPerPanel = 16;
 }  // namespace
 
 BlockingCost PriceBlocking(const WinogradPlan& plan, bool constant_filter, const Device& device) {
-  const double points = plan.tile().points(), inputs = Real(plan.geometry.in_channels);
+  const double points = plan.tile().points(), inputs = Real(plan.inputs());
   const double outputs = Real(RoundUp(plan.geometry.out_channels, kChannelsPerPanel * plan.slices));
   // The slowest thread sets the time.
   const double blocks =

@@ -34,7 +34,7 @@ enum class Lowering {
   row(kTanh,       "tanh",       kReals,    kActivation, 12) \
   row(kSwish,      "swish",      kReals,    kActivation, 12) \
   row(kHardSwish,  "hard_swish", kReals,    kActivation, 5)  \
-  row(kGelu,       "gelu",       kReals,    kActivation, 24) \
+  row(kGelu,       "gelu",       kReals,    kActivation, 20) \
   row(kGeluTanh,   "gelu_tanh",  kReals,    kActivation, 15) \
   row(kSelu,       "selu",       kReals,    kVectorLoop, 12) \
   row(kSoftplus,   "softplus",   kReals,    kVectorLoop, 12) \

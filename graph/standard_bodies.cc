@@ -114,8 +114,11 @@ class Spellings {
     for (const auto& [body, spelled] : all_) {
       if (spelled.steps == composite.steps) return body;
     }
+    // A decoder asks on each step, and writing the steps out is slow, so the wiring comes first.
     for (const auto& [body, spelled] : all_) {
       if (spelled.kind == composite.kind &&
+          std::ranges::equal(*spelled.steps, *composite.steps, {}, &CompositeStep::operands,
+                             &CompositeStep::operands) &&
           ToText(spelled).attributes == ToText(composite).attributes)
         return body;
     }

@@ -73,10 +73,22 @@ struct CpuRows {
       return dtype == DType::kF32 || dtype == DType::kBool || IsIndex(dtype);
     };
     if (!std::ranges::all_of(in, is_unconverted, &Facts::dtype)) return kReference;
-    if (const auto norm = NormBody::Of(composite); norm && NormalizesRows(*norm)) return kRowNorm;
+    if (const auto norm = NormBody::Of(composite);
+        norm && (NormalizesRows(*norm) || NormalizesGroups(*norm)))
+      return kRowNorm;
     if (AttentionPlan::Of(composite, in)) return kAttention;
     if (RotaryPlan::Of(composite, in)) return kVectorLoop;
     return RunsAsChain(composite, in) ? kVectorChain : kStepByStep;
+  }
+
+  // Of [batch, pixels, groups, channels in a group], over the pixels and each group's channels.
+  bool NormalizesGroups(const NormBody& body) const {
+    using enum NormBody::Operand;
+    const Shape& x = in[kX].shape();
+    if (in.size() != kOperandCount || body != NormBody() || x.rank() != 4) return false;
+    const Shape row = Dims{x[2], x[3]};
+    return in[kAxes].KnownInts() == Ints{1, 3} && in[kEpsilon].shape().rank() == 0 &&
+           in[kScale].shape() == row && in[kBias].shape() == row;
   }
 
   bool NormalizesRows(const NormBody& body) const {

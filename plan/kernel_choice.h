@@ -41,6 +41,7 @@ namespace grapnel {
   ROW(kWinogradGradient, "winograd gradient")                               \
   ROW(kInteger, "integer")                                                  \
   ROW(kNarrowWeights, "narrow weights")                                     \
+  ROW(kRoundedInputs, "rounded inputs")                                     \
   ROW(kByteLoop, "byte loop")                                               \
   ROW(kExperts, "experts")                                                  \
   ROW(kGpuLoop, "own kernel")                                               \

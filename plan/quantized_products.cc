@@ -108,8 +108,7 @@ class QuantizedSteps {
   std::optional<Geometry> GeometryOfCore(const CompositeStep& core) const {
     const Shape &x = values_[core.operands[0]].shape(), &w = values_[core.operands[1]].shape();
     if (const auto* conv = std::get_if<op::Conv>(&core.op)) {
-      if (conv->window.rank() > 2 || conv->filter != FilterLayout::kHwio ||
-          conv->window.layout != Layout::kChannelsLast ||
+      if (conv->filter != FilterLayout::kHwio || conv->window.layout != Layout::kChannelsLast ||
           !ConvOutputShape(conv->window, conv->filter, x, w).ok())
         return std::nullopt;
       return Geometry::OfConv(conv->window, conv->filter, x, w);
@@ -126,7 +125,8 @@ class QuantizedSteps {
     return std::ssize(in_) + (&step - steps_.data());
   }
 
-  // False unless the steps round the product, add a tensor of its shape, and perhaps activate that.
+  // False unless the steps round the product, add a tensor of its shape or one row, and perhaps
+  // activate that.
   bool ReadResidual(std::span<const CompositeStep> steps, int64_t product,
                     QuantizedEpilogue& epilogue) {
     if (steps.size() < 3 || steps.size() > 4 || epilogue.side.values >= 0 ||
@@ -150,7 +150,9 @@ class QuantizedSteps {
         return false;
       epilogue.activation = activation->kind;
     }
-    return values_[side].shape().sizes() == values_[product].shape().sizes();
+    const Ints sizes = values_[product].shape().sizes();
+    epilogue.side_is_row = values_[side].shape().sizes() == Ints{sizes.back()};
+    return epilogue.side_is_row || values_[side].shape().sizes() == sizes;
   }
 
   // A position that must be one of the node's operands.
@@ -177,21 +179,7 @@ class QuantizedSteps {
 
 }  // namespace
 
-bool IntegerPlan::is_pointwise() const { return ConvStep{.geometry = geometry}.is_pointwise(); }
-
-// A block's rows stay in the second cache while every panel of weights passes over them.
-int64_t IntegerPlan::tiled_words() const {
-  const int64_t words = CeilDiv(depth(), 4);
-  return RoundUp(words, CeilDiv(words, kTileSide));
-}
-
-int64_t IntegerPlan::BlockRows(bool in_tiles) const {
-  // Tiles use weights so fast that more rows must share each read of them.
-  constexpr int64_t kCachedBytes = 96 << 10, kCachedBytesForTiles = 512 << 10;
-  if (in_tiles)
-    return RoundUp(std::clamp<int64_t>(kCachedBytesForTiles / depth(), 32, 128), 2 * kTileSide);
-  return RoundUp(std::clamp<int64_t>(kCachedBytes / depth(), 24, 96), kRowsAtOnce);
-}
+bool IntegerPlan::is_depthwise() const { return HasDepthwiseLoop(geometry); }
 
 std::optional<IntegerPlan> IntegerPlan::Of(const Op& op, const std::vector<Facts>& in) {
   // A product of two bytes less their zero points is under 2^16, so so many fit in 31 bits.
@@ -202,12 +190,10 @@ std::optional<IntegerPlan> IntegerPlan::Of(const Op& op, const std::vector<Facts
     return IsByte(in[operand].dtype()) || in[operand].dtype() == DType::kQI8;
   };
   if (!product || !holds_bytes(product->x.values) || !holds_bytes(product->w.values) ||
-      product->depth() > kDeepest ||
+      product->depth() > kDeepest || !WindowLayout::Fits(product->geometry) ||
       !(steps.IsPerTensor(product->w) || steps.AreScalesAlong(*product, /*in_blocks=*/false)))
     return std::nullopt;
-  const IntegerPlan plan{*product};
-  return !plan.is_depthwise() || HasDepthwiseLoop(plan.geometry) ? std::optional(plan)
-                                                                 : std::nullopt;
+  return IntegerPlan{*product, in[product->x.values].dtype() != DType::kU8};
 }
 
 int64_t NarrowPlan::block_rows() const {

@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
-#include "graph/addressing/geometry.h"
 #include "graph/types/facts.h"
+#include "plan/convolution/window_layout.h"
 
 // Products of quantized tensors, as the CPU's kernels take them. Operands are positions among the
 // node's, or -1. Each Of() is for a valid op with static types, and is empty if its kernel does not
@@ -27,6 +27,7 @@ struct QuantizedEpilogue {
   UnaryKind activation = UnaryKind::kIdentity;
   float alpha = 0;
   bool bias_last = false;
+  bool side_is_row = false;  // One row serves every row of the result, as a bias does.
 };
 
 struct QuantizedProduct {
@@ -45,17 +46,24 @@ struct IntegerPlan : QuantizedProduct {
   // The rows that vectors sum at once. An AMX tile has up to kTileSide rows of as many words.
   static constexpr int64_t kRowsAtOnce = 6, kTileSide = 16;
 
-  bool is_depthwise() const { return geometry.groups > 1; }
-  bool is_pointwise() const;
+  bool x_is_signed = false;
+
+  // Whether it takes the loop that slides along a line, and not the product of its windows.
+  bool is_depthwise() const;
+  WindowLayout Windows(bool has_vnni, int64_t lanes, int threads) const {
+    return WindowLayout::Of(geometry, has_vnni ? Dot::kByteQuads : Dot::kInt16Pairs, lanes,
+                            /*converts=*/x_is_signed || !has_vnni, Slices(threads));
+  }
   // Threads share out the columns where that reads less twice than sharing out the rows.
   int64_t Slices(int threads) const {
     return columns() > 2 * rows() || rows() < kRowsAtOnce * threads ? threads : 1;
   }
   // With less, setting up the tiles takes longer than vectors take for the product.
-  bool suits_tiles() const { return rows() >= kTileSide / 2 && depth() > kTileSide; }
-  // The 32-bit words of a row, in the fewest equal parts that each fit a tile.
-  int64_t tiled_words() const;
-  int64_t BlockRows(bool in_tiles) const;
+  bool suits_tiles() const {
+    return geometry.groups == 1 && rows() >= kTileSide / 2 && geometry.in_channels > kTileSide;
+  }
+  // Rounds the words of a row up to the fewest equal parts that each fit a tile.
+  static int64_t TiledWords(int64_t words) { return RoundUp(words, CeilDiv(words, kTileSide)); }
 
   static std::optional<IntegerPlan> Of(const Op& op, const std::vector<Facts>& in);
 };
@@ -65,11 +73,18 @@ struct NarrowPlan : QuantizedProduct {
   // Up to so many rows, each widens the weights in registers. More share a widened copy.
   static constexpr int64_t kRowsInRegisters = 2;
   static constexpr int64_t kDeepestPart = 512;
+  // If the floats may be rounded to bytes, so many of a row share a step.
+  static constexpr int64_t kRoundedBlock = 32;
 
   int bits = 8;
   int64_t block = 0;       // The stretch of the depth that shares a scale.
   bool has_zeros = false;  // Otherwise all blocks have one zero point.
 
+  // Without VNNI, weights of 8 bits multiply no faster in integers than in floats.
+  bool GainsFromRounding(bool has_vnni) const {
+    return (bits == 4 || (bits == 8 && has_vnni)) && depth() % kRoundedBlock == 0 &&
+           block % kRoundedBlock == 0;
+  }
   int64_t block_rows() const;
   // For one column, in 32-bit words: each block's scale, its zero point, and its weights.
   int64_t packed_words() const {

@@ -119,7 +119,7 @@ Device SessionOptions::DeviceOn(const Cpu& cpu) const {
 void KeepOnlyPackedWeights(Graph& graph, const SessionOptions& options) {
   if (options.backend != BackendKind::kCpu || options.host_backend) return;
   const Device device = options.device();
-  if (device.precision != Precision::kFp32 || device.preferred_kernel == KernelId::kOneDnn) return;
+  if (device.precision == Precision::kBf16 || device.preferred_kernel == KernelId::kOneDnn) return;
   for (Node* node : graph.NodesOf<op::Constant>()) {
     const std::optional<PanelLayout> panels =
         PanelsToKeep(*node->output(), device.lanes, device.threads);

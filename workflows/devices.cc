@@ -46,7 +46,7 @@ absl::StatusOr<Device> CpuDevice(const Profile& profile, bool runs_here, int thr
   Cpu priced = runs_here && !is_this_cpu ? host : measured;
   priced.threads = threads;
   if (runs_here) priced.memory_bytes = host.memory_bytes;
-  if (session.precision != Precision::kFp32 &&
+  if (session.precision != Precision::kFp32 && session.precision != Precision::kInt8 &&
       (session.precision != Precision::kBf16 || !priced.has_bf16))
     return Invalid("this CPU has no ", NameOf(session.precision));
   Device device = session.DeviceOn(priced);
@@ -115,6 +115,8 @@ absl::Status ChooseBackend(std::string_view name, SessionOptions& session) {
 }
 
 absl::Status CheckPrecision(const SessionOptions& session) {
+  if (session.precision == Precision::kInt8 && session.backend == BackendKind::kCpu)
+    return absl::OkStatus();
   if (session.precision > Precision::kBf16)
     return Invalid(NameOf(session.precision), " can only be priced, on a card that --device names");
   const bool is_bf16 = session.precision == Precision::kBf16;

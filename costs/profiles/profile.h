@@ -14,7 +14,7 @@
 namespace grapnel {
 
 // Grows when a change to the CPU's kernels outdates their measurements.
-inline constexpr int kCpuKernelVersion = 2;
+inline constexpr int kCpuKernelVersion = 3;
 
 // A device, and what was measured on it.
 struct Profile {

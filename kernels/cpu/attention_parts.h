@@ -5,9 +5,10 @@
 #include <bit>
 
 #include "base/transposed_copy.h"
-#include "kernels/cpu/convolution/direct_loops.h"
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/parallel.h"
+#include "kernels/cpu/products/product.h"
+#include "kernels/cpu/products/staging.h"
 #include "kernels/cpu/rows.h"
 #include "plan/attention.h"
 #include "plan/convolution/panels.h"
@@ -41,11 +42,15 @@ struct HeadMatrix {
 class PackedMatrix {
  public:
   static int64_t Floats(int64_t depth, int64_t width) {
-    return RoundUp(depth * RoundUp(width, Direct().lanes), kAlignment / sizeof(float));
+    return RoundUp(depth * RoundUp(width, Staging().lanes), kAlignment / sizeof(float));
   }
 
   PackedMatrix(int64_t depth, int64_t width, float* memory)
-      : loops_(Direct()), depth_(depth), width_(width), memory_(memory) {}
+      : loops_(Staging()),
+        multiply_(FloatMultiplier()),
+        depth_(depth),
+        width_(width),
+        memory_(memory) {}
 
   void Pack(const HeadMatrix<float>& from, float scale) const {
     for (int64_t first = 0; first < width_; first += WidthAt(first)) {
@@ -72,13 +77,13 @@ class PackedMatrix {
   void Multiply(InRows x, int64_t rows, int64_t depth, int64_t width, OutRows y) const {
     for (int64_t first = 0; first < width; first += WidthAt(first)) {
       const int64_t columns = WidthAt(first);
-      loops_.multiply({.x = x,
-                       .y = y.From(0, first),
-                       .rows = rows,
-                       .depth = depth,
-                       .width = columns,
-                       .weights = PanelAt(first),
-                       .next_weights = PanelAt(first) + depth_ * columns});
+      multiply_({.x = x,
+                 .y = y.From(0, first),
+                 .rows = rows,
+                 .depth = depth,
+                 .width = columns,
+                 .weights = PanelAt(first),
+                 .next_weights = PanelAt(first) + depth_ * columns});
     }
   }
 
@@ -99,7 +104,8 @@ class PackedMatrix {
     return PanelLayout::NextPanel(width_ - column, loops_.lanes);
   }
 
-  const DirectLoops& loops_;
+  const StagingLoops& loops_;
+  Multiplier multiply_;
   int64_t depth_, width_;
   float* memory_;
 };
@@ -114,16 +120,10 @@ inline void FillMaskedScores(const AttentionPlan& plan, const Buffers& buffers, 
   for (int64_t i = 0; i < queries.size(); ++i) {
     const uint8_t* flags = condition.Row(queries.begin + i);
     float* row = scores.From(i).data;
-    for (int64_t key = 0; key < n; ++key)
+    if (condition.column_step == 1) Rows().fill_where(flags, filled, fill, row, n);
+    for (int64_t key = 0; key < n && condition.column_step != 1; ++key)
       row[key] = (flags[key * condition.column_step] != 0) == filled ? fill : row[key];
   }
-}
-
-// The sink takes part as one more score, in the place after the last. Rows of scores have room for
-// it. False if the weights are NaN.
-inline bool SoftmaxWithSink(float* row, int64_t n, float least_exponent, float sink) {
-  row[n] = sink;
-  return Rows().softmax(row, row, n + 1, least_exponent);
 }
 
 // Turns the first n scores of each query in a block into its weights. The result has a bit for each
@@ -150,22 +150,28 @@ inline uint64_t WeighScores(const AttentionPlan& plan, const Buffers& buffers, i
   if (body.fills != body.kNowhere)
     FillMaskedScores(plan, buffers, head, queries, n, scores,
                      *buffers.In(body.condition_operand() + 1));
-  if (body.adds_bias) add(body.bias_operand(), plan.bias);
+  // The softmax adds a bias as it reads the scores, unless that has one number for a whole row.
+  InRows addend;
+  if (body.adds_bias && plan.bias.strides.back() != 0 && !body.has_sinks) {
+    const HeadMatrix<float> bias(buffers.in[body.bias_operand()], plan.bias, head);
+    addend = {bias.Row(queries.begin), bias.row_step};
+  } else if (body.adds_bias) {
+    add(body.bias_operand(), plan.bias);
+  }
+  // A sink takes part as one more score, in the place after the last. Rows have room for it.
+  for (int64_t i = 0; body.has_sinks && i < queries.size(); ++i) {
+    *scores.From(i, n).data = *HeadMatrix<float>(buffers.in[body.sinks_operand()], plan.sinks, head)
+                                   .Row(queries.begin + i);
+  }
   // A mask of -100, as Swin's, would give subnormal weights, which multiply a hundred times slower.
   // Weights under 2e-35 of the largest cannot show in a sum of floats, and are taken as zero.
   constexpr float kLeastExponent = -80;
-  uint64_t replaced = 0;
+  const uint64_t nan_rows = rows.softmax({scores.data, scores.stride}, addend, scores,
+                                         queries.size(), n + body.has_sinks, kLeastExponent);
+  const uint64_t replaced = body.replaces_nan ? nan_rows : 0;
   for (int64_t i = 0; i < queries.size(); ++i) {
-    float* row = scores.From(i).data;
-    if (body.has_sinks
-            ? SoftmaxWithSink(row, n, kLeastExponent,
-                              *HeadMatrix<float>(buffers.in[body.sinks_operand()], plan.sinks, head)
-                                   .Row(queries.begin + i))
-            : rows.softmax(row, row, n, kLeastExponent))
-      continue;
-    if (!body.replaces_nan) continue;
-    std::fill_n(row, n, *buffers.In(body.replacement_operand()));
-    replaced |= uint64_t{1} << i;
+    if ((replaced >> i & 1) != 0)
+      std::fill_n(scores.From(i).data, n, *buffers.In(body.replacement_operand()));
   }
   return replaced;
 }

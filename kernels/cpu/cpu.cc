@@ -35,6 +35,8 @@ Prepared PrepareTask(const Task& task) {
       return IntegerKernel(task);
     case kNarrowWeights:
       return NarrowKernel(task);
+    case kRoundedInputs:
+      return RoundedKernel(task);
     case kAttentionGradient:
       return AttentionGradientKernel(task);
     case kDirectGradient:

@@ -77,6 +77,7 @@ Prepared FilterGradientKernel(const Task& task);
 Prepared IntegerKernel(const Task& task);
 Prepared IntegerDepthwiseKernel(const Task& task, const IntegerPlan& plan);
 Prepared NarrowKernel(const Task& task);
+Prepared RoundedKernel(const Task& task);
 Prepared ExpertsKernel(const Task& task);
 
 // Runs the task's kernel between the copies of its Conversion.

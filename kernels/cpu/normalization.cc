@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "graph/standard_bodies.h"
 #include "kernels/cpu/column_sums.h"
@@ -8,27 +9,65 @@
 namespace grapnel::cpu {
 namespace {
 
-// Writes the mean and the biased variance. One pass is accurate because it sums deviations from
-// the mean of a few evenly spaced rows, which is near the true mean however far that is from zero.
-void MeasureBatch(const ColumnSums& columns, const Buffers& buffers, int64_t rows, int64_t n,
-                  float* mean, float* variance) {
-  const float* x = buffers.In(0);
+// Calls found(column, mean, biased variance), and overwrites a row of `centers`. One pass is
+// accurate because it sums deviations from the mean of a few evenly spaced rows, which is near the
+// true mean however far that is from zero.
+void MeasureColumns(const ColumnSums& columns, const Buffers& buffers, const float* x, int64_t rows,
+                    int64_t n, float* centers, auto found) {
   const int64_t samples = std::min<int64_t>(rows, 32);
   const double* sampled =
       columns.OnThread(0, 0, samples, buffers, [&](int64_t, int64_t, double* sums) {
         for (int64_t i = 0; i < samples; ++i)
           Rows().add_rows_in_double(x + (2 * i + 1) * rows / (2 * samples) * n, 1, n, sums);
       });
-  for (int64_t c = 0; c < n; ++c) mean[c] = static_cast<float>(sampled[c] / samples);
+  for (int64_t c = 0; c < n; ++c) centers[c] = static_cast<float>(sampled[c] / samples);
   const double* totals =
       columns.OnAllThreads(rows, buffers, [&](int64_t row, int64_t count, float* sums) {
-        Rows().add_moments(x + row * n, mean, count, n, sums, sums + n);
+        Rows().add_moments(x + row * n, centers, count, n, sums, sums + n);
       });
   for (int64_t c = 0; c < n; ++c) {
     const double shift = totals[c] / rows;
-    mean[c] = static_cast<float>(mean[c] + shift);
-    variance[c] = static_cast<float>(std::max(totals[n + c] / rows - shift * shift, 0.0));
+    found(c, centers[c] + shift, std::max(totals[n + c] / rows - shift * shift, 0.0));
   }
+}
+
+// Each channel's moments are measured over the pixels. A group's variance is then the mean of its
+// channels' variances, plus the variance of their means.
+Kernel GroupNormKernel(const Task& task) {
+  using enum NormBody::Operand;
+  const Ints sizes = task.OutSizes();
+  const int64_t pixels = sizes[1], members = sizes[3], n = sizes[2] * members;
+  ScratchLayout scratch;
+  const ColumnSums columns(2 * n, scratch);
+  const int64_t moments_at = scratch.Reserve(2 * n * int64_t{sizeof(double)}),
+                terms_at = scratch.ReserveFloats(3 * n);
+  const auto run = [=](const Buffers& buffers) {
+    double *means = buffers.Scratch<double>(moments_at), *variances = means + n;
+    float *centers = buffers.Scratch(terms_at), *factors = centers + n, *shifts = factors + n;
+    for (int64_t image = 0; image < sizes[0]; ++image) {
+      const float* x = buffers.In(kX) + image * pixels * n;
+      MeasureColumns(columns, buffers, x, pixels, n, centers,
+                     [&](int64_t c, double mean, double variance) {
+                       means[c] = mean, variances[c] = variance;
+                     });
+      for (int64_t first = 0, last = members; first < n; first = last, last += members) {
+        const double mean = std::accumulate(means + first, means + last, 0.0) / members;
+        double squares = 0;
+        for (int64_t c = first; c < last; ++c)
+          squares += variances[c] + (means[c] - mean) * (means[c] - mean);
+        const double inverse_deviation = 1 / std::sqrt(squares / members + *buffers.In(kEpsilon));
+        for (int64_t c = first; c < last; ++c) {
+          const double factor = buffers.In(kScale)[c] * inverse_deviation;
+          centers[c] = static_cast<float>(mean), factors[c] = static_cast<float>(factor);
+          // This makes up for what the mean lost as a float.
+          shifts[c] = static_cast<float>(buffers.In(kBias)[c] - (mean - centers[c]) * factor);
+        }
+      }
+      ApplyAffine({.center = centers, .scale = factors, .bias = shifts}, x,
+                  buffers.Out() + image * pixels * n, pixels, n);
+    }
+  };
+  return Infallible(run, scratch.bytes());
 }
 
 struct NormalizationKernels {
@@ -60,7 +99,11 @@ struct NormalizationKernels {
       float *mean = buffers.Out(3), *variance = buffers.Out(4),
             *factors = buffers.Scratch(factors_at);
       if (norm.training) {
-        MeasureBatch(columns, buffers, rows, n, mean, variance);
+        MeasureColumns(columns, buffers, buffers.In(0), rows, n, mean,
+                       [&](int64_t c, double center, double spread) {
+                         mean[c] = static_cast<float>(center);
+                         variance[c] = static_cast<float>(spread);
+                       });
       } else {
         std::copy_n(buffers.In(3), n, mean);
         std::copy_n(buffers.In(4), n, variance);
@@ -130,6 +173,7 @@ struct NormalizationKernels {
 
 Prepared RowNormKernel(const Task& task) {
   using enum NormBody::Operand;
+  if (task.InSizes(kScale).size() == 2) return GroupNormKernel(task);
   const NormBody body = *NormBody::Of(std::get<op::Composite>(task.op));
   const int64_t n = task.Channels(), rows = task.Elements() / n;
   return Infallible([=](const Buffers& buffers) {
@@ -137,13 +181,16 @@ Prepared RowNormKernel(const Task& task) {
                           buffers.In(kBias)};
     ParallelFor(rows, n, [&](int64_t begin, int64_t end, int) {
       const RowKernels& loops = Rows();
-      for (int64_t row = begin; row < end; ++row) {
+      // The sums with the residual are normalized while they are in the first cache.
+      const int64_t at_once = CeilDiv(2048, n);
+      for (int64_t row = begin; row < end; row += at_once) {
+        const int64_t count = std::min(at_once, end - row);
         const float* x = buffers.In(kX) + row * n;
         float* y = buffers.Out() + row * n;
         if (body.adds_residual)
           loops.binary(BinaryKind::kAdd, 0, x, true, buffers.In(NormBody::kResidual) + row * n,
-                       true, y, n);
-        loops.normalize(terms, body.adds_residual ? y : x, y, n);
+                       true, y, count * n);
+        loops.normalize(terms, body.adds_residual ? y : x, y, count, n);
       }
     });
   });

@@ -59,7 +59,7 @@ int ForEachShare(int64_t count, int64_t cost, LoopBody body) {
 // last layer. Then it claims what is left of the others' shares. A thread that starts late, or is
 // on a slower core, then delays the loop by one piece at most.
 void ParallelFor(int64_t count, int64_t cost, LoopBody body) {
-  constexpr int64_t kMostPiecesPerShare = 4, kElementsPerPiece = 8 * kElementsPerTask;
+  constexpr int64_t kMostPiecesPerShare = 8, kElementsPerPiece = 8 * kElementsPerTask;
   const int tasks = TasksFor(count, cost);
   const int64_t per_share = std::min(
       {kMostPiecesPerShare, count / tasks, SaturatingMul(count, cost) / tasks / kElementsPerPiece});

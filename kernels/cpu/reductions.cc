@@ -115,17 +115,22 @@ struct ReductionKernels {
     return SumKernel({1, Product(task.InSizes(0)) / task.Elements(), task.Elements()}, 1);
   }
   Prepared operator()(const op::Softmax& softmax) const {
-    return Infallible(
-        [softmax, count = task.Elements(), n = task.Channels()](const Buffers& buffers) {
-          ParallelFor(count / n, 4 * n, [&](int64_t begin, int64_t end, int) {
-            for (int64_t at = begin * n; at < end * n; at += n) {
-              if (softmax.log) LogSoftmaxRow(buffers.In(0) + at, buffers.Out() + at, n);
-              constexpr float kLogOfLeastFloat = -104;
-              if (!softmax.log)
-                Rows().softmax(buffers.In(0) + at, buffers.Out() + at, n, kLogOfLeastFloat);
-            }
-          });
-        });
+    return Infallible([softmax, count = task.Elements(),
+                       n = task.Channels()](const Buffers& buffers) {
+      ParallelFor(count / n, 4 * n, [&](int64_t begin, int64_t end, int) {
+        constexpr float kLogOfLeastFloat = -104;
+        const int64_t at_once = softmax.log ? 1 : 64;
+        for (int64_t row = begin; row < end; row += at_once) {
+          const float* x = buffers.In(0) + row * n;
+          float* y = buffers.Out() + row * n;
+          if (softmax.log) {
+            LogSoftmaxRow(x, y, n);
+          } else {
+            Rows().softmax({x, n}, {}, {y, n}, std::min(at_once, end - row), n, kLogOfLeastFloat);
+          }
+        }
+      });
+    });
   }
   Prepared operator()(const op::CrossEntropy& entropy) const {
     const int64_t rows = task.OutSizes(1)[0], classes = task.OutSizes(1)[1];

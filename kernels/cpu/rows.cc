@@ -10,6 +10,7 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/rows.cc"
 #include "hwy/foreach_target.h"
 #include "hwy/highway.h"
+#include "kernels/cpu/quantized/byte_math.h"
 #include "kernels/cpu/vector_math.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -19,9 +20,41 @@ HWY_INLINE const float* Advance(const float* row, int64_t n) {
   return row == nullptr ? nullptr : row + n;
 }
 
-HWY_FLATTEN void Unary(UnaryKind kind, float alpha, const float* x, float* y, int64_t n) {
-  WithUnary(kind, alpha,
-            [=](auto f) { ForLanes(n, [=](auto lanes) { lanes.Store(f(lanes.Load(x)), y); }); });
+// So many rows go through a long function in step. Each takes three registers.
+constexpr int kRowsInStep = kLanes == 16 ? 8 : 4;
+
+HWY_NOINLINE HWY_FLATTEN void MapRows(UnaryKind kind, float alpha, InRows x, OutRows y,
+                                      int64_t rows, int64_t n) {
+  const bool is_long = WithLongFunction(kind, [=](auto f) {
+    ForRowGroups<kRowsInStep>(rows, [=](int64_t row, auto count) {
+      constexpr int kCount = decltype(count)::value;
+      ForLanes(n, [=](auto lanes) {
+        const auto results =
+            f(InStep<kCount>([&](int i) { return lanes.Load(x.data + (row + i) * x.stride); }));
+        Unroll<kCount>([&](auto i) { lanes.Store(results[i], y.data + (row + i) * y.stride); });
+      });
+    });
+  });
+  if (is_long) return;
+  WithUnary(kind, alpha, [=](auto f) {
+    for (int64_t row = 0; row < rows; ++row) {
+      ForLanes(n, [=](auto lanes) {
+        lanes.Store(f(lanes.Load(x.data + row * x.stride)), y.data + row * y.stride);
+      });
+    }
+  });
+}
+
+// One long row is taken as rows of a vector each.
+void Unary(UnaryKind kind, float alpha, const float* x, float* y, int64_t n) {
+  const int64_t rows = WithLongFunction(kind, [](auto) {}) ? n / kLanes : 0, done = rows * kLanes;
+  if (rows > 0) MapRows(kind, alpha, {x, kLanes}, {y, kLanes}, rows, kLanes);
+  if (done < n) MapRows(kind, alpha, {x + done}, {y + done}, 1, n - done);
+}
+
+void Activate(UnaryKind kind, float alpha, OutRows y, int64_t rows, int64_t n) {
+  if (y.stride == n || rows == 1) return Unary(kind, alpha, y.data, y.data, rows * n);
+  MapRows(kind, alpha, {y.data, y.stride}, y, rows, n);
 }
 
 HWY_FLATTEN void Binary(BinaryKind kind, float alpha, const float* a, bool a_steps, const float* b,
@@ -31,6 +64,15 @@ HWY_FLATTEN void Binary(BinaryKind kind, float alpha, const float* a, bool a_ste
     ForLanes(n, [=](auto lanes) {
       lanes.Store(f(a_steps ? lanes.Load(a) : first, b_steps ? lanes.Load(b) : second), y);
     });
+  });
+}
+
+HWY_FLATTEN void FillWhere(const uint8_t* flags, bool filled, float fill, float* y, int64_t n) {
+  const ByteReader bytes(0, /*is_signed=*/false);
+  ForLanes(n, [&](auto lanes) {
+    const auto is_false = hn::Eq(bytes.Load(lanes, flags), Splat(0));
+    lanes.Store(hn::IfThenElse(filled ? hn::Not(is_false) : is_false, Splat(fill), lanes.Load(y)),
+                y);
   });
 }
 
@@ -53,10 +95,24 @@ void Affine(const AffineTerms& given, const float* x, float* y, int64_t rows, in
     Unary(terms.activation, terms.alpha, y, y, rows * n);
 }
 
-float Sum(const float* x, int64_t n) {
-  // Halving keeps the rounding error logarithmic in n.
-  constexpr int64_t kLongestRun = 1024;
-  if (n > kLongestRun) return Sum(x, n / 2) + Sum(x + n / 2, n - n / 2);
+HWY_FLATTEN void ScaleAndShift(InRows x, OutRows y, int64_t rows, int64_t n, const float* scale,
+                               const float* bias, UnaryKind activation, float alpha) {
+  const Clamp clamp(activation);
+  for (int64_t row = 0; row < rows; ++row) {
+    ForLanes(n, [&](auto lanes) {
+      lanes.Store(clamp(hn::MulAdd(lanes.Load(x.data + row * x.stride), lanes.Load(scale),
+                                   lanes.Load(bias))),
+                  y.data + row * y.stride);
+    });
+  }
+  if (!IsClamp(activation)) Activate(activation, alpha, y, rows, n);
+}
+
+// A longer row is summed in halves, which keeps the rounding error logarithmic in its length.
+constexpr int64_t kLongestRunningSum = 1024;
+
+HWY_NOINLINE float Sum(const float* x, int64_t n) {
+  if (n > kLongestRunningSum) return Sum(x, n / 2) + Sum(x + n / 2, n - n / 2);
   Vec total = Splat(0);
   ForLanes(n, [&](auto lanes) { total = hn::Add(total, lanes.Load(x, 0)); });
   return hn::ReduceSum(kFloats, total);
@@ -187,27 +243,85 @@ void RouteToMax(const Taps& given, const float* dy, float* const* targets, int64
   });
 }
 
-HWY_FLATTEN void Normalize(const NormTerms& given, const float* x, float* y, int64_t n) {
+// A row's moments end in sums across lanes, divisions and a root, which take over a hundred cycles.
+// Each step is taken for several rows before the next, so that those waits overlap.
+HWY_FLATTEN void Normalize(const NormTerms& given, const float* x, float* y, int64_t rows,
+                           int64_t n) {
+  constexpr int64_t kMostRows = 8, kCachedFloats = 4096;
   const NormTerms terms = given;
-  const RowMoments moments(x, n, terms.centers, terms.epsilon);
-  ForLanes(n, [&](auto lanes) {
-    const Vec normal = moments.Normalized(x, lanes);
-    lanes.Store(hn::MulAdd(normal, lanes.Load(terms.scale), lanes.Load(terms.bias)), y);
-  });
+  const int64_t at_once = std::clamp<int64_t>(kCachedFloats / n, 1, kMostRows);
+  for (; rows > 0; rows -= at_once, x += at_once * n, y += at_once * n) {
+    const int64_t count = std::min(rows, at_once);
+    RowMoments moments[kMostRows];
+    for (int64_t i = 0; i < count && terms.centers; ++i) moments[i].Center(x + i * n, n);
+    for (int64_t i = 0; i < count; ++i) moments[i].MeasureDeviation(x + i * n, n, terms.epsilon);
+    for (int64_t i = 0; i < count; ++i) {
+      const RowMoments row = moments[i];
+      ForLanes(n, [&](auto lanes) {
+        const Vec normal = row.Normalized(x + i * n, lanes);
+        lanes.Store(hn::MulAdd(normal, lanes.Load(terms.scale), lanes.Load(terms.bias)), y + i * n);
+      });
+    }
+  }
 }
 
-// Subtracting the maximum keeps every exponential at most 1.
-HWY_FLATTEN bool Softmax(const float* x, float* y, int64_t n, float least_exponent) {
-  const float largest = Extreme(false, x, n);
+// Subtracting the maximum keeps every exponential at most 1. They are all made 2^32 times larger,
+// which the division undoes, so that PowerOfTwo() need not give a subnormal number. The maximum may
+// miss a NaN, which still spreads through the sum.
+template <int kCount>
+HWY_INLINE uint64_t SoftmaxInStep(InRows x, InRows addend, OutRows y, int64_t n,
+                                  float least_exponent) {
+  auto largest = InStep<kCount>([](int) { return Splat(-INFINITY); });
   ForLanes(n, [&](auto lanes) {
-    const Vec exponent = hn::Sub(lanes.Load(x, largest), Splat(largest));
-    const auto vanishes = hn::Lt(exponent, Splat(least_exponent));
-    lanes.Store(hn::IfThenZeroElse(vanishes, Exp(hn::IfThenZeroElse(vanishes, exponent))), y);
+    largest = InStep<kCount>([&](int i) {
+      Vec value = lanes.Load(x.data + i * x.stride, -INFINITY);
+      if (addend.data != nullptr) {
+        value = hn::Add(value, lanes.Load(addend.data + i * addend.stride));
+        lanes.Store(value, y.data + i * y.stride);
+      }
+      return hn::Max(largest[i], value);
+    });
   });
-  const float sum = Sum(y, n);
-  const Vec share = Splat(1 / sum);
-  ForLanes(n, [&](auto lanes) { lanes.Store(hn::Mul(lanes.Load(y), share), y); });
-  return !std::isnan(sum);
+  if (addend.data != nullptr) x = {y.data, y.stride};
+  largest = InStep<kCount>([&](int i) { return hn::MaxOfLanes(kFloats, largest[i]); });
+  auto sums = InStep<kCount>([](int) { return Splat(0); });
+  ForLanes(n, [&](auto lanes) {
+    const auto exponents = InStep<kCount>([&](int i) {
+      return AtLeast(hn::Sub(lanes.Load(x.data + i * x.stride, -INFINITY), largest[i]),
+                     least_exponent);
+    });
+    const auto powers = PowerOfTwo(exponents, kLog2OfE, 32);
+    sums = InStep<kCount>([&](int i) {
+      const Vec power = hn::IfThenZeroElse(hn::Eq(exponents[i], Splat(least_exponent)), powers[i]);
+      lanes.Store(power, y.data + i * y.stride);
+      return hn::Add(sums[i], power);
+    });
+  });
+  uint64_t nan_rows = 0;
+  const auto shares = InStep<kCount>([&](int i) {
+    const float sum =
+        n > kLongestRunningSum ? Sum(y.data + i * y.stride, n) : hn::ReduceSum(kFloats, sums[i]);
+    nan_rows |= uint64_t{std::isnan(sum)} << i;
+    return Splat(1 / sum);
+  });
+  ForLanes(n, [&](auto lanes) {
+    Unroll<kCount>([&](auto i) {
+      float* row = y.data + i * y.stride;
+      lanes.Store(hn::Mul(lanes.Load(row), shares[i]), row);
+    });
+  });
+  return nan_rows;
+}
+
+HWY_FLATTEN uint64_t Softmax(InRows x, InRows addend, OutRows y, int64_t rows, int64_t n,
+                             float least_exponent) {
+  uint64_t nan_rows = 0;
+  ForRowGroups<kRowsInStep / 2>(rows, [&](int64_t row, auto count) {
+    nan_rows |= SoftmaxInStep<decltype(count)::value>(x.From(row), addend.From(row), y.From(row), n,
+                                                      least_exponent)
+                << row;
+  });
+  return nan_rows;
 }
 
 // y = x * base^-beta, as exp(-beta * log(base)). The planner sees to it that the base is positive.
@@ -237,11 +351,28 @@ void FromF16(const _Float16* x, float* y, int64_t n) {
 }
 
 const RowKernels* Table() {
-  static constexpr RowKernels kTable = {
-      Unary,           Binary,        Affine,          Sum,        SumInDouble,
-      Extreme,         AddRows,       AddRowsInDouble, AddMoments, AddGradientMoments,
-      CombineGradient, WindowMax,     WindowSum,       RouteToMax, Normalize,
-      Softmax,         LocalResponse, ToF16,           FromF16};
+  static constexpr RowKernels kTable = {Unary,
+                                        Activate,
+                                        Binary,
+                                        FillWhere,
+                                        Affine,
+                                        ScaleAndShift,
+                                        Sum,
+                                        SumInDouble,
+                                        Extreme,
+                                        AddRows,
+                                        AddRowsInDouble,
+                                        AddMoments,
+                                        AddGradientMoments,
+                                        CombineGradient,
+                                        WindowMax,
+                                        WindowSum,
+                                        RouteToMax,
+                                        Normalize,
+                                        Softmax,
+                                        LocalResponse,
+                                        ToF16,
+                                        FromF16};
   return &kTable;
 }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "graph/ops.h"
+#include "kernels/cpu/rows_of.h"
 
 // Vector loops over contiguous floats. Unless said otherwise, an output may be one of the inputs.
 
@@ -46,10 +47,16 @@ struct Taps {
 
 struct RowKernels {
   void (*unary)(UnaryKind kind, float alpha, const float* x, float* y, int64_t n);
+  void (*activate)(UnaryKind kind, float alpha, OutRows y, int64_t rows, int64_t n);
   // An operand that does not step is one number.
   void (*binary)(BinaryKind kind, float alpha, const float* a, bool a_steps, const float* b,
                  bool b_steps, float* y, int64_t n);
+  // Sets y to `fill` wherever its flag, as a bool, equals `filled`.
+  void (*fill_where)(const uint8_t* flags, bool filled, float fill, float* y, int64_t n);
   void (*affine)(const AffineTerms& terms, const float* x, float* y, int64_t rows, int64_t n);
+  // activation(x * scale + bias)
+  void (*scale_and_shift)(InRows x, OutRows y, int64_t rows, int64_t n, const float* scale,
+                          const float* bias, UnaryKind activation, float alpha);
   float (*sum)(const float* x, int64_t n);
   // The sums in double are exact for equal numbers, whose mean a norm must get exactly.
   double (*sum_in_double)(const float* x, int64_t n);
@@ -75,10 +82,12 @@ struct RowKernels {
   // null, where none exceeds the lowest float.
   void (*route_to_max)(const Taps& taps, const float* dy, float* const* targets, int64_t n);
 
-  void (*normalize)(const NormTerms& terms, const float* x, float* y, int64_t n);
-  // False if the row came out as NaN, as it does with a NaN or with no finite maximum.
-  // What lies further below the maximum than `least_exponent` gives exactly zero.
-  bool (*softmax)(const float* x, float* y, int64_t n, float least_exponent);
+  void (*normalize)(const NormTerms& terms, const float* x, float* y, int64_t rows, int64_t n);
+  // Of x + addend, which may be null, for at most 64 rows. The result has a bit for each row that
+  // came out as NaN, as one does with a NaN or with no finite maximum. What lies further below the
+  // maximum than `least_exponent`, which is at least -104, gives exactly zero.
+  uint64_t (*softmax)(InRows x, InRows addend, OutRows y, int64_t rows, int64_t n,
+                      float least_exponent);
   // Over one pixel's channels. `squares` has room for n + 2 * radius floats.
   void (*local_response)(const op::Lrn& lrn, const float* x, float* y, int64_t n, float* squares);
 

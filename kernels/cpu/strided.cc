@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/transposed_copy.h"
+#include "kernels/cpu/products/staging.h"
 
 namespace grapnel::cpu {
 
@@ -31,6 +32,10 @@ void PairedViews::Transpose(const Word* from, Word* to, size_t across) const {
   const int64_t width = std::min(inner.size, kLongestSide), height = kTileElements / width;
   const int64_t tile_columns = CeilDiv(inner.size, width),
                 tiles = tile_columns * CeilDiv(outer.size, height);
+  // An image's three colours, or the groups of a channel shuffle.
+  const bool interleaves =
+      width <= 4 && outer.second == width && (sizeof(Word) == 1 || sizeof(Word) == 4);
+  const auto interleave = Staging().interleave;
   const auto copy_tile = [&](int64_t tile) {
     const int64_t column = tile % tile_columns * width, row = tile % tiles / tile_columns * height;
     const Word* source = from + first_offset_ + column * inner.first + row;
@@ -45,25 +50,20 @@ void PairedViews::Transpose(const Word* from, Word* to, size_t across) const {
     const int64_t rows = std::min(height, outer.size - row),
                   columns = std::min(width, inner.size - column);
     const int64_t source_step = inner.first, target_step = outer.second;
+    if (interleaves) return interleave(source, source_step, columns, rows, sizeof(Word), target);
     // Rows that are a power of two apart share a cache set, so each is visited once, by way of a
     // small copy.
-    Word staged[2 * kTileElements];
+    Word staged[kTileElements];
     for (int64_t j = 0; j < columns; ++j)
       std::memcpy(staged + j * height, source + j * source_step, rows * sizeof(Word));
-    int64_t done = 0;
-    if (sizeof(Word) == sizeof(float) && (columns >= 4 || columns == target_step)) {
-      // It moves four columns at a time. Fewer, as an image's three colours, are padded to four.
-      // Each row's padding then lands on the next row, which is written after it.
-      const int64_t padded = std::max<int64_t>(columns, 4);
-      std::fill_n(staged + columns * height, (padded - columns) * height, 0);
-      done = padded > columns ? (rows - 1) / 4 * 4 : rows;
-      CopyTransposed(staged, height, target, target_step, padded, done);
-    }
+    const int64_t done = sizeof(Word) == sizeof(float) ? rows / 4 * 4 : 0;
+    for (int64_t i = 0; i < done; i += 4)
+      CopyTransposed(staged + i, height, target + i * target_step, target_step, columns, 4);
     for (int64_t i = done; i < rows; ++i) {
       for (int64_t j = 0; j < columns; ++j) target[i * target_step + j] = staged[j * height + i];
     }
   };
-  ParallelFor(elements_ / inner.size / outer.size * tiles, kTileElements,
+  ParallelFor(elements_ / inner.size / outer.size * tiles, width * std::min(height, outer.size),
               [&](int64_t begin, int64_t end, int) {
                 for (int64_t tile = begin; tile < end; ++tile) copy_tile(tile);
               });

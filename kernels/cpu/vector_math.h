@@ -19,6 +19,7 @@ namespace grapnel::cpu::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 constexpr hn::ScalableTag<float> kFloats;
 using Vec = hn::Vec<decltype(kFloats)>;
+constexpr hn::RebindToSigned<decltype(kFloats)> kWords;
 constexpr int64_t kLanes = hn::MaxLanes(kFloats);
 
 // Calls body(i) for i below kCount, with i usable as a constant.
@@ -37,6 +38,28 @@ HWY_INLINE void KeepInRegister([[maybe_unused]] Vec& x) {
 }
 
 HWY_INLINE Vec Splat(float value) { return hn::Set(kFloats, value); }
+
+// Several vectors that go through a function in step. A polynomial is a chain in which each
+// multiply-add waits four cycles for the last, and the processor does not look far enough ahead to
+// overlap many such chains by itself.
+template <int kCount>
+struct Vecs {
+  HWY_INLINE Vec operator[](int i) const { return each[i]; }
+  Vec each[kCount];
+};
+
+// One step for all of them: vector i of the result is step(i).
+template <int kCount>
+HWY_INLINE Vecs<kCount> InStep(auto step) {
+  const auto pinned = [](Vec x) {
+    // GCC would otherwise put each chain back together.
+    if constexpr (kCount > 1) KeepInRegister(x);
+    return x;
+  };
+  return [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) {
+    return Vecs<kCount>{{pinned(step(kIndex))...}};
+  }(std::make_integer_sequence<int, kCount>());
+}
 
 struct WholeVector {
   int64_t at;
@@ -65,6 +88,15 @@ HWY_INLINE void ForLanes(int64_t n, auto body) {
   if (at < n) body(PartialVector{at, static_cast<size_t>(n - at)});
 }
 
+// Calls visit(first row, count) on groups of kCount rows and then on single ones, with the count
+// usable as a constant.
+template <int kCount>
+HWY_INLINE void ForRowGroups(int64_t rows, auto visit) {
+  int64_t row = 0;
+  for (; row + kCount <= rows; row += kCount) visit(row, std::integral_constant<int, kCount>());
+  for (; row < rows; ++row) visit(row, std::integral_constant<int, 1>());
+}
+
 // A sum of floats that is kept in double. Up to 2^29 equal numbers add exactly, so their mean is
 // that number. In float it would be a few units in the last place off, which a norm then divides
 // by a deviation that is just as small.
@@ -91,10 +123,13 @@ HWY_INLINE double WideSumOf(const float* x, int64_t n) {
 // from deviations in a second pass: the mean of the squares less the square of the mean would
 // cancel.
 struct RowMoments {
-  HWY_INLINE RowMoments(const float* x, int64_t n, bool centers, float epsilon) {
-    const double exact = centers ? WideSumOf(x, n) / static_cast<double>(n) : 0;
+  HWY_INLINE void Center(const float* x, int64_t n) {
+    const double exact = WideSumOf(x, n) / static_cast<double>(n);
     mean = static_cast<float>(exact);
     rest_of_mean = static_cast<float>(exact - mean);
+  }
+
+  HWY_INLINE void MeasureDeviation(const float* x, int64_t n, float epsilon) {
     Vec squares = Splat(0);
     ForLanes(n, [&](auto lanes) {
       const Vec deviation = hn::Sub(lanes.Load(x, mean), Splat(mean));
@@ -110,7 +145,7 @@ struct RowMoments {
                    Splat(inverse_deviation));
   }
 
-  float mean, rest_of_mean, inverse_deviation;
+  float mean = 0, rest_of_mean = 0, inverse_deviation = 1;
 };
 
 // All of these keep a NaN, which the processor's own minimum and maximum do not.
@@ -132,6 +167,14 @@ HWY_INLINE Vec AtLeast(Vec x, Vec limit) { return hn::IfThenElse(hn::Lt(x, limit
 HWY_INLINE Vec AtMost(Vec x, float limit) { return AtMost(x, Splat(limit)); }
 HWY_INLINE Vec AtLeast(Vec x, float limit) { return AtLeast(x, Splat(limit)); }
 HWY_INLINE Vec Relu(Vec x) { return AtLeast(x, 0); }
+// Relu or Relu6. For any other function it changes nothing.
+struct Clamp {
+  explicit HWY_INLINE Clamp(UnaryKind kind)
+      : low(Splat(kind == UnaryKind::kRelu || kind == UnaryKind::kRelu6 ? 0 : -INFINITY)),
+        high(Splat(kind == UnaryKind::kRelu6 ? 6 : INFINITY)) {}
+  HWY_INLINE Vec operator()(Vec x) const { return AtMost(AtLeast(x, low), high); }
+  Vec low, high;
+};
 HWY_INLINE Vec IfPositive(Vec x, Vec yes, Vec no) {
   return hn::IfThenElse(hn::Gt(x, Splat(0)), yes, no);
 }
@@ -140,49 +183,91 @@ HWY_INLINE Vec Exp(Vec x) { return KeepNan(x, hn::Exp(kFloats, AtMost(AtLeast(x,
 HWY_INLINE Vec Expm1OfNegative(Vec x) {
   return KeepNan(x, hn::Expm1(kFloats, AtMost(AtLeast(x, -20), 0)));
 }
-// With t = -x / ln 2 = n + f, e^-x is 2^n times a polynomial in f. At n = 128 that is infinity.
-HWY_INLINE Vec OverOnePlusExpOfMinus(Vec numerator, Vec x) {
-  const hn::RebindToSigned<decltype(kFloats)> integers;
-  const Vec bounded = AtMost(AtLeast(x, -88.72F), 87), minus_log2_e = Splat(-1.44269504F);
-  // Adding this leaves n plus the exponent's bias in the lowest bits.
-  const Vec rounder = Splat(0x1.8p23F + 127), rounded = hn::MulAdd(bounded, minus_log2_e, rounder);
-  const Vec f = hn::MulAdd(bounded, minus_log2_e, hn::Sub(rounder, rounded));
-  Vec power = Splat(0.00132647273F);
-  for (const float coefficient : {0.00967151305F, 0.0555073375F, 0.240222421F, 0.693146978F, 1.0F})
-    power = hn::MulAdd(power, f, Splat(coefficient));
-  const Vec two_to_n = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(integers, rounded)));
-  return hn::Div(numerator, hn::MulAdd(power, two_to_n, Splat(1)));
-}
 
-HWY_INLINE Vec Polynomial(Vec x, std::initializer_list<float> highest_first) {
-  Vec sum = Splat(0);
-  for (const float coefficient : highest_first) sum = hn::MulAdd(sum, x, Splat(coefficient));
+template <int kCount>
+HWY_INLINE Vecs<kCount> Polynomial(const Vecs<kCount>& x, float highest, auto... lower) {
+  Vecs<kCount> sum = InStep<kCount>([&](int) { return Splat(highest); });
+  ((sum = InStep<kCount>([&](int i) { return hn::MulAdd(sum[i], x[i], Splat(lower)); })), ...);
   return sum;
 }
+HWY_INLINE Vec Polynomial(Vec x, auto... highest_first) {
+  return Polynomial(Vecs<1>{{x}}, highest_first...)[0];
+}
+
+constexpr float kLog2OfE = 1.44269504F;
+
+// 2^(x * factor + shift), for exponents from -126 to 128, where it is infinity. With x * factor
+// split into a whole number n and a rest f of at most a half, that is 2^(n + shift) times a
+// polynomial in f.
+template <int kCount>
+HWY_INLINE Vecs<kCount> PowerOfTwo(const Vecs<kCount>& x, float factor, float shift = 0) {
+  // Adding this rounds to n, and leaves in the lowest bits what belongs in a float's exponent.
+  const Vec rounder = Splat(0x1.8p23F + 127 + shift);
+  // Some processors add on other ports than they multiply on.
+  const auto scaled_plus = [&](int i, Vec term) {
+    return factor == 1 ? hn::Add(x[i], term) : hn::MulAdd(x[i], Splat(factor), term);
+  };
+  const auto rounded = InStep<kCount>([&](int i) { return scaled_plus(i, rounder); });
+  const auto rest =
+      InStep<kCount>([&](int i) { return scaled_plus(i, hn::Sub(rounder, rounded[i])); });
+  const auto power = Polynomial(rest, 0.00132647273F, 0.00967151305F, 0.0555073375F, 0.240222421F,
+                                0.693146978F, 1.0F);
+  return InStep<kCount>([&](int i) {
+    return hn::Mul(power[i],
+                   hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(kWords, rounded[i]))));
+  });
+}
+
+template <int kCount>
+HWY_INLINE Vecs<kCount> OverOnePlusExpOfMinus(const Vecs<kCount>& numerator,
+                                              const Vecs<kCount>& x) {
+  const auto power = PowerOfTwo(
+      InStep<kCount>([&](int i) { return AtMost(AtLeast(x[i], -88.72F), 87); }), -kLog2OfE);
+  return InStep<kCount>([&](int i) { return hn::Div(numerator[i], hn::Add(power[i], Splat(1))); });
+}
+template <int kCount>
+HWY_INLINE Vecs<kCount> Sigmoid(const Vecs<kCount>& x) {
+  return OverOnePlusExpOfMinus(InStep<kCount>([](int) { return Splat(1); }), x);
+}
+
 // Least-squares fits of erf(x) / x below 1, and of log(1 - erf(x)) from there to 4.
 HWY_INLINE Vec Erf(Vec x) {
   const Vec size = AtMost(hn::Abs(x), 4);
   const Vec near = hn::Mul(
-      size,
-      Polynomial(hn::Mul(size, size), {7.87901414e-05F, -0.000801459297F, 0.00518838837F,
-                                       -0.0268535443F, 0.112835682F, -0.376126226F, 1.12837916F}));
-  const Vec far = hn::Sub(
-      Splat(1),
-      Exp(Polynomial(size, {-1.82304183e-05F, 0.000396746185F, -0.00396500775F, 0.0245127969F,
-                            -0.107238828F, -0.634390791F, -1.12894802F, 4.58161993e-05F})));
+      size, Polynomial(hn::Mul(size, size), 7.87901414e-05F, -0.000801459297F, 0.00518838837F,
+                       -0.0268535443F, 0.112835682F, -0.376126226F, 1.12837916F));
+  const Vec log_of_rest =
+      Polynomial(size, -1.82304183e-05F, 0.000396746185F, -0.00396500775F, 0.0245127969F,
+                 -0.107238828F, -0.634390791F, -1.12894802F, 4.58161993e-05F);
+  const Vec far = hn::Sub(Splat(1), PowerOfTwo(Vecs<1>{{log_of_rest}}, kLog2OfE)[0]);
   return hn::CopySign(hn::IfThenElse(hn::Lt(size, Splat(1)), near, far), x);
 }
 
-// x times the normal distribution's share below x, which is (1 + erf(x / sqrt 2)) / 2.
-HWY_INLINE Vec Gelu(Vec x) {
-  const Vec half = Splat(0.5F);
-  return hn::Mul(x, hn::MulAdd(Erf(hn::Mul(x, Splat(0.707106781F))), half, half));
+// x times the normal distribution's share below x, which is (1 + erf(x / sqrt 2)) / 2. The share
+// beyond |x| falls about as exp(-x^2 / 2), so its logarithm is nearly a parabola. This minimax fit
+// of it gives the share within 7e-8, which is as close as the sum 1 + erf comes in floats. Past
+// kLastTail that sum is exactly 0 or 2.
+template <int kCount>
+HWY_INLINE Vecs<kCount> Gelu(const Vecs<kCount>& x) {
+  constexpr float kLastTail = 5.6F;
+  const auto size = InStep<kCount>([&](int i) { return AtMost(hn::Abs(x[i]), kLastTail); });
+  const auto tail =
+      PowerOfTwo(Polynomial(size, 6.46730541e-06F, -3.61835409e-05F, -0.0004794673F, 0.00747754984F,
+                            -0.0527529381F, -0.459136248F, -1.15111172F, -1.0F),
+                 1);
+  return InStep<kCount>([&](int i) {
+    const Vec below = hn::IfThenElseZero(hn::Lt(size[i], Splat(kLastTail)), tail[i]);
+    return hn::Mul(x[i], hn::IfNegativeThenElse(x[i], below, hn::Sub(Splat(1), below)));
+  });
 }
 // Its approximation takes (1 + tanh u) / 2 for that share, with u = sqrt(2 / pi) (x + 0.044715
 // x^3). That equals the sigmoid of 2u, which is cheaper and does not cancel for a negative x.
-HWY_INLINE Vec GeluTanh(Vec x) {
-  const Vec slope = hn::MulAdd(hn::Mul(x, x), Splat(0.0713548163F), Splat(1.59576912F));
-  return OverOnePlusExpOfMinus(x, hn::Mul(x, slope));
+template <int kCount>
+HWY_INLINE Vecs<kCount> GeluTanh(const Vecs<kCount>& x) {
+  return OverOnePlusExpOfMinus(
+      x, InStep<kCount>([&](int i) {
+        return hn::Mul(x[i], Polynomial(hn::Mul(x[i], x[i]), 0.0713548163F, 1.59576912F));
+      }));
 }
 
 // Highway reduces an angle exactly only up to 39,000. Beyond that, the C library takes each lane.
@@ -200,8 +285,18 @@ HWY_INLINE Vec Cos(Vec x) {
   return OfAngle(x, [](Vec angle) { return hn::Cos(kFloats, angle); }, cosf);
 }
 
-// These call use(f) with the function that `kind` names.
-HWY_INLINE void WithActivation(UnaryKind kind, float alpha, auto use) {
+// Calls use(f) if `kind` names one of the long functions, which take Vecs. False if it does not.
+HWY_INLINE bool WithLongFunction(UnaryKind kind, auto use) {
+  using enum UnaryKind;
+  if (kind == kSigmoid) return use([](const auto& x) { return Sigmoid(x); }), true;
+  if (kind == kSwish) return use([](const auto& x) { return OverOnePlusExpOfMinus(x, x); }), true;
+  if (kind == kGelu) return use([](const auto& x) { return Gelu(x); }), true;
+  if (kind == kGeluTanh) return use([](const auto& x) { return GeluTanh(x); }), true;
+  return false;
+}
+
+// These call use(f) with any other function that `kind` names.
+HWY_INLINE void WithUnary(UnaryKind kind, float alpha, auto use) {
   using enum UnaryKind;
   switch (kind) {
     case kRelu:
@@ -212,28 +307,12 @@ HWY_INLINE void WithActivation(UnaryKind kind, float alpha, auto use) {
       return use([=](Vec x) { return IfPositive(x, x, hn::Mul(x, Splat(alpha))); });
     case kElu:
       return use([](Vec x) { return IfPositive(x, x, Expm1OfNegative(x)); });
-    case kSigmoid:
-      return use([](Vec x) { return OverOnePlusExpOfMinus(Splat(1), x); });
     case kTanh:
       return use([](Vec x) { return KeepNan(x, hn::Tanh(kFloats, AtMost(AtLeast(x, -20), 20))); });
-    case kSwish:
-      return use([](Vec x) { return OverOnePlusExpOfMinus(x, x); });
     case kHardSwish:
       return use([](Vec x) {
         return hn::Mul(x, hn::Mul(AtMost(Relu(hn::Add(x, Splat(3))), 6), Splat(1.0F / 6)));
       });
-    case kGelu:
-      return use([](Vec x) { return Gelu(x); });
-    case kGeluTanh:
-      return use([](Vec x) { return GeluTanh(x); });
-    default:
-      return use([](Vec x) { return x; });
-  }
-}
-
-HWY_INLINE void WithUnary(UnaryKind kind, float alpha, auto use) {
-  using enum UnaryKind;
-  switch (kind) {
     case kSelu:
       return use([](Vec x) {
         return IfPositive(x, hn::Mul(x, Splat(1.05070099F)),
@@ -272,7 +351,7 @@ HWY_INLINE void WithUnary(UnaryKind kind, float alpha, auto use) {
     case kSquare:
       return use([](Vec x) { return hn::Mul(x, x); });
     default:
-      return WithActivation(kind, alpha, use);
+      return use([](Vec x) { return x; });
   }
 }
 

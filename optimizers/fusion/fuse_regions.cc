@@ -105,19 +105,47 @@ absl::Status FuseAroundRows(Rewriter& rewriter, Node* node) {
                                                                : absl::OkStatus();
 }
 
+bool IsAmong(const Nodes& nodes, const Node* node) { return std::ranges::count(nodes, node) > 0; }
+
+// Turns a list that has readers first into a chain's steps. Bytes that others dequantize too are
+// dequantized again, since reading them costs less than reading their floats.
+Nodes ChainSteps(Nodes nodes, auto fits) {
+  for (size_t i = 0, own = nodes.size(); i < own; ++i) {
+    for (const Value* value : nodes[i]->inputs()) {
+      if (nodes.size() < kMaxCompositeSteps && value->node()->Is<op::Dequantize>() &&
+          !IsAmong(nodes, value->node()) && fits(value->node()))
+        nodes.push_back(value->node());
+    }
+  }
+  std::ranges::reverse(nodes);
+  return nodes;
+}
+
+bool IsLookedUp(const Nodes& steps) {
+  std::vector<Facts> in;
+  for (const Value* operand : MakeComposite(CompositeKind::kChain, steps).operands)
+    in.push_back(operand->facts);
+  return TableOperand(in, steps.back()->output()->facts.type).has_value();
+}
+
 // Any tree of elementwise ops on one shape  ->  one pass
 absl::Status FuseChain(Rewriter& rewriter, Node* root) {
   const auto fits = [&](const Node* node) {
-    return node->output_count() == 1 && !node->pinned() &&
-           node->notes.device == root->notes.device &&
-           (node == root || !node->Is<op::Quantize>()) &&
-           IsChainStep(node->op(), node->operands(), node->output()->facts.type,
-                       root->output()->shape());
+    if (node->output_count() != 1 || node->pinned() || node->notes.device != root->notes.device ||
+        !IsChainStep(node->op(), node->operands(), node->output()->facts.type,
+                     root->output()->shape()))
+      return false;
+    // Only the CPU's kernel keeps bytes between its steps, and repeats rows.
+    const auto is_row = [&](const Value* input) {
+      return input->shape() != root->output()->shape() && input->shape().elements() != 1;
+    };
+    return rewriter.target() == Target::kCpu || ((node == root || !node->Is<op::Quantize>()) &&
+                                                 std::ranges::none_of(node->inputs(), is_row));
   };
   if (!fits(root)) return absl::OkStatus();
   // A node joins once all its readers have, so the list has readers first.
   Nodes nodes = {root};
-  const auto has_joined = [&](const Node* node) { return std::ranges::count(nodes, node) > 0; };
+  const auto has_joined = [&](const Node* node) { return IsAmong(nodes, node); };
   for (size_t i = 0; i < nodes.size(); ++i) {
     for (const Value* value : nodes[i]->inputs()) {
       if (nodes.size() < kMaxCompositeSteps && !has_joined(value->node()) && fits(value->node()) &&
@@ -126,8 +154,17 @@ absl::Status FuseChain(Rewriter& rewriter, Node* root) {
       }
     }
   }
-  std::ranges::reverse(nodes);
-  return nodes.size() > 1 ? FuseBest(rewriter, CompositeKind::kChain, {nodes}) : absl::OkStatus();
+  Nodes steps = ChainSteps(nodes, fits);
+  // A table costs the same for any steps, so a chain is cut short where that leaves one. Two steps
+  // only requantize, which is cheap as it is.
+  for (; root->Is<op::Quantize>() && !nodes.empty(); nodes.pop_back()) {
+    if (Nodes last_steps = ChainSteps(nodes, fits);
+        last_steps.size() > 2 && IsLookedUp(last_steps)) {
+      steps = std::move(last_steps);
+      break;
+    }
+  }
+  return steps.size() > 1 ? FuseBest(rewriter, CompositeKind::kChain, {steps}) : absl::OkStatus();
 }
 
 }  // namespace

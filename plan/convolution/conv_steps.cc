@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <span>
 
 #include "graph/composite.h"
 #include "graph/op_traits.h"
@@ -18,6 +19,19 @@ struct Step {
   int Position(int operand) const { return operand < 0 ? -1 : static_cast<int>(operands[operand]); }
   const Facts& Operand(int operand) const { return values[operands[operand]]; }
 
+  // A pointwise convolution's input gradient is dy times the transposed filter.
+  std::optional<Geometry> GeometryOfGradient(const op::ConvBackpropInput& gradient) const {
+    const std::optional<Ints> image = Operand(0).KnownInts();
+    if (!image || image->size() != gradient.window.rank() + 2 ||
+        gradient.filter != FilterLayout::kHwio || ToChannelsLast(op, operands.size()) ||
+        !ConvOutputShape(gradient.window, gradient.filter, *image, Operand(1).shape()).ok())
+      return std::nullopt;
+    Geometry geometry =
+        Geometry::OfConv(gradient.window, gradient.filter, *image, Operand(1).shape());
+    std::swap(geometry.in_channels, geometry.out_channels);
+    return geometry.groups == 1 && IsPointwise(geometry) ? std::optional(geometry) : std::nullopt;
+  }
+
   // A product with one matrix is a pointwise convolution of an image that is one row of pixels.
   std::optional<Geometry> GeometryOfProduct() const {
     if (const auto* product = std::get_if<op::MatMul>(&op)) {
@@ -30,9 +44,10 @@ struct Step {
       return Geometry::OfConv({}, FilterLayout::kHwio, Ints{1, 1, Product(a) / a.back(), a.back()},
                               Ints{1, 1, a.back(), b[!product->transpose_b]});
     }
+    if (const auto* gradient = std::get_if<op::ConvBackpropInput>(&op))
+      return GeometryOfGradient(*gradient);
     const auto* conv = std::get_if<op::Conv>(&op);
-    if (conv == nullptr || conv->window.rank() != 2 || ToChannelsLast(op, operands.size()))
-      return std::nullopt;
+    if (conv == nullptr || ToChannelsLast(op, operands.size())) return std::nullopt;
     return Geometry::OfConv(conv->window, conv->filter, Operand(0).shape(), Operand(1).shape());
   }
 
@@ -45,10 +60,8 @@ struct Step {
     // A fed matrix is packed into scratch memory, of which a huge one would need too much.
     constexpr int64_t kMostFedBytes = 64 << 20;
     const auto* product = std::get_if<op::MatMul>(&op);
-    const bool is_fed = !Operand(1).constant;
-    if (is_fed && !GivesMoments(op) &&
-        (product == nullptr || Operand(1).type.bytes() > kMostFedBytes))
-      return std::nullopt;
+    const bool is_fed = !Operand(1).constant, is_gradient = Holds<op::ConvBackpropInput>(op);
+    if (is_fed && !GivesMoments(op) && Operand(1).type.bytes() > kMostFedBytes) return std::nullopt;
     for (const int operand : {is_fed ? -1 : at.bias, at.side_scale}) {
       if (operand >= 0 && !Operand(operand).constant) return std::nullopt;
     }
@@ -56,13 +69,14 @@ struct Step {
         .geometry = *geometry,
         .activation = epilogue.activation,
         .alpha = epilogue.alpha,
-        .image = Position(0),
+        .image = Position(is_gradient ? 2 : 0),
         .filter = Position(1),
         .bias = Position(at.bias),
         .side = Position(at.side),
         .side_scale =
             at.side_scale < 0 ? 1 : static_cast<float>(*Operand(at.side_scale).KnownScalar()),
-        .filter_is_transposed = product != nullptr && product->transpose_b,
+        .bias_last = epilogue.side && epilogue.bias_last,
+        .filter_is_transposed = is_gradient || (product != nullptr && product->transpose_b),
         .image_is_transposed = product != nullptr && product->transpose_a,
         .filter_is_fed = is_fed,
         .gives_moments = GivesMoments(op)};
@@ -99,7 +113,7 @@ struct Step {
   }
 };
 
-bool AreUsable(const std::vector<Facts>& values) {
+bool AreUsable(std::span<const Facts> values) {
   return std::ranges::all_of(values, [](const Facts& facts) {
     return facts.dtype() == DType::kF32 && facts.type.bytes() > 0;
   });
@@ -133,7 +147,7 @@ ConvSteps StepsOfComposite(const op::Composite& composite, const std::vector<Fac
   for (int64_t i = has_prologue; i < std::ssize(steps); ++i) {
     const Ints& operands = steps[i].operands;
     const std::optional<ConvStep> conv = Step{steps[i].op, operands, *values}.AsConv();
-    if (!conv || !Holds<op::Conv>(steps[i].op) ||
+    if (!conv || !Holds<op::Conv>(steps[i].op) || (conv->filter_is_fed && !conv->gives_moments) ||
         (i > 0 && operands[0] != std::ssize(in) + i - 1) ||
         std::any_of(operands.begin() + 1, operands.end(), is_result))
       return {};
@@ -146,16 +160,13 @@ ConvSteps StepsOfComposite(const op::Composite& composite, const std::vector<Fac
 
 }  // namespace
 
-bool ConvStep::is_pointwise() const {
-  return std::ranges::all_of(geometry.axes, [](const Geometry::Axis& axis) {
-    return axis.size == 1 && axis.stride == 1 && axis.before == 0 && axis.after == 0;
-  });
-}
-
 ConvSteps ConvStepsOf(const Op& op, const std::vector<Facts>& in) {
   if (const auto* composite = std::get_if<op::Composite>(&op))
     return StepsOfComposite(*composite, in);
-  if (!Holds<op::Conv, op::MatMul>(op) || !AreUsable(in)) return {};
+  const bool starts_with_shape = Holds<op::ConvBackpropInput>(op);
+  if (!(starts_with_shape || Holds<op::Conv, op::MatMul>(op)) ||
+      !AreUsable(std::span(in).subspan(starts_with_shape)))
+    return {};
   absl::InlinedVector<int64_t, 8> operands(in.size());
   std::iota(operands.begin(), operands.end(), 0);
   const std::optional<ConvStep> conv = Step{op, operands, in}.AsConv();

@@ -5,12 +5,11 @@
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
-#include "graph/addressing/geometry.h"
 #include "graph/types/facts.h"
+#include "plan/convolution/window_layout.h"
 
 // A convolution, a matmul or a composite, read as the steps that our own direct kernels have. All
-// are f32, two-dimensional and channels last, with a constant filter and bias. In training
-// these may be fed instead, to a matmul or to a convolution that gives moments.
+// are f32 and channels last.
 
 namespace grapnel {
 
@@ -21,16 +20,20 @@ struct ConvStep {
   float alpha = 0;
   int image = -1, filter = -1, bias = -1, side = -1;
   float side_scale = 1;
+  bool bias_last = false;             // It is added after the side input.
   bool filter_is_transposed = false;  // A matmul's may be [outputs, depth].
   bool image_is_transposed = false;   // And its rows may be [depth, pixels].
   bool filter_is_fed = false;         // It is then packed on each run, and so is the bias.
   bool gives_moments = false;
   int gate = -1;  // Multiplies the result.
 
-  // Whether each output pixel reads the input pixel at its own position, and no other.
-  bool is_pointwise() const;
+  bool is_pointwise() const { return IsPointwise(geometry); }
   int64_t pixels() const { return geometry.batch * geometry.output_pixels(); }
-  int64_t depth() const { return geometry.taps() * geometry.in_channels; }
+  int64_t depth() const { return geometry.taps() * (geometry.in_channels / geometry.groups); }
+  WindowLayout Windows(bool in_bf16, int64_t lanes, int64_t slices) const {
+    return WindowLayout::Of(geometry, in_bf16 ? Dot::kBf16Pairs : Dot::kFloats, lanes,
+                            /*converts=*/in_bf16, slices);
+  }
 };
 
 // activation(x * scale + bias) on the way into a pointwise convolution.

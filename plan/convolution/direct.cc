@@ -9,7 +9,7 @@ namespace {
 constexpr int64_t kCachedFloats = 48 << 10;
 
 bool IsDepthwise(const ConvStep& conv) {
-  return conv.side < 0 && !conv.gives_moments && HasDepthwiseLoop(conv.geometry);
+  return !conv.filter_is_fed && !conv.gives_moments && HasDepthwiseLoop(conv.geometry);
 }
 
 bool IsDensePointwise(const ConvStep& conv) {
@@ -36,7 +36,8 @@ int64_t BandRows(const BlockPlan& plan) {
 bool HasDepthwiseLoop(const Geometry& geometry) {
   const Geometry::Axis &height = geometry.axes[1], &width = geometry.axes[2];
   return geometry.groups == geometry.in_channels && geometry.groups == geometry.out_channels &&
-         geometry.groups > 1 && (width.size == 3 || width.size == 5 || width.size == 7) &&
+         geometry.groups > 1 && geometry.rank <= 2 &&
+         (width.size == 3 || width.size == 5 || width.size == 7) &&
          height.size <= kMaxDepthwiseRows && height.stride <= 2 && width.stride <= 2 &&
          height.dilation == 1 && width.dilation == 1 &&
          std::max(width.before, width.after) < width.size &&
@@ -51,19 +52,11 @@ int64_t BlockPlan::ring_rows() const {
 std::vector<DirectPlan> DirectCandidates(const ConvSteps& steps, int threads) {
   if (steps.convs.size() != 1) return {};
   const ConvStep& conv = steps.convs[0];
-  if (conv.geometry.groups != 1 || (steps.prologue && !conv.is_pointwise())) return {};
-  DirectPlan plan{conv, steps.prologue};
+  if ((steps.prologue && !IsDensePointwise(conv)) || !WindowLayout::Fits(conv.geometry)) return {};
   std::vector<DirectPlan> plans;
   // Moments are summed over whole rows.
-  for (; plan.slices <= (conv.gives_moments ? 1 : threads); ++plan.slices) {
-    if (threads % plan.slices != 0) continue;
-    // Weights that stay in cache cost nothing to read again, and small blocks write in order.
-    const bool weights_stay =
-        SaturatingMul(conv.depth(), conv.geometry.out_channels) / plan.slices <= kCachedFloats;
-    plan.block_pixels = std::clamp<int64_t>(kCachedFloats / conv.depth() / (weights_stay ? 8 : 1),
-                                            weights_stay ? 12 : 54, weights_stay ? 48 : 204);
-    plan.block_pixels = RoundUp(plan.block_pixels, DirectPlan::kPixelsAtOnce);
-    plans.push_back(plan);
+  for (int slices = 1; slices <= (conv.gives_moments ? 1 : threads); ++slices) {
+    if (threads % slices == 0) plans.push_back({conv, steps.prologue, slices});
   }
   return plans;
 }
@@ -77,7 +70,7 @@ std::vector<BlockPlan> BlockCandidates(const ConvSteps& steps, int threads) {
   if (middle != convs.begin()) plan.expand = convs.front();
   if (middle + 1 != convs.end()) plan.project = convs.back();
   if (plan.expand && (!IsDensePointwise(*plan.expand) || plan.expand->side >= 0)) return {};
-  if (plan.project && !IsDensePointwise(*plan.project)) return {};
+  if (plan.project && (!IsDensePointwise(*plan.project) || plan.depthwise.side >= 0)) return {};
   plan.band_rows = BandRows(plan);
   std::vector<BlockPlan> plans;
   // A projection sums over all the channels, so one thread must have them.

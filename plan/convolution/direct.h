@@ -13,18 +13,15 @@ namespace grapnel {
 inline constexpr int kMaxDepthwiseRows = 7;
 bool HasDepthwiseLoop(const Geometry& geometry);
 
-// A dense convolution as a product of pixels by weights. Threads share out runs of pixels times
-// slices of output channels, and go through their pixels in blocks.
+// A convolution as a product of pixels by weights. Threads share out runs of pixels times slices of
+// output channels.
 struct DirectPlan {
-  static constexpr int kPixelsAtOnce = 6;
-
   ConvStep conv;
   std::optional<Prologue> prologue;
   int64_t slices = 1;
-  int64_t block_pixels = 1;
 
-  // Whether a block's inputs are first copied into rows of their own.
-  bool gathers() const { return prologue || !conv.is_pointwise() || conv.image_is_transposed; }
+  // Whether a block's rows must be computed or transposed, and are no windows of the image.
+  bool makes_rows() const { return prologue || conv.image_is_transposed; }
 };
 
 // A depthwise convolution, and any pointwise ones around it. Threads share out runs of output rows

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/op_traits.h"
+#include "plan/convolution/window_layout.h"
 
 namespace grapnel {
 namespace {
@@ -15,21 +16,33 @@ std::optional<Geometry> AsForward(const Op& op, const std::vector<Facts>& in,
   const Window& window = *WindowOf(op);
   const FilterLayout filter = forward ? forward->filter : backward->filter;
   const Shape& image = forward ? in[0].shape() : out[0].shape;
-  const auto is_one = [](int64_t step) { return step == 1; };
-  if (window.rank() != 2 || !std::ranges::all_of(window.strides, is_one) ||
-      !std::ranges::all_of(window.dilations, is_one) || filter != FilterLayout::kHwio ||
-      (in[1].shape()[0] == 1 && in[1].shape()[1] == 1))
-    return std::nullopt;
+  if (filter != FilterLayout::kHwio || (backward && window.rank() > 2)) return std::nullopt;
   Geometry geometry = Geometry::OfConv(window, filter, image, in[1].shape());
-  if (geometry.groups != 1 || out[0].bytes() == 0 || image.elements() == 0) return std::nullopt;
+  auto& [depth, height, width] = geometry.axes;
+  // A window through time alone slides down an image whose lines are the frames.
+  if (depth.size > 1 && IsPointwise({.axes = {{{}, height, width}}})) {
+    const int64_t frame = height.input * width.input;
+    geometry.axes = {{{}, depth, {frame, frame}}};
+  }
+  // Each plane's transformed inputs must start a vector.
+  constexpr int64_t kWidestVector = 16;
+  if (height.stride != 1 || width.stride != 1 || geometry.groups != 1 || out[0].bytes() == 0 ||
+      image.elements() == 0 || (depth.size > 1 && geometry.in_channels % kWidestVector != 0))
+    return std::nullopt;
   if (forward) return geometry;
   std::swap(geometry.in_channels, geometry.out_channels);
   for (Geometry::Axis& axis : geometry.axes) {
     std::swap(axis.input, axis.output);
-    axis.before = axis.size - 1 - axis.before;
-    axis.after = axis.size - 1 - axis.after;
+    axis.before = (axis.size - 1) * axis.dilation - axis.before;
+    axis.after = (axis.size - 1) * axis.dilation - axis.after;
   }
   return geometry;
+}
+
+// Tiles that are dilated interleave, as many at a time as the dilation.
+int64_t TilesAlong(const Geometry::Axis& axis, int64_t outputs) {
+  const int64_t span = SaturatingMul(outputs, axis.dilation);
+  return axis.output / span * axis.dilation + std::min(axis.output % span, axis.dilation);
 }
 
 // A block's transformed inputs should stay in the second cache, but each block reads all the
@@ -37,7 +50,7 @@ std::optional<Geometry> AsForward(const Op& op, const std::vector<Facts>& in,
 int64_t MostTilesPerBlock(const WinogradPlan& plan) {
   constexpr int64_t kCachedFloats = 96 << 10;
   return std::clamp<int64_t>(
-      kCachedFloats / plan.tile().points() / std::max<int64_t>(plan.geometry.in_channels, 1), 30,
+      kCachedFloats / plan.tile().points() / std::max<int64_t>(plan.inputs(), 1), 30,
       WinogradPlan::kMaxBlockTiles);
 }
 
@@ -51,8 +64,8 @@ std::vector<WinogradPlan> WinogradCandidates(const Op& op, const std::vector<Fac
     const auto& [rows, columns] = kWinogradTiles[index];
     const Geometry::Axis &height = geometry->axes[1], &width = geometry->axes[2];
     if (rows.taps != height.size || columns.taps != width.size) continue;
-    WinogradPlan plan{*geometry, index, CeilDiv(height.output, rows.outputs),
-                      CeilDiv(width.output, columns.outputs)};
+    WinogradPlan plan{*geometry, index, TilesAlong(height, rows.outputs),
+                      TilesAlong(width, columns.outputs)};
     for (plan.slices = 1; plan.slices <= threads; ++plan.slices) {
       if (threads % plan.slices != 0) continue;
       plan.blocks =

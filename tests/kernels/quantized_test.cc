@@ -1,5 +1,11 @@
+#include <cmath>
+
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "plan/chain.h"
+#include "plan/execution_plan.h"
+#include "runtime/verification/compare.h"
+#include "tests/kernels/drawn_conv.h"
 #include "tests/support/harness.h"
 #include "tests/support/text_graph.h"
 
@@ -83,6 +89,68 @@ TEST_P(QuantizedKernels, ConvolutionsAreExact) {
   }
 }
 
+TEST_P(QuantizedKernels, ConvolutionsOfAnyRankAndGroupingAreExact) {
+  Draw draw(4);
+  for (int i = 0; i < 80; ++i) {
+    const DrawnConv conv = DrawnConv::Any(draw);
+    const std::string image = DrawnActivation(draw, List(conv.image));
+    if (Product(conv.output) < 64 || conv.output.back() == 1) continue;  // No fusion would pay.
+    ExpectOneKernel(
+        draw,
+        absl::StrFormat("conv{%s}(%s, %s)", conv.window, image,
+                        DrawnFilter(draw, conv.filter, static_cast<int>(conv.filter.size()) - 1)),
+        List(conv.output), conv.output.back(), "integer");
+  }
+}
+
+TEST_P(QuantizedKernels, DepthwiseLinesAreTakenInStretches) {
+  Draw draw(5);
+  for (const int stride : {1, 2}) {
+    ExpectOneKernel(
+        draw,
+        absl::StrFormat("conv{padding=same strides=%1$d,%1$d}(%2$s, %3$s)", stride,
+                        DrawnActivation(draw, "1,4,60,250"), DrawnFilter(draw, {5, 5, 1, 250}, 3)),
+        List({1, 4 / stride, 60 / stride, 250}), 250, "integer");
+  }
+}
+
+TEST_P(QuantizedKernels, ABiasJoinsAProductThatWasRoundedFirst) {
+  Draw draw(6);
+  const std::string text = absl::StrFormat(
+      "quantize(add(dequantize(quantize(matmul(%s, %s), 0.5, u8[]{120}), 0.5, u8[]{120}), %s), "
+      "0.125, u8[]{99})",
+      DrawnActivation(draw, "30,40"), DrawnFilter(draw, {40, 70}, 1),
+      "mul(32, " + DrawnScales(draw, {70}) + ")");
+  EXPECT_THAT(KernelsOf(Optimize(text, Target::kCpu, VectorDevice()).graph, {}),
+              ElementsAre("integer"));
+}
+
+// As files spell swish, with each step rounded. The odd length ends in part of a vector.
+TEST_P(QuantizedKernels, AFunctionOfBytesIsLookedUp) {
+  for (const char* type : {"u8", "i8"}) {
+    const Optimized result = Optimize(
+        absl::StrFormat("x = dequantize(%1$s[3,7001], 0.0625, %1$s[]{100});"
+                        "gate = dequantize(quantize(sigmoid(x), 0.004, u8[]{0}), 0.004, u8[]{0});"
+                        "quantize(mul(x, gate), 0.0625, %1$s[]{20})",
+                        type),
+        Target::kCpu, VectorDevice());
+    EXPECT_THAT(KernelsOf(result.graph, {}), ElementsAre("vector chain")) << result.expression;
+    const Node& chain = *result.graph.NodesOf<op::Composite>().at(0);
+    EXPECT_TRUE(TableOperand(OperandFacts(chain), chain.output()->facts.type));
+  }
+}
+
+TEST_P(QuantizedKernels, AChainRepeatsARow) {
+  for (const int64_t row : {3, 100, 1500}) {
+    const Optimized result = Optimize(
+        absl::StrFormat(
+            "quantize(mul(dequantize(u8[2,37,%1$d], 0.5, u8[]{9}), f32[1,1,%1$d]), 2, u8[]{128})",
+            row),
+        Target::kCpu, VectorDevice());
+    EXPECT_THAT(KernelsOf(result.graph, {}), ElementsAre("vector chain")) << result.expression;
+  }
+}
+
 TEST_P(QuantizedKernels, MatMulsAreExact) {
   Draw draw(2);
   for (int i = 0; i < 30; ++i) {
@@ -129,6 +197,44 @@ TEST_P(QuantizedKernels, NarrowWeightsMatchTheReference) {
             rows, depth, (block > 0) == flips, block, DrawnIntegers(draw, type, in_order(depth)),
             DrawnScales(draw, each), DrawnIntegers(draw, type, draw.Chance(50) ? each : Ints())),
         "", columns, "narrow weights");
+  }
+}
+
+// Each block's numbers are whole steps up to 127, and its step a power of two, so rounding them
+// loses nothing. Any other input is within half a step.
+TEST_P(QuantizedKernels, RoundedInputsMatchTheReference) {
+  Draw draw(7);
+  SessionOptions options{.threads = 2, .precision = Precision::kInt8};
+  options.priced_as = options.device();
+  options.priced_as->multiplies_bytes = true;
+  for (int i = 0; i < 30; ++i) {
+    const int64_t rows = draw.Pick({1, 2, 9, 200}), depth = draw.Pick({32, 96, 160}),
+                  columns = draw.Pick({2, 19, 70}), block = draw.Pick({0, 32, 64});
+    const char* type = draw.Pick({"i8", "u8", "i4", "u4"});
+    const Ints each = block > 0 ? Ints{CeilDiv(depth, block), columns} : Ints{columns};
+    // A third is no number in 16 bits.
+    const std::string text = absl::StrFormat(
+        "x = f32[%d,%d]; y = relu(matmul(x, dequantize{axis=%d block=%d}(%s, mul(%s, %s), %s))); y",
+        rows, depth, block == 0, block, DrawnIntegers(draw, type, {depth, columns}),
+        DrawnScales(draw, each), draw.Pick({"1", "0.333"}),
+        DrawnIntegers(draw, type, draw.Chance(50) ? each : Ints()));
+    const Graph graph = Optimize(text, Target::kCpu, VectorDevice()).graph;
+    ASSERT_THAT(KernelsOf(graph, options), ElementsAre("rounded inputs")) << text;
+    TensorMap feeds = RandomFeeds(graph);
+    const auto error = [&] {
+      return Compare(TryRun(graph, feeds, options)->at("y"),
+                     TryRun(graph, feeds, {BackendKind::kReference})->at("y"))
+          .error;
+    };
+    EXPECT_LT(error(), rows * columns > 100 ? 0.03 : INFINITY) << text;
+    std::vector<double> x(rows * depth);
+    for (int64_t at = 0; at < rows * depth; ++at)
+      x[at] =
+          std::ldexp(at % 32 == i ? -127 : draw.Between(-127, 127), static_cast<int>(at / 32 % 3));
+    feeds.at("x") = Tensor::FromReals(DType::kF32, {rows, depth}, x);
+    EXPECT_LT(error(), 2e-5) << text;
+    feeds.at("x").mutable_data<float>()[5] = NAN;
+    EXPECT_TRUE(std::isnan(TryRun(graph, feeds, options)->at("y").FirstReal())) << text;
   }
 }
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "kernels/cpu/convolution/packed_filter.h"
-#include "kernels/cpu/parallel.h"
+#include "kernels/cpu/convolution/depthwise_loops.h"
+#include "kernels/cpu/products/packed_filter.h"
 
 // Expand, depthwise and project, depth first. For a band of output rows, each panel of channels is
 // expanded and at once filtered, and then the band is projected. A panel's expanded rows go round a
@@ -19,9 +19,10 @@ class Block {
         width_(plan.depthwise.geometry.axes[2]),
         expand_(std::move(expand)),
         project_(std::move(project)),
-        depthwise_(Direct().depthwise[(width_.size - 3) / 2][width_.stride - 1]),
+        depthwise_(DepthwiseLoopFor(width_, /*reads_bytes=*/false)),
         threads_(task.threads),
-        panel_(Direct().panel),
+        lanes_(Staging().lanes),
+        panel_(PanelLayout::WidestPanel(lanes_)),
         channels_(plan.depthwise.geometry.in_channels),
         ring_rows_(plan.ring_rows()),
         ring_floats_(plan.expand ? Staggered(ring_rows_ * width_.input * panel_) : 0),
@@ -68,49 +69,52 @@ class Block {
       const Span band{top, std::min(top + plan_.band_rows, rows.end)};
       const int64_t pixel = (image * height_.output + top) * width_.output;
       const OutRows y = OutRows{buffers.Out(), last.geometry.out_channels}.From(pixel);
+      const InRows side = InRows{buffers.In(last.side), y.stride}.From(pixel),
+                   filter_side = plan_.project ? InRows() : side;
       const OutRows filtered = plan_.project ? OutRows{work, Staggered(channels_)} : y;
       if (plan_.expand) {
         Span fresh = InputRowsOf(band);
         fresh.begin = std::max(fresh.begin, std::exchange(expanded_until, fresh.end));
-        const InRows inputs =
+        const BlockWindows inputs =
             expand_.Operands(x.From(fresh.begin * width_.input), fresh.size() * width_.input,
                              {work + filtered_floats_, CeilDiv(x.stride, 2)});
         float* ring = work + filtered_floats_ + narrowed_floats_;
-        for (const PackedFilter::Panel& panel : expand_.panels(slice)) {
-          Expand(panel, inputs, fresh, ring);
-          Filter(buffers, {ring, panel_}, ring_rows_, band, panel.channels, filtered);
+        for (const Panel& panel : SliceOf(expand_.panels(), slice, plan_.slices, lanes_)) {
+          Expand(panel, inputs.rows, fresh, ring);
+          Filter(buffers, {ring, panel_}, ring_rows_, band,
+                 {panel.first_channel, panel.end_channel()}, filter_side, filtered);
           if (!plan_.takes_whole_images()) ring += ring_floats_;
         }
       } else {
         const Span channels = Span{0, channels_}.Share(slice, plan_.slices, panel_);
-        Filter(buffers, x.From(0, channels.begin), height_.input, band, channels, filtered);
+        Filter(buffers, x.From(0, channels.begin), height_.input, band, channels, filter_side,
+               filtered);
       }
       if (plan_.project) {
         const int64_t count = band.size() * width_.output;
         // Narrowing in place writes behind where it reads.
-        project_.MultiplySlice(0,
-                               project_.Operands({filtered.data, filtered.stride}, count, filtered),
-                               count, InRows{buffers.In(last.side), y.stride}.From(pixel), y,
-                               work + thread_floats_ - spare_floats_);
+        project_.Multiply(project_.panels(),
+                          project_.Operands({filtered.data, filtered.stride}, count, filtered),
+                          count, side, y, work + thread_floats_ - spare_floats_);
       }
     }
   }
 
   // `x` starts at the first of `rows`.
-  void Expand(const PackedFilter::Panel& panel, InRows x, Span rows, float* ring) const {
+  void Expand(const Panel& panel, WordRows x, Span rows, float* ring) const {
     while (rows.size() > 0) {
       const int64_t slot = rows.begin % ring_rows_,
                     count = std::min(rows.size(), ring_rows_ - slot);
       expand_.Multiply(panel, x, count * width_.input,
                        OutRows{ring, panel_}.From(slot * width_.input));
       rows.begin += count;
-      x = x.From(count * width_.input);
+      x = x.FromRow(count * width_.input);
     }
   }
 
   // `x` holds input row r at r % held_rows, from the first of `channels`.
   void Filter(const Buffers& buffers, InRows x, int64_t held_rows, Span band, Span channels,
-              OutRows y) const {
+              InRows side, OutRows y) const {
     const ConvStep& conv = plan_.depthwise;
     DepthwiseRow row{
         .x_stride = x.stride,
@@ -120,7 +124,9 @@ class Block {
         .output_width = width_.output,
         .channels = channels.size(),
         .activation = conv.activation,
-        .alpha = conv.alpha};
+        .alpha = conv.alpha,
+        .side_scale = conv.side_scale,
+        .bias_last = conv.bias_last};
     for (int64_t output = band.begin; output < band.end && channels.size() > 0; ++output) {
       const Span inputs = InputRowsOf({output, output + 1});
       row.tap_rows = inputs.size();
@@ -130,6 +136,7 @@ class Block {
       row.weights = InRows{buffers.In(conv.filter), channels_}.From(
           (inputs.begin - height_.Source(output, 0)) * width_.size, channels.begin);
       row.y = y.From((output - band.begin) * width_.output, channels.begin);
+      row.side = side.From((output - band.begin) * width_.output, channels.begin);
       depthwise_(row);
     }
   }
@@ -137,9 +144,9 @@ class Block {
   BlockPlan plan_;
   Geometry::Axis height_, width_;
   PackedFilter expand_, project_;
-  void (*depthwise_)(const DepthwiseRow&);
-  int64_t threads_, panel_, channels_, ring_rows_, ring_floats_, filtered_floats_, narrowed_floats_,
-      spare_floats_, thread_floats_, work_at_;
+  DepthwiseLoop depthwise_;
+  int64_t threads_, lanes_, panel_, channels_, ring_rows_, ring_floats_, filtered_floats_,
+      narrowed_floats_, spare_floats_, thread_floats_, work_at_;
   std::vector<float> zeros_;
 };
 
@@ -147,7 +154,9 @@ class Block {
 
 Prepared BlockKernel(const Task& task, const BlockPlan& plan) {
   const auto pack = [&](const std::optional<ConvStep>& conv) -> absl::StatusOr<PackedFilter> {
-    return conv ? PackedFilter::Of(task, *conv, plan.slices, plan.slices) : PackedFilter();
+    if (!conv) return PackedFilter();
+    return PackedFilter::Of(
+        task, *conv, conv->Windows(task.kernel.in_bf16, Staging().lanes, plan.slices), plan.slices);
   };
   ASSIGN_OR_RETURN(PackedFilter expand, pack(plan.expand));
   ASSIGN_OR_RETURN(PackedFilter project, pack(plan.project));

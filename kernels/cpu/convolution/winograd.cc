@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/cpu/convolution/direct_loops.h"
 #include "kernels/cpu/convolution/winograd_tiles.h"
 #include "kernels/cpu/epilogue.h"
 #include "kernels/cpu/parallel.h"
@@ -34,7 +33,10 @@ class WinogradConv {
         loops_(WinogradLoopsFor(plan.tile_index)),
         epilogue_(task),
         backward_(Holds<op::ConvBackpropInput>(task.op)),
-        inputs_(plan.geometry.in_channels),
+        planes_(plan.geometry.axes[0].size),
+        channels_(plan.geometry.in_channels),
+        taps_(plan.tile().taps()),
+        inputs_(plan.inputs()),
         outputs_(plan.geometry.out_channels),
         x_pitch_(task.InPitch(backward_ ? 2 : 0)),
         y_pitch_(task.OutPitch()),
@@ -43,7 +45,7 @@ class WinogradConv {
         v_stride_(Staggered(inputs_)),
         v_plane_(Staggered(plan.block_tiles() * v_stride_)),
         m_plane_(Staggered(plan.block_tiles() * loops_.panel)),
-        depth_(plan.geometry.taps() * inputs_),
+        depth_(taps_ * inputs_),
         // A direct sum takes a panel of the filter, and each output's sums and window.
         thread_floats_(std::max(
             points_ * (v_plane_ + m_plane_),
@@ -59,7 +61,7 @@ class WinogradConv {
       TransformFilter(task.Constant(1), reinterpret_cast<float*>(memory));
     };
     const std::string form = absl::StrCat("winograd ", plan_.tile_index, backward_ ? " back " : " ",
-                                          inputs_, " ", outputs_);
+                                          planes_, " ", channels_, " ", outputs_);
     ASSIGN_OR_RETURN(filter_, task.Pack({1}, form, FilterFloats() * int64_t{sizeof(float)}, pack));
     return absl::OkStatus();
   }
@@ -79,8 +81,9 @@ class WinogradConv {
     if (late.activation != terms.activation) {
       ParallelFor(plan_.geometry.batch * plan_.geometry.output_pixels(), outputs_,
                   [&](int64_t begin, int64_t end, int) {
-                    Direct().activate(OutRows{buffers.Out(), y_pitch_}.From(begin), end - begin,
-                                      outputs_, late.activation, late.alpha);
+                    Rows().activate(late.activation, late.alpha,
+                                    OutRows{buffers.Out(), y_pitch_}.From(begin), end - begin,
+                                    outputs_);
                   });
     }
     return absl::OkStatus();
@@ -91,20 +94,24 @@ class WinogradConv {
   using Pixels = std::array<const float*, kMaxWinogradPoints>;
 
   struct Corner {
-    int64_t image, row, column;
+    int64_t image, row, column;  // Each plane of the output counts as an image.
   };
   Corner CornerOf(int64_t tile) const {
+    const auto first_output = [&](int64_t index, int axis, int64_t outputs) {
+      const int64_t dilation = plan_.geometry.axes[axis].dilation;
+      return dilation == 1 ? index * outputs
+                           : index / dilation * dilation * outputs + index % dilation;
+    };
     const int64_t line = tile / plan_.tile_columns;
-    return {line / plan_.tile_rows, line % plan_.tile_rows * plan_.tile().rows.outputs,
-            tile % plan_.tile_columns * plan_.tile().columns.outputs};
+    return {line / plan_.tile_rows,
+            first_output(line % plan_.tile_rows, 1, plan_.tile().rows.outputs),
+            first_output(tile % plan_.tile_columns, 2, plan_.tile().columns.outputs)};
   }
 
   // The transformed filter is followed by the gains of the input channels, those of the taps, and
   // each panel's part of the first.
   int64_t GainsAt() const { return panels_ * points_ * inputs_ * loops_.panel; }
-  int64_t FilterFloats() const {
-    return GainsAt() + plan_.geometry.taps() + (1 + panels_) * inputs_;
-  }
+  int64_t FilterFloats() const { return GainsAt() + planes_ * taps_ + (1 + panels_) * inputs_; }
 
   // Only the ratios of gains matter. The floor keeps a dead channel's energy from being subnormal,
   // which is slow.
@@ -118,8 +125,7 @@ class WinogradConv {
   // From a sample of each tap's weights, which shows any mask that the channels share.
   void MeasureTaps(const float* w, float* gains) const {
     constexpr int64_t kSamples = 128;
-    const int64_t taps = plan_.geometry.taps(), count = inputs_ * outputs_,
-                  step = count / kSamples | 1;
+    const int64_t taps = taps_, count = channels_ * outputs_, step = count / kSamples | 1;
     for (int64_t tap = 0; tap < taps; ++tap) {
       const float* weights = w + (backward_ ? taps - 1 - tap : tap) * count;
       float squares = 0;
@@ -132,11 +138,13 @@ class WinogradConv {
   // One input channel's weights for one panel, as a row for each tap. A gradient flips the taps and
   // swaps the channels.
   void GatherTaps(const float* w, int64_t c, int64_t index, OutRows to) const {
-    const int64_t taps = plan_.geometry.taps(), first = index * loops_.panel,
+    const int64_t taps = taps_, first = index * loops_.panel,
                   width = std::min(loops_.panel, outputs_ - first);
+    w += c / channels_ * taps * channels_ * outputs_;
+    c %= channels_;
     for (int64_t tap = 0; tap < taps; ++tap) {
       float* row = to.From(tap).data;
-      if (!backward_) std::copy_n(w + (tap * inputs_ + c) * outputs_ + first, width, row);
+      if (!backward_) std::copy_n(w + (tap * channels_ + c) * outputs_ + first, width, row);
       for (int64_t k = 0; backward_ && k < width; ++k)
         row[k] = w[((taps - 1 - tap) * outputs_ + first + k) * inputs_ + c];
     }
@@ -145,7 +153,7 @@ class WinogradConv {
   // Into [panel, point, input, panel's outputs].
   void TransformFilter(const float* w, float* u) const {
     const int64_t panel = loops_.panel, plane = inputs_ * panel;
-    float *gains = u + GainsAt(), *parts = gains + inputs_ + plan_.geometry.taps();
+    float *gains = u + GainsAt(), *parts = gains + inputs_ + planes_ * taps_;
     ParallelFor(panels_, points_ * plane, [&](int64_t begin, int64_t end, int) {
       for (int64_t index = begin; index < end; ++index) {
         std::array<float, size_t{kMaxWinogradPoints} * kMaxWinogradPanel> gathered{};
@@ -159,22 +167,35 @@ class WinogradConv {
     std::fill_n(gains, inputs_, 0);
     Rows().add_rows(parts, panels_, inputs_, gains);
     ScaleToLargest(gains, inputs_);
-    MeasureTaps(w, gains + inputs_);
+    for (int64_t i = 0; i < planes_; ++i)
+      MeasureTaps(w + i * taps_ * channels_ * outputs_, gains + inputs_ + i * taps_);
   }
 
-  // The input at each point of a tile, row by row.
-  void FindPixels(const Buffers& buffers, const Corner& corner, Pixels& pixels) const {
-    const Geometry::Axis &height = plan_.geometry.axes[1], &width = plan_.geometry.axes[2];
+  // Of `most` positions that are `step` apart from `first` on, how many lie below `end`.
+  static int64_t CountBelow(int64_t first, int64_t end, int64_t step, int64_t most) {
+    if (first >= end) return 0;
+    return first + (most - 1) * step < end ? most : CeilDiv(end - first, step);
+  }
+
+  // The input at each point of a tile, row by row, in one plane.
+  void FindPixels(const Buffers& buffers, const Corner& corner, int64_t plane,
+                  Pixels& pixels) const {
+    const auto& [depth, height, width] = plan_.geometry.axes;
     const int64_t rows = plan_.tile().rows.points(), columns = plan_.tile().columns.points(),
-                  top = corner.row - height.before, left = corner.column - width.before;
-    const Span down{std::max<int64_t>(-top, 0), std::min(rows, height.input - top)},
-        across{std::max<int64_t>(-left, 0), std::min(columns, width.input - left)};
+                  top = corner.row - height.before, left = corner.column - width.before,
+                  z = depth.Source(corner.image % depth.output, plane),
+                  image = corner.image / depth.output * depth.input + z;
+    const Span down{
+        CountBelow(top, 0, height.dilation, rows),
+        z >= 0 && z < depth.input ? CountBelow(top, height.input, height.dilation, rows) : 0},
+        across{CountBelow(left, 0, width.dilation, columns),
+               CountBelow(left, width.input, width.dilation, columns)};
     if (down.size() < rows || across.size() < columns) pixels.fill(zeros_.data());
     const float* x = buffers.In(backward_ ? 2 : 0);
     for (int64_t i = down.begin; i < down.end; ++i) {
-      const int64_t first = (corner.image * height.input + top + i) * width.input + left;
+      const int64_t first = (image * height.input + top + i * height.dilation) * width.input + left;
       for (int64_t j = across.begin; j < across.end; ++j)
-        pixels[i * columns + j] = x + (first + j) * x_pitch_;
+        pixels[i * columns + j] = x + (first + j * width.dilation) * x_pitch_;
     }
   }
 
@@ -192,32 +213,44 @@ class WinogradConv {
   }
 
   // False if the tile must be summed directly. A few of its pixels mostly settle that.
-  bool TransformInput(const Pixels& pixels, const OutputTile& place, const float* gains,
-                      float* v) const {
-    const TileEnergy tile =
-        loops_.transform_and_measure(pixels.data(), inputs_, v, v_plane_, gains, place);
+  bool TransformInput(const Buffers& buffers, const Corner& corner, const OutputTile& place,
+                      const float* gains, Pixels& pixels, float* v) const {
     const float* tap_gains = gains + inputs_;
-    if (IsEvenEnough(tile.total, tile.least_center * tap_gains[plan_.geometry.taps() / 2]))
-      return true;
+    float total = 0, least_center = 0;
+    for (int64_t plane = 0; plane < planes_; ++plane) {
+      FindPixels(buffers, corner, plane, pixels);
+      const int64_t first = plane * channels_;
+      const TileEnergy tile = loops_.transform_and_measure(pixels.data(), channels_, v + first,
+                                                           v_plane_, gains + first, place);
+      total += tile.total;
+      least_center += tile.least_center * tap_gains[plane * taps_ + taps_ / 2];
+    }
+    if (IsEvenEnough(total, least_center)) return true;
     std::array<float, kMaxWinogradPoints> energies{};
-    for (int64_t point = 0; point < points_; ++point)
-      energies[point] = loops_.pixel_energy(pixels[point], gains, inputs_);
     std::array<float, kMostOutputs> windows{};
-    ForEachTap(place, [&](int64_t output, int64_t tap, int64_t point) {
-      windows[output] += energies[point] * tap_gains[tap];
-    });
+    for (int64_t plane = 0; plane < planes_; ++plane) {
+      FindPixels(buffers, corner, plane, pixels);
+      for (int64_t point = 0; point < points_; ++point)
+        energies[point] = loops_.pixel_energy(pixels[point], gains + plane * channels_, channels_);
+      ForEachTap(place, [&](int64_t output, int64_t tap, int64_t point) {
+        windows[output] += energies[point] * tap_gains[plane * taps_ + tap];
+      });
+    }
     return IsEvenEnough(
-        tile.total,
-        *std::min_element(windows.begin(), windows.begin() + place.rows * place.columns));
+        total, *std::min_element(windows.begin(), windows.begin() + place.rows * place.columns));
   }
 
   OutputTile PlaceOf(const Corner& corner) const {
-    const int64_t height = plan_.geometry.axes[1].output, width = plan_.geometry.axes[2].output;
-    return {.offset = ((corner.image * height + corner.row) * width + corner.column) * y_pitch_,
-            .row_stride = width * y_pitch_,
-            .column_stride = y_pitch_,
-            .rows = std::min<int64_t>(plan_.tile().rows.outputs, height - corner.row),
-            .columns = std::min<int64_t>(plan_.tile().columns.outputs, width - corner.column)};
+    const Geometry::Axis &height = plan_.geometry.axes[1], &width = plan_.geometry.axes[2];
+    const int64_t pixel =
+        (corner.image * height.output + corner.row) * width.output + corner.column;
+    return {
+        .offset = pixel * y_pitch_,
+        .row_stride = std::min(height.dilation, height.output) * width.output * y_pitch_,
+        .column_stride = std::min(width.dilation, width.output) * y_pitch_,
+        .rows = CountBelow(corner.row, height.output, height.dilation, plan_.tile().rows.outputs),
+        .columns =
+            CountBelow(corner.column, width.output, width.dilation, plan_.tile().columns.outputs)};
   }
 
   OutputTile InPanel(OutputTile place, int64_t index) const {
@@ -236,9 +269,9 @@ class WinogradConv {
     Pixels pixels{};
     for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
       const Corner corner = CornerOf(tile);
-      FindPixels(buffers, corner, pixels);
       places[count] = PlaceOf(corner);
-      if (TransformInput(pixels, places[count], u + GainsAt(), v + count * v_stride_)) {
+      if (TransformInput(buffers, corner, places[count], u + GainsAt(), pixels,
+                         v + count * v_stride_)) {
         ++count;
       } else {
         uneven.push_back(corner);
@@ -272,10 +305,13 @@ class WinogradConv {
     Pixels pixels{};
     for (const Corner& corner : corners) {
       const OutputTile place = InPanel(PlaceOf(corner), index);
-      FindPixels(buffers, corner, pixels);
-      ForEachTap(place, [&](int64_t output, int64_t tap, int64_t point) {
-        std::copy_n(pixels[point], inputs_, windows.From(output, tap * inputs_).data);
-      });
+      for (int64_t plane = 0; plane < planes_; ++plane) {
+        FindPixels(buffers, corner, plane, pixels);
+        ForEachTap(place, [&](int64_t output, int64_t tap, int64_t point) {
+          std::copy_n(pixels[point], channels_,
+                      windows.From(output, tap * inputs_ + plane * channels_).data);
+        });
+      }
       loops_.multiply(windows.data, windows.stride, place.rows * place.columns, filter, depth_,
                       sums);
       AffineTerms own = terms;
@@ -294,6 +330,7 @@ class WinogradConv {
   WinogradLoops loops_;
   EpiloguePass epilogue_;
   bool backward_;
+  int64_t planes_, channels_, taps_;  // Taps are those within one plane.
   int64_t inputs_, outputs_, x_pitch_, y_pitch_, points_, panels_;
   int64_t v_stride_, v_plane_, m_plane_;  // Of the transformed inputs, and of the products.
   int64_t depth_, thread_floats_, work_at_, filter_at_;

@@ -216,6 +216,8 @@ HWY_FLATTEN float PixelEnergy(const float* pixel, const float* gains, int64_t ch
   return hn::ReduceSum(kFloats, total);
 }
 
+// These products are shallow, and have no epilogue. With the general tile of products/tile.h,
+// layers of 64 channels took up to a fifth longer on Zen 5.
 template <int kRows>
 HWY_FLATTEN void MultiplyRows(const float* v, int64_t v_stride, const float* u, int64_t depth,
                               float* m, const float* ahead, int64_t ahead_step) {

@@ -113,9 +113,10 @@ HWY_FLATTEN void GateUnits(const ExpertsForm& form, const float* gates, const fl
   ForLanes(n, [&](auto lanes) {
     const Vec gate = AtMost(lanes.Load(gates), limit),
               up = AtLeast(AtMost(lanes.Load(ups), limit), hn::Neg(limit));
-    lanes.Store(hn::Mul(OverOnePlusExpOfMinus(gate, hn::Mul(gate, Splat(form.sharpness))),
-                        hn::Add(up, Splat(form.offset))),
-                y);
+    lanes.Store(
+        hn::Mul(OverOnePlusExpOfMinus<1>({{gate}}, {{hn::Mul(gate, Splat(form.sharpness))}})[0],
+                hn::Add(up, Splat(form.offset))),
+        y);
   });
 }
 

@@ -1,4 +1,4 @@
-#include <cstring>
+#include <vector>
 
 #include "base/overloaded.h"
 #include "graph/addressing/granules.h"
@@ -52,23 +52,24 @@ struct ByteLoopKernels {
 
   Prepared operator()(const op::Pool&) const {
     const Geometry geometry = GeometryOf(task.op, task.in, task.out);
-    return Infallible(
-        [geometry, is_signed = task.in[0].dtype() == DType::kI8](const Buffers& buffers) {
-          const int64_t n = geometry.in_channels, pixels = geometry.output_pixels();
-          ParallelFor(geometry.batch * pixels, geometry.taps() * n / 4,
-                      [&](int64_t begin, int64_t end, int) {
-                        const auto raise = Quantized().raise;
-                        for (int64_t i = begin; i < end; ++i) {
-                          const uint8_t* image = static_cast<const uint8_t*>(buffers.in[0]) +
-                                                 i / pixels * geometry.input_pixels() * n;
-                          uint8_t* y = static_cast<uint8_t*>(buffers.out[0]) + i * n;
-                          std::memset(y, is_signed ? 0x80 : 0, n);
-                          geometry.ForEachTap(i % pixels, [&](int64_t, int64_t pixel) {
-                            raise(image + pixel * n, is_signed, y, n);
-                          });
-                        }
-                      });
-        });
+    return Infallible([geometry,
+                       is_signed = task.in[0].dtype() == DType::kI8](const Buffers& buffers) {
+      const int64_t n = geometry.in_channels, pixels = geometry.output_pixels();
+      ParallelFor(
+          geometry.batch * pixels, geometry.taps() * n / 4, [&](int64_t begin, int64_t end, int) {
+            const auto window_max = Quantized().window_max;
+            std::vector<const uint8_t*> taps;
+            for (int64_t i = begin; i < end; ++i) {
+              const uint8_t* image = static_cast<const uint8_t*>(buffers.in[0]) +
+                                     i / pixels * geometry.input_pixels() * n;
+              taps.clear();
+              geometry.ForEachTap(
+                  i % pixels, [&](int64_t, int64_t pixel) { taps.push_back(image + pixel * n); });
+              window_max(taps.data(), std::ssize(taps), is_signed,
+                         static_cast<uint8_t*>(buffers.out[0]) + i * n, n);
+            }
+          });
+    });
   }
 };
 

@@ -61,17 +61,36 @@ class Finisher {
             .y = buffers.out[0],
             .y_is_bytes = y_type_ != DType::kF32,
             .y_code = CodeOf(buffers, epilogue_.result.scale, epilogue_.result.zero, y_type_),
-            .stride = columns_};
+            .side_stride = epilogue_.side_is_row ? 0 : columns_,
+            .y_stride = columns_};
+  }
+
+  // Starts loading what Apply() will read and write, which the processor would not foresee.
+  static void Prefetch(const Finishing& f, Span rows, Span columns) {
+    const auto prefetch = [&](const void* data, int64_t stride, int64_t size) {
+      const char* row =
+          static_cast<const char*>(data) + (rows.begin * stride + columns.begin) * size;
+      // It does foresee short rows, which share cache lines.
+      for (int64_t i = stride * size > 2 * kAlignment ? rows.size() : 0; i > 0;
+           --i, row += stride * size) {
+        for (int64_t at = 0; at < columns.size() * size; at += kAlignment)
+          __builtin_prefetch(row + at);
+      }
+    };
+    if (f.side != nullptr && f.side_stride != 0)
+      prefetch(f.side, f.side_stride, f.side_is_bytes ? 1 : sizeof(float));
+    prefetch(f.y, f.y_stride, f.y_is_bytes ? 1 : sizeof(float));
   }
 
   static void Apply(const QuantizedLoops& loops, Finishing f, OutRows sums, Span rows,
                     Span columns) {
-    const int64_t first = rows.begin * f.stride + columns.begin;
     f.sums = sums, f.rows = rows.size(), f.width = columns.size();
     f.factors += columns.begin, f.bias += columns.begin;
     if (f.side != nullptr)
-      f.side = static_cast<const char*>(f.side) + first * (f.side_is_bytes ? 1 : sizeof(float));
-    f.y = static_cast<char*>(f.y) + first * (f.y_is_bytes ? 1 : sizeof(float));
+      f.side = static_cast<const char*>(f.side) +
+               (rows.begin * f.side_stride + columns.begin) * (f.side_is_bytes ? 1 : sizeof(float));
+    f.y = static_cast<char*>(f.y) +
+          (rows.begin * f.y_stride + columns.begin) * (f.y_is_bytes ? 1 : sizeof(float));
     loops.finish(f);
   }
 

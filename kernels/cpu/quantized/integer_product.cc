@@ -1,86 +1,74 @@
+#include <algorithm>
 #include <cstring>
 #include <numeric>
 
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
+#include "kernels/cpu/products/pieces.h"
 #include "kernels/cpu/quantized/finisher.h"
+#include "plan/convolution/panels.h"
 #include "plan/processor.h"
 
-// A dense convolution or a matmul of bytes. The processor multiplies unsigned by signed, so x and w
-// are shifted by 128 where they are not that, and so are their zero points a and b. Then
+// A convolution or a matmul of bytes. The processor multiplies unsigned by signed, so x and w are
+// shifted by 128 where they are not that, and so are their zero points a and b. Then
 //
 //   sum((x - a) (w - b)) = sum(x w) - a sum(w - b) - b sum(x)
 //
-// The second term is known for each column, and the third is zero for most models.
+// The second term is known for each column, and the third is zero for most models. Where it is not,
+// sum(x) is one more product, with weights of 1.
 
 namespace grapnel::cpu {
 namespace {
 
 class IntegerProduct {
  public:
-  IntegerProduct(const Task& task, const IntegerPlan& plan, ScratchLayout& scratch)
+  IntegerProduct(const Task& task, const IntegerPlan& plan, const WindowLayout& layout,
+                 ScratchLayout& scratch)
       : plan_(plan),
         loops_(Quantized()),
         finisher_(task, plan, /*scales_sums=*/true, scratch),
         x_type_(task.in[plan.x.values].dtype()),
-        threads_(task.threads),
-        slices_(plan.Slices(task.threads)),
-        has_tiles_(loops_.lanes == 16 && ClaimTiles()),
+        multiply_(IntegerMultiplier(layout.dot, layout.reach)),
+        panels_(layout.Panels(
+            PanelLayout::IsWideEnoughToShare(plan.columns(), layout.lanes, task.threads)
+                ? task.threads
+                : 1)),
+        pieces_(layout, task.threads, plan.Slices(task.threads), /*keeps_order=*/false),
+        windows_(layout, plan.geometry.in_channels, work_),
+        panel_(PanelLayout::WidestPanel(layout.lanes)),
+        lanes_(layout.padded_outputs()),
+        has_tiles_(layout.lanes == 16 && plan.geometry.groups == 1 && ClaimTiles()),
         in_tiles_(has_tiles_ && plan.suits_tiles()),
-        block_rows_(plan.BlockRows(in_tiles_)),
-        words_(has_tiles_ ? plan.tiled_words() : CeilDiv(plan.depth(), loops_.word_elements)),
-        padded_columns_(RoundUp(plan.columns(), loops_.lanes)),
-        row_bytes_(Staggered(words_ + 4) * 4),
-        reads_in_place_(plan.is_pointwise() && x_type_ == DType::kU8 && loops_.word_elements == 4 &&
-                        plan.depth() == 4 * words_),
-        starts_at_(scratch.ReserveFloats(padded_columns_)) {
-    ScratchLayout work;
-    work.ReserveFloats(block_rows_ * loops_.panel);
-    totals_at_ = work.ReserveFloats(block_rows_);
-    window_at_ = work.Reserve(row_bytes_);
-    rows_at_ = work.Reserve(reads_in_place_ ? 0 : block_rows_ * row_bytes_);
-    thread_bytes_ = work.bytes();
-    work_at_ = scratch.Reserve(thread_bytes_ * threads_);
+        words_(has_tiles_ ? IntegerPlan::TiledWords(layout.depth()) : layout.depth()),
+        sums_at_(work_.ReserveFloats(layout.block_pixels * panel_)),
+        totals_at_(work_.ReserveFloats(layout.block_pixels * panel_)),
+        gathered_at_(work_.ReserveFloats(in_tiles_ ? layout.block_pixels * Staggered(words_) : 0)),
+        first_sums_at_(scratch.ReserveFloats(lanes_)),
+        work_at_(scratch.Reserve(work_.bytes() * task.threads)),
+        consecutive_(in_tiles_ ? words_ : 0) {
+    std::iota(consecutive_.begin(), consecutive_.end(), 0);
   }
 
-  int64_t packed_bytes() const { return (2 + words_) * padded_columns_ * 4; }
+  int64_t packed_bytes() const { return (2 + words_) * lanes_ * 4; }
 
   // A row of each column's sum(w - b), one of b, and then the panels.
   absl::Status Pack(const Task& task) {
     const StoredFilter filter(task, plan_);
     const int shift = filter.is_signed() ? 0 : 128;
+    bool has_zeros = false;
     for (int64_t column = 0; column < plan_.columns(); ++column)
-      has_zeros_ |= filter.Zero(column) != shift;
+      has_zeros |= filter.Zero(column) != shift;
+    if (has_zeros) MakeOnes();
     const auto pack = [&](std::byte* memory) {
       std::fill_n(memory, packed_bytes(), std::byte{0});
-      auto *sums = reinterpret_cast<int32_t*>(memory), *zeros = sums + padded_columns_;
-      const int64_t depth = plan_.depth(), each = loops_.word_elements;
-      ParallelFor(CeilDiv(plan_.columns(), loops_.panel), depth * loops_.panel,
+      ParallelFor(std::ssize(panels_), plan_.depth() * panel_,
                   [&](int64_t begin, int64_t end, int) {
-                    for (int64_t panel = begin; panel < end; ++panel) {
-                      const Span columns = ColumnsOf(panel);
-                      int32_t* words = sums + PanelOffset(columns);
-                      for (int64_t k = 0; k < depth; ++k) {
-                        auto* row = reinterpret_cast<uint32_t*>(
-                                        words + k / each * RoundUp(columns.size(), loops_.lanes)) -
-                                    columns.begin;
-                        const int64_t bits = 32 / each, place = k % each * bits;
-                        for (int64_t column = columns.begin; column < columns.end; ++column) {
-                          const int weight = filter.At(k, column);
-                          sums[column] += weight;
-                          row[column] |=
-                              (static_cast<uint32_t>(weight - shift) & ((1U << bits) - 1)) << place;
-                        }
-                      }
-                    }
+                    for (int64_t i = begin; i < end; ++i)
+                      PackPanel(filter, shift, panels_[i], reinterpret_cast<int32_t*>(memory));
                   });
-      for (int64_t column = 0; column < plan_.columns(); ++column) {
-        sums[column] -= filter.Zero(column) * static_cast<int32_t>(depth);
-        zeros[column] = filter.Zero(column) - shift;
-      }
     };
-    const std::string form = absl::StrCat("integer ", loops_.panel, " ", loops_.word_elements, " ",
-                                          plan_.columns(), " ", plan_.filter_is_transposed);
+    const std::string form = absl::StrCat(layout().form(), " in ", panels_.size(), " for ",
+                                          task.threads, " ", plan_.filter_is_transposed);
     ASSIGN_OR_RETURN(packed_,
                      task.Pack({plan_.w.values, plan_.w.zero}, form, packed_bytes(), pack));
     return absl::OkStatus();
@@ -88,113 +76,148 @@ class IntegerProduct {
 
   void operator()(const Buffers& buffers) const {
     const ByteCode code = CodeOf(buffers, -1, plan_.x.zero, x_type_);
-    auto* starts = buffers.Scratch<uint32_t>(starts_at_);
+    auto* first_sums = buffers.Scratch<uint32_t>(first_sums_at_);
     const uint32_t unsigned_zero = code.zero + (code.is_signed ? 128 : 0);
-    for (int64_t column = 0; column < padded_columns_; ++column)
-      starts[column] = -unsigned_zero * packed()[column];
+    const int32_t* column_sums = packed();
+    const int64_t lanes = lanes_;
+#pragma omp simd
+    for (int64_t lane = 0; lane < lanes; ++lane)
+      first_sums[lane] = -unsigned_zero * column_sums[lane];
     Finishing finishing = finisher_.Begin(buffers);
     finishing.sums_are_integers = true;
-    const int64_t rows_at_once = in_tiles_ ? IntegerPlan::kTileSide : IntegerPlan::kRowsAtOnce;
-    const int64_t cost =
-        SaturatingMul(plan_.rows(), plan_.depth() * plan_.columns()) / 16 / threads_;
-    ParallelFor(threads_, cost, [&](int64_t begin, int64_t end, int thread) {
-      std::byte* work = buffers.scratch + work_at_ + thread * thread_bytes_;
-      for (int64_t i = begin; i < end; ++i) {
-        const Span run = Span{0, plan_.rows()}.Share(i / slices_, threads_ / slices_);
-        const Span panels =
-            Span{0, CeilDiv(plan_.columns(), loops_.panel)}.Share(i % slices_, slices_);
-        const int64_t blocks = panels.size() > 0 ? CeilDiv(run.size(), block_rows_) : 0;
-        for (int64_t block = 0; block < blocks; ++block)
-          RunBlock(buffers, finishing, code, run.Share(block, blocks, rows_at_once), panels, work);
-      }
+    const WindowReader::Image image{buffers.in[plan_.x.values], code.is_signed,
+                                    static_cast<uint8_t>(code.zero)};
+    const auto work_of = [&](int task) {
+      return buffers.scratch + work_at_ + task * work_.bytes();
+    };
+    const auto read = [&](Span pixels, int task) {
+      BlockWindows x = windows_.Read(image, pixels, work_of(task));
+      if (in_tiles_) x.rows = ForTiles(x.rows, pixels.size(), work_of(task));
+      return x;
+    };
+    pieces_.ForEach(panels_, read, [&](const ProductPieces::Piece& piece, const BlockWindows& x) {
+      RunPiece(buffers, finishing, piece, x.rows, work_of(piece.task));
     });
   }
 
  private:
+  const WindowLayout& layout() const { return windows_.layout(); }
   const int32_t* packed() const { return reinterpret_cast<const int32_t*>(packed_.get()); }
-  Span ColumnsOf(int64_t panel) const {
-    return {panel * loops_.panel, std::min((panel + 1) * loops_.panel, plan_.columns())};
-  }
-  int64_t PanelOffset(Span columns) const { return 2 * padded_columns_ + words_ * columns.begin; }
+  int64_t WeightsAt(const Panel& panel) const { return 2 * lanes_ + words_ * panel.first_lane; }
 
-  void RunBlock(const Buffers& buffers, const Finishing& finishing, ByteCode code, Span rows,
-                Span panels, std::byte* work) const {
-    const auto* image = static_cast<const uint8_t*>(buffers.in[plan_.x.values]);
-    const int64_t depth = plan_.depth();
-    const RowsOf<uint8_t> copies{reinterpret_cast<uint8_t*>(work + rows_at_), row_bytes_};
-    auto* totals = reinterpret_cast<int32_t*>(work + totals_at_);
-    const bool is_pointwise = plan_.is_pointwise(),
-               is_ready = !code.is_signed && loops_.word_elements == 4;
-    for (int64_t i = 0; i < rows.size() && (!reads_in_place_ || has_zeros_); ++i) {
-      uint8_t* window =
-          is_ready ? copies.From(i).data : reinterpret_cast<uint8_t*>(work + window_at_);
-      if (!is_pointwise) Gather(image, rows.begin + i, static_cast<uint8_t>(code.zero), window);
-      const uint8_t* row = is_pointwise ? image + (rows.begin + i) * depth : window;
-      if (has_zeros_) totals[i] = Total(row, depth, code.is_signed ? 0x80 : 0);
-      // What lies past the depth in the last words meets weights of zero.
-      if (!reads_in_place_ && row != copies.From(i).data)
-        loops_.to_words(row, code.is_signed, copies.From(i).data, depth);
-    }
-    const RowsOf<const uint8_t> x = reads_in_place_
-                                        ? RowsOf<const uint8_t>{image, depth}.From(rows.begin)
-                                        : RowsOf<const uint8_t>{copies.data, copies.stride};
-    const OutRows sums{reinterpret_cast<float*>(work), loops_.panel};
-    const auto multiply = in_tiles_ ? MultiplyInTiles : loops_.multiply;
-    for (int64_t panel = panels.begin; panel < panels.end && rows.size() > 0; ++panel) {
-      const Span columns = ColumnsOf(panel);
-      multiply({x, rows.size(), words_, columns.size(), packed() + PanelOffset(columns),
-                buffers.Scratch<int32_t>(starts_at_) + columns.begin, totals,
-                has_zeros_ ? packed() + padded_columns_ + columns.begin : nullptr, sums});
-      Finisher::Apply(loops_, finishing, sums, rows, columns);
+  void PackPanel(const StoredFilter& filter, int shift, const Panel& panel, int32_t* to) const {
+    const int64_t in_word = ElementsInWord(layout().dot), bits = 32 / in_word;
+    int32_t *sums = to + panel.first_lane, *zeros = sums + lanes_;
+    for (int64_t i = 0; i < panel.channels; ++i)
+      zeros[i] = filter.Zero(panel.first_channel + i) - shift;
+    auto* words = reinterpret_cast<uint32_t*>(to + WeightsAt(panel));
+    for (int64_t word = 0; word < layout().depth(); ++word, words += panel.stride) {
+      for (int64_t element = 0; element < in_word; ++element) {
+        const int64_t row = layout().FilterRow(word, element);
+        for (int64_t i = 0; i < panel.channels && row >= 0; ++i) {
+          const int weight = filter.At(row, panel.first_channel + i) - shift;
+          sums[i] += weight - zeros[i];
+          words[i] |= (static_cast<uint32_t>(weight) & ((1U << bits) - 1)) << (element * bits);
+        }
+      }
     }
   }
 
-  static int32_t Total(const uint8_t* row, int64_t n, uint8_t flip) {
-    int32_t total = 0;
-#pragma omp simd reduction(+ : total)
-    for (int64_t k = 0; k < n; ++k) total += row[k] ^ flip;
-    return total;
-  }
-
-  // The inputs under one pixel's window, with the zero point for padding.
-  void Gather(const uint8_t* image, int64_t pixel, uint8_t zero, uint8_t* to) const {
-    const Geometry::Axis &height = plan_.geometry.axes[1], &width = plan_.geometry.axes[2];
-    const int64_t channels = plan_.geometry.in_channels, line = pixel / width.output,
-                  x = pixel - line * width.output, index = line / height.output,
-                  y = line - index * height.output;
-    const int64_t first = width.FirstTap(x), last = width.LastTap(x),
-                  first_row = height.FirstTap(y), last_row = height.LastTap(y);
-    if (last - first < width.size || last_row - first_row < height.size)
-      std::memset(to, zero, plan_.depth());
-    const int64_t together = width.dilation == 1 ? last - first : 1;
-    // A first layer's rows are a few bytes long, and a call would cost more than copying them.
-    const auto copy = [bytes = together * channels](uint8_t* target, const uint8_t* source) {
-      const auto both_ends = [&](auto size) {
-        std::memcpy(target, source, size);
-        std::memcpy(target + bytes - size, source + bytes - size, size);
-      };
-      if (bytes >= 16 && bytes <= 32) return both_ends(std::integral_constant<int64_t, 16>());
-      if (bytes >= 8 && bytes < 16) return both_ends(std::integral_constant<int64_t, 8>());
-      std::memcpy(target, source, bytes);
-    };
-    for (int64_t i = first_row; i < last_row; ++i) {
-      const uint8_t* source =
-          image + (index * height.input + height.Source(y, i)) * width.input * channels;
-      for (int64_t tap = first; tap < last; tap += together)
-        copy(to + (i * width.size + tap) * channels, source + width.Source(x, tap) * channels);
+  // One vector wide. What pads a group's last word gets weights of 0.
+  void MakeOnes() {
+    const int64_t in_word = ElementsInWord(layout().dot), depth = layout().depth();
+    ones_.resize(depth + 1);  // The last is the zeros that the sums start from.
+    auto* words = reinterpret_cast<uint32_t*>(ones_.data());
+    for (int64_t word = 0; word < depth; ++word) {
+      uint32_t ones = 0;
+      for (int64_t element = 0; element < in_word; ++element)
+        ones |= uint32_t{layout().FilterRow(word, element) >= 0} << (element * 32 / in_word);
+      std::fill_n(words + word * layout().lanes, layout().lanes, ones);
     }
   }
+
+  // AMX loads rows of consecutive words that lie evenly apart, which windows are not.
+  WordRows ForTiles(const WordRows& x, int64_t rows, std::byte* work) const {
+    const int64_t run = layout().group_words(), depth = layout().depth();
+    if (x.starts == nullptr && depth == words_) return x;
+    const OutRows to{reinterpret_cast<float*>(work + gathered_at_), Staggered(words_)};
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t word = 0; word < depth; word += run)
+        std::memcpy(to.From(row, word).data, x.Row(row) + x.offsets[word], run * sizeof(float));
+    }
+    WordRows gathered(InRows{to.data, to.stride});
+    gathered.offsets = consecutive_.data();
+    return gathered;
+  }
+
+  void RunPiece(const Buffers& buffers, const Finishing& finishing,
+                const ProductPieces::Piece& piece, const WordRows& x, std::byte* work) const {
+    const OutRows sums{reinterpret_cast<float*>(work + sums_at_), panel_},
+        totals{reinterpret_cast<float*>(work + totals_at_), panel_};
+    const int64_t rows = piece.pixels.size();
+    int64_t totalled_word = -1;
+    for (const Panel& panel : piece.panels) {
+      const auto* weights = reinterpret_cast<const float*>(packed() + WeightsAt(panel));
+      PanelProduct product{
+          .x = x.For(panel, layout().lanes),
+          .y = sums,
+          .rows = rows,
+          .depth = in_tiles_ ? words_ : layout().depth(),
+          .width = panel.channels,
+          .weights = weights,
+          .next_weights = weights + words_ * panel.stride,
+          .first_sums = buffers.Scratch<int32_t>(first_sums_at_) + panel.first_lane};
+      Finisher::Prefetch(finishing, piece.pixels, {panel.first_channel, panel.end_channel()});
+      in_tiles_ ? MultiplyInTiles(product) : multiply_(product);
+      if (!ones_.empty()) {
+        if (std::exchange(totalled_word, panel.first_word) != panel.first_word ||
+            layout().is_lanewise())
+          SumRows(product.x, rows, panel, totals);
+        loops_.subtract_totals({totals.data, totals.stride}, layout().is_lanewise(),
+                               packed() + lanes_ + panel.first_lane, sums, rows, panel.stride);
+      }
+      Finisher::Apply(loops_, finishing, sums, piece.pixels,
+                      {panel.first_channel, panel.end_channel()});
+    }
+  }
+
+  // Where a word is broadcast, every lane gets the same total and one vector is enough.
+  void SumRows(WordRows x, int64_t rows, const Panel& panel, OutRows totals) const {
+    const int64_t lanes = layout().lanes, depth = layout().depth();
+    const auto* ones = reinterpret_cast<const float*>(ones_.data());
+    for (int64_t lane = 0; lane < (layout().is_lanewise() ? panel.stride : lanes); lane += lanes) {
+      multiply_({.x = x,
+                 .y = totals.From(0, lane),
+                 .rows = rows,
+                 .depth = depth,
+                 .width = lanes,
+                 .weights = ones,
+                 .next_weights = ones,
+                 .first_sums = ones_.back().lanes.data()});
+      if (layout().reach == Reach::kPicked) ++x.vectors;
+      if (layout().reach == Reach::kOwn) x.data += lanes;
+    }
+  }
+
+  struct alignas(64) WidestVector {
+    std::array<int32_t, 16> lanes{};
+  };
 
   IntegerPlan plan_;
   QuantizedLoops loops_;
   Finisher finisher_;
   DType x_type_;
-  int64_t threads_, slices_;
+  Multiplier multiply_;
+  std::vector<Panel> panels_;
+  ProductPieces pieces_;
+  ScratchLayout work_;  // One thread's.
+  WindowReader windows_;
+  int64_t panel_, lanes_;
   // Where there are tiles, weights are padded for them at any size, so that all share one packing.
   bool has_tiles_, in_tiles_;
-  int64_t block_rows_, words_, padded_columns_, row_bytes_;
-  bool reads_in_place_, has_zeros_ = false;
-  int64_t starts_at_, totals_at_ = 0, window_at_ = 0, rows_at_ = 0, thread_bytes_ = 0, work_at_ = 0;
+  int64_t words_, sums_at_, totals_at_, gathered_at_, first_sums_at_, work_at_;
+  std::vector<int32_t> consecutive_;  // The offsets within gathered rows.
+  std::vector<WidestVector> ones_;    // Empty unless the weights have zero points.
   std::shared_ptr<std::byte> packed_;
 };
 
@@ -203,8 +226,11 @@ class IntegerProduct {
 Prepared IntegerKernel(const Task& task) {
   const IntegerPlan plan = *IntegerPlan::Of(task.op, task.in);
   if (plan.is_depthwise()) return IntegerDepthwiseKernel(task, plan);
+  const int64_t lanes = Staging().lanes;
+  const WindowLayout layout =
+      plan.Windows(ThisProcessor().MultipliesBytes(lanes), lanes, task.threads);
   ScratchLayout scratch;
-  IntegerProduct product(task, plan, scratch);
+  IntegerProduct product(task, plan, layout, scratch);
   RETURN_IF_ERROR(product.Pack(task));
   const int64_t packed_bytes = product.packed_bytes();
   return Infallible(std::move(product), scratch.bytes(), packed_bytes);

@@ -6,128 +6,33 @@
 
 #include "kernels/cpu/instruction_sets.h"
 #include "kernels/cpu/rows.h"
-#include "plan/processor.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/quantized/loops.cc"
 #include "hwy/foreach_target.h"
 #include "hwy/highway.h"
+#include "kernels/cpu/quantized/byte_math.h"
 #include "kernels/cpu/vector_math.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace grapnel::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr hn::RebindToSigned<decltype(kFloats)> kWords;
-constexpr hn::Rebind<uint8_t, decltype(kFloats)> kBytes;  // One for each float.
-using Words = hn::Vec<decltype(kWords)>;
-
-// A panel is as wide as the direct kernel's, whose loop takes widened weights.
-constexpr int kSumRows = 6, kSumVectors = HWY_TARGET == HWY_AVX2 ? 2 : 4;
+// Each vector of a panel takes three registers, and AVX2 has few.
+constexpr int kSumVectors = HWY_TARGET == HWY_AVX2 ? 2 : 4;
 constexpr int64_t kPanelWidth = kSumVectors * kLanes;
-constexpr bool kMayHaveQuads = HWY_ARCH_X86 && (HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2);
 
-// Highway ties VNNI to later extensions that Cascade Lake and Alder Lake lack, so it is written
-// out.
-template <bool kQuads>
-HWY_INLINE Words AddWordProducts(Words sum, Words x, Words w) {
-  if constexpr (kQuads) {
-#if HWY_ARCH_X86 && HWY_TARGET == HWY_AVX3
-    asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(x.raw), "v"(w.raw));
-#elif HWY_ARCH_X86 && HWY_TARGET == HWY_AVX2
-    asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(x.raw), "x"(w.raw));
-#endif
-    return sum;
-  }
-  const hn::Repartition<int16_t, decltype(kWords)> pairs;
-  return hn::Add(sum,
-                 hn::WidenMulPairwiseAdd(kWords, hn::BitCast(pairs, x), hn::BitCast(pairs, w)));
-}
-
-// Sums wrap around in 32 bits, so only the final ones need fit. `ahead` is prefetched.
-template <bool kQuads, int kVectors, int kRows>
-HWY_FLATTEN void SumRows(const IntegerPanel& p, int64_t first, const int32_t* ahead,
-                         int64_t ahead_step) {
-  Words sums[kRows][kVectors];
-  const uint8_t* x[kRows];
-  Unroll<kRows>([&](auto row) {
-    x[row] = p.x.data + (first + row) * p.x.stride;
-    Unroll<kVectors>([&](auto v) { sums[row][v] = hn::LoadU(kWords, p.starts + v * kLanes); });
-  });
-  const int32_t* w = p.weights;
-  for (int64_t k = 0, end = 4 * p.words; k < end;
-       k += 4, w += kVectors * kLanes, ahead += ahead_step) {
-    Words weights[kVectors];
-    Unroll<kVectors>([&](auto v) { weights[v] = hn::Load(kWords, w + v * kLanes); });
-    __builtin_prefetch(ahead, 0, 2);
-    Unroll<kRows>([&](auto row) {
-      int32_t word = 0;
-      std::memcpy(&word, x[row] + k, sizeof(word));
-      const Words input = hn::Set(kWords, word);
-      Unroll<kVectors>(
-          [&](auto v) { sums[row][v] = AddWordProducts<kQuads>(sums[row][v], input, weights[v]); });
-    });
-  }
-  const OutRows to = p.sums.From(first);
-  if (p.zeros != nullptr) {
-    Unroll<kRows>([&](auto row) {
-      const Words total = hn::Set(kWords, p.row_totals[first + row]);
-      Unroll<kVectors>([&](auto v) {
-        sums[row][v] =
-            hn::Sub(sums[row][v], hn::Mul(total, hn::LoadU(kWords, p.zeros + v * kLanes)));
-      });
-    });
-  }
-  Unroll<kRows>([&](auto row) {
-    Unroll<kVectors>([&](auto v) {
-      hn::StoreU(hn::BitCast(kFloats, sums[row][v]), kFloats,
-                 to.data + row * to.stride + v * kLanes);
-    });
-  });
-}
-
-template <bool kQuads, int kRows, int... kIndex>
-constexpr auto SumKernels(std::integer_sequence<int, kIndex...>) {
-  return std::array{SumRows<kQuads, kIndex + 1, kRows>...};
-}
-
-// Each group of rows prefetches its share of the next panel, which follows this one in memory.
-template <bool kQuads>
-void MultiplyIntegers(const IntegerPanel& p) {
-  constexpr auto kWidths = std::make_integer_sequence<int, kSumVectors>();
-  static constexpr auto kWhole = SumKernels<kQuads, kSumRows>(kWidths),
-                        kPair = SumKernels<kQuads, 2>(kWidths),
-                        kSingle = SumKernels<kQuads, 1>(kWidths);
-  const int64_t vectors = (p.width + kLanes - 1) / kLanes,
-                groups = (p.rows + kSumRows - 1) / kSumRows;
-  const int64_t step = (vectors * kLanes + groups - 1) / groups;
-  const int32_t* ahead = p.weights + p.words * vectors * kLanes;
-  for (int64_t row = 0; row < p.rows;) {
-    const int64_t count = p.rows - row >= kSumRows ? kSumRows : std::min<int64_t>(p.rows - row, 2);
-    (count == kSumRows ? kWhole
-     : count == 2 ? kPair
-                  : kSingle)[vectors - 1](p, row, ahead + row / kSumRows * step * p.words, step);
-    row += count;
-  }
-}
-
-template <bool kQuads>
-void ToWords(const uint8_t* x, bool is_signed, uint8_t* words, int64_t n) {
-  const hn::ScalableTag<std::conditional_t<kQuads, uint8_t, uint16_t>> wide;
-  const hn::Rebind<uint8_t, decltype(wide)> narrow;
-  auto* to = reinterpret_cast<hn::TFromD<decltype(wide)>*>(words);
-  const uint8_t flip = is_signed ? 0x80 : 0;
-  constexpr int64_t kStep = hn::MaxLanes(wide);
-  int64_t at = 0;
-  for (; at + kStep <= n; at += kStep) {
-    const auto bytes = hn::Xor(hn::LoadU(narrow, x + at), hn::Set(narrow, flip));
-    if constexpr (kQuads) {
-      hn::StoreU(bytes, wide, to + at);
-    } else {
-      hn::StoreU(hn::PromoteTo(wide, bytes), wide, to + at);
+HWY_FLATTEN void SubtractTotals(InRows totals, bool is_lanewise, const int32_t* zeros, OutRows sums,
+                                int64_t rows, int64_t width) {
+  const auto load = [](const float* at) { return hn::BitCast(kWords, hn::LoadU(kFloats, at)); };
+  for (; rows > 0; --rows, totals.data += totals.stride, sums.data += sums.stride) {
+    for (int64_t at = 0; at < width; at += kLanes) {
+      const Words excess =
+          hn::Mul(load(totals.data + (is_lanewise ? at : 0)), hn::LoadU(kWords, zeros + at));
+      hn::StoreU(hn::BitCast(kFloats, hn::Sub(load(sums.data + at), excess)), kFloats,
+                 sums.data + at);
     }
   }
-  for (; at < n; ++at) to[at] = x[at] ^ flip;
 }
 
 // Calls visit(depth, vector, weights less their zero point), and after each block
@@ -239,134 +144,163 @@ void Widen(const NarrowPanel& p, int64_t first, int64_t last, float* y) {
   p.bits == 4 ? WidenOf<4>(p, first, last, y) : WidenOf<8>(p, first, last, y);
 }
 
-HWY_INLINE auto LoadBytes(WholeVector lanes, const uint8_t* row) {
-  return hn::LoadU(kBytes, row + lanes.at);
-}
-HWY_INLINE auto LoadBytes(PartialVector lanes, const uint8_t* row) {
-  return hn::LoadN(kBytes, row + lanes.at, lanes.count);
-}
-HWY_INLINE void StoreBytes(hn::Vec<decltype(kBytes)> bytes, WholeVector lanes, uint8_t* row) {
-  hn::StoreU(bytes, kBytes, row + lanes.at);
-}
-HWY_INLINE void StoreBytes(hn::Vec<decltype(kBytes)> bytes, PartialVector lanes, uint8_t* row) {
-  hn::StoreN(bytes, kBytes, row + lanes.at, lanes.count);
-}
-
-// Between bytes and their distance from the zero point.
-struct Coder {
-  explicit HWY_INLINE Coder(ByteCode code)
-      : flip(hn::Set(kWords, code.is_signed ? 0x80 : 0)),
-        zero(hn::Set(kWords, code.zero)),
-        low(Splat(static_cast<float>((code.is_signed ? -128 : 0) - code.zero))),
-        high(hn::Add(low, Splat(255))) {}
-
-  HWY_INLINE Vec Load(auto lanes, const uint8_t* row) const {
-    return hn::Add(
-        hn::ConvertTo(kFloats, hn::Xor(hn::PromoteTo(kWords, LoadBytes(lanes, row)), flip)), low);
-  }
-  // NaN gives the least number.
-  HWY_INLINE Vec Bound(Vec steps) const {
-    return hn::IfThenElse(hn::Gt(steps, low), hn::Min(steps, high), low);
-  }
-  HWY_INLINE void Store(Vec steps, auto lanes, uint8_t* row) const {
-    const Vec bounded = Bound(steps);
-    // Adding 1.5 * 2^23 rounds to even, and leaves the integer in the low bits.
-    const Words rounded = hn::Add(hn::BitCast(kWords, hn::Add(bounded, Splat(0x1.8p23F))), zero);
-    StoreBytes(
-        hn::TruncateTo(kBytes, hn::BitCast(hn::RebindToUnsigned<decltype(kWords)>(), rounded)),
-        lanes, row);
-  }
-
-  Words flip, zero;
-  Vec low, high;
+// Which steps an epilogue has. Each is a bool, or a constant that takes its test out of the loop.
+template <typename Integers, typename RoundsTerm, typename ByteSide, typename FloatSide,
+          typename BiasLast>
+struct FinishingSteps {
+  Integers integers;
+  RoundsTerm rounds_term;
+  ByteSide byte_side;
+  FloatSide float_side;
+  BiasLast bias_last;
 };
 
-// Calls use(lanes, row, value) with each value, clamped if the activation is a clamp.
-HWY_INLINE void ForEachFinished(const Finishing& f, auto use) {
+// Calls use(lanes, first row, values) with the values of a few rows, before their activation.
+HWY_INLINE void ForEachFinished(const Finishing& f, auto steps, auto use) {
   const ByteCode term_code = f.term_code.value_or(ByteCode());
-  const Coder side_coder(f.side_code), term_coder(term_code);
-  const Vec term_scale = Splat(term_code.scale), term_inverse = Splat(1 / term_code.scale);
-  const Vec side_scale = Splat(f.side_code.scale),
-            low = Splat(f.activation == UnaryKind::kRelu || f.activation == UnaryKind::kRelu6
-                            ? 0
-                            : -INFINITY),
-            high = Splat(f.activation == UnaryKind::kRelu6 ? 6 : INFINITY);
-  for (int64_t row = 0; row < f.rows; ++row) {
-    const float* sums = f.sums.data + row * f.sums.stride;
+  const ByteReader side_bytes(f.side_code.zero, f.side_code.is_signed);
+  const ByteWriter term(term_code.zero, term_code.is_signed);
+  const Vec term_scale = Splat(term_code.scale), term_inverse = Splat(1 / term_code.scale),
+            side_scale = Splat(f.side_code.scale);
+  ForRowGroups<4>(f.rows, [&](int64_t first, auto count) {
     ForLanes(f.width, [&](auto lanes) {
       const Vec bias = lanes.Load(f.bias), factor = lanes.Load(f.factors);
-      Vec sum = lanes.Load(sums);
-      if (f.sums_are_integers) sum = hn::ConvertTo(kFloats, hn::BitCast(kWords, sum));
-      Vec value = f.bias_last ? hn::Mul(sum, factor) : hn::MulAdd(sum, factor, bias);
-      if (f.term_code)
-        value = hn::Mul(hn::Round(term_coder.Bound(hn::Mul(value, term_inverse))), term_scale);
-      if (f.side != nullptr) {
-        const Vec side =
-            f.side_is_bytes
-                ? side_coder.Load(lanes, static_cast<const uint8_t*>(f.side) + row * f.stride)
-                : lanes.Load(static_cast<const float*>(f.side) + row * f.stride);
-        value = hn::MulAdd(side, side_scale, value);
-      }
-      use(lanes, row, AtMost(AtLeast(f.bias_last ? hn::Add(value, bias) : value, low), high));
+      use(lanes, first, InStep<decltype(count)::value>([&](int i) {
+            const int64_t side_at = (first + i) * f.side_stride;
+            Vec sum = lanes.Load(f.sums.data + (first + i) * f.sums.stride);
+            if (steps.integers) sum = hn::ConvertTo(kFloats, hn::BitCast(kWords, sum));
+            Vec value = steps.bias_last ? hn::Mul(sum, factor) : hn::MulAdd(sum, factor, bias);
+            if (steps.rounds_term)
+              value = hn::Mul(hn::Round(term.Bound(hn::Mul(value, term_inverse))), term_scale);
+            if (steps.byte_side)
+              value =
+                  hn::MulAdd(side_bytes.Load(lanes, static_cast<const uint8_t*>(f.side) + side_at),
+                             side_scale, value);
+            if (steps.float_side)
+              value = hn::MulAdd(lanes.Load(static_cast<const float*>(f.side) + side_at),
+                                 side_scale, value);
+            return steps.bias_last ? hn::Add(value, bias) : value;
+          }));
     });
+  });
+}
+
+// The same, with loops of their own for the epilogues that quantized files mostly have.
+HWY_INLINE void ForEachFinished(const Finishing& f, auto use) {
+  constexpr std::true_type kYes;
+  constexpr std::false_type kNo;
+  const bool has_side = f.side != nullptr, rounds_term = f.term_code.has_value();
+  if (!has_side && !rounds_term && !f.bias_last) {
+    return f.sums_are_integers ? ForEachFinished(f, FinishingSteps{kYes, kNo, kNo, kNo, kNo}, use)
+                               : ForEachFinished(f, FinishingSteps{kNo, kNo, kNo, kNo, kNo}, use);
   }
+  if (has_side && rounds_term && !f.bias_last && f.sums_are_integers) {
+    return f.side_is_bytes ? ForEachFinished(f, FinishingSteps{kYes, kYes, kYes, kNo, kNo}, use)
+                           : ForEachFinished(f, FinishingSteps{kYes, kYes, kNo, kYes, kNo}, use);
+  }
+  ForEachFinished(f,
+                  FinishingSteps{f.sums_are_integers, rounds_term, has_side && f.side_is_bytes,
+                                 has_side && !f.side_is_bytes, f.bias_last},
+                  use);
 }
 
 HWY_FLATTEN void Finish(const Finishing& given) {
   const Finishing f = given;
-  const Coder coder(f.y_code);
+  ByteWriter bytes(f.y_code.zero, f.y_code.is_signed);
+  const Clamp clamp(f.activation);
   const Vec inverse = Splat(1 / f.y_code.scale);
-  const auto store = [&](auto lanes, int64_t row, Vec value) {
-    coder.Store(hn::Mul(value, inverse), lanes, static_cast<uint8_t*>(f.y) + row * f.stride);
+  const auto store = [&]<int kRows>(auto lanes, int64_t row, const Vecs<kRows>& values) {
+    bytes.Store(InStep<kRows>([&](int i) { return hn::Mul(values[i], inverse); }), lanes,
+                static_cast<uint8_t*>(f.y) + row * f.y_stride, f.y_stride);
   };
-  if (f.y_is_bytes && IsClamp(f.activation)) return ForEachFinished(f, store);
-  const OutRows reals = f.y_is_bytes ? f.sums : OutRows{static_cast<float*>(f.y), f.stride};
-  ForEachFinished(f, [&](auto lanes, int64_t row, Vec value) {
-    lanes.Store(value, reals.data + row * reals.stride);
+  if (f.y_is_bytes && IsClamp(f.activation) && f.y_code.scale > 0) {
+    // One pair of bounds serves both the activation and the range of a byte.
+    const Vec high = bytes.Bound(hn::Mul(clamp.high, inverse));
+    bytes.low = bytes.Bound(hn::Mul(clamp.low, inverse));
+    bytes.high = high;
+    return ForEachFinished(f, store);
+  }
+  const OutRows reals = f.y_is_bytes ? f.sums : OutRows{static_cast<float*>(f.y), f.y_stride};
+  ForEachFinished(f, [&]<int kRows>(auto lanes, int64_t row, const Vecs<kRows>& values) {
+    Unroll<kRows>(
+        [&](auto i) { lanes.Store(clamp(values[i]), reals.data + (row + i) * reals.stride); });
   });
-  if (!IsClamp(f.activation)) Direct().activate(reals, f.rows, f.width, f.activation, f.alpha);
-  for (int64_t row = 0; row < f.rows && f.y_is_bytes; ++row)
-    ForLanes(f.width,
-             [&](auto lanes) { store(lanes, row, lanes.Load(reals.data + row * reals.stride)); });
+  if (!IsClamp(f.activation)) Rows().activate(f.activation, f.alpha, reals, f.rows, f.width);
+  ForRowGroups<4>(f.y_is_bytes ? f.rows : 0, [&](int64_t row, auto count) {
+    ForLanes(f.width, [&](auto lanes) {
+      store(lanes, row, InStep<decltype(count)::value>([&](int i) {
+              return lanes.Load(reals.data + (row + i) * reals.stride);
+            }));
+    });
+  });
 }
 
 HWY_FLATTEN void Quantize(const float* x, ByteCode code, uint8_t* y, int64_t n) {
-  const Coder coder(code);
+  const ByteWriter bytes(code.zero, code.is_signed);
   ForLanes(n,
-           [&](auto lanes) { coder.Store(hn::Div(lanes.Load(x), Splat(code.scale)), lanes, y); });
+           [&](auto lanes) { bytes.Store(hn::Div(lanes.Load(x), Splat(code.scale)), lanes, y); });
 }
 
 HWY_FLATTEN void Dequantize(const uint8_t* x, ByteCode code, float* y, int64_t n) {
-  const Coder coder(code);
+  const ByteReader bytes(code.zero, code.is_signed);
   ForLanes(n,
-           [&](auto lanes) { lanes.Store(hn::Mul(coder.Load(lanes, x), Splat(code.scale)), y); });
+           [&](auto lanes) { lanes.Store(hn::Mul(bytes.Load(lanes, x), Splat(code.scale)), y); });
 }
 
-void Raise(const uint8_t* x, bool is_signed, uint8_t* y, int64_t n) {
-  const hn::CappedTag<uint8_t, 32> bytes;
-  constexpr int64_t kStep = hn::MaxLanes(bytes);
-  const uint8_t flip = is_signed ? 0x80 : 0;
-  const auto flips = hn::Set(bytes, flip);
+constexpr hn::ScalableTag<uint8_t> kVectorOfBytes;
+
+// y = f(load), where load(row) gives the bytes of a row that lie where y's do.
+HWY_INLINE void MapBytes(uint8_t* y, int64_t n, auto f) {
+  constexpr int64_t kStep = hn::MaxLanes(kVectorOfBytes);
   int64_t at = 0;
   for (; at + kStep <= n; at += kStep)
-    hn::StoreU(hn::Xor(hn::Max(hn::Xor(hn::LoadU(bytes, x + at), flips),
-                               hn::Xor(hn::LoadU(bytes, y + at), flips)),
-                       flips),
-               bytes, y + at);
-  for (; at < n; ++at) y[at] = (x[at] ^ flip) > (y[at] ^ flip) ? x[at] : y[at];
+    hn::StoreU(f([&](const uint8_t* row) { return hn::LoadU(kVectorOfBytes, row + at); }),
+               kVectorOfBytes, y + at);
+  if (at < n)
+    hn::StoreN(f([&](const uint8_t* row) { return hn::LoadN(kVectorOfBytes, row + at, n - at); }),
+               kVectorOfBytes, y + at, n - at);
 }
 
-template <bool kQuads>
-constexpr QuantizedLoops kQuantizedTable = {
-    kLanes,          kPanelWidth, kQuads ? 4 : 2, MultiplyIntegers<kQuads>,
-    ToWords<kQuads>, MultiplyRow, Widen,          Finish,
-    Quantize,        Dequantize,  Raise};
+HWY_FLATTEN void LargestBytes(const uint8_t* const* rows, int64_t count, bool is_signed, uint8_t* y,
+                              int64_t n) {
+  const auto flip = hn::Set(kVectorOfBytes, is_signed ? 0x80 : 0);
+  MapBytes(y, n, [&](auto load) {
+    auto largest = hn::Zero(kVectorOfBytes);
+    for (int64_t i = 0; i < count; ++i) largest = hn::Max(largest, hn::Xor(load(rows[i]), flip));
+    return hn::Xor(largest, flip);
+  });
+}
+
+// A shuffle looks up 16 entries, and gives 0 for an index whose top bit is set. So each pair of
+// such rows of the table, 128 apart, answers for the bytes whose bits 4 to 6 name it.
+HWY_FLATTEN void LookUp(const uint8_t* table, const uint8_t* x, uint8_t* y, int64_t n) {
+  const auto splat = [](uint8_t byte) { return hn::Set(kVectorOfBytes, byte); };
+  MapBytes(y, n, [&](auto load) {
+    const auto bytes = load(x), lower = hn::And(bytes, splat(0x8F)),
+               upper = hn::Xor(lower, splat(0x80));
+    const auto pick = [&](auto&& self, auto first, auto count) {
+      if constexpr (count == 1) {
+        return hn::Or(
+            hn::TableLookupBytesOr0(hn::LoadDup128(kVectorOfBytes, table + 16 * first), lower),
+            hn::TableLookupBytesOr0(hn::LoadDup128(kVectorOfBytes, table + 16 * first + 128),
+                                    upper));
+      } else {
+        constexpr std::integral_constant<int, count / 2> kHalf;
+        return hn::IfThenElse(hn::TestBit(bytes, splat(16 * kHalf)),
+                              self(self, first + kHalf, kHalf), self(self, first, kHalf));
+      }
+    };
+    return pick(pick, int64_t{0}, std::integral_constant<int, 8>());
+  });
+}
 
 }  // namespace
 
 const QuantizedLoops* QuantizedTable() {
-  return ThisProcessor().MultipliesBytes(kLanes) ? &kQuantizedTable<kMayHaveQuads>
-                                                 : &kQuantizedTable<false>;
+  static constexpr QuantizedLoops kTable = {kPanelWidth, SubtractTotals, MultiplyRow,
+                                            Widen,       Finish,         Quantize,
+                                            Dequantize,  LargestBytes,   LookUp};
+  return &kTable;
 }
 
 }  // namespace grapnel::cpu::HWY_NAMESPACE

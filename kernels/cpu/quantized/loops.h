@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "graph/kinds.h"
-#include "kernels/cpu/convolution/direct_loops.h"
+#include "kernels/cpu/products/product.h"
 
 // The vector loops of quantized tensors.
 
@@ -18,21 +18,9 @@ struct ByteCode {
   bool is_signed = false;
 };
 
-// Exact sums for one panel of columns. Each 32-bit word of x and of the weights holds neighbours
-// along the depth: four bytes where the processor multiplies those, and otherwise two 16-bit
-// numbers. AVX2's own byte product saturates, and is not used.
-struct IntegerPanel {
-  RowsOf<const uint8_t> x;
-  int64_t rows, words, width;
-  const int32_t* weights;  // A row for each word, of `width` rounded up to whole vectors.
-  const int32_t* starts;   // What each column's sum starts from.
-  // If set, each sum also loses its row's total times its column's zero point.
-  const int32_t *row_totals, *zeros;
-  OutRows sums;  // Written as integers, in the floats' places.
-};
-
-// The same on AMX, for AVX-512's panels. `words` is IntegerPlan::tiled_words().
-void MultiplyInTiles(const IntegerPanel& panel);
+// A product of bytes on AMX, for AVX-512's panels. The words of its rows are consecutive, and its
+// depth is one that IntegerPlan::TiledWords() gives.
+void MultiplyInTiles(const PanelProduct& panel);
 
 // One panel of weights of 8 or 4 bits. For each block it has a row of scales, perhaps one of zero
 // points, and rows of words that each hold neighbours along the depth, the first lowest.
@@ -62,15 +50,15 @@ struct Finishing {
   void* y;
   bool y_is_bytes;
   ByteCode y_code;
-  int64_t stride;  // Of the side input and of y.
+  int64_t side_stride, y_stride;
 };
 
 struct QuantizedLoops {
-  int64_t lanes, panel;
-  int word_elements;  // 4 or 2.
-  void (*multiply)(const IntegerPanel& panel);
-  // Makes bytes unsigned, by adding 128 to signed ones, and writes them as multiply() reads them.
-  void (*to_words)(const uint8_t* x, bool is_signed, uint8_t* words, int64_t n);
+  int64_t panel;  // The width of a NarrowPanel.
+  // sums -= totals * zeros, in integers and whole vectors. Unless it is lanewise, each row's first
+  // vector of totals serves all its columns.
+  void (*subtract_totals)(InRows totals, bool is_lanewise, const int32_t* zeros, OutRows sums,
+                          int64_t rows, int64_t width);
   // y = x * the panel
   void (*multiply_row)(const NarrowPanel& panel, const float* x, float* y);
   // Writes rows [first, last) of the panel as floats. Both are multiples of 8.
@@ -78,8 +66,11 @@ struct QuantizedLoops {
   void (*finish)(const Finishing& finishing);
   void (*quantize)(const float* x, ByteCode code, uint8_t* y, int64_t n);
   void (*dequantize)(const uint8_t* x, ByteCode code, float* y, int64_t n);
-  // y = max(x, y)
-  void (*raise)(const uint8_t* x, bool is_signed, uint8_t* y, int64_t n);
+  // The largest of so many rows.
+  void (*window_max)(const uint8_t* const* rows, int64_t count, bool is_signed, uint8_t* y,
+                     int64_t n);
+  // y = table[x], for a table of 256.
+  void (*look_up)(const uint8_t* table, const uint8_t* x, uint8_t* y, int64_t n);
 };
 
 // For the widest vectors that this processor has.

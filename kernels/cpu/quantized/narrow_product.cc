@@ -132,7 +132,7 @@ class NarrowProduct {
                            .weights = widened,
                            .next_weights = widened};
       if (i > 0) product.Add({sums.data, sums.stride});
-      Direct().multiply(product);
+      FloatMultiplier()(product);
     }
   }
 

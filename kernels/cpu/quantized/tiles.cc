@@ -49,7 +49,7 @@ void ShapeTiles(int64_t rows, int64_t words) {
 
 // Spreads the reading of the next panel, which follows this one in memory, over this one's steps.
 struct Prefetcher {
-  const int32_t* next;
+  const float* next;
   int64_t lines_a_step;
 
   void Step() {
@@ -59,48 +59,38 @@ struct Prefetcher {
 
 // The tiles start at rows `upper` and `lower`, and at `column` and the 16 after it.
 template <bool kHasLower, bool kHasRight>
-void SumTiles(const IntegerPanel& p, int64_t upper, int64_t lower, int64_t column,
+void SumTiles(const PanelProduct& p, int64_t upper, int64_t lower, int64_t column,
               int64_t tile_words, Prefetcher& prefetcher) {
   const int64_t width = RoundUp(p.width, kTileSide), right = column + kTileSide;
   // A stride of zero gives every row the same start.
-  LoadTile<0>(p.starts + column, 0);
-  if (kHasRight) LoadTile<1>(p.starts + right, 0);
-  if (kHasLower) LoadTile<2>(p.starts + column, 0);
-  if (kHasLower && kHasRight) LoadTile<3>(p.starts + right, 0);
-  for (int64_t word = 0; word < p.words; word += tile_words) {
-    LoadTile<4>(p.x.From(upper).data + 4 * word, p.x.stride);
+  LoadTile<0>(p.first_sums + column, 0);
+  if (kHasRight) LoadTile<1>(p.first_sums + right, 0);
+  if (kHasLower) LoadTile<2>(p.first_sums + column, 0);
+  if (kHasLower && kHasRight) LoadTile<3>(p.first_sums + right, 0);
+  for (int64_t word = 0; word < p.depth; word += tile_words) {
+    LoadTile<4>(p.x.Row(upper) + word, 4 * p.x.stride);
     LoadTile<6>(p.weights + word * width + column, 4 * width);
     AddTileProduct<0, 4, 6>();
     if (kHasRight)
       LoadTile<7>(p.weights + word * width + right, 4 * width), AddTileProduct<1, 4, 7>();
-    if (kHasLower)
-      LoadTile<5>(p.x.From(lower).data + 4 * word, p.x.stride), AddTileProduct<2, 5, 6>();
+    if (kHasLower) LoadTile<5>(p.x.Row(lower) + word, 4 * p.x.stride), AddTileProduct<2, 5, 6>();
     if (kHasLower && kHasRight) AddTileProduct<3, 5, 7>();
     prefetcher.Step();
   }
-  StoreTile<0>(p.sums.From(upper), column);
-  if (kHasRight) StoreTile<1>(p.sums.From(upper), right);
-  if (kHasLower) StoreTile<2>(p.sums.From(lower), column);
-  if (kHasLower && kHasRight) StoreTile<3>(p.sums.From(lower), right);
-}
-
-__attribute__((target("avx512f"))) void SubtractZeroPoints(const IntegerPanel& p) {
-  for (int64_t row = 0; row < p.rows; ++row) {
-    auto* sums = reinterpret_cast<uint32_t*>(p.sums.From(row).data);
-    const uint32_t total = p.row_totals[row];
-#pragma omp simd
-    for (int64_t column = 0; column < p.width; ++column) sums[column] -= total * p.zeros[column];
-  }
+  StoreTile<0>(p.y.From(upper), column);
+  if (kHasRight) StoreTile<1>(p.y.From(upper), right);
+  if (kHasLower) StoreTile<2>(p.y.From(lower), column);
+  if (kHasLower && kHasRight) StoreTile<3>(p.y.From(lower), right);
 }
 
 }  // namespace
 
-void MultiplyInTiles(const IntegerPanel& p) {
+void MultiplyInTiles(const PanelProduct& p) {
   constexpr int64_t kSquareSide = 2 * kTileSide;
-  const int64_t height = std::min(p.rows, kTileSide), parts = CeilDiv(p.words, kTileSide),
-                tile_words = p.words / parts, width = RoundUp(p.width, kTileSide);
+  const int64_t height = std::min(p.rows, kTileSide), parts = CeilDiv(p.depth, kTileSide),
+                tile_words = p.depth / parts, width = RoundUp(p.width, kTileSide);
   const int64_t steps = CeilDiv(p.rows, kSquareSide) * CeilDiv(width, kSquareSide) * parts;
-  Prefetcher prefetcher{p.weights + p.words * width, CeilDiv(p.words * width / kTileSide, steps)};
+  Prefetcher prefetcher{p.next_weights, CeilDiv(p.depth * width / kTileSide, steps)};
   ShapeTiles(height, tile_words);
   for (int64_t column = 0; column < width; column += kSquareSide) {
     const bool has_right = column + kTileSide < width;
@@ -114,10 +104,9 @@ void MultiplyInTiles(const IntegerPanel& p) {
     }
   }
   asm volatile("tilerelease");
-  if (p.zeros != nullptr) SubtractZeroPoints(p);
 }
 
 #else
-void MultiplyInTiles(const IntegerPanel&) {}  // ClaimTiles() is false, so nothing calls it.
+void MultiplyInTiles(const PanelProduct&) {}  // ClaimTiles() is false, so nothing calls it.
 #endif
 }  // namespace grapnel::cpu

@@ -157,7 +157,9 @@ void SoftmaxGradient(const float* y, float* dy, int64_t n) {
 HWY_FLATTEN void NormGradient(const NormGradientRow& given, int64_t n) {
   const NormGradientRow row = given;
   const auto mean_of = [&](auto term) { return SumOver(n, term) / static_cast<float>(n); };
-  const RowMoments moments(row.x, n, row.grad.centers, row.grad.epsilon);
+  RowMoments moments;
+  if (row.grad.centers) moments.Center(row.x, n);
+  moments.MeasureDeviation(row.x, n, row.grad.epsilon);
   const auto scaled = [&](auto lanes) {
     return hn::Mul(lanes.Load(row.dy, 0), lanes.Load(row.scale));
   };

@@ -2,7 +2,7 @@
 #define GRAPNEL_KERNELS_CPU_TRAINING_LOOPS_H_
 
 #include "graph/ops.h"
-#include "kernels/cpu/convolution/direct_loops.h"
+#include "kernels/cpu/rows_of.h"
 
 // The vector loops of backward passes and updates.
 

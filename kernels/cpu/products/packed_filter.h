@@ -1,0 +1,93 @@
+#ifndef GRAPNEL_KERNELS_CPU_PRODUCTS_PACKED_FILTER_H_
+#define GRAPNEL_KERNELS_CPU_PRODUCTS_PACKED_FILTER_H_
+
+#include <memory>
+#include <optional>
+
+#include "kernels/cpu/products/pieces.h"
+#include "plan/convolution/panels.h"
+
+namespace grapnel::cpu {
+
+// A convolution's weights as floats or in bf16, in panels, in the order that they are read.
+class PackedFilter {
+ public:
+  // The output channels are cut into equal shares, each of which starts a panel of its own.
+  static absl::StatusOr<PackedFilter> Of(const Task& task, const ConvStep& conv,
+                                         const WindowLayout& layout, int64_t shares);
+
+  // What it holds beyond the graph's own constants.
+  int64_t bytes() const { return bytes_; }
+
+  // A filter that is fed is packed on each run, into so much scratch memory.
+  int64_t fed_bytes() const { return conv_.filter_is_fed ? PackedBytes() : 0; }
+  PackedFilter Fed(const Buffers& buffers, std::byte* scratch) const;
+
+  Panels panels() const { return panels_; }
+
+  // Rows of floats as Multiply() takes them: themselves, or in bf16 their copy in `spare`.
+  BlockWindows Operands(InRows x, int64_t rows, OutRows spare) const {
+    if (layout_.dot == Dot::kFloats) return {x, {0, depth_}};
+    Staging().narrow(x, spare, rows, conv_.depth());
+    return {InRows{spare.data, spare.stride}, {0, depth_}};
+  }
+
+  // With the epilogue, and without a side input. `y` starts at the panel's first channel.
+  void Multiply(const Panel& panel, const WordRows& x, int64_t rows, OutRows y) const {
+    PanelProduct product = ProductOf(panel, x, rows, {0, depth_}, y);
+    AddEpilogue(panel, {}, product);
+    multiply_(product);
+  }
+  // `side` and `y` start at channel 0, and may be the same. `spare` has SpareFloats(rows).
+  void Multiply(Panels panels, const BlockWindows& x, int64_t rows, InRows side, OutRows y,
+                float* spare) const;
+  int64_t SpareFloats(int64_t rows) const {
+    return conv_.side >= 0 && depth_ > kDeepestPart ? rows * Staggered(conv_.geometry.out_channels)
+                                                    : 0;
+  }
+
+ private:
+  static constexpr int64_t kDeepestPart = 768;
+
+  int64_t PackedBytes() const { return depth_ * layout_.padded_outputs() * int64_t{sizeof(float)}; }
+  void Pack(const float* filter, std::byte* memory) const;
+  void PackPanel(const float* filter, const Panel& panel, float* to) const;
+
+  const float* WeightsAt(const Panel& panel, int64_t word) const {
+    return weights_ + depth_ * panel.first_lane + word * panel.stride;
+  }
+  PanelProduct ProductOf(const Panel& panel, const WordRows& x, int64_t rows, Span words,
+                         OutRows y) const {
+    return {.x = x.For(panel, layout_.lanes).FromWord(words.begin),
+            .y = y,
+            .rows = rows,
+            .depth = words.size(),
+            .width = panel.channels,
+            .weights = WeightsAt(panel, words.begin),
+            .next_weights = WeightsAt(panel, depth_)};
+  }
+  void AddEpilogue(const Panel& panel, InRows side, PanelProduct& product) const {
+    const InRows bias = InRows{bias_}.From(0, panel.first_channel);
+    if (!conv_.bias_last) product.Add(bias);
+    product.Add(side.From(0, panel.first_channel), conv_.side_scale);
+    if (conv_.bias_last) product.Add(bias);
+    product.activation = conv_.activation;
+    product.alpha = conv_.alpha;
+  }
+
+  ConvStep conv_;
+  WindowLayout layout_;
+  int64_t depth_ = 0;  // In words.
+  Multiplier multiply_ = nullptr;
+  std::vector<Panel> panels_;
+  // Set if the filter is packed as a plain matrix is, which a session may have done already.
+  std::optional<PanelLayout> matrix_;
+  std::shared_ptr<std::byte> memory_;
+  std::optional<Tensor> constant_bias_;
+  const float *weights_ = nullptr, *bias_ = nullptr;
+  int64_t bytes_ = 0;
+};
+
+}  // namespace grapnel::cpu
+
+#endif  // GRAPNEL_KERNELS_CPU_PRODUCTS_PACKED_FILTER_H_
