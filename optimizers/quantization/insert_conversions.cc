@@ -119,10 +119,48 @@ class ConversionInserter {
     return Tensor::FromInts(dtype, scales.dims(), Ints(scales.elements()));
   }
 
+  Value* SharedPart(Builder& build, const Layer& layer, const std::string& role,
+                    const Tensor& tensor) {
+    Value*& shared = shared_[layer.weights_key + role];
+    return shared != nullptr ? shared : shared = build.Constant(role, tensor);
+  }
+
+  // An embedding that is tied to this layer looks its rows up in the same integers, so the floats
+  // can go. ONNX has no Gather of 4-bit numbers, so only Grapnel's own format gets this.
+  absl::Status ShareWithEmbeddings(const Node& product, const Layer& layer) {
+    if (form_.suits_other_runtimes || !product.Is<op::MatMul>() || layer.output_axis() != 0)
+      return absl::OkStatus();
+    const Value* table = product.input(1);
+    std::vector<Use> uses = table->uses();
+    if (table->node()->Is<op::Cast>())
+      std::ranges::copy(table->node()->input(0)->uses(), std::back_inserter(uses));
+    const Ints& dims = layer.integers.dims();
+    const int64_t block = layer.granularity.block > 0 ? layer.granularity.block : dims[1];
+    for (const auto& [lookup, operand] : uses) {
+      const auto* gather = lookup->As<op::Gather>();
+      if (gather == nullptr || operand != 0 || gather->batch_dims != 0 ||
+          lookup->input(2)->facts.KnownInts() != Ints{0})
+        continue;
+      Builder build(graph_, *lookup);
+      const auto rows_of = [&](Value* matrix) {
+        return build.Add(*gather, {matrix, lookup->input(1), lookup->input(2)});
+      };
+      Value* scales = build.Reshape(SharedPart(build, layer, "scales", layer.scales),
+                                    {dims[0], CeilDiv(dims[1], block)});
+      Value* rows =
+          build.Add(op::Dequantize{{-1, block}},
+                    {rows_of(SharedPart(build, layer, "integers", layer.integers)), rows_of(scales),
+                     build.Constant("zero", Tensor::Scalar(layer.integers.dtype(), 0))});
+      rows = build.Cast(rows, lookup->output()->dtype());
+      RETURN_IF_ERROR(build.status());
+      graph_.ReplaceAllUses(lookup->output(), rows);
+    }
+    return absl::OkStatus();
+  }
+
   Value* Weights(Builder& build, const Layer& layer) {
     const auto part = [&](const std::string& role, const Tensor& tensor) {
-      Value*& shared = shared_[layer.weights_key + role];
-      return shared != nullptr ? shared : shared = build.Constant(role, tensor);
+      return SharedPart(build, layer, role, tensor);
     };
     return build.Add(op::Dequantize{layer.granularity},
                      {part("integers", layer.integers), part("scales", layer.scales),
@@ -211,6 +249,7 @@ class ConversionInserter {
     if (node->Is<op::Experts>()) return InsertExperts(build, node, layer);
     const Value* input = layer.node->input(0);
     const bool is_f32 = input->dtype() == DType::kF32, shares = node->Is<op::Conv>() && is_f32;
+    RETURN_IF_ERROR(ShareWithEmbeddings(*node, layer));
     Value* weights = Weights(build, layer);
     Value* bias = layer.corrected_bias ? Bias(build, layer) : nullptr;
     Value* x = build.Cast(node->input(0), DType::kF32);

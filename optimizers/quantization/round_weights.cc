@@ -70,6 +70,15 @@ std::vector<float> BestScales(const Tensor& weights, Granularity granularity, in
   return best;
 }
 
+// Kernels hold scales in 16 bits if that loses nothing, which makes blocks of 4-bit weights a tenth
+// smaller. The integers are chosen afterwards, so they make up for this rounding.
+void RoundToHalves(std::vector<float>& scales) {
+  constexpr float kLeastHalf = 0x1p-24F;
+  const float largest = std::ranges::max(scales);
+  if (largest < 0x1p-10F || largest > 0x1p15F) return;  // Halves would be too coarse, or overflow.
+  for (float& scale : scales) scale = static_cast<_Float16>(std::max(scale, kLeastHalf));
+}
+
 std::vector<double> StoredBias(const Layer& layer) {
   return ConstantOf(layer.bias->input(layer.bias_operand()))->ToReals();
 }
@@ -113,6 +122,7 @@ absl::Status QuantizeWeights(const std::vector<ObservedLayer>& sharers, WeightFo
 
   const IntegerRange range = RangeOfIntegers(format.dtype, avoids_saturation);
   std::vector<float> scales = BestScales(weights, granularity, Product(scale_dims), range);
+  if (in_blocks && !scales.empty()) RoundToHalves(scales);
   for (const auto& [layer, input] : sharers) {
     if (input == nullptr || layer->bias == nullptr || in_blocks) continue;
     // A bias may be stored in 32 bits, in steps of the input's scale times this one.

@@ -59,6 +59,21 @@ def test_tied_embeddings_get_a_copy_only_if_the_file_still_shrinks(words, quanti
     assert_near_original(tmp_path, {"x": np.arange(8)})
 
 
+@pytest.mark.parametrize(("weights", "bound"), [("int8", 0.02), ("int4", 0.25)])
+def test_a_tied_embedding_shares_the_integers_in_our_own_format(weights, bound, tmp_path):
+    model = model_of(
+        "(int64[N] x) => (float[N,500] y)",
+        "a = Gather(table, x) y = Gemm<transB = 1>(a, table)",
+        table=normal(500, 256),
+    )
+    source, output = saved(model, tmp_path), tmp_path / "out.grapnel"
+    grapnel("quantize", source, "-o", output, "--target=cpu", f"--weights={weights}")
+    assert output.stat().st_size < 0.3 * source.stat().st_size
+    feeds = {"x": np.array([3, 499, -2, 0])}
+    (expected,) = in_stock_runtime(source, feeds)
+    assert 0 < error_of(run(output, feeds, ["y"], tmp_path)[0], expected) < bound
+
+
 def test_a_model_with_nothing_to_gain_is_copied(tmp_path):
     model = model_of("(float[N,2] x) => (float[N,2] y)", "y = MatMul(x, w)", w=normal(2, 2))
     assert quantize(model, tmp_path, "--weights=int8")["quantized_layers"] == 0
