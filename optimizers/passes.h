@@ -20,6 +20,10 @@ absl::Status FindGatedActivations(Rewriter& rewriter);
 absl::Status ExplainGatedActivations(Rewriter& rewriter);  // Records those that nearly match.
 absl::Status MergeDuplicates(Rewriter& rewriter);
 absl::Status UseChannelsLast(Rewriter& rewriter);
+absl::Status SimplifyTransposes(Rewriter& rewriter);
+absl::Status HoistReshapesOverProducts(Rewriter& rewriter);
+absl::Status JoinLinearBranches(Rewriter& rewriter);
+absl::Status Precompute(Rewriter& rewriter);
 absl::Status RecoverDilation(Rewriter& rewriter);
 absl::Status MergePads(Rewriter& rewriter);
 absl::Status FoldBatchNorm(Rewriter& rewriter);

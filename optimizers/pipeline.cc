@@ -41,6 +41,18 @@ constexpr Pass kDuplicates{"cse", "merges common subexpressions", passes::MergeD
 constexpr Pass kChannelsLast{"channels_last",
                              "moves channels-first stretches to our kernels' layout",
                              passes::UseChannelsLast};
+constexpr Pass kTransposes{"transposes",
+                           "joins chains of reshapes and transposes, and moves them past splits",
+                           passes::SimplifyTransposes};
+constexpr Pass kReshapedProducts{
+    "reshaped_products", "moves a reshape before a matmul, so that what follows can join that",
+    passes::HoistReshapesOverProducts};
+constexpr Pass kLinearBranches{"linear_branches",
+                               "adds up the filters of convolutions whose results are added",
+                               passes::JoinLinearBranches};
+constexpr Pass kPrecompute{"precompute",
+                           "computes once what no feed affects, even where that takes more memory",
+                           passes::Precompute};
 constexpr Pass kDilation{"dilation",
                          "turns SpaceToBatch and BatchToSpace into a dilated convolution",
                          passes::RecoverDilation};
@@ -141,8 +153,11 @@ class Pipeline {
     RETURN_IF_ERROR(RunHostPasses());
     // These come first, since an epilogue would take their scales and masks.
     if (options_.host.takes_regions)
-      RETURN_IF_ERROR(Run({kDenseBlocks, kFuseNorms, kFuseAttention, kFuseRotary}));
-    RETURN_IF_ERROR(Run({kFuseEpilogues}));
+      RETURN_IF_ERROR(Run({kTransposes, kDenseBlocks, kFuseNorms, kFuseAttention, kFuseRotary}));
+    // A file would grow by it, and after the sizes a session would do it again for each.
+    if (options_.is_about_to_run && options_.stage != Stage::kAfterSizes)
+      RETURN_IF_ERROR(Run({kPrecompute}));
+    RETURN_IF_ERROR(Run({kReshapedProducts, kFuseEpilogues}));
     if (IsQuantized()) {
       RETURN_IF_ERROR(CleanUp());
       if (options_.host.takes_regions) RETURN_IF_ERROR(Run({kQuantized}));
@@ -227,6 +242,10 @@ const std::vector<Pass>& OptionalPasses() {
                                                     kRecurrence,
                                                     kBodies,
                                                     kChannelsLast,
+                                                    kTransposes,
+                                                    kReshapedProducts,
+                                                    kLinearBranches,
+                                                    kPrecompute,
                                                     kNearMisses,
                                                     kDilation,
                                                     kPad,
@@ -280,8 +299,11 @@ absl::StatusOr<std::vector<Decision>> RunPipeline(Graph& graph, const PipelineOp
   for (int round = 0; round < 2 && pipeline.IsQuantized(); ++round) {
     RETURN_IF_ERROR(pipeline.Run({kMoveConversions}));
     RETURN_IF_ERROR(pipeline.CleanUp());
+    // Conversions that have cancelled no longer part the steps of a channel shuffle.
+    RETURN_IF_ERROR(pipeline.Run({kChannelsLast}));
+    RETURN_IF_ERROR(pipeline.CleanUp());
   }
-  RETURN_IF_ERROR(pipeline.Run({kFoldBatchNorm}));
+  RETURN_IF_ERROR(pipeline.Run({kReshapedProducts, kFoldBatchNorm, kLinearBranches}));
   RETURN_IF_ERROR(pipeline.Fuse());
   if (options.is_about_to_run) RETURN_IF_ERROR(pipeline.Run({kSpellOutWidening}));
   RETURN_IF_ERROR(pipeline.Run(options.extra_passes));

@@ -15,6 +15,8 @@ namespace {
 
 // A result may exceed its operands by this much, so a large Fill or Tile stays an op.
 constexpr int64_t kSlackBytes = 16 << 10;
+// Or by this much, in a graph that is run and not saved.
+constexpr int64_t kSlackBytesToRun = 16 << 20;
 // Folding an operand that others still read copies it.
 constexpr int64_t kCopyBudgetBytes = 64 << 20;
 // About a second of the reference kernels.
@@ -78,7 +80,8 @@ absl::StatusOr<Tensors> Evaluate(const Node& node, const Tensors& operands) {
 
 class ConstantFolder {
  public:
-  explicit ConstantFolder(Rewriter& rewriter) : rewriter_(rewriter) {}
+  ConstantFolder(Rewriter& rewriter, int64_t slack_bytes)
+      : rewriter_(rewriter), slack_bytes_(slack_bytes) {}
 
   void Fold(Node* node) {
     if (node->pinned() || node->output_count() == 0 || node->Is<op::Constant, op::Input>() ||
@@ -122,6 +125,7 @@ class ConstantFolder {
     // A product may read these weights as they are.
     if (node.Is<op::Dequantize>())
       return node.output()->shape().rank() <= 1 && !rewriter_.writes_standard();
+    if (slack_bytes_ > kSlackBytes && WidensWeights(node)) return false;
     // What batch norm saves for its gradient differs between runtimes.
     for (int i = 3; node.Is<op::BatchNorm>() && i < node.output_count(); ++i) {
       if (!node.output(i)->uses().empty()) return false;
@@ -135,7 +139,7 @@ class ConstantFolder {
       if (value->uses().size() == 1) freed += KnownBytes(*value);
     }
     for (const Type& type : out) written = SaturatingAdd(written, type.bytes());
-    if (written > read + kSlackBytes || written - freed > copy_budget_ ||
+    if (written > read + slack_bytes_ || written - freed > copy_budget_ ||
         CountWork(node.op(), node.operands(), out).flops > kMaxFlops) {
       return false;
     }
@@ -144,17 +148,24 @@ class ConstantFolder {
   }
 
   Rewriter& rewriter_;
+  int64_t slack_bytes_;
   int64_t copy_budget_ = kCopyBudgetBytes;
 };
 
-}  // namespace
-
-absl::Status FoldConstants(Rewriter& rewriter) {
-  ConstantFolder folder(rewriter);
+absl::Status FoldAll(Rewriter& rewriter, int64_t slack_bytes) {
+  ConstantFolder folder(rewriter, slack_bytes);
   return rewriter.ForEachNode([&](Node* node) {
     folder.Fold(node);
     return absl::OkStatus();
   });
+}
+
+}  // namespace
+
+absl::Status FoldConstants(Rewriter& rewriter) { return FoldAll(rewriter, kSlackBytes); }
+
+absl::Status Precompute(Rewriter& rewriter) {
+  return rewriter.target() == Target::kCpu ? FoldAll(rewriter, kSlackBytesToRun) : absl::OkStatus();
 }
 
 }  // namespace grapnel::passes

@@ -4,6 +4,7 @@
 #include "graph/editing/pattern.h"
 #include "graph/op_traits.h"
 #include "graph/standard_bodies.h"
+#include "optimizers/fusion/norm_patterns.h"
 #include "optimizers/passes.h"
 
 // A norm over the last axis is exported as up to nine ops, each a pass over memory.
@@ -14,24 +15,33 @@
 namespace grapnel::passes {
 namespace {
 
-auto MeanOfRows(auto operand) {
+// Whether a mean is over `count` axes, which are the last.
+bool IsOverLastAxes(const Value& mean, int count) {
+  const std::optional<Ints> axes = mean.node()->input(1)->facts.KnownInts();
+  const int rank = mean.shape().rank();
+  if (!axes || std::ssize(*axes) != count) return false;
+  for (int i = 0; i < count; ++i) {
+    if ((*axes)[i] != i - count && (*axes)[i] != rank + i - count) return false;
+  }
+  return true;
+}
+
+auto MeanOfRows(auto operand, int axes = 1) {
   const auto is_mean = [](const op::Reduce& reduce) {
     return reduce.kind == ReduceKind::kMean && reduce.keep_dims;
   };
-  const match::Pattern over_last_axis([](Value* mean, match::Attempt&) {
-    const std::optional<Ints> axes = mean->node()->input(1)->facts.KnownInts();
-    return axes == Ints{-1} || axes == Ints{mean->shape().rank() - 1};
-  });
-  return match::AllOf(match::OpWhere<op::Reduce>(is_mean, operand), over_last_axis);
+  const match::Pattern over_last_axes(
+      [axes](Value* mean, match::Attempt&) { return IsOverLastAxes(*mean, axes); });
+  return match::AllOf(match::OpWhere<op::Reduce>(is_mean, operand), over_last_axes);
 }
 
-// x / sqrt(mean(x * x) + epsilon)
-auto UnitRows(Value** x, double* epsilon) {
+// x / sqrt(mean(x * x) + epsilon), where a row has so many axes.
+auto UnitRows(Value** x, double* epsilon, int axes = 1) {
   using match::Add, match::Any, match::AnyOf, match::Div, match::Inner, match::Mul, match::Same,
       match::Unary;
   using enum UnaryKind;
   const auto square = Inner(AnyOf(Unary(kSquare, Same(x)), Mul(Same(x), Same(x))));
-  const auto variance = Inner(Add(Inner(MeanOfRows(square)), match::AnyScalar(epsilon)));
+  const auto variance = Inner(Add(Inner(MeanOfRows(square, axes)), match::AnyScalar(epsilon)));
   const auto root = Inner(Unary(kSqrt, variance));
   const auto inverse =
       Inner(AnyOf(Unary(kRsqrt, variance), Unary(kReciprocal, root), Div(match::Number(1), root)));
@@ -87,6 +97,12 @@ bool IsReadOnlyBy(const Value* value, const std::vector<Node*>& nodes) {
       value->uses(), [&](const Use& use) { return std::ranges::count(nodes, use.node) > 0; });
 }
 
+// Sets x, if the deviation is x less its mean and is read only on the way to `unit`.
+bool IsCentered(Value* deviation, const Value* unit, int axes, Value** x) {
+  return match::Sub(match::Any(x), match::Inner(MeanOfRows(match::Same(x), axes)))(deviation) &&
+         IsReadOnlyBy(deviation, NodesBetween(deviation, unit));
+}
+
 absl::Status FuseNorm(Rewriter& rewriter, Value* unit, Value* deviation, double epsilon) {
   // Beyond this, rows fall out of the caches, and a neutral scale would be a large constant.
   constexpr int64_t kLongestRow = 1 << 18;
@@ -94,9 +110,7 @@ absl::Status FuseNorm(Rewriter& rewriter, Value* unit, Value* deviation, double 
   if (const Dim row = unit->shape().dims().back(); !row.known() || row.value() > kLongestRow)
     return absl::OkStatus();
   Value* x = nullptr;
-  const bool centers =
-      match::Sub(match::Any(&x), match::Inner(MeanOfRows(match::Same(&x))))(deviation) &&
-      IsReadOnlyBy(deviation, NodesBetween(deviation, unit));
+  const bool centers = IsCentered(deviation, unit, 1, &x);
   if (!centers && rewriter.writes_standard()) return absl::OkStatus();
   if (!centers) x = deviation;
   Value* last = unit;
@@ -113,6 +127,35 @@ absl::Status FuseNorm(Rewriter& rewriter, Value* unit, Value* deviation, double 
 }
 
 }  // namespace
+
+std::optional<Standardization> StandardizationOf(Value* result) {
+  if (!result->node()->Is<op::Binary>() || result->dtype() != DType::kF32) return std::nullopt;
+  Value* deviation = nullptr;
+  Standardization found{};
+  for (int axes = 1; axes <= result->shape().rank() - 2; ++axes) {
+    found.first_axis = result->shape().rank() - axes;
+    if (UnitRows(&deviation, &found.epsilon, axes)(result) &&
+        IsCentered(deviation, result, axes, &found.x) && found.x->shape() == result->shape()) {
+      found.centering = deviation->node();
+      return found;
+    }
+  }
+  return std::nullopt;
+}
+
+Value* GroupNorm(Builder& build, Value* image, int64_t groups, double epsilon) {
+  const Ints sizes = image->shape().sizes(), row = {groups, sizes.back() / groups};
+  const auto filled = [&](double value) {
+    return Tensor::FromReals(DType::kF32, row, std::vector(sizes.back(), value));
+  };
+  Value* norm = build.Add(
+      "norm", NormBody().ToOp(),
+      {build.Reshape(image, {sizes[0], Product(sizes, 1, sizes.size() - 1), row[0], row[1]}),
+       build.Constant("axes", Tensor::Indices({1, 3})),
+       build.Constant("epsilon", Tensor::Scalar(DType::kF32, epsilon)),
+       build.Constant("scale", filled(1)), build.Constant("bias", filled(0))});
+  return build.Reshape(norm, sizes);
+}
 
 absl::Status FuseNorms(Rewriter& rewriter) {
   if (rewriter.writes_standard() && !rewriter.dialect().has_whole_layer_norm)

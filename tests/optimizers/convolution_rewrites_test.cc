@@ -153,7 +153,7 @@ TEST(ChannelsLast, ShufflesChannelsWithinEachPixel) {
         .size();
   };
   EXPECT_EQ(transposes("2,3,4,4,4"), 3);
-  EXPECT_EQ(transposes("2,3,8,2,4"), 5);  // This one moves rows too.
+  EXPECT_EQ(transposes("2,3,8,2,4"), 4);  // This one moves rows too.
 }
 
 TEST(ChannelsLast, LeavesTokensThatWereMadeFromAnImage) {

@@ -1,9 +1,11 @@
 #include <algorithm>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "graph/addressing/indexing.h"
 #include "graph/editing/pattern.h"
 #include "graph/op_traits.h"
+#include "optimizers/fusion/norm_patterns.h"
 #include "optimizers/passes.h"
 #include "optimizers/quantization/conversions.h"
 
@@ -186,6 +188,42 @@ absl::Status SinkPastShuffle(Rewriter& rewriter, Node* join) {
   return rewriter.Replace(join, build, ImageFromLast(build, shuffled, Layout::kChannelsFirst, 4));
 }
 
+// An instance norm is over each channel's pixels. A group norm is that of the image reshaped to
+// [batch, groups, rest], and is then reshaped back.
+struct ImageNorm {
+  const Node* reader;  // Its first operand is the image.
+  const Node* mean;
+  int64_t groups;
+  double epsilon;
+};
+
+std::optional<ImageNorm> ImageNormEndingAt(const Node& node) {
+  const bool in_groups = node.Is<op::Reshape>();
+  if (node.pinned() || node.conditional() || (!in_groups && !node.Is<op::Binary>()))
+    return std::nullopt;
+  const std::optional<Standardization> norm =
+      StandardizationOf(in_groups ? node.input(0) : node.output());
+  const Shape& image = node.output()->shape();
+  if (!norm || norm->first_axis != 2 || !image.is_static() || image.rank() < 3 ||
+      image.elements() == 0 || !norm->x->shape().is_static())
+    return std::nullopt;
+  const int64_t groups = norm->x->shape()[1].value();
+  const Node* reader = in_groups ? norm->x->node() : norm->centering;
+  if (in_groups &&
+      (!reader->Is<op::Reshape>() || reader->pinned() || reader->input(0)->shape() != image ||
+       norm->x->shape()[0] != image[0] || image[1].value() % groups != 0))
+    return std::nullopt;
+  return ImageNorm{reader, norm->centering->input(1)->node(), groups, norm->epsilon};
+}
+
+absl::Status SinkPastNorm(Rewriter& rewriter, Node* last, const ImageNorm& norm) {
+  Value* source = ChannelsLastSource(norm.reader->input(0));
+  Builder build(rewriter.graph(), *last);
+  return rewriter.Replace(last, build,
+                          ImageFromLast(build, GroupNorm(build, source, norm.groups, norm.epsilon),
+                                        Layout::kChannelsFirst, source->shape().rank()));
+}
+
 bool TakesAxes(const Node& node) { return node.Is<op::Split, op::StridedSlice, op::Interpolate>(); }
 
 bool HasNoLayout(const Node& node) {
@@ -259,7 +297,20 @@ absl::Status ConvertToChannelsLast(Rewriter& rewriter, Node* node) {
 absl::Status UseChannelsLast(Rewriter& rewriter) {
   if (rewriter.writes_standard()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const auto around_images, AroundChannelsFirst(rewriter));
+  // The steps of a norm wait for its last, so that they move as one.
+  absl::flat_hash_map<const Node*, ImageNorm> norms;
+  absl::flat_hash_set<const Node*> norm_steps;
+  for (const Node* node : rewriter.graph().nodes()) {
+    const auto norm = rewriter.target() == Target::kCpu ? ImageNormEndingAt(*node) : std::nullopt;
+    if (!norm) continue;
+    norms.emplace(node, *norm);
+    norm_steps.insert({norm->reader, norm->mean});
+  }
   return rewriter.ForEachNode([&](Node* node) {
+    if (const auto norm = norms.find(node);
+        norm != norms.end() && ChannelsLastSource(norm->second.reader->input(0)) != nullptr)
+      return SinkPastNorm(rewriter, node, norm->second);
+    if (norm_steps.contains(node)) return absl::OkStatus();
     // A node in a branch that never runs may be invalid, and then has no shape. Its axis operands
     // may lie out of range too.
     if (node->pinned() || node->output_count() == 0 ||
