@@ -40,10 +40,13 @@ class PartCall {
   }
 
   void Run(grapnel_session& session, const std::vector<std::string>& input_names,
-           const std::vector<const char*>& output_names, std::atomic<size_t>& brief_bytes) {
+           const std::vector<const char*>& output_names, const std::vector<bool>& is_frozen,
+           std::atomic<size_t>& brief_bytes) {
     std::vector<grapnel_tensor> inputs;
     inputs.reserve(input_names.size());
-    for (const std::string& name : input_names) inputs.push_back(Input(inputs.size(), name));
+    for (size_t i = 0; i < input_names.size(); ++i) {
+      if (is_frozen.empty() || !is_frozen[i]) inputs.push_back(Input(i, input_names[i]));
+    }
     // Waking the pool takes longer than a tiny model's kernels. A very short run is therefore
     // repeated without it, for as long as the inputs keep their size.
     constexpr std::chrono::microseconds kBriefRun(80);
@@ -151,15 +154,52 @@ CompiledPart::CompiledPart(Ort::ConstGraph graph, Ort::ConstNode fused, const Se
   for (const Ort::ConstValueInfo& output : fused.GetOutputs()) outputs_.push_back(output.GetName());
   for (const std::string& name : outputs_) output_names_.push_back(name.c_str());
 
-  const ModelHandle model = ModelToRun(graph, fused.GetOutputs(), shared.model_inputs);
-  grapnel_session* session = nullptr;
-  Check(grapnel_host_session_new(shared.host.get(), model.get(), &session));
-  session_.reset(session);
+  const auto start = [&](const std::set<std::string>& frozen) {
+    const ModelHandle model = ModelToRun(graph, fused.GetOutputs(), shared.model_inputs, frozen);
+    grapnel_session* session = nullptr;
+    Check(grapnel_host_session_new(shared.host.get(), model.get(), &session));
+    return session;
+  };
+  session_.reset(start({}));
+  if (const std::set<std::string> frozen = KeepDefaults(graph); !frozen.empty())
+    frozen_session_.reset(start(frozen));
+}
+
+// Older exporters list every weight as an input. ONNX Runtime does not say whether a run fed one,
+// so each run compares them with a copy. The result is their names.
+std::set<std::string> CompiledPart::KeepDefaults(Ort::ConstGraph graph) {
+  constexpr size_t kMostBytes = 64 << 20;  // Beyond this, the copies would take too much memory.
+  std::set<std::string> names;
+  size_t total = 0;
+  is_default_.resize(inputs_.size());
+  for (const Ort::ConstValueInfo& weight : graph.GetInitializers()) {
+    const size_t position = std::ranges::find(inputs_, weight.GetName()) - inputs_.begin();
+    if (position == inputs_.size() || ElementTypeOf(weight) != ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT)
+      continue;
+    Ort::ConstValue value;
+    Ort::ThrowOnError(weight.GetInitializer(value));
+    if ((total += value.GetTensorSizeInBytes()) > kMostBytes) break;
+    defaults_.push_back(
+        {position, value.GetTensorTypeAndShapeInfo().GetShape(), std::string(BytesOf(value))});
+    is_default_[position] = true;
+    names.insert(weight.GetName());
+  }
+  return names;
+}
+
+bool CompiledPart::HasDefaults(OrtKernelContext& context) const {
+  return !defaults_.empty() && std::ranges::all_of(defaults_, [&](const Default& kept) {
+    const Ort::ConstValue value = Ort::KernelContext(&context).GetInput(kept.position);
+    return BytesOf(value) == kept.bytes &&
+           value.GetTensorTypeAndShapeInfo().GetShape() == kept.sizes;
+  });
 }
 
 void CompiledPart::Run(OrtKernelContext& context) const {
-  PartCall(context, shared_.runs.TerminateFlag())
-      .Run(*session_, inputs_, output_names_, brief_bytes_);
+  PartCall call(context, shared_.runs.TerminateFlag());
+  HasDefaults(context)
+      ? call.Run(*frozen_session_, inputs_, output_names_, is_default_, brief_bytes_)
+      : call.Run(*session_, inputs_, output_names_, {}, brief_bytes_);
 }
 
 }  // namespace grapnel::provider

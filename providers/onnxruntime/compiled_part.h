@@ -29,12 +29,25 @@ class CompiledPart : public OrtNodeComputeInfo {
   CompiledPart(Ort::ConstGraph graph, Ort::ConstNode fused, const SessionState& shared);
 
  private:
+  // An initializer that is also an input, and so may be replaced by a feed.
+  struct Default {
+    size_t position;
+    std::vector<int64_t> sizes;
+    std::string bytes;
+  };
+
+  std::set<std::string> KeepDefaults(Ort::ConstGraph graph);
+  bool HasDefaults(OrtKernelContext& context) const;
   void Run(OrtKernelContext& context) const;
 
   const SessionState& shared_;
   std::vector<std::string> inputs_, outputs_;  // In the fused node's order.
   std::vector<const char*> output_names_;
   SessionHandle session_{nullptr, grapnel_session_free};
+  // This one has the defaults folded and packed as weights. It takes the runs that leave them be.
+  SessionHandle frozen_session_{nullptr, grapnel_session_free};
+  std::vector<Default> defaults_;
+  std::vector<bool> is_default_;                 // For each input.
   mutable std::atomic<size_t> brief_bytes_ = 0;  // Of the last run's inputs, if it was very short.
 };
 

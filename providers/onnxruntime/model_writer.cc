@@ -78,10 +78,6 @@ WireMessage TypeAndSizesOf(Ort::ConstValue value) {
   return tensor.Add(TensorField::kDataType, type.GetElementType());
 }
 
-std::string_view BytesOf(Ort::ConstValue value) {
-  return {static_cast<const char*>(value.GetTensorRawData()), value.GetTensorSizeInBytes()};
-}
-
 // Empty for a body, which ONNX Runtime lists apart. It throws for a kind that it cannot give.
 WireMessage WriteAttribute(Ort::ConstOpAttr attribute) {
   enum AttributeType { kFloat = 1, kInt, kString, kTensor, kFloats = 6, kInts, kStrings };
@@ -132,14 +128,16 @@ class ModelWriter {
     for (const grapnel_loan& loan : loans_) FreeCopy(loan.user);
   }
 
-  ModelHandle Write(Ort::ConstGraph graph, const Nodes& nodes, const Values& outputs) {
+  ModelHandle Write(Ort::ConstGraph graph, const Nodes& nodes, const Values& outputs,
+                    const std::set<std::string>& frozen = {}) {
     WireMessage written;
     std::set<std::string> defined;
     for (const Ort::ConstNode& node : nodes) {
       for (const Ort::ConstValueInfo& read : ReadsOf(node)) {
         if (!defined.insert(read.GetName()).second) continue;
-        IsWeight(read) ? written.Add(GraphField::kInitializer, WriteWeight(read))
-                       : written.Add(GraphField::kInput, Describe(read, DeclaredOfInput(read)));
+        IsWeight(read) || frozen.contains(read.GetName())
+            ? written.Add(GraphField::kInitializer, WriteWeight(read))
+            : written.Add(GraphField::kInput, Describe(read, DeclaredOfInput(read)));
       }
       for (const Ort::ConstValueInfo& result : ResultsOf(node)) defined.insert(result.GetName());
     }
@@ -255,8 +253,9 @@ ModelHandle ModelToAskAbout(Ort::ConstGraph graph, const Nodes& nodes, const Val
 }
 
 ModelHandle ModelToRun(Ort::ConstGraph graph, const Values& outputs,
-                       const std::set<std::string>& checked_inputs) {
-  return ModelWriter(&checked_inputs).Write(graph, graph.GetNodes(), outputs);
+                       const std::set<std::string>& checked_inputs,
+                       const std::set<std::string>& frozen) {
+  return ModelWriter(&checked_inputs).Write(graph, graph.GetNodes(), outputs, frozen);
 }
 
 }  // namespace grapnel::provider

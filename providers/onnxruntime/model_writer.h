@@ -17,8 +17,10 @@ ModelHandle ModelToAskAbout(Ort::ConstGraph graph, const Nodes& nodes, const Val
 
 // The model has its own copy of the weights. It takes the declared sizes only of the inputs in
 // `checked_inputs`, which ONNX Runtime holds each run to. A file may be wrong about any other.
+// The initializers in `frozen` become weights too, though a run could replace them.
 ModelHandle ModelToRun(Ort::ConstGraph graph, const Values& outputs,
-                       const std::set<std::string>& checked_inputs);
+                       const std::set<std::string>& checked_inputs,
+                       const std::set<std::string>& frozen = {});
 
 }  // namespace grapnel::provider
 

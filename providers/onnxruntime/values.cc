@@ -43,6 +43,10 @@ ONNXTensorElementDataType ElementTypeOf(Ort::ConstValueInfo value) {
              : ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
 }
 
+std::string_view BytesOf(Ort::ConstValue value) {
+  return {static_cast<const char*>(value.GetTensorRawData()), value.GetTensorSizeInBytes()};
+}
+
 bool IsWeight(Ort::ConstValueInfo value) {
   const ONNXTensorElementDataType type = ElementTypeOf(value);
   return value.IsConstantInitializer() && type != ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED &&

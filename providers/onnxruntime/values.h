@@ -16,6 +16,7 @@ using Values = std::vector<Ort::ConstValueInfo>;
 grapnel_dtype DTypeOf(ONNXTensorElementDataType type);
 // Undefined for a sequence, a map or an optional.
 ONNXTensorElementDataType ElementTypeOf(Ort::ConstValueInfo value);
+std::string_view BytesOf(Ort::ConstValue value);
 
 // Whether it can pass between ONNX Runtime and Grapnel during a run.
 inline bool CanPass(Ort::ConstValueInfo value) {

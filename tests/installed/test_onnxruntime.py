@@ -155,7 +155,11 @@ def test_sizes_that_depend_on_data(provider):
 def test_an_initializer_that_may_be_fed(provider):
     x, w = real(4, 8), real(8, 8)
     file = serialized([node("MatMul", "x w")], {"x": x, "w": w}, w=w)
-    assert parts_of(checked(provider, file, {"x": x}, {"x": x, "w": real(8, 8)})) == ["MatMul"]
+    # The default must come back after a run that replaced it, even in its last number alone.
+    nearly = w.copy()
+    nearly[-1, -1] += 1
+    runs = [{"x": x}, {"x": x, "w": real(8, 8)}, {"x": x}, {"x": x, "w": nearly}]
+    assert parts_of(checked(provider, file, *runs)) == ["MatMul"]
 
 
 def test_it_takes_the_parts_around_an_op_that_it_lacks(provider):
