@@ -63,7 +63,9 @@ class UNet(nn.Module):
         given, width, *deeper = widths
 
         def block(inputs: int) -> Any:
-            layers = [(nn.Conv2d(n, width, 3, 1, 1), norm(width), nn.SiLU()) for n in (inputs, width)]
+            layers = [
+                (nn.Conv2d(n, width, 3, 1, 1), norm(width), nn.SiLU()) for n in (inputs, width)
+            ]
             return nn.Sequential(*layers[0], *layers[1])
 
         self.first, self.last = block(given), None

@@ -50,7 +50,10 @@ def race(model: Path, folder: Path, args: argparse.Namespace) -> float:
     copying = sum(node["median_us"] for node in nodes if node["kernel"] in COPYING_KERNELS)
     print_row(
         model.stem,
-        *(rounds.ms(name) if name in timers else "" for name in ("Grapnel", "OpenVINO", "ONNX Runtime")),
+        *(
+            rounds.ms(name) if name in timers else ""
+            for name in ("Grapnel", "OpenVINO", "ONNX Runtime")
+        ),
         lead,
         f"{2 * work / rounds.ms('Grapnel') / 1e6:.0f}",
         f"{copying / sum(node['median_us'] for node in nodes):.0%}",
