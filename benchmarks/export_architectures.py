@@ -1,7 +1,8 @@
 """Writes the models that versus_architectures.py takes, with random weights.
 
 timm gives one model from each of its families, and a hash of the names picks which. The same hash
-puts every other model of a kind into the folder `tuning`, and the rest into `unseen`.
+puts every other model of a kind into the folder `tuning`, and the rest into `checking`. The folder
+`unseen` has the families that come next, which are only reported and never profiled.
 It needs PyTorch, torchvision, timm and transformers.
 """
 
@@ -11,6 +12,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +23,7 @@ import torchvision
 import transformers
 from torch import nn
 
-TIMM_FAMILIES = 40
+TIMM_FAMILIES, UNSEEN_FAMILIES = 40, 20
 # Larger models would make the benchmark take hours on two cores.
 MOST_PARAMETERS, LARGEST_SIDE = 30_000_000, 288
 
@@ -52,7 +54,9 @@ def small_member(family: str) -> Subject | None:
 
 def from_timm() -> list[Subject]:
     members = filter(None, map(small_member, by_hash(timm.list_modules())))
-    return [member for member, _ in zip(members, range(TIMM_FAMILIES), strict=False)]
+    return [
+        member for member, _ in zip(members, range(TIMM_FAMILIES + UNSEEN_FAMILIES), strict=False)
+    ]
 
 
 class UNet(nn.Module):
@@ -159,20 +163,23 @@ def export(subject: Subject, path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--halves", nargs="+", default=["tuning", "unseen"])
+    parser.add_argument("--sets", nargs="+", default=["tuning", "checking", "unseen"])
     args = parser.parse_args()
     torch.set_grad_enabled(False)
-    for kind in (*other_kinds(), from_timm()):
+    members = from_timm()
+    drawn = [("unseen", subject) for subject in members[TIMM_FAMILIES:]]
+    for kind in (*other_kinds(), members[:TIMM_FAMILIES]):
         subjects = {subject.name: subject for subject in kind}
-        for index, name in enumerate(by_hash(subjects)):
-            path = args.folder / ("tuning", "unseen")[index % 2] / f"{name}.onnx"
-            if path.parent.name not in args.halves or path.with_suffix(".npz").exists():
-                continue
-            path.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                export(subjects[name], path)
-            except RuntimeError as error:
-                print(f"PyTorch cannot export {name}: {error}"[:200], file=sys.stderr)
+        drawn += zip(cycle(("tuning", "checking")), (subjects[x] for x in by_hash(subjects)))
+    for folder, subject in drawn:
+        path = args.folder / folder / f"{subject.name}.onnx"
+        if folder not in args.sets or path.with_suffix(".npz").exists():
+            continue
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            export(subject, path)
+        except RuntimeError as error:
+            print(f"PyTorch cannot export {subject.name}: {error}"[:200], file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -10,8 +10,13 @@ namespace {
 bool KernelTakesPitch(const KernelChoice& kernel, const Node& node, int operand) {
   if (kernel.converts) return false;
   if (kernel.id == KernelId::kVectorWindow) return node.Is<op::Pool>();
+  if (const auto* block = std::get_if<BlockPlan>(kernel.blocking.get())) {
+    const int image = block->expand.value_or(block->depthwise).image,
+              side = block->project.value_or(block->depthwise).side;
+    return operand < 0 ? side < 0 : operand == image && operand != side;
+  }
   if (kernel.id != KernelId::kDirect && kernel.id != KernelId::kWinograd) return false;
-  // After a NaN, the direct kernel must be able to stand in for Winograd.
+  // Winograd reads and writes the same operands as the direct kernel.
   const std::vector<DirectPlan> direct =
       DirectCandidates(ConvStepsOf(node.op(), OperandFacts(node)), /*threads=*/1);
   if (direct.empty()) return false;

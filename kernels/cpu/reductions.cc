@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "kernels/cpu/column_sums.h"
@@ -9,7 +10,32 @@
 namespace grapnel::cpu {
 namespace {
 
+// A few long rows, as in split attention. Threads share out stretches of columns, whose totals stay
+// in the first cache.
+constexpr int64_t kStretchColumns = 512;
+
+Kernel FewRowsSumKernel(ReducedExtents size, double scale) {
+  const int64_t stretches = CeilDiv(size.inner, kStretchColumns);
+  return Infallible([=](const Buffers& buffers) {
+    const auto sum = [&](int64_t begin, int64_t end, int) {
+      std::array<double, kStretchColumns> totals{};
+      for (int64_t i = begin; i < end; ++i) {
+        const int64_t outer = i / stretches, first = i % stretches * kStretchColumns,
+                      n = std::min(kStretchColumns, size.inner - first);
+        totals.fill(0);
+        for (int64_t row = outer * size.reduced; row < (outer + 1) * size.reduced; ++row)
+          Rows().add_rows_in_double(buffers.In(0) + row * size.inner + first, 1, n, totals.data());
+        float* y = buffers.Out() + outer * size.inner + first;
+#pragma omp simd
+        for (int64_t c = 0; c < n; ++c) y[c] = static_cast<float>(totals[c] * scale);
+      }
+    };
+    ParallelFor(size.outer * stretches, size.reduced * kStretchColumns, sum);
+  });
+}
+
 Kernel SumKernel(ReducedExtents size, double scale) {
+  if (size.reduced <= 16 && size.inner > 4 * kStretchColumns) return FewRowsSumKernel(size, scale);
   ScratchLayout scratch;
   const ColumnSums columns(size.inner, scratch);
   const auto run = [=](const Buffers& buffers) {

@@ -1,10 +1,12 @@
 #include <algorithm>
+#include <cmath>
 
 #include "graph/addressing/geometry.h"
 #include "graph/editing/pattern.h"
 #include "graph/op_traits.h"
 #include "optimizers/fusion/channel_steps.h"
 #include "optimizers/passes.h"
+#include "optimizers/sum_order.h"
 
 // Networks such as RepVGG and MobileOne are trained with several linear branches on one image, and
 // are often exported so. Their sum is one convolution, whose filter is the sum of theirs. A smaller
@@ -14,6 +16,10 @@
 
 namespace grapnel::passes {
 namespace {
+
+// This reorders a sum, so it takes only what sum_order.h allows: trained weights, whose products
+// round in any case, and shifts that are too small to have erased another term.
+constexpr double kLargestShift = 256;
 
 // bias + conv(image), or without a convolution bias + scale * image.
 struct LinearBranch {
@@ -31,7 +37,8 @@ std::optional<LinearBranch> LinearBranchOf(Value* value) {
   if (SoleReader(value) == nullptr || node->pinned() || node->conditional()) return std::nullopt;
   if (node->Is<op::BiasAdd, op::BatchNorm>()) {
     const auto step = ConstantStep(*node, node->input(0), value->shape().rank() - 1);
-    if (!step) return std::nullopt;
+    const auto is_large = [](double shift) { return !(std::abs(shift) <= kLargestShift); };
+    if (!step || std::ranges::any_of(step->shift, is_large)) return std::nullopt;
     branch = {node->input(0), nullptr, *step, {node}};
     if (node->Is<op::BatchNorm>()) return branch;
     node = branch.image->node();
@@ -40,7 +47,8 @@ std::optional<LinearBranch> LinearBranchOf(Value* value) {
   const Tensor* filter = conv != nullptr ? ConstantOf(node->input(1)) : nullptr;
   if (filter == nullptr || filter->stripped() || filter->elements() == 0 || node->pinned() ||
       SoleReader(node->output()) == nullptr || IsFused(node->op()) ||
-      conv->filter != FilterLayout::kHwio || conv->window.layout != Layout::kChannelsLast)
+      conv->filter != FilterLayout::kHwio || conv->window.layout != Layout::kChannelsLast ||
+      !HasTrainedWeights(*node))
     return std::nullopt;
   branch.image = node->input(0), branch.conv = node;
   branch.nodes.insert(branch.nodes.begin(), node);
@@ -50,7 +58,7 @@ std::optional<LinearBranch> LinearBranchOf(Value* value) {
 // The branch's window, with its padding spelled out. Empty if that depends on an unknown size.
 std::optional<Window> WindowOfBranch(const LinearBranch& branch, int rank) {
   if (branch.conv == nullptr)
-    return Window{Ints(rank, 1), Ints(rank, 1), Padding::kExplicit, Ints(2 * size_t{1} * rank)};
+    return Window{Ints(rank, 1), Ints(rank, 1), Padding::kExplicit, Ints(int64_t{2} * rank)};
   Window window = branch.conv->As<op::Conv>()->window;
   const Dims image = branch.image->shape().dims(), filter = Shape(branch.filter().dims()).dims();
   const std::optional<Ints> pads = ResolvePads(window, Dims(image.begin() + 1, image.end() - 1),
@@ -121,7 +129,6 @@ absl::Status JoinBranches(Rewriter& rewriter, Node* sum) {
     for (const std::vector<double>* shift : {&large->step.shift, &small->step.shift})
       bias[c] += (*shift)[c % shift->size()];
   }
-  if (!ChannelStep{bias}.FitsFloat()) return absl::OkStatus();
 
   Builder build(rewriter.graph(), *sum);
   Value* conv =

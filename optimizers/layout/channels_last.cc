@@ -188,6 +188,27 @@ absl::Status SinkPastShuffle(Rewriter& rewriter, Node* join) {
   return rewriter.Replace(join, build, ImageFromLast(build, shuffled, Layout::kChannelsFirst, 4));
 }
 
+// Hybrid models turn tokens into a channels-first image, which they were with channels last.
+//
+//   reshape(transpose(x[n, h * w, c]), [n, c, h, w])  ->  to_first(reshape(x, [n, h, w, c]))
+bool MakesImageOfTokens(const Node& reshape) {
+  const Value* tokens = ChannelsLastSource(reshape.input(0));
+  const Shape& image = reshape.output()->shape();
+  return tokens != nullptr && tokens->shape().rank() == 3 && image.rank() > 3 &&
+         image.is_static() && image.elements() != 0 && image[0] == tokens->shape()[0] &&
+         image[1] == tokens->shape()[2];
+}
+
+absl::Status SinkPastUnflattening(Rewriter& rewriter, Node* reshape) {
+  Ints sizes = reshape->output()->shape().sizes();
+  std::rotate(sizes.begin() + 1, sizes.begin() + 2, sizes.end());
+  Builder build(rewriter.graph(), *reshape);
+  Value* image = build.Reshape(ChannelsLastSource(reshape->input(0)), sizes);
+  return rewriter.Replace(
+      reshape, build,
+      ImageFromLast(build, image, Layout::kChannelsFirst, static_cast<int>(sizes.size())));
+}
+
 // An instance norm is over each channel's pixels. A group norm is that of the image reshaped to
 // [batch, groups, rest], and is then reshaped back.
 struct ImageNorm {
@@ -302,7 +323,8 @@ absl::Status UseChannelsLast(Rewriter& rewriter) {
   absl::flat_hash_set<const Node*> norm_steps;
   for (const Node* node : rewriter.graph().nodes()) {
     const auto norm = rewriter.target() == Target::kCpu ? ImageNormEndingAt(*node) : std::nullopt;
-    if (!norm) continue;
+    // A layer norm of tokens that were made from an image looks like an instance norm too.
+    if (!norm || (!node->Is<op::Reshape>() && !around_images.contains(node))) continue;
     norms.emplace(node, *norm);
     norm_steps.insert({norm->reader, norm->mean});
   }
@@ -323,7 +345,13 @@ absl::Status UseChannelsLast(Rewriter& rewriter) {
                  ? ConvertToChannelsLast(rewriter, node)
                  : absl::OkStatus();
     }
-    if (node->Is<op::Reshape>()) return SinkPastShuffle(rewriter, node);
+    if (node->Is<op::Reshape>()) {
+      const auto leads_to_images = [&](const Use& use) { return around_images.contains(use.node); };
+      return MakesImageOfTokens(*node) &&
+                     std::ranges::any_of(node->output()->uses(), leads_to_images)
+                 ? SinkPastUnflattening(rewriter, node)
+                 : SinkPastShuffle(rewriter, node);
+    }
     // With three axes the transposes to and from channels last are the same one, so a sequence of
     // tokens that was made from an image looks like a channels-first image too.
     const auto is_sequence = [](const Value* input) { return input->shape().rank() == 3; };

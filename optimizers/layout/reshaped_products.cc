@@ -48,14 +48,29 @@ absl::Status HoistReshape(Rewriter& rewriter, Node* reshape) {
   return rewriter.Replace(reshape, build, y);
 }
 
+// activation(reshape(conv(x) + b))  ->  reshape(activation(conv(x) + b))
+absl::Status HoistActivation(Rewriter& rewriter, Node* activation) {
+  const Node& reshape = *activation->input(0)->node();
+  if (!IsActivation(activation->As<op::Unary>()->kind) || !reshape.Is<op::Reshape>() ||
+      !IsAbsorbable(activation->input(0)) || !IsAbsorbable(reshape.input(0)))
+    return absl::OkStatus();
+  const Node* core = reshape.input(0)->node();
+  if (core->Is<op::BiasAdd>()) core = core->input(0)->node();
+  if (!core->Is<op::Conv, op::ConvBackpropInput, op::MatMul>()) return absl::OkStatus();
+  Builder build(rewriter.graph(), *activation);
+  return rewriter.Replace(
+      activation, build,
+      build.Add(reshape.op(), {build.Add(activation->op(), {reshape.input(0)}), reshape.input(1)}));
+}
+
 }  // namespace
 
 absl::Status HoistReshapesOverProducts(Rewriter& rewriter) {
   if (rewriter.target() != Target::kCpu) return absl::OkStatus();
   return rewriter.ForEachNode([&](Node* node) {
-    return node->Is<op::Reshape>() && !node->pinned() && !node->conditional()
-               ? HoistReshape(rewriter, node)
-               : absl::OkStatus();
+    if (node->pinned() || node->conditional()) return absl::OkStatus();
+    if (node->Is<op::Unary>()) return HoistActivation(rewriter, node);
+    return node->Is<op::Reshape>() ? HoistReshape(rewriter, node) : absl::OkStatus();
   });
 }
 

@@ -273,6 +273,15 @@ TEST_P(Direct, ProducersWriteStraightIntoAConcat) {
   EXPECT_EQ(kernels.size(), 4) << ::testing::PrintToString(kernels);
 }
 
+// As in GhostNet, whose cheap half is a depthwise convolution of the other.
+TEST_P(Direct, DepthwiseReadsAndWritesWithinAConcat) {
+  const Graph graph = Parse(
+      "a = conv{activation=relu}(f32[2,9,8,5], #f32[1,1,5,19]);"
+      "b = conv{padding=same activation=swish}(a, #f32[3,3,1,19]); neg(concat(a, b, i32[]{3}))");
+  for (const int threads : {1, 2, 3}) EXPECT_TRUE(SameResults(graph, graph, 2e-5, threads));
+  EXPECT_THAT(KernelsOf(graph, {.threads = 2}), ElementsAre("direct", "depthwise", "vector loop"));
+}
+
 TEST(Products, WithConstantWeightsRunOnTheDirectKernel) {
   for (int seed = 0; seed < 60; ++seed) {
     Draw draw(seed);

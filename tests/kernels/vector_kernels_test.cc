@@ -156,5 +156,10 @@ TEST_P(VectorKernels, BatchNormAndItsGradient) {
   }
 }
 
+TEST(Sums, OfAFewLongRowsMatchTheReference) {
+  const Graph graph = Parse("x = f32[2,3,2100]; reduce_sum(x, <1>); reduce_mean(x, <0,1>)");
+  EXPECT_TRUE(SameResults(graph, graph, 1e-6));
+}
+
 }  // namespace
 }  // namespace grapnel::testing

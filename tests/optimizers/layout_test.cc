@@ -64,7 +64,10 @@ TEST(ReshapedProducts, TakeTheNormAndTheActivationBehindAReshape) {
                   .expression,
               ::testing::StartsWith("matmul+bias+gelu("));
   // This reshape joins rows.
-  EXPECT_THAT(Optimize(rows + "<9,8>); gelu(rows)").expression, HasSubstr("gelu(reshape(matmul"));
+  EXPECT_THAT(Optimize(rows + "<9,8>); add(rows, #f32[8])").expression,
+              HasSubstr("add(reshape(matmul"));
+  EXPECT_EQ(Optimize("x = f32[1,3,3,2]; gelu(reshape(conv(x, #f32[1,1,2,4]), <9,4>))").expression,
+            "reshape(conv+gelu(x, #), #)");
 }
 
 std::string Standardized(const std::string& x, const std::string& axes) {
@@ -95,6 +98,14 @@ TEST(ChannelsLast, TakesGroupAndInstanceNorms) {
             4);
 }
 
+TEST(ChannelsLast, PassesBetweenTokensAndImagesWithoutATranspose) {
+  EXPECT_EQ(TransposesLeft("image = relu(reshape(transpose(f32[2,20,6], <0,2,1>), <2,6,4,5>));"
+                           "filtered = conv{layout=channels_first}(image, #f32[1,1,6,8]);"
+                           "tokens = transpose(reshape(filtered, <2,8,20>), <0,2,1>);" +
+                           Standardized("tokens", "-1") + "n"),
+            0);
+}
+
 size_t ConvolutionsLeft(const std::string& sum) {
   const Optimized result =
       Optimize("x = f32[1,9,8,6]; bn = batch_norm(x, #f32[6], #f32[6], #f32[6], +f32[6]);" + sum);
@@ -112,13 +123,15 @@ TEST(LinearBranches, BecomeOneConvolution) {
     EXPECT_EQ(ConvolutionsLeft(sum), 1) << sum;
 }
 
-TEST(LinearBranches, StayApartUnlessOneWindowHoldsTheOther) {
+TEST(LinearBranches, StayApartWhereJoiningCouldChangeTheResult) {
   for (const char* sum :
        {"add(conv{padding=same}(x, #f32[3,1,6,6]), conv{padding=same}(x, #f32[1,3,6,6]))",
         "add(conv{padding=same dilations=2,2}(x, #f32[3,3,6,6]), conv{padding=same}(x, "
         "#f32[3,3,6,6]))",
         "add(conv(x, #f32[1,1,6,6]), conv(x, #f32[1,1,3,6]))",
         "add(conv(x, #f32[1,1,6,6]), conv(neg(x), #f32[1,1,6,6]))",
+        "add(conv(x, f32[1,1,6,6]{1,-1,0}), conv(x, #f32[1,1,6,6]))",
+        "add(bias_add(conv(x, #f32[1,1,6,6]), f32[6]{1e6}), conv(x, #f32[1,1,6,6]))",
         "c = conv(x, #f32[1,1,6,6]); add(c, bn); c"})
     EXPECT_EQ(ConvolutionsLeft(sum), 2) << sum;
 }

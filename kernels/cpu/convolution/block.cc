@@ -21,6 +21,8 @@ class Block {
         project_(std::move(project)),
         depthwise_(DepthwiseLoopFor(width_, /*reads_bytes=*/false)),
         threads_(task.threads),
+        x_pitch_(task.InPitch(plan.expand.value_or(plan.depthwise).image)),
+        y_pitch_(task.OutPitch()),
         lanes_(Staging().lanes),
         panel_(PanelLayout::WidestPanel(lanes_)),
         channels_(plan.depthwise.geometry.in_channels),
@@ -62,14 +64,14 @@ class Block {
   void RunRows(const Buffers& buffers, int64_t image, Span rows, int64_t slice, float* work) const {
     const ConvStep &first = plan_.expand ? *plan_.expand : plan_.depthwise,
                    &last = plan_.project ? *plan_.project : plan_.depthwise;
-    const InRows x = InRows{buffers.In(first.image), first.geometry.in_channels}.From(
-        image * height_.input * width_.input);
+    const InRows x =
+        InRows{buffers.In(first.image), x_pitch_}.From(image * height_.input * width_.input);
     int64_t expanded_until = 0;
     for (int64_t top = rows.begin; top < rows.end; top += plan_.band_rows) {
       const Span band{top, std::min(top + plan_.band_rows, rows.end)};
       const int64_t pixel = (image * height_.output + top) * width_.output;
-      const OutRows y = OutRows{buffers.Out(), last.geometry.out_channels}.From(pixel);
-      const InRows side = InRows{buffers.In(last.side), y.stride}.From(pixel),
+      const OutRows y = OutRows{buffers.Out(), y_pitch_}.From(pixel);
+      const InRows side = InRows{buffers.In(last.side), last.geometry.out_channels}.From(pixel),
                    filter_side = plan_.project ? InRows() : side;
       const OutRows filtered = plan_.project ? OutRows{work, Staggered(channels_)} : y;
       if (plan_.expand) {
@@ -77,7 +79,7 @@ class Block {
         fresh.begin = std::max(fresh.begin, std::exchange(expanded_until, fresh.end));
         const BlockWindows inputs =
             expand_.Operands(x.From(fresh.begin * width_.input), fresh.size() * width_.input,
-                             {work + filtered_floats_, CeilDiv(x.stride, 2)});
+                             {work + filtered_floats_, CeilDiv(first.geometry.in_channels, 2)});
         float* ring = work + filtered_floats_ + narrowed_floats_;
         for (const Panel& panel : SliceOf(expand_.panels(), slice, plan_.slices, lanes_)) {
           Expand(panel, inputs.rows, fresh, ring);
@@ -145,8 +147,8 @@ class Block {
   Geometry::Axis height_, width_;
   PackedFilter expand_, project_;
   DepthwiseLoop depthwise_;
-  int64_t threads_, lanes_, panel_, channels_, ring_rows_, ring_floats_, filtered_floats_,
-      narrowed_floats_, spare_floats_, thread_floats_, work_at_;
+  int64_t threads_, x_pitch_, y_pitch_, lanes_, panel_, channels_, ring_rows_, ring_floats_,
+      filtered_floats_, narrowed_floats_, spare_floats_, thread_floats_, work_at_;
   std::vector<float> zeros_;
 };
 
