@@ -128,6 +128,13 @@ def other_kinds() -> Iterator[list[Subject]]:
     ]
 
 
+def familiar() -> list[Subject]:
+    """Those that narrow arithmetic is mostly compared on."""
+    names, image = ("resnet50", "mobilenetv2_100"), (1, 3, 224, 224)
+    images = [Subject(name, partial(timm.create_model, name), image) for name in names]
+    return [*images, hub("distilbert", "AutoModel", 1, 128, takes_tokens=True)]
+
+
 class FirstResult(nn.Module):
     def __init__(self, model: Any) -> None:
         super().__init__()
@@ -163,11 +170,12 @@ def export(subject: Subject, path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--sets", nargs="+", default=["tuning", "checking", "unseen"])
+    parser.add_argument("--sets", nargs="+", default=["familiar", "tuning", "checking", "unseen"])
     args = parser.parse_args()
     torch.set_grad_enabled(False)
     members = from_timm()
     drawn = [("unseen", subject) for subject in members[TIMM_FAMILIES:]]
+    drawn += [("familiar", subject) for subject in familiar()]
     for kind in (*other_kinds(), members[:TIMM_FAMILIES]):
         subjects = {subject.name: subject for subject in kind}
         drawn += zip(cycle(("tuning", "checking")), (subjects[x] for x in by_hash(subjects)))

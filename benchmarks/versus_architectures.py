@@ -6,6 +6,7 @@ ONNX Runtime's result in fp32, over that result's standard deviation.
 """
 
 import argparse
+import sys
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -35,7 +36,11 @@ def race(model: Path, folder: Path, args: argparse.Namespace) -> float:
         flags.append("--precision=bf16")
     if args.precision == "int8":
         model = quantized(model, feeds)
-    peers = {"OpenVINO": runners.in_openvino(model, args.threads, feeds, in_bf16)}
+    peers = {}
+    try:
+        peers["OpenVINO"] = runners.in_openvino(model, args.threads, feeds, in_bf16)
+    except RuntimeError:
+        print(f"OpenVINO cannot compile {model.name}", file=sys.stderr)
     if not in_bf16:
         peers["ONNX Runtime"] = runners.in_onnxruntime(model, args.threads)
     timers = {"Grapnel": runners.grapnel_timer(model, *flags)}
@@ -43,7 +48,8 @@ def race(model: Path, folder: Path, args: argparse.Namespace) -> float:
     rounds = runners.take_turns(timers, args.rounds, args.seconds)
     lead = min(rounds.speedup("Grapnel", name) for name in peers)
 
-    results = [*runners.grapnel_outputs(model, ["y"], folder, *flags), *peers["OpenVINO"](feeds)]
+    results = runners.grapnel_outputs(model, ["y"], folder, *flags)
+    results += next(iter(peers.values()))(feeds)
     errors = [np.sqrt(np.mean((y - expected) ** 2)) / expected.std() for y in results]
     profile = runners.grapnel("bench", model, *flags, "--profile", "--runs=3", "--seconds=0.1")
     nodes, work = profile["nodes"], runners.grapnel("cost", model)["macs"]
@@ -72,7 +78,7 @@ def main() -> None:
     args = parser.parse_args()
     print_header(
         *("Model", "Grapnel, ms", "OpenVINO", "ONNX Runtime", "Lead", "G operations/s", "Copies"),
-        *("Error", "OpenVINO's"),
+        *("Error", "The first peer's"),
     )
     with tempfile.TemporaryDirectory() as work:
         leads = [race(model, Path(work), args) for model in args.models]

@@ -49,6 +49,10 @@ absl::StatusOr<Device> CpuDevice(const Profile& profile, bool runs_here, int thr
   if (session.precision != Precision::kFp32 && session.precision != Precision::kInt8 &&
       (session.precision != Precision::kBf16 || !priced.has_bf16))
     return Invalid("this CPU has no ", NameOf(session.precision));
+  if (session.precision == Precision::kInt8)
+    notes.emplace_back(
+        "on a CPU, int8 applies only to matmuls whose weights are already quantized, as by "
+        "`grapnel quantize`");
   Device device = session.DeviceOn(priced);
   const auto flag = [&](bool differs, const auto&... why) {
     if (differs)

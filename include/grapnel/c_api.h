@@ -124,7 +124,8 @@ typedef struct grapnel_options {
   // To price or optimize: "cpu", a built-in card or a profile's path. To run: "cpu", "reference",
   // "cuda", or "cuda:N" for another card than the first.
   const char* device;
-  // "fp32", "tf32", "fp16" or "bf16", and to price also "int8", "fp8", "int4" or "fp4"
+  // "fp32", "tf32", "fp16" or "bf16", on a CPU also "int8", and to price a card also "int8", "fp8",
+  // "int4" or "fp4"
   const char* precision;
   const char* const* disabled_passes;
   size_t disabled_pass_count;

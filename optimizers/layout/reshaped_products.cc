@@ -41,9 +41,11 @@ absl::Status HoistReshape(Rewriter& rewriter, Node* reshape) {
     return absl::OkStatus();
   Ints sizes = after.sizes();
   sizes.back() = matmul.input(0)->shape().dims().back().value();
+  op::MatMul of_any_rank = *matmul.As<op::MatMul>();
+  of_any_rank.matrices = false;
   Builder build(rewriter.graph(), matmul);
   Value* y =
-      build.Add("regrouped", matmul.op(), {build.Reshape(matmul.input(0), sizes), matmul.input(1)});
+      build.Add("regrouped", of_any_rank, {build.Reshape(matmul.input(0), sizes), matmul.input(1)});
   if (bias != nullptr) y = build.Add("biased", last.op(), {y, bias});
   return rewriter.Replace(reshape, build, y);
 }

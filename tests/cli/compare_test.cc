@@ -100,10 +100,11 @@ TEST(Cost, WarnsOfAPeakBeyondTheCardsMemory) {
   EXPECT_EQ(Grapnel("cost", kExample, "--device p4 --json").json()["fits"], true);
 }
 
-TEST(Cost, TakesARuntimeAndEightBitsOnlyForACardThatIsPriced) {
+TEST(Cost, SaysWhereARuntimeOrEightBitsDoNotApply) {
   EXPECT_THAT(Grapnel("cost", kExample, "--runtime eager").err, HasSubstr("needs a card"));
   EXPECT_THAT(Grapnel("run", kExample, "--device cuda --precision int8").err,
               HasSubstr("can only be priced"));
+  EXPECT_THAT(Grapnel("cost", kExample, "--precision int8").err, HasSubstr("already quantized"));
   EXPECT_THAT(Grapnel("cost", kExample, "--device a100 --precision fp8").err,
               HasSubstr("no tensor cores for fp8"));
 }

@@ -63,6 +63,8 @@ TEST(ReshapedProducts, TakeTheNormAndTheActivationBehindAReshape) {
                               "gelu(reshape(bn, <2,9,4>))")
                   .expression,
               ::testing::StartsWith("matmul+bias+gelu("));
+  EXPECT_THAT(Optimize("gelu(reshape(matmul{matrices}(f32[18,6], #f32[6,4]), <2,9,4>))").expression,
+              ::testing::StartsWith("matmul+gelu("));
   // This reshape joins rows.
   EXPECT_THAT(Optimize(rows + "<9,8>); add(rows, #f32[8])").expression,
               HasSubstr("add(reshape(matmul"));
