@@ -5,9 +5,10 @@ import statistics
 import time
 from pathlib import Path
 
-import grapnel
 import numpy as np
 from measure import print_header, print_row
+
+import grapnel
 
 
 def seconds_for(session: grapnel.Session, first: int, count: int) -> float:

@@ -59,7 +59,7 @@ def from_timm() -> list[Subject]:
     ]
 
 
-class UNet(nn.Module):
+class UNet(nn.Module):  # type: ignore[misc]
     """Each level halves the image, and is joined again to what comes back up."""
 
     def __init__(self, widths: list[int], norm: Callable[[int], Any], transposed: bool) -> None:
@@ -135,7 +135,7 @@ def familiar() -> list[Subject]:
     return [*images, hub("distilbert", "AutoModel", 1, 128, takes_tokens=True)]
 
 
-class FirstResult(nn.Module):
+class FirstResult(nn.Module):  # type: ignore[misc]
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.model = model

@@ -49,10 +49,6 @@ absl::StatusOr<Device> CpuDevice(const Profile& profile, bool runs_here, int thr
   if (session.precision != Precision::kFp32 && session.precision != Precision::kInt8 &&
       (session.precision != Precision::kBf16 || !priced.has_bf16))
     return Invalid("this CPU has no ", NameOf(session.precision));
-  if (session.precision == Precision::kInt8)
-    notes.emplace_back(
-        "on a CPU, int8 applies only to matmuls whose weights are already quantized, as by "
-        "`grapnel quantize`");
   Device device = session.DeviceOn(priced);
   const auto flag = [&](bool differs, const auto&... why) {
     if (differs)
@@ -146,6 +142,10 @@ absl::StatusOr<Device> OpenDevice(const DeviceRequest& request, const SessionOpt
           : Invalid("the ", NameOf(request.runtime),
                     " runtime needs a card; a CPU is priced on Grapnel's own kernels");
   if (runs_here) RETURN_IF_ERROR(on_cpu);
+  if (runs_here && session.precision == Precision::kInt8)
+    notes.emplace_back(
+        "on a CPU, int8 applies only to matmuls whose weights are already quantized, as by "
+        "`grapnel quantize`");
   const std::string path =
       runs_here ? FindHostProfile(request.cache_folder, session.threads) : request.name;
   if (runs_here && (path.empty() || session.backend != BackendKind::kCpu)) return session.device();

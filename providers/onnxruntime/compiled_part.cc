@@ -178,7 +178,8 @@ std::set<std::string> CompiledPart::KeepDefaults(Ort::ConstGraph graph) {
       continue;
     Ort::ConstValue value;
     Ort::ThrowOnError(weight.GetInitializer(value));
-    if ((total += value.GetTensorSizeInBytes()) > kMostBytes) break;
+    total += value.GetTensorSizeInBytes();
+    if (total > kMostBytes) break;
     defaults_.push_back(
         {position, value.GetTensorTypeAndShapeInfo().GetShape(), std::string(BytesOf(value))});
     is_default_[position] = true;

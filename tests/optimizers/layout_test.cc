@@ -128,8 +128,7 @@ TEST(LinearBranches, BecomeOneConvolution) {
 TEST(LinearBranches, StayApartWhereJoiningCouldChangeTheResult) {
   for (const char* sum :
        {"add(conv{padding=same}(x, #f32[3,1,6,6]), conv{padding=same}(x, #f32[1,3,6,6]))",
-        "add(conv{padding=same dilations=2,2}(x, #f32[3,3,6,6]), conv{padding=same}(x, "
-        "#f32[3,3,6,6]))",
+        "add(conv{dilations=3,1}(x, #f32[3,3,6,6]), conv{dilations=2,2}(x, #f32[4,2,6,6]))",
         "add(conv(x, #f32[1,1,6,6]), conv(x, #f32[1,1,3,6]))",
         "add(conv(x, #f32[1,1,6,6]), conv(neg(x), #f32[1,1,6,6]))",
         "add(conv(x, f32[1,1,6,6]{1,-1,0}), conv(x, #f32[1,1,6,6]))",
