@@ -21,6 +21,7 @@ absl::Status ExplainGatedActivations(Rewriter& rewriter);  // Records those that
 absl::Status MergeDuplicates(Rewriter& rewriter);
 absl::Status UseChannelsLast(Rewriter& rewriter);
 absl::Status SimplifyTransposes(Rewriter& rewriter);
+absl::Status ReshapeIdleTransposes(Rewriter& rewriter);
 absl::Status HoistReshapesOverProducts(Rewriter& rewriter);
 absl::Status JoinLinearBranches(Rewriter& rewriter);
 absl::Status Precompute(Rewriter& rewriter);

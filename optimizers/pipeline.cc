@@ -44,6 +44,8 @@ constexpr Pass kChannelsLast{"channels_last",
 constexpr Pass kTransposes{"transposes",
                            "joins chains of reshapes and transposes, and moves them past splits",
                            passes::SimplifyTransposes};
+// This part follows the fusions that read through a transpose, which look for it as one.
+constexpr Pass kIdleTransposes{kTransposes.name, "", passes::ReshapeIdleTransposes};
 constexpr Pass kReshapedProducts{
     "reshaped_products", "moves a reshape before a matmul, so that what follows can join that",
     passes::HoistReshapesOverProducts};
@@ -153,7 +155,8 @@ class Pipeline {
     RETURN_IF_ERROR(RunHostPasses());
     // These come first, since an epilogue would take their scales and masks.
     if (options_.host.takes_regions)
-      RETURN_IF_ERROR(Run({kTransposes, kDenseBlocks, kFuseNorms, kFuseAttention, kFuseRotary}));
+      RETURN_IF_ERROR(Run(
+          {kTransposes, kDenseBlocks, kFuseNorms, kFuseAttention, kFuseRotary, kIdleTransposes}));
     // A file would grow by it, and after the sizes a session would do it again for each.
     if (options_.is_about_to_run && options_.stage != Stage::kAfterSizes)
       RETURN_IF_ERROR(Run({kPrecompute}));

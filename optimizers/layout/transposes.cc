@@ -100,11 +100,15 @@ Value* Gathered(Builder& build, Value* x, const IndexRuns& runs, const Ints& siz
                        sizes);
 }
 
+bool MovesKnownElements(const Node& transpose) {
+  const Shape& shape = transpose.output()->shape();
+  return shape.is_static() && shape.elements() != 0;
+}
+
 absl::Status JoinChain(Rewriter& rewriter, Node* last) {
   // The views that lie between two transposes are few, and the walk must not grow with the graph.
   constexpr int kLongestChain = 16;
-  if (!last->output()->shape().is_static() || last->output()->shape().elements() == 0)
-    return absl::OkStatus();
+  if (!MovesKnownElements(*last)) return absl::OkStatus();
   std::vector<const Node*> transposes = {last};
   const Value* value = last->input(0);
   for (int i = 0; i < kLongestChain; ++i, value = value->node()->input(0)) {
@@ -114,10 +118,9 @@ absl::Status JoinChain(Rewriter& rewriter, Node* last) {
       break;
     }
   }
-  for (; !transposes.empty(); transposes.erase(transposes.begin())) {
+  for (; transposes.size() > 1; transposes.erase(transposes.begin())) {
     const std::optional<IndexRuns> runs = FollowIndices(transposes);
-    // A lone transpose goes only if it moves nothing but axes of size 1.
-    if (!runs || (transposes.size() == 1 && runs->size() > 1)) continue;
+    if (!runs) continue;
     Builder build(rewriter.graph(), *last);
     return rewriter.Replace(
         last, build,
@@ -196,6 +199,19 @@ absl::Status SimplifyTransposes(Rewriter& rewriter) {
     if (PermutationOf(*node)) return JoinChain(rewriter, node);
     const std::optional<AxisCut> cut = AxisCutOf(*node);
     return cut ? SinkPastCut(rewriter, node, *cut) : absl::OkStatus();
+  });
+}
+
+// One that moves nothing but axes of size 1 is a reshape.
+absl::Status ReshapeIdleTransposes(Rewriter& rewriter) {
+  if (rewriter.target() != Target::kCpu) return absl::OkStatus();
+  return rewriter.ForEachNode([&](Node* node) {
+    if (!PermutationOf(*node) || !MovesKnownElements(*node)) return absl::OkStatus();
+    const std::optional<IndexRuns> runs = FollowIndices({node});
+    if (!runs || runs->size() > 1) return absl::OkStatus();
+    Builder build(rewriter.graph(), *node);
+    return rewriter.Replace(node, build,
+                            build.Reshape(node->input(0), node->output()->shape().sizes()));
   });
 }
 

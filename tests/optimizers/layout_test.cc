@@ -57,6 +57,16 @@ TEST(Transposes, MovePastTheSplitOfQueriesKeysAndValues) {
   }
 }
 
+// With one query, the transposes of the queries and of the result move nothing.
+TEST(Transposes, AreLeftForAttentionToTake) {
+  EXPECT_THAT(Optimize("q = f32[2,1,3,64]; k = f32[2,77,3,64]; v = f32[2,77,3,64];"
+                       "s = matmul(transpose(q, <0,2,1,3>), transpose(k, <0,2,3,1>));"
+                       "transpose(matmul(softmax(s), transpose(v, <0,2,1,3>)), <0,2,1,3>)",
+                       Target::kCpu, VectorDevice())
+                  .expression,
+              ::testing::StartsWith("attention(q, k, v,"));
+}
+
 TEST(ReshapedProducts, TakeTheNormAndTheActivationBehindAReshape) {
   const std::string rows = "x = f32[2,9,6]; rows = reshape(add(matmul(x, #f32[6,4]), #f32[4]), ";
   EXPECT_THAT(Optimize(rows + "<18,4>); bn = batch_norm(rows, #f32[4], #f32[4], #f32[4], +f32[4]);"
