@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -71,6 +72,10 @@ def timer_of(run: Callable[[], object]) -> Timer:
     return median_ms
 
 
+def peer_timers(peers: Mapping[str, Runner], feeds: Arrays) -> dict[str, Timer]:
+    return {name: timer_of(partial(run, feeds)) for name, run in peers.items()}
+
+
 def grapnel_timer(model: Path, *flags: str) -> Timer:
     return lambda seconds: (
         float(grapnel("bench", model, *flags, f"--seconds={seconds}", "--runs=2")["median_us"])
@@ -84,6 +89,10 @@ def take_turns(timers: Mapping[str, Timer], rounds: int, seconds: float) -> Roun
         for name in list(timers)[:: -1 if index % 2 else 1]:
             samples[name].append(Sample(timers[name](seconds), 0, {}))
     return Rounds(samples)
+
+
+def rms_error(actual: Any, expected: Any) -> float:
+    return float(np.sqrt(np.mean((actual - expected) ** 2)))
 
 
 def largest_error(actual: Sequence[Any], expected: Sequence[Any]) -> float:

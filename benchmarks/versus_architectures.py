@@ -8,7 +8,6 @@ ONNX Runtime's result in fp32, over that result's standard deviation.
 import argparse
 import sys
 import tempfile
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -44,13 +43,13 @@ def race(model: Path, folder: Path, args: argparse.Namespace) -> float:
     if not in_bf16:
         peers["ONNX Runtime"] = runners.in_onnxruntime(model, args.threads)
     timers = {"Grapnel": runners.grapnel_timer(model, *flags)}
-    timers |= {name: runners.timer_of(partial(run, feeds)) for name, run in peers.items()}
+    timers |= runners.peer_timers(peers, feeds)
     rounds = runners.take_turns(timers, args.rounds, args.seconds)
     lead = min(rounds.speedup("Grapnel", name) for name in peers)
 
     results = runners.grapnel_outputs(model, ["y"], folder, *flags)
     results += next(iter(peers.values()))(feeds)
-    errors = [np.sqrt(np.mean((y - expected) ** 2)) / expected.std() for y in results]
+    errors = [runners.rms_error(y, expected) / expected.std() for y in results]
     profile = runners.grapnel("bench", model, *flags, "--profile", "--runs=3", "--seconds=0.1")
     nodes, work = profile["nodes"], runners.grapnel("cost", model)["macs"]
     copying = sum(node["median_us"] for node in nodes if node["kernel"] in COPYING_KERNELS)

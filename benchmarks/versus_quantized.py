@@ -28,7 +28,7 @@ def agreement(model: Path, runs: list[Arrays], expected: Any) -> tuple[str, str]
     """The scores' error over their standard deviation, and how often the top class is the same."""
     run = runners.in_onnxruntime(model, 2)
     scores = np.concatenate([run(feeds)[0] for feeds in runs])
-    error = np.sqrt(np.mean((scores - expected) ** 2)) / expected.std()
+    error = runners.rms_error(scores, expected) / expected.std()
     return f"{error:.3f}", f"{np.mean(scores.argmax(-1) == expected.argmax(-1)):.0%}"
 
 
@@ -58,7 +58,7 @@ def race(model: Path, folder: Path, args: argparse.Namespace) -> float:
         "int8": runners.grapnel_timer(ours, *flags),
         "fp32": runners.grapnel_timer(model, *flags),
     }
-    timers |= {name: runners.timer_of(partial(run, feeds)) for name, run in peers.items()}
+    timers |= runners.peer_timers(peers, feeds)
     rounds = runners.take_turns(timers, args.rounds, args.seconds)
     lead = min(rounds.speedup("int8", name) for name in peers)
     (result,) = runners.grapnel_outputs(ours, ["scores"], folder, *flags)
@@ -70,7 +70,7 @@ def race(model: Path, folder: Path, args: argparse.Namespace) -> float:
         lead,
         *agreement(ours, runs[CALIBRATING:], expected),
         *agreement(theirs, runs[CALIBRATING:], expected),
-        f"{np.sqrt(np.mean((result - expected[-1]) ** 2)) / expected.std():.3f}",
+        f"{runners.rms_error(result, expected[-1]) / expected.std():.3f}",
         f"{report['after_us'] / 1e3 / rounds.ms('int8') - 1:+.0%}",
     )
     return lead

@@ -6,7 +6,6 @@ Each case is a folder with a model.onnx, and a case.json that names PyTorch's in
 import argparse
 import sys
 import tempfile
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -65,7 +64,7 @@ def race(case: Case, folder: Path, args: argparse.Namespace) -> tuple[float, flo
     for name, run in peers.items():
         assert runners.largest_error(run(feeds), expected) < 2e-3, f"{name} is wrong"
     actual = runners.grapnel_outputs(model, list(case.outputs), folder, *flags)
-    timers = {name: runners.timer_of(partial(run, feeds)) for name, run in peers.items()}
+    timers = runners.peer_timers(peers, feeds)
     rounds = runners.take_turns(
         {"Grapnel": runners.grapnel_timer(model, *flags), **timers}, args.rounds, args.seconds
     )

@@ -21,9 +21,11 @@ struct Sizes {
   const std::vector<Type>& out;
   const Device& device;
 
-  double Panels(const ConvStep& conv) const {
-    const WindowLayout layout = conv.Windows(RunsInBf16(conv, device), device.lanes, 1);
+  static double Panels(const WindowLayout& layout) {
     return Real(1 + layout.depth()) * Real(layout.padded_outputs());
+  }
+  double Panels(const ConvStep& conv) const {
+    return Panels(conv.Windows(RunsInBf16(conv, device), device.lanes, 1));
   }
   KernelMemory Of(double packed, double scratch_per_thread) const {
     return {FloatBytes(packed), FloatBytes(scratch_per_thread * device.threads)};
@@ -35,9 +37,9 @@ struct Sizes {
     const double rows = plan.makes_rows()  ? Real(layout.block_pixels + 1) * Real(conv.depth() + 16)
                         : layout.is_staged ? Real(layout.stage_words())
                                            : 0;
-    const double fed = conv.filter_is_fed ? Panels(conv) : 0,
+    const double fed = conv.filter_is_fed ? Panels(layout) : 0,
                  moments = conv.gives_moments ? 7 * Real(conv.geometry.out_channels) : 0;
-    return Of(Panels(conv) - fed, rows + fed / device.threads + moments);
+    return Of(Panels(layout) - fed, rows + fed / device.threads + moments);
   }
   KernelMemory operator()(const BlockPlan& plan) const {
     const Geometry& geometry = plan.depthwise.geometry;

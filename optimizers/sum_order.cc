@@ -64,8 +64,8 @@ bool MayBeExact(const Value& value) {
 // layer's median, if that is within kReach of it.
 //
 // Even so, the result's own last bit may change, and a later op may take the shift away and leave
-// only that bit, as in ((y + bias) + k) - k with a fed k. So a shift above kReach, whose last bit
-// is over 10^-5, is never joined or scaled.
+// only that bit, as in ((y + bias) + k) - k with a fed k. So a shift above kLargestShift, whose
+// last bit is over 10^-5, is never joined or scaled.
 bool ShiftsMayJoin(const std::vector<double>& first, const std::vector<double>& second,
                    const std::vector<double>& spread) {
   constexpr double kReach = 256;
@@ -73,7 +73,8 @@ bool ShiftsMayJoin(const std::vector<double>& first, const std::vector<double>& 
   std::vector<double> results(std::max({first.size(), second.size(), spread.size()}));
   for (size_t channel = 0; channel < results.size(); ++channel) {
     const double earlier = OfChannel(first, channel), later = OfChannel(second, channel);
-    if (earlier != 0 && !(std::max(std::abs(earlier), std::abs(later)) <= kReach)) return false;
+    if (earlier != 0 && !(std::max(std::abs(earlier), std::abs(later)) <= kLargestShift))
+      return false;
     results[channel] = std::max(std::min(std::abs(later), std::abs(earlier + later)),
                                 std::abs(OfChannel(spread, channel)));
   }

@@ -33,6 +33,9 @@ bool HasTrainedWeights(const Node& product);
 // Anything else may be exact: at x = 255, 1 - x / 255 is 0 only if the quotient is rounded first.
 bool MayBeExact(const Value& value);
 
+// No shift larger than this is joined with another, or moved within a sum.
+inline constexpr double kLargestShift = 256;
+
 // Whether (y + first) + second may become y + (first + second). Each list holds one number, or one
 // for each channel. If `second` belongs to a batch norm, `spread` is the standard deviation that
 // the norm gives its result.

@@ -43,8 +43,8 @@ struct QuantizedProduct {
 
 // Bytes by constant bytes, summed exactly in 32 bits.
 struct IntegerPlan : QuantizedProduct {
-  // The rows that vectors sum at once. An AMX tile has up to kTileSide rows of as many words.
-  static constexpr int64_t kRowsAtOnce = 6, kTileSide = 16;
+  // An AMX tile has up to kTileSide rows of as many words.
+  static constexpr int64_t kTileSide = 16;
 
   bool x_is_signed = false;
 
@@ -56,7 +56,7 @@ struct IntegerPlan : QuantizedProduct {
   }
   // Threads share out the columns where that reads less twice than sharing out the rows.
   int64_t Slices(int threads) const {
-    return columns() > 2 * rows() || rows() < kRowsAtOnce * threads ? threads : 1;
+    return columns() > 2 * rows() || rows() < WindowLayout::kRowsAtOnce * threads ? threads : 1;
   }
   // With less, setting up the tiles takes longer than vectors take for the product.
   bool suits_tiles() const {

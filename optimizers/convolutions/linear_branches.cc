@@ -13,13 +13,12 @@
 // window lies within the larger, and a batch norm is a window of one tap.
 //
 //   (conv3x3(x, a) + s) + (conv1x1(x, b) + t) + batch_norm(x)  ->  conv3x3(x, c) + u
+//
+// This reorders a sum, so it takes only what sum_order.h allows: trained weights, whose products
+// round in any case, and shifts that are too small to have erased another term.
 
 namespace grapnel::passes {
 namespace {
-
-// This reorders a sum, so it takes only what sum_order.h allows: trained weights, whose products
-// round in any case, and shifts that are too small to have erased another term.
-constexpr double kLargestShift = 256;
 
 // bias + conv(image), or without a convolution bias + scale * image.
 struct LinearBranch {
@@ -105,8 +104,7 @@ std::optional<Tensor> JoinedFilter(const LinearBranch& large, const LinearBranch
   }
   // Each output channel reads the input channel of its own number, which is in its own group.
   for (int64_t c = 0; c < outputs && small.conv == nullptr; ++c)
-    weights[((*taps)[0] * inputs + c % inputs) * outputs + c] +=
-        small.step.scale[c % small.step.scale.size()];
+    weights[((*taps)[0] * inputs + c % inputs) * outputs + c] += OfChannel(small.step.scale, c);
   if (!ChannelStep{weights}.FitsFloat()) return std::nullopt;
   return Tensor::FromReals(DType::kF32, dims, weights);
 }
@@ -125,10 +123,8 @@ absl::Status JoinBranches(Rewriter& rewriter, Node* sum) {
       large->conv != nullptr ? JoinedFilter(*large, *small) : std::nullopt;
   if (!filter) return absl::OkStatus();
   std::vector<double> bias(filter->dims().back());
-  for (size_t c = 0; c < bias.size(); ++c) {
-    for (const std::vector<double>* shift : {&large->step.shift, &small->step.shift})
-      bias[c] += (*shift)[c % shift->size()];
-  }
+  for (size_t c = 0; c < bias.size(); ++c)
+    bias[c] = OfChannel(large->step.shift, c) + OfChannel(small->step.shift, c);
 
   Builder build(rewriter.graph(), *sum);
   Value* conv =

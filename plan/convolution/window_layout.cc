@@ -42,7 +42,7 @@ bool SuitsLanes(const WindowLayout& layout) {
 
 // A block's inputs stay in the second cache while each panel of weights passes over them.
 int64_t BlockPixels(const WindowLayout& layout, int64_t slices) {
-  constexpr int64_t kCachedWords = 48 << 10, kRowsAtOnce = 6;
+  constexpr int64_t kCachedWords = 48 << 10;
   const Geometry& geometry = layout.geometry;
   // Weights that stay in cache cost nothing to read again, and small blocks write in order.
   const bool weights_stay =
@@ -56,7 +56,7 @@ int64_t BlockPixels(const WindowLayout& layout, int64_t slices) {
                          : geometry.taps() > 1
                              ? std::clamp<int64_t>(kCachedWords / each, 24, 120)
                              : std::clamp<int64_t>(kCachedWords / 8 / each, 12, 48);
-  return RoundUp(pixels, kRowsAtOnce);
+  return RoundUp(pixels, WindowLayout::kRowsAtOnce);
 }
 
 // A block is staged in stretches, each within one plane of the output. If lines are cut, each is

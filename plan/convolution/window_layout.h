@@ -46,6 +46,9 @@ struct Panel {
 };
 
 struct WindowLayout {
+  // The rows that a tile usually sums at once. Blocks of pixels are cut at multiples of it.
+  static constexpr int64_t kRowsAtOnce = 6;
+
   // Without the taps that only ever meet padding. The pixels of a pointwise one are a single line.
   Geometry geometry;
   std::array<int64_t, 3> first_taps{}, filter_taps{};  // Where its taps lie among the filter's.

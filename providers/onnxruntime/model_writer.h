@@ -20,7 +20,7 @@ ModelHandle ModelToAskAbout(Ort::ConstGraph graph, const Nodes& nodes, const Val
 // The initializers in `frozen` become weights too, though a run could replace them.
 ModelHandle ModelToRun(Ort::ConstGraph graph, const Values& outputs,
                        const std::set<std::string>& checked_inputs,
-                       const std::set<std::string>& frozen = {});
+                       const std::set<std::string>& frozen);
 
 }  // namespace grapnel::provider
 

@@ -48,7 +48,7 @@ class ProductPieces {
   // Calls read(pixels, task) whenever a task comes to another block, and then
   // multiply(piece, what that gave).
   void ForEach(Panels panels, auto read, auto multiply) const {
-    constexpr int64_t kPiecesInShare = 8, kRowsAtOnce = 6;
+    constexpr int64_t kPiecesInShare = 8;
     const int64_t shares = runs_ * slices_,
                   cuts = keeps_order_ || shares == 1
                              ? 1
@@ -65,7 +65,7 @@ class ProductPieces {
       const Panels slice = SliceOf(panels, share % slices_, slices_, lanes_);
       for (int64_t i = pieces.begin; i < pieces.end;) {
         const int64_t block = i / cuts, end = std::min(pieces.end, (block + 1) * cuts);
-        const Span pixels = run.Share(block, blocks_, kRowsAtOnce);
+        const Span pixels = run.Share(block, blocks_, WindowLayout::kRowsAtOnce);
         const int64_t first = std::ssize(slice) * (i - block * cuts) / cuts,
                       last = std::ssize(slice) * (end - block * cuts) / cuts;
         i = end;

@@ -1,6 +1,7 @@
 #ifndef GRAPNEL_KERNELS_CPU_QUANTIZED_FINISHER_H_
 #define GRAPNEL_KERNELS_CPU_QUANTIZED_FINISHER_H_
 
+#include "base/status.h"
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/quantized/loops.h"
@@ -134,6 +135,16 @@ class StoredFilter {
   const uint8_t* zeros_;
   bool has_one_zero_;
 };
+
+// Makes a product, which reserves its scratch memory, and has it pack its weights.
+template <typename QuantizedKernel>
+Prepared PackedKernel(const Task& task, const auto&... plans) {
+  ScratchLayout scratch;
+  QuantizedKernel product(task, plans..., scratch);
+  RETURN_IF_ERROR(product.Pack(task));
+  const int64_t packed_bytes = product.packed_bytes();
+  return Infallible(std::move(product), scratch.bytes(), packed_bytes);
+}
 
 }  // namespace grapnel::cpu
 

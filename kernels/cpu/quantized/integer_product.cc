@@ -229,11 +229,7 @@ Prepared IntegerKernel(const Task& task) {
   const int64_t lanes = Staging().lanes;
   const WindowLayout layout =
       plan.Windows(ThisProcessor().MultipliesBytes(lanes), lanes, task.threads);
-  ScratchLayout scratch;
-  IntegerProduct product(task, plan, layout, scratch);
-  RETURN_IF_ERROR(product.Pack(task));
-  const int64_t packed_bytes = product.packed_bytes();
-  return Infallible(std::move(product), scratch.bytes(), packed_bytes);
+  return PackedKernel<IntegerProduct>(task, plan, layout);
 }
 
 }  // namespace grapnel::cpu

@@ -148,11 +148,7 @@ class NarrowProduct {
 }  // namespace
 
 Prepared NarrowKernel(const Task& task) {
-  ScratchLayout scratch;
-  NarrowProduct product(task, *NarrowPlan::Of(task.op, task.in), scratch);
-  RETURN_IF_ERROR(product.Pack(task));
-  const int64_t packed_bytes = product.packed_bytes();
-  return Infallible(std::move(product), scratch.bytes(), packed_bytes);
+  return PackedKernel<NarrowProduct>(task, *NarrowPlan::Of(task.op, task.in));
 }
 
 }  // namespace grapnel::cpu

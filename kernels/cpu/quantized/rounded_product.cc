@@ -138,11 +138,7 @@ class RoundedProduct {
 }  // namespace
 
 Prepared RoundedKernel(const Task& task) {
-  ScratchLayout scratch;
-  RoundedProduct product(task, *NarrowPlan::Of(task.op, task.in), scratch);
-  RETURN_IF_ERROR(product.Pack(task));
-  const int64_t packed_bytes = product.packed_bytes();
-  return Infallible(std::move(product), scratch.bytes(), packed_bytes);
+  return PackedKernel<RoundedProduct>(task, *NarrowPlan::Of(task.op, task.in));
 }
 
 }  // namespace grapnel::cpu
