@@ -35,7 +35,7 @@ enum class KernelClass {
   kConv, kMatMul, kElementwise, kConvBackpropInput, kConvBackpropFilter, kGroupedConv, kDirect,
   kWinograd, kDepthwise, kBlock, kReduction, kWindow, kBatchNorm, kMovement, kReference, kRowNorm,
   kAttention, kDecode, kInteger, kIntegerDepthwise, kNarrow, kDirectGradient, kWinogradGradient,
-  kAttentionGradient, kLinear, kExperts, kCollective, kRounded,
+  kAttentionGradient, kLinear, kExperts, kCollective, kRounded, kDepthwiseGradient,
 };
 // clang-format on
 constexpr std::string_view EnumNames(KernelClass) {
@@ -43,7 +43,7 @@ constexpr std::string_view EnumNames(KernelClass) {
          "winograd depthwise "
          "block reduction window batch_norm movement reference row_norm attention decode "
          "integer integer_depthwise narrow direct_gradient winograd_gradient attention_gradient "
-         "linear experts collective rounded";
+         "linear experts collective rounded depthwise_gradient";
 }
 
 // What a reference kernel spends on an element or a multiply-add, on one thread and in doubles. It

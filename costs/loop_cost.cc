@@ -120,24 +120,17 @@ class LoopCounter {
   }
 
   LoopCost operator()(const FilterGradientPlan& plan) const {
-    const int64_t inputs = plan.geometry.in_channels, outputs = plan.geometry.out_channels;
-    const double items = Real(plan.items()) / device_.threads, points = Real(plan.points()),
-                 chunks = Real(CeilDiv(plan.items(), plan.chunk()));
-    const double sums = Real(inputs) * Vectors(outputs) / device_.threads;
-    // A vector that one core writes and another reads takes as long as several instructions.
-    constexpr double kCopySteps = 8, kCallSteps = 20;
-    const double copies =
-        points * Vectors(inputs) + (plan.is_winograd ? points : 1) * Vectors(outputs);
-    return {
-        .kind = plan.is_winograd ? KernelClass::kWinogradGradient : KernelClass::kDirectGradient,
-        .product_us = Products(items * points * Real(RoundUp(inputs, 6)) * Vectors(outputs)),
-        .copy_us = Steps(
-            items * (copies * (kCopySteps + (plan.is_winograd ? 4 : 0)) + points * kCallSteps)),
-        .other_us = Steps(chunks * sums * points * (plan.is_winograd ? 10 : 6)) +
-                    2 * chunks * device_.launch_us,
-        .memory = {0, static_cast<int64_t>(Real(plan.chunk()) * copies * lanes_ * 4)},
-        .sizes = {Real(plan.items()), Real(inputs), Real(outputs)},
-        .details = {points, Real(plan.geometry.axes[2].stride), Real(inputs) * Real(outputs)}};
+    LoopCost cost = plan.is_winograd ? TiledGradient(plan) : DirectGradient(plan);
+    const Geometry& geometry = plan.geometry;
+    if (plan.gives_bias)
+      cost.other_us +=
+          Steps(4 * Real(plan.pixels()) * Vectors(geometry.out_channels) / device_.threads) +
+          device_.launch_us;
+    cost.sizes = {Real(plan.is_winograd ? plan.tiles() : plan.pixels()),
+                  Real(geometry.in_channels / geometry.groups), Real(geometry.out_channels)};
+    cost.details = {Real(plan.is_winograd ? plan.kTilePoints : geometry.taps()),
+                    Real(geometry.axes[2].stride), cost.sizes[1] * cost.sizes[2]};
+    return cost;
   }
 
   // It has five products where the forward kernel has two, and packs three matrices.
@@ -153,6 +146,42 @@ class LoopCounter {
   }
 
  private:
+  LoopCost TiledGradient(const FilterGradientPlan& plan) const {
+    const int64_t inputs = plan.geometry.in_channels, outputs = plan.geometry.out_channels;
+    const double tiles = Real(plan.tiles()) / device_.threads, points = plan.kTilePoints,
+                 chunks = Real(CeilDiv(plan.tiles(), plan.tiles_at_once())),
+                 vectors = points * (Vectors(inputs) + Vectors(outputs));
+    // A vector that one core writes and another reads takes as long as several instructions.
+    constexpr double kTransformSteps = 12, kCallSteps = 20, kCollectSteps = 10;
+    return {.kind = KernelClass::kWinogradGradient,
+            .product_us = Products(tiles * points * Real(RoundUp(inputs, 6)) * Vectors(outputs)),
+            .copy_us = Steps(tiles * (vectors * kTransformSteps + points * kCallSteps)),
+            .other_us = Steps(chunks * Real(inputs) * Vectors(outputs) * points * kCollectSteps /
+                              device_.threads) +
+                        2 * chunks * device_.launch_us,
+            .memory = {0, static_cast<int64_t>(Real(plan.tiles_at_once()) * vectors * lanes_ * 4)}};
+  }
+
+  LoopCost DirectGradient(const FilterGradientPlan& plan) const {
+    const Geometry& geometry = plan.geometry;
+    const int64_t pieces = plan.input_blocks() * plan.output_blocks() * plan.stretches();
+    const double share = Real(CeilDiv(pieces, device_.threads)) / Real(pieces),
+                 outputs = Vectors(geometry.out_channels), pixels = Real(plan.pixels()) * share,
+                 sums = Real(plan.filter_floats() / geometry.out_channels) * outputs;
+    // A depthwise one loads a vector for each multiply-add, and a narrow tile nearly as many.
+    const double steps_each = plan.is_depthwise() ? 2.5 : outputs < 2 ? 1.6 : 1;
+    constexpr double kCopySteps = 4, kAddSteps = 4;
+    return {.kind = plan.is_depthwise() ? KernelClass::kDepthwiseGradient
+                                        : KernelClass::kDirectGradient,
+            .product_us = Products(pixels * sums * steps_each),
+            .copy_us = Steps(pixels * outputs * Real(plan.input_blocks()) * kCopySteps),
+            .other_us =
+                Steps(sums * share * (Real(plan.chunks()) * kAddSteps + Real(plan.lines()) / 2)),
+            .memory = {
+                0, 4 * SaturatingAdd(SaturatingMul(plan.stretches() - 1, plan.filter_floats()),
+                                     device_.threads * plan.kChunkPixels * plan.kOutputsAtOnce)}};
+  }
+
   int64_t Panel() const { return int64_t{lanes_} * (lanes_ == 8 ? 2 : 4); }
   double Vectors(int64_t floats) const { return Real(CeilDiv(floats, lanes_)); }
   double Steps(double count) const {

@@ -110,11 +110,9 @@ BlockingCost ChooseConvolution(const Query& query, const Device& device) {
 
 // By instruction counts, or by a profile that has measured each kernel on work like this.
 KernelId ChooseFilterGradient(const Query& query, const Device& device) {
-  // oneDNN's filter gradients reached about this share of the peak on an Ice Lake Xeon.
-  constexpr double kLibraryShareOfPeak = 0.8;
   const Work work = CountWork(query.op, Operands(query.in), query.out);
-  std::vector<KernelId> kernels = {KernelId::kOneDnn};
-  std::vector<double> times = {2 * Real(work.macs) / device.fma_gflops / 1e3 / kLibraryShareOfPeak};
+  std::vector<KernelId> kernels;
+  std::vector<double> times;
   for (const KernelId kernel : {KernelId::kDirectGradient, KernelId::kWinogradGradient}) {
     const std::optional<LoopCost> loop = LoopCost::Of(query, kernel, device);
     if (!loop || device.lanes == 0 ||
@@ -122,6 +120,9 @@ KernelId ChooseFilterGradient(const Query& query, const Device& device) {
       continue;
     kernels.push_back(kernel), times.push_back(loop->compute_us());
   }
+  // oneDNN is no rival where ours apply. For some shapes, such as a patch embedding's, it falls
+  // back to loops that are a hundred times slower, and nothing tells which beforehand.
+  if (kernels.empty() || device.preferred_kernel == KernelId::kOneDnn) return KernelId::kOneDnn;
   const KernelId preferred =
       device.preferred_kernel == KernelId::kDirect     ? KernelId::kDirectGradient
       : device.preferred_kernel == KernelId::kWinograd ? KernelId::kWinogradGradient

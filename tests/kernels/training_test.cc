@@ -1,5 +1,7 @@
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "plan/convolution/filter_gradient.h"
 #include "runtime/verification/compare.h"
 #include "tests/support/harness.h"
 #include "tests/support/text_graph.h"
@@ -40,6 +42,59 @@ TEST_P(TrainingKernels, FilterGradientsMatchTheReference) {
     const KernelId kernel = is_winograd ? KernelId::kWinogradGradient : KernelId::kDirectGradient;
     EXPECT_LT(ErrorOn(kernel, Parse(text), static_cast<int>(draw.Between(1, 3))), 2e-5) << text;
   }
+}
+
+// Some lines are longer than a chunk, some inputs wider than a block, and some taps only meet
+// padding.
+TEST_P(TrainingKernels, FilterGradientsOfAnyRankAndDepthwiseOnesMatchTheReference) {
+  Draw draw(4);
+  for (int i = 0; i < 60; ++i) {
+    const bool is_depthwise = i % 3 == 0;
+    const int64_t rank = draw.Between(1, 3), batch = draw.Between(1, 2),
+                  inputs = draw.Pick({2, 3, 12, rank == 1 ? 140 : 17}),
+                  outputs = is_depthwise ? inputs : draw.Pick({5, 32, rank == 3 ? 9 : 70});
+    Ints image = {batch}, gradient = {batch}, filter, strides, dilations, pads;
+    for (int64_t axis = 0; axis < rank; ++axis) {
+      filter.push_back(draw.Pick({1, 2, 3, rank == 3 ? 3 : 7}));
+      strides.push_back(draw.Pick({1, 1, 2, 4}));
+      dilations.push_back(draw.Pick({1, 1, 3}));
+      const int64_t span = (filter.back() - 1) * dilations.back() + 1,
+                    before = draw.Between(0, span),
+                    size = draw.Between(1, rank == 1   ? 900
+                                           : rank == 2 ? 30
+                                                       : 6),
+                    after = std::max(draw.Between(0, 2), span - before - size);
+      pads.insert(pads.end(), {before, after});
+      image.push_back(size);
+      gradient.push_back((size + before + after - span) / strides.back() + 1);
+    }
+    image.push_back(inputs), gradient.push_back(outputs);
+    filter.insert(filter.end(), {is_depthwise ? 1 : inputs, outputs});
+    const auto listed = [](const Ints& values) { return absl::StrJoin(values, ","); };
+    const std::string text = absl::StrFormat(
+        "g = conv_backprop_filter{bias_grad padding=explicit pads=%s strides=%s "
+        "dilations=%s}(f32[%s], <%s>, f32[%s]); g; g:1",
+        listed(pads), listed(strides), listed(dilations), listed(image), listed(filter),
+        listed(gradient));
+    const Graph graph = Parse(text);
+    EXPECT_THAT(KernelsOf(graph, {}), ElementsAre(HasSubstr(" gradient"))) << text;
+    const TensorMap feeds = RandomFeeds(graph),
+                    expected = *TryRun(graph, feeds, {BackendKind::kReference}),
+                    alone = *TryRun(graph, feeds, {.threads = 1}),
+                    shared = *TryRun(graph, feeds, {.threads = 3});
+    for (const auto& [name, tensor] : expected)
+      EXPECT_LT(Compare(shared.at(name), tensor).error, 2e-5) << text;
+    EXPECT_EQ(alone.begin()->second.bytes().view, shared.begin()->second.bytes().view) << text;
+  }
+}
+
+TEST(FilterGradient, OfANarrowLayerHasPiecesForManyCores) {
+  const Graph graph =
+      Parse("conv_backprop_filter(f32[8,112,112,16], <1,1,16,24>, f32[8,112,112,24])");
+  const Node& node = *graph.NodesOf<op::ConvBackpropFilter>()[0];
+  const FilterGradientPlan plan =
+      FilterGradientPlan::Of(node.op(), OperandFacts(node), node.output_types(), false).value();
+  EXPECT_GE(plan.input_blocks() * plan.output_blocks() * plan.stretches(), 64);
 }
 
 TEST_P(TrainingKernels, AMatmulPacksFedWeightsOnEachRun) {

@@ -1,184 +1,188 @@
-#include "plan/convolution/filter_gradient.h"
-
-#include <array>
-#include <cmath>
-
-#include "kernels/cpu/convolution/winograd_tiles.h"
-#include "kernels/cpu/families.h"
-#include "kernels/cpu/parallel.h"
-#include "kernels/cpu/training/loops.h"
-
-// Takes the pixels or tiles a chunk at a time. The threads first copy or transform a chunk into one
-// matrix for each point, and then share out blocks of the filter and add the chunk's products to
-// them. Each sum has one owner, so the result does not depend on the number of threads.
+// A filter's gradient, for any rank and for depthwise filters:
 //
-// With Winograd's algorithm every input of a tile meets every gradient of it, and the pairs that no
-// tap joins cancel only up to rounding. A no-data value whose own gradient is masked to zero would
-// so swamp the result. That shows afterwards, as sums at the points that dwarf the taps made from
-// them, and that run's gradient is then summed again directly.
+//   dw[tap][c][k] = sum over output pixels p of x[p under tap][c] * dy[p][k]
+//
+// The image is read where it lies. Along one line of the output, the inputs under a tap are evenly
+// spaced, so a chunk of pixels is a few such lines. Pixels at which the tap meets padding are left
+// out. Threads fork once, and claim pieces: a block of the filter times a stretch of the pixels.
+
+#include <algorithm>
+#include <array>
+
+#include "kernels/cpu/column_sums.h"
+#include "kernels/cpu/products/staging.h"
+#include "kernels/cpu/rows.h"
+#include "kernels/cpu/training/winograd_gradient.h"
+#include "plan/convolution/window_layout.h"
 
 namespace grapnel::cpu {
 namespace {
 
-class FilterGradient {
+// Neighbouring taps of one row of the window, and output columns at which all of them meet the
+// image.
+struct TapRun {
+  Span taps, columns;
+};
+
+// The sums of one call are the rows of a tile: the input channels under one tap. A depthwise filter
+// has one row for each tap, and a first layer has three. These take all the taps of a row of the
+// window at once, so their columns are grouped by which taps meet the image there.
+std::vector<TapRun> TapRunsOf(const Geometry::Axis& width, bool joins_taps) {
+  std::vector<TapRun> runs(joins_taps ? 0 : width.size);
+  for (int64_t column = 0; column < width.output;) {
+    const Span taps{width.FirstTap(column), width.LastTap(column)};
+    // Away from the sides, all columns are alike.
+    const int64_t end =
+        taps.size() == width.size
+            ? std::min((width.input - 1 - width.Source(0, width.size - 1)) / width.stride + 1,
+                       width.output)
+            : column + 1;
+    if (joins_taps && taps.size() > 0) runs.push_back({taps, {column, end}});
+    for (int64_t tap = taps.begin; tap < taps.end && !joins_taps; ++tap)
+      runs[tap] = {{tap, tap + 1},
+                   {runs[tap].columns.size() > 0 ? runs[tap].columns.begin : column, end}};
+    column = end;
+  }
+  return runs;
+}
+
+class DirectGradient {
  public:
-  FilterGradient(const Task& task, const FilterGradientPlan& plan, ScratchLayout& scratch)
+  DirectGradient(const Task& task, const FilterGradientPlan& plan, ScratchLayout& scratch)
       : plan_(plan),
-        height_(plan.geometry.axes[1]),
-        width_(plan.geometry.axes[2]),
         inputs_(plan.geometry.in_channels),
         outputs_(plan.geometry.out_channels),
-        x_plane_(Staggered(plan.chunk() * Staggered(inputs_))),
-        dy_plane_(Staggered(plan.chunk() * Staggered(outputs_))),
-        x_at_(scratch.ReserveFloats(plan.points() * x_plane_)),
-        dy_at_(scratch.ReserveFloats((plan.is_winograd ? plan.points() : 1) * dy_plane_)),
-        sums_at_(scratch.ReserveFloats(plan.is_winograd ? task.threads * plan.points() * kSumsPlane
-                                                        : 0)),
-        input_blocks_(CeilDiv(inputs_, FilterGradientPlan::kInputsAtOnce)),
-        output_blocks_(CeilDiv(outputs_, FilterGradientPlan::kOutputsAtOnce)),
-        energies_at_(scratch.Reserve(inputs_ * output_blocks_ * int64_t{sizeof(CollectedEnergy)})),
-        zeros_(std::max(inputs_, outputs_)) {
-    while (input_blocks_ * output_blocks_ % task.threads != 0 &&
-           inputs_ >= (input_blocks_ + 1) * 2 * kRowsAtOnce)
-      ++input_blocks_;
-  }
+        rows_of_tap_(plan.is_depthwise() ? 1 : inputs_),
+        stretches_(plan.stretches()),
+        runs_(TapRunsOf(
+            plan.geometry.axes[2],
+            plan.is_depthwise() || (inputs_ <= kFewInputs && plan.geometry.axes[2].dilation == 1))),
+        copies_at_(scratch.ReserveFloats((stretches_ - 1) * plan.filter_floats())),
+        gradients_at_(scratch.ReserveFloats(task.threads * kChunkFloats)) {}
 
   void operator()(const Buffers& buffers) const {
-    for (int64_t first = 0; first < plan_.items(); first += plan_.chunk()) {
-      const int64_t count = std::min(plan_.chunk(), plan_.items() - first);
-      ParallelFor(count, plan_.points() * (inputs_ + outputs_),
-                  [&](int64_t begin, int64_t end, int) {
-                    for (int64_t i = begin; i < end; ++i) Prepare(buffers, first + i, i);
-                  });
-      ParallelFor(input_blocks_ * output_blocks_,
-                  count * plan_.points() * FilterGradientPlan::kOutputsAtOnce,
-                  [&](int64_t begin, int64_t end, int thread) {
-                    for (int64_t i = begin; i < end; ++i) {
-                      const int64_t output = i / input_blocks_ * FilterGradientPlan::kOutputsAtOnce;
-                      AddBlock(
-                          buffers,
-                          Span{0, inputs_}.Share(i % input_blocks_, input_blocks_, kRowsAtOnce),
-                          {output, std::min(output + FilterGradientPlan::kOutputsAtOnce, outputs_)},
-                          count, first > 0, thread);
-                    }
-                  });
-    }
-  }
-
-  // After a run with Winograd's algorithm. On random data the measured points have about 60 times
-  // the energy of a channel's taps, and 17,000 times that of the least tap. The limits allow some
-  // 30 times the usual error. A tap may be zero by right in a channel that is seldom active, so
-  // single taps are judged over all channels together.
-  bool IsAccurate(const Buffers& buffers) const {
-    constexpr double kMostTimesTaps = 6e4, kMostTimesLeastTap = 2e7;
-    double all_points = 0, least_taps = 0;
-    for (int64_t c = 0; c < inputs_; ++c) {
-      double points = 0, taps = 0;
-      for (int64_t block = 0; block < output_blocks_; ++block) {
-        const CollectedEnergy& energy = EnergyOf(buffers, c, block);
-        points += energy.points, taps += energy.taps, least_taps += energy.least_tap;
+    const int64_t input_blocks = plan_.input_blocks(), output_blocks = plan_.output_blocks(),
+                  blocks = input_blocks * output_blocks, floats = plan_.filter_floats();
+    const auto copy_of = [&](int64_t stretch) {
+      return stretch == 0 ? buffers.Out() : buffers.Scratch(copies_at_) + (stretch - 1) * floats;
+    };
+    const auto sum = [&](int64_t begin, int64_t end, int task) {
+      for (int64_t i = begin; i < end; ++i) {
+        const int64_t stretch = i / blocks, first_output = i % output_blocks * kOutputs;
+        SumBlock(buffers, Span{0, plan_.chunks()}.Share(stretch, stretches_),
+                 Span{0, rows_of_tap_}.Share(i % blocks / output_blocks, input_blocks, /*unit=*/6),
+                 {first_output, std::min(first_output + kOutputs, outputs_)}, copy_of(stretch),
+                 buffers.Scratch(gradients_at_) + task * kChunkFloats);
       }
-      if (!std::isfinite(points) || points > kMostTimesTaps * taps) return false;
-      all_points += points;
-    }
-    return all_points <= kMostTimesLeastTap * least_taps;
+    };
+    ParallelFor(stretches_ * blocks,
+                SaturatingMul(plan_.pixels(), floats) / 4 / stretches_ / blocks, sum);
+    if (stretches_ == 1) return;
+    ParallelFor(floats, stretches_, [&](int64_t begin, int64_t end, int) {
+      for (int64_t stretch = 1; stretch < stretches_; ++stretch)
+        Rows().add_rows(copy_of(stretch) + begin, 1, end - begin, buffers.Out() + begin);
+    });
   }
 
  private:
-  static constexpr int64_t kRowsAtOnce = 6;
-  static constexpr int64_t kSumsPlane =
-      FilterGradientPlan::kInputsAtOnce * FilterGradientPlan::kOutputsAtOnce + 16;
+  static constexpr int64_t kFewInputs = 11, kOutputs = FilterGradientPlan::kOutputsAtOnce,
+                           kChunkFloats = FilterGradientPlan::kChunkPixels * kOutputs;
 
-  CollectedEnergy& EnergyOf(const Buffers& buffers, int64_t input, int64_t output_block) const {
-    return buffers.Scratch<CollectedEnergy>(energies_at_)[output_block * inputs_ + input];
+  void SumBlock(const Buffers& buffers, Span chunks, Span inputs, Span outputs, float* filter,
+                float* gradients) const {
+    const Geometry::Axis& width = plan_.geometry.axes[2];
+    const OutRows block = OutRows{filter, outputs_}.From(inputs.begin, outputs.begin);
+    // Each chunk of a pointwise one sets every sum, so its first need not add.
+    const bool is_pointwise = IsPointwise(plan_.geometry);
+    for (int64_t tap = 0; tap < plan_.geometry.taps() && !is_pointwise; ++tap) {
+      for (int64_t row = 0; row < inputs.size(); ++row)
+        std::fill_n(block.From(tap * rows_of_tap_ + row).data, outputs.size(), 0);
+    }
+    const int64_t cuts = plan_.cuts();
+    for (int64_t chunk = chunks.begin; chunk < chunks.end; ++chunk) {
+      const Span lines = Span{0, plan_.lines()}.Share(chunk / cuts, plan_.chunks() / cuts),
+                 columns = Span{0, width.output}.Share(chunk % cuts, cuts);
+      // Every tile reads these again, and rows that lie far apart would share sets of the cache.
+      const InRows dy = InRows{buffers.In(2), outputs_}.From(
+          lines.begin * width.output + columns.begin, outputs.begin);
+      Staging().copy(dy, {gradients, kOutputs}, lines.size() * columns.size(), outputs.size());
+      AddChunk({.x = {buffers.In(0) + (plan_.is_depthwise() ? outputs.begin : inputs.begin),
+                      width.stride * inputs_},
+                .y = {gradients, kOutputs},
+                .sums = block,
+                .rows = inputs.size(),
+                .columns = outputs.size(),
+                .adds = !is_pointwise || chunk > chunks.begin,
+                .lane_step = plan_.is_depthwise() ? width.dilation * inputs_ : 0},
+               lines, columns);
+    }
   }
 
-  void Prepare(const Buffers& buffers, int64_t item, int64_t slot) const {
-    constexpr int kSide = FilterGradientPlan::kTileSide;
-    const int64_t step = plan_.is_winograd ? kSide : 1, line = item / plan_.items_along(2);
-    const int64_t image = line / plan_.items_along(1), top = line % plan_.items_along(1) * step,
-                  left = item % plan_.items_along(2) * step;
-    const auto input = [&](int64_t i, int64_t j) {
-      const int64_t y = height_.Source(top, i), x = width_.Source(left, j);
-      const bool is_inside = y >= 0 && y < height_.input && x >= 0 && x < width_.input;
-      return is_inside ? buffers.In(0) + ((image * height_.input + y) * width_.input + x) * inputs_
-                       : zeros_.data();
-    };
-    const auto gradient = [&](int64_t i, int64_t j) {
-      const bool is_inside = top + i < height_.output && left + j < width_.output;
-      return is_inside
-                 ? buffers.In(2) +
-                       ((image * height_.output + top + i) * width_.output + left + j) * outputs_
-                 : zeros_.data();
-    };
-    float *x = buffers.Scratch(x_at_) + slot * Staggered(inputs_),
-          *dy = buffers.Scratch(dy_at_) + slot * Staggered(outputs_);
-    if (!plan_.is_winograd) {
-      for (int64_t tap = 0; tap < plan_.points(); ++tap)
-        std::copy_n(input(tap / width_.size, tap % width_.size), inputs_, x + tap * x_plane_);
-      std::copy_n(gradient(0, 0), outputs_, dy);
-      return;
-    }
-    std::array<const float*, FilterGradientPlan::kTilePoints> pixels{};
-    for (int i = 0; i < std::ssize(pixels); ++i)
-      pixels[i] = input(i / (kSide + 2), i % (kSide + 2));
-    WinogradLoopsFor(0).transform_input(pixels.data(), inputs_, x, x_plane_);
-    for (int i = 0; i < kSide * kSide; ++i) pixels[i] = gradient(i / kSide, i % kSide);
-    Training().transform_gradient(pixels.data(), outputs_, dy, dy_plane_);
-  }
-
-  void AddBlock(const Buffers& buffers, Span inputs, Span outputs, int64_t count, bool adds,
-                int thread) const {
-    const TrainingLoops& loops = Training();
-    const OutRows filter = OutRows{buffers.Out(), outputs_}.From(inputs.begin, outputs.begin);
-    const OutRows sums{buffers.Scratch(sums_at_) + thread * plan_.points() * kSumsPlane,
-                       FilterGradientPlan::kOutputsAtOnce};
-    for (int64_t point = 0; point < plan_.points(); ++point) {
-      loops.multiply_outer(
-          {{buffers.Scratch(x_at_) + point * x_plane_ + inputs.begin, Staggered(inputs_)},
-           {buffers.Scratch(dy_at_) + (plan_.is_winograd ? point * dy_plane_ : 0) + outputs.begin,
-            Staggered(outputs_)},
-           plan_.is_winograd ? sums.From(0, point * kSumsPlane) : filter.From(point * inputs_),
-           count,
-           inputs.size(),
-           outputs.size(),
-           adds && !plan_.is_winograd});
-    }
-    for (int64_t i = 0; i < inputs.size() && plan_.is_winograd; ++i) {
-      CollectedEnergy& energy =
-          EnergyOf(buffers, inputs.begin + i, outputs.begin / FilterGradientPlan::kOutputsAtOnce);
-      const float earlier_points = adds ? energy.points : 0;
-      energy = loops.collect_taps({sums.From(i).data, kSumsPlane},
-                                  {filter.From(i).data, inputs_ * outputs_}, outputs.size(), adds);
-      energy.points += earlier_points;
+  // `whole` has the image's first pixel, the chunk's first, and the filter's first tap.
+  void AddChunk(const OuterProducts& whole, Span lines, Span columns) const {
+    const auto& [depth, height, width] = plan_.geometry.axes;
+    std::array<OuterProducts::Line, FilterGradientPlan::kChunkPixels> inside;
+    for (int64_t row = 0; row < depth.size * height.size; ++row) {
+      size_t count = 0;
+      for (int64_t line = lines.begin; line < lines.end; ++line) {
+        const int64_t plane = line / height.output, image = plane / depth.output,
+                      z = depth.Source(plane % depth.output, row / height.size),
+                      y = height.Source(line % height.output, row % height.size);
+        if (z >= 0 && z < depth.input && y >= 0 && y < height.input)
+          inside[count++] = {((image * depth.input + z) * height.input + y) * width.input * inputs_,
+                             (line - lines.begin) * columns.size() * kOutputs};
+      }
+      for (const TapRun& run : runs_) {
+        const Span shared{std::max(run.columns.begin, columns.begin),
+                          std::min(run.columns.end, columns.end)};
+        if (count == 0 || shared.size() <= 0) continue;
+        OuterProducts products = whole;
+        products.x.data += width.Source(shared.begin, run.taps.begin) * inputs_;
+        products.y = whole.y.From(shared.begin - columns.begin);
+        products.sums = whole.sums.From((row * width.size + run.taps.begin) * rows_of_tap_);
+        products.depth = shared.size();
+        products.rows = whole.rows * run.taps.size();
+        products.lines = {inside.data(), count};
+        Training().multiply_outer(products);
+      }
     }
   }
 
   FilterGradientPlan plan_;
-  Geometry::Axis height_, width_;
-  int64_t inputs_, outputs_, x_plane_, dy_plane_, x_at_, dy_at_, sums_at_, input_blocks_,
-      output_blocks_, energies_at_;
-  std::vector<float> zeros_;
+  int64_t inputs_, outputs_, rows_of_tap_, stretches_;
+  std::vector<TapRun> runs_;
+  int64_t copies_at_, gradients_at_;
 };
 
 }  // namespace
 
 Prepared FilterGradientKernel(const Task& task) {
-  const auto summed = [&](bool is_winograd, ScratchLayout& scratch) {
-    return FilterGradient(task, *FilterGradientPlan::Of(task.op, task.in, task.out, is_winograd),
-                          scratch);
+  const auto plan_of = [&](bool is_winograd) {
+    return *FilterGradientPlan::Of(task.op, task.in, task.out, is_winograd);
   };
-  // The two take turns in the same memory.
-  ScratchLayout direct_scratch, tiled_scratch;
-  const FilterGradient direct = summed(/*is_winograd=*/false, direct_scratch);
-  if (task.kernel.id != KernelId::kWinogradGradient)
-    return Infallible(direct, direct_scratch.bytes());
-  const auto run = [direct,
-                    tiled = summed(/*is_winograd=*/true, tiled_scratch)](const Buffers& buffers) {
-    tiled(buffers);
-    if (!tiled.IsAccurate(buffers)) direct(buffers);
+  const FilterGradientPlan plan = plan_of(/*is_winograd=*/false);
+  const int64_t outputs = plan.geometry.out_channels;
+  // The three take turns in the same memory.
+  ScratchLayout bias_scratch, direct_scratch, tiled_scratch;
+  const ColumnSums bias(plan.gives_bias ? outputs : 0, bias_scratch);
+  const DirectGradient direct(task, plan, direct_scratch);
+  std::optional<WinogradGradient> tiled;
+  if (task.kernel.id == KernelId::kWinogradGradient)
+    tiled.emplace(task, plan_of(/*is_winograd=*/true), tiled_scratch);
+  const auto run = [=](const Buffers& buffers) {
+    if (plan.gives_bias) {
+      const double* totals =
+          bias.OnAllThreads(plan.pixels(), buffers, [&](int64_t row, int64_t rows, float* sums) {
+            Rows().add_rows(buffers.In(2) + row * outputs, rows, outputs, sums);
+          });
+      std::transform(totals, totals + outputs, buffers.Out(1),
+                     [](double total) { return static_cast<float>(total); });
+    }
+    if (tiled) (*tiled)(buffers);
+    if (!tiled || !tiled->IsAccurate(buffers)) direct(buffers);
   };
-  return Infallible(run, std::max(direct_scratch.bytes(), tiled_scratch.bytes()));
+  return Infallible(
+      run, std::max({bias_scratch.bytes(), direct_scratch.bytes(), tiled_scratch.bytes()}));
 }
 
 }  // namespace grapnel::cpu

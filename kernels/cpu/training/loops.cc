@@ -19,7 +19,7 @@ namespace {
 constexpr int kOuterRows = 6, kOuterVectors = HWY_TARGET == HWY_AVX3 ? 4 : 2;
 
 // Keeps kRows by kVectors sums in registers, and stores those from row `first_new` on.
-template <int kRows, int kVectors>
+template <bool kIsLanewise, int kRows, int kVectors>
 HWY_INLINE void OuterTile(const OuterProducts& p, int64_t row, int64_t first_new, int64_t column,
                           auto last) {
   Vec sums[kRows][kVectors];
@@ -28,16 +28,25 @@ HWY_INLINE void OuterTile(const OuterProducts& p, int64_t row, int64_t first_new
     Unroll<kVectors - 1>([&](auto v) { body(v, WholeVector{v * kLanes}); });
     body(std::integral_constant<int, kVectors - 1>(), last);
   };
-  const float *x = p.x.data + row, *y = p.y.data + column;
-  const int64_t x_stride = p.x.stride, y_stride = p.y.stride;
-#pragma GCC unroll 2
-  for (int64_t k = p.depth; k > 0; --k, x += x_stride, y += y_stride) {
-    Vec across[kVectors];
-    each_vector([&](auto v, auto lanes) { across[v] = lanes.Load(y, 0); });
-    Unroll<kRows>([&](auto i) {
-      const Vec down = Splat(x[i]);
-      Unroll<kVectors>([&](auto v) { sums[i][v] = hn::MulAdd(down, across[v], sums[i][v]); });
-    });
+  const int64_t x_stride = p.x.stride, y_stride = p.y.stride, lane_step = p.lane_step;
+  for (const OuterProducts::Line& line : p.lines) {
+    const float *x = p.x.data + line.x + (kIsLanewise ? row * lane_step + column : row),
+                *y = p.y.data + line.y + column;
+#pragma GCC unroll 1
+    for (int64_t k = p.depth; k > 0; --k, x += x_stride, y += y_stride) {
+      Vec across[kVectors];
+      each_vector([&](auto v, auto lanes) { across[v] = lanes.Load(y, 0); });
+      Unroll<kRows>([&](auto i) {
+        if constexpr (kIsLanewise) {
+          each_vector([&](auto v, auto lanes) {
+            sums[i][v] = hn::MulAdd(lanes.Load(x + i * lane_step, 0), across[v], sums[i][v]);
+          });
+        } else {
+          const Vec down = Splat(x[i]);
+          Unroll<kVectors>([&](auto v) { sums[i][v] = hn::MulAdd(down, across[v], sums[i][v]); });
+        }
+      });
+    }
   }
   Unroll<kRows>([&](auto i) {
     if (row + i < first_new) return;
@@ -49,25 +58,34 @@ HWY_INLINE void OuterTile(const OuterProducts& p, int64_t row, int64_t first_new
 }
 
 // A last tile that would be short overlaps the one before it.
-template <int kVectors>
-HWY_NOINLINE HWY_FLATTEN void OuterPanel(const OuterProducts& p, int64_t column, auto last) {
-  if (p.rows < kOuterRows) {
-    for (int64_t row = 0; row < p.rows; ++row) OuterTile<1, kVectors>(p, row, row, column, last);
-    return;
+template <bool kIsLanewise, int kRows, int kVectors>
+HWY_NOINLINE HWY_FLATTEN void OuterTiles(const OuterProducts& p, int64_t column, auto last) {
+  for (int64_t row = 0; row < p.rows; row += kRows)
+    OuterTile<kIsLanewise, kRows, kVectors>(p, std::min(row, p.rows - kRows), row, column, last);
+}
+
+template <bool kIsLanewise, int kVectors>
+void OuterPanel(const OuterProducts& p, int64_t column, auto last) {
+  constexpr int kMostRows = kIsLanewise ? 4 : kOuterRows;
+  if (p.rows >= kMostRows) return OuterTiles<kIsLanewise, kMostRows, kVectors>(p, column, last);
+  if (p.rows >= 3) return OuterTiles<kIsLanewise, 3, kVectors>(p, column, last);
+  OuterTiles<kIsLanewise, 1, kVectors>(p, column, last);
+}
+
+template <bool kIsLanewise>
+void OuterPanels(const OuterProducts& p) {
+  int64_t column = 0;
+  for (; column + kOuterVectors * kLanes <= p.columns; column += kOuterVectors * kLanes)
+    OuterPanel<kIsLanewise, kOuterVectors>(p, column, WholeVector{(kOuterVectors - 1) * kLanes});
+  for (; column < p.columns; column += 2 * kLanes) {
+    const auto rest = static_cast<size_t>(std::min(p.columns - column, 2 * kLanes));
+    rest > kLanes ? OuterPanel<kIsLanewise, 2>(p, column, PartialVector{kLanes, rest - kLanes})
+                  : OuterPanel<kIsLanewise, 1>(p, column, PartialVector{0, rest});
   }
-  for (int64_t row = 0; row < p.rows; row += kOuterRows)
-    OuterTile<kOuterRows, kVectors>(p, std::min(row, p.rows - kOuterRows), row, column, last);
 }
 
 void MultiplyOuter(const OuterProducts& p) {
-  int64_t column = 0;
-  for (; column + kOuterVectors * kLanes <= p.columns; column += kOuterVectors * kLanes)
-    OuterPanel<kOuterVectors>(p, column, WholeVector{(kOuterVectors - 1) * kLanes});
-  for (; column < p.columns; column += 2 * kLanes) {
-    const auto rest = static_cast<size_t>(std::min(p.columns - column, 2 * kLanes));
-    rest > kLanes ? OuterPanel<2>(p, column, PartialVector{kLanes, rest - kLanes})
-                  : OuterPanel<1>(p, column, PartialVector{0, rest});
-  }
+  p.lane_step != 0 ? OuterPanels<true>(p) : OuterPanels<false>(p);
 }
 
 // Winograd's outputs are A' [(G g G') * (B' d B)] A, for a filter g and inputs d. That is linear

@@ -1,6 +1,8 @@
 #ifndef GRAPNEL_KERNELS_CPU_TRAINING_LOOPS_H_
 #define GRAPNEL_KERNELS_CPU_TRAINING_LOOPS_H_
 
+#include <span>
+
 #include "graph/ops.h"
 #include "kernels/cpu/rows_of.h"
 
@@ -14,6 +16,14 @@ struct OuterProducts {
   OutRows sums;
   int64_t depth, rows, columns;
   bool adds = false;  // To what `sums` holds.
+  // The sum goes on over each of these, from where it says that x and y start.
+  struct Line {
+    int64_t x = 0, y = 0;
+  };
+  static constexpr Line kOnlyLine[] = {{0, 0}};
+  std::span<const Line> lines = kOnlyLine;
+  // If set, x[k][i * lane_step + j] takes the place of x[k][i], as in a depthwise convolution.
+  int64_t lane_step = 0;
 };
 
 struct NormGradientRow {
