@@ -33,6 +33,7 @@ absl::Status FuseEpilogues(Rewriter& rewriter);
 absl::Status FuseGradients(Rewriter& rewriter);
 absl::Status FuseMoments(Rewriter& rewriter);
 absl::Status SwapPools(Rewriter& rewriter);
+absl::Status SplitReductions(Rewriter& rewriter);
 absl::Status HoistStrides(Rewriter& rewriter);
 absl::Status FuseNorms(Rewriter& rewriter);
 absl::Status FuseAttention(Rewriter& rewriter);

@@ -76,6 +76,9 @@ constexpr Pass kSwapPools{"swap_pools", "swaps an average pool with a pointwise 
                           passes::SwapPools};
 constexpr Pass kStrides{"strides", "moves a stride up to the ops whose pixels it skips",
                         passes::HoistStrides};
+constexpr Pass kSplitReductions{"split_reductions",
+                                "reduces over one run of neighbouring axes at a time",
+                                passes::SplitReductions};
 constexpr Pass kFuseRegions{"fuse_regions",
                             "forms depth-first blocks, prologues and elementwise chains",
                             passes::FuseRegions};
@@ -125,7 +128,8 @@ class Pipeline {
   Pipeline(Graph& graph, const PipelineOptions& options)
       : graph_(graph),
         options_(options),
-        estimator_(options.device, Estimator::kAssume, HintsFor(graph, options.expected_shapes)) {}
+        estimator_(options.device, Estimator::kAssume,
+                   HintsFor(graph, options.expected_shapes)) {}
 
   absl::Status Run(const std::vector<Pass>& passes) {
     for (const Pass& pass : passes) {
@@ -172,7 +176,7 @@ class Pipeline {
     // These price kernels that need constant biases, so they follow the folding.
     RETURN_IF_ERROR(Run({kSwapPools, kStrides}));
     if (!options_.host.takes_regions) return absl::OkStatus();
-    RETURN_IF_ERROR(Run({kFuseRegions}));
+    RETURN_IF_ERROR(Run({kSplitReductions, kFuseRegions}));
     if (options_.is_about_to_run) RETURN_IF_ERROR(Run({kFuseMoments}));
     // A session's sizes share their packed weights, which new joined ones would undo.
     if (options_.stage != Stage::kWhole) return absl::OkStatus();
@@ -264,6 +268,7 @@ const std::vector<Pass>& OptionalPasses() {
                                                     kFuseGradients,
                                                     kSwapPools,
                                                     kStrides,
+                                                    kSplitReductions,
                                                     kFuseRegions,
                                                     kFuseMoments,
                                                     kSiblings,

@@ -147,5 +147,16 @@ TEST(LinearBranches, StayApartWhereJoiningCouldChangeTheResult) {
     EXPECT_EQ(ConvolutionsLeft(sum), 2) << sum;
 }
 
+TEST(Reductions, OverAxesThatLieApartRunOnVectorLoops) {
+  for (const auto& [text, loops] : {std::pair("reduce_mean{keep_dims}(f32[2,50,8,6], <1,3>)", 2),
+                                    {"reduce_max(f32[3,4,5,6,7], <0,2,-1>)", 3},
+                                    {"reduce_sum(f32[2,50,1,6], <1,3>)", 1}}) {
+    const Optimized split = Optimize(text, Target::kCpu, VectorDevice());
+    EXPECT_THAT(KernelsOf(split.graph, {}),
+                ::testing::AllOf(::testing::SizeIs(loops), ::testing::Each(HasSubstr("vector"))))
+        << text;
+  }
+}
+
 }  // namespace
 }  // namespace grapnel::testing
