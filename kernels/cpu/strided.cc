@@ -8,27 +8,17 @@
 namespace grapnel::cpu {
 
 PairedViews::PairedViews(const StridedView& first, const StridedView& second)
-    : elements_(Product(first.dims)), first_offset_(first.offset), second_offset_(second.offset) {
-  for (size_t i = first.dims.size(); i-- > 0;) {
-    const Axis axis{first.dims[i], first.strides[i], second.strides[i]};
-    if (axis.size == 1) continue;
-    const Axis* inner = axes_.empty() ? nullptr : &axes_.back();
-    if (inner != nullptr && axis.first == inner->first * inner->size &&
-        axis.second == inner->second * inner->size) {
-      axes_.back().size *= axis.size;
-    } else {
-      axes_.push_back(axis);
-    }
-  }
-  if (axes_.empty()) axes_.push_back({1, 1, 1});
-}
+    : axes_(PairAxes(first, second)),
+      elements_(Product(first.dims)),
+      first_offset_(first.offset),
+      second_offset_(second.offset) {}
 
 // The target runs along the innermost axis, and the source along the axis `across`. Copying tile by
 // tile uses each cache line of both whole, where a plain walk would fetch one for each element.
 template <typename Word>
 void PairedViews::Transpose(const Word* from, Word* to, size_t across) const {
   constexpr int64_t kTileElements = 1024, kLongestSide = 32;
-  const Axis &inner = axes_[0], &outer = axes_[across];
+  const PairedAxis &inner = axes_[0], &outer = axes_[across];
   const int64_t width = std::min(inner.size, kLongestSide), height = kTileElements / width;
   const int64_t tile_columns = CeilDiv(inner.size, width),
                 tiles = tile_columns * CeilDiv(outer.size, height);
@@ -73,10 +63,8 @@ void PairedViews::Copy(const void* from, void* to, int64_t element_bytes) const 
   const auto copy = [&]<typename Word>(Word) {
     const auto* source = static_cast<const Word*>(from);
     auto* target = static_cast<Word*>(to);
-    const size_t across = std::ranges::find(axes_, 1, &Axis::first) - axes_.begin();
-    if (elements_ > 0 && second_step() == 1 && first_step() > 1 && across < axes_.size() &&
-        axes_[across].size >= 8)
-      return Transpose(source, target, across);
+    if (const auto across = AxisToTranspose(axes_); across && elements_ > 0)
+      return Transpose(source, target, *across);
     if (second_step() != 1 || (first_step() != 0 && first_step() != 1)) {
       return Convert(source, target, [](Word word) { return word; });
     }

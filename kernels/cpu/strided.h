@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <array>
 
-#include "graph/addressing/indexing.h"
 #include "kernels/cpu/parallel.h"
+#include "plan/paired_axes.h"
 
 namespace grapnel::cpu {
 
@@ -58,14 +58,11 @@ class PairedViews {
  private:
   // Every axis kept has a size of at least 2, and tensors have at most 2^48 elements.
   static constexpr int kMaxAxes = 48;
-  struct Axis {
-    int64_t size, first, second;
-  };
 
   template <typename Word>
   void Transpose(const Word* from, Word* to, size_t across) const;
 
-  std::vector<Axis> axes_;  // Innermost first.
+  std::vector<PairedAxis> axes_;
   int64_t elements_, first_offset_, second_offset_;
 };
 
