@@ -11,7 +11,7 @@
 #include "base/csv.h"
 #include "base/file.h"
 #include "base/status.h"
-#include "calibration/synthetic_layers.h"
+#include "calibration/synthetic/layers.h"
 #include "costs/fitting/statistics.h"
 #include "costs/planner.h"
 #include "graph/op_traits.h"
@@ -138,9 +138,9 @@ absl::StatusOr<SyntheticGraph> LayerOf(const Csv& table, const Csv::Row& row,
   const Ints image = {cell("n"), cell("h"), cell("w"), cell("c")},
              filter = {cell("r"), cell("s"), cell("c"), cell("k")};
   RETURN_IF_ERROR(status);
-  SyntheticLayers layers(values, 0);
+  SyntheticLayers layers({values});
   layers.Fetch(layers.Add(op::Conv{window}, {layers.Input(image), layers.Weights(filter)}));
-  return std::move(layers).Finish(/*wants_optimizing=*/false);
+  return std::move(layers).Finish();
 }
 
 absl::Status JudgeKernels(const Device& calibrated, const std::string& shapes) {

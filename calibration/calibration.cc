@@ -5,127 +5,148 @@
 #include <cmath>
 
 #include "base/status.h"
-#include "calibration/synthetic_graphs.h"
+#include "calibration/stopwatch.h"
+#include "calibration/synthetic/graphs.h"
 #include "costs/estimator.h"
 #include "costs/fitting/statistics.h"
-#include "optimizers/pipeline.h"
-#include "runtime/session.h"
 
-// A machine's speed drifts, so each graph is visited once in each of several rounds, and keeps the
-// lower decile of all its runs.
+// A disturbance lasts up to seconds, so each graph is visited once in each of five rounds. What
+// time is left goes to the graphs that were never visited while the host was quiet.
 
 namespace grapnel {
 namespace {
 
-constexpr int kRounds = 4;
+// Tells `progress` the share of the time that has passed, each time it is asked for that.
+class Deadline {
+ public:
+  Deadline(double seconds, const Progress& progress) : seconds_(seconds), progress_(progress) {}
 
-double Now() {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
-}
+  double Passed() const {
+    const double share =
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count() / seconds_;
+    progress_(std::min(share, 1.0));
+    return share;
+  }
 
-struct Trial {
-  SyntheticGraph synthetic;
-  Device device;  // What chooses its kernels.
-  std::vector<std::string> step_names;
-  std::vector<std::vector<double>> step_us;   // By step, and then by run.
-  std::array<std::vector<double>, 2> totals;  // Of the even rounds and the odd ones.
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  double seconds_;
+  const Progress& progress_;
 };
 
-// Sessions are made anew, since all their packed weights would not fit in memory.
-absl::Status Visit(Trial& trial, int round) {
-  constexpr int kLeastRuns = 2, kMostRuns = 12;
-  constexpr double kEnoughMicroseconds = 4000;
+struct Trial {
+  uint32_t seed;
+  std::vector<Visit> visits;
+
+  double best_pace_us() const { return std::ranges::min(visits, {}, &Visit::pace_us).pace_us; }
+};
+
+// Sessions are made anew for each visit, since all their packed weights would not fit in memory.
+absl::Status PayVisit(SyntheticGraph synthetic, Stopwatch& stopwatch, Trial& trial) {
+  constexpr double kEnoughMicroseconds = 8000;
   ASSIGN_OR_RETURN(const auto session,
-                   Session::Create(trial.synthetic.graph.Clone(),
-                                   {.threads = trial.device.threads, .priced_as = trial.device}));
-  RETURN_IF_ERROR(session->Run(trial.synthetic.feeds).status());
-  const std::vector<Session::Step>& steps = session->steps();
-  trial.step_us.resize(steps.size());
-  trial.step_names.resize(steps.size());
-  double spent_us = 0;
-  for (int run = 0; run < kLeastRuns || (run < kMostRuns && spent_us < kEnoughMicroseconds);
-       ++run) {
-    RETURN_IF_ERROR(session->Run(trial.synthetic.feeds).status());
-    double& total = trial.totals[round % 2].emplace_back();
-    for (size_t i = 0; i < steps.size(); ++i) {
-      trial.step_names[i] = steps[i].node->name();
-      total += trial.step_us[i].emplace_back(steps[i].last_run_us);
-    }
-    spent_us += total;
-  }
+                   Session::Create(std::move(synthetic.graph), {.threads = synthetic.device.threads,
+                                                                .priced_as = synthetic.device}));
+  ASSIGN_OR_RETURN(trial.visits.emplace_back(),
+                   stopwatch.Time(*session, synthetic.feeds, kEnoughMicroseconds));
   return absl::OkStatus();
 }
 
-absl::Status AddSamples(const Trial& trial, uint64_t group, std::vector<Sample>& samples) {
-  // A profile without fits yields the demands, and leaves the kernels as they were measured.
-  Device device = trial.device;
-  device.profile = std::make_shared<Profile>(HostCpu(device.threads));
-  const Estimator estimator(device, Estimator::kLeaveUnpriced);
+// Calls visit(demand, price, measured time) for each node that a fit prices.
+absl::Status ForEachTimedNode(const Graph& graph, const Device& device, const QuietTimes& times,
+                              const auto& visit) {
   std::vector<Demand> demands;
-  ASSIGN_OR_RETURN(const GraphCost cost, estimator.Price(trial.synthetic.graph, &demands));
-  std::vector<double> totals = trial.totals[0];
-  totals.insert(totals.end(), trial.totals[1].begin(), trial.totals[1].end());
-  absl::flat_hash_map<std::string, double> step_us;
-  double sum = 0;
-  for (size_t i = 0; i < trial.step_us.size(); ++i)
-    sum += step_us[trial.step_names[i]] = Quantile(trial.step_us[i], 0.1);
-  // No one run has every step at its best, and it is whole runs that the estimates must add up to.
-  const double scale = Quantile(totals, 0.1) / sum;
+  ASSIGN_OR_RETURN(const GraphCost cost,
+                   Estimator(device, Estimator::kLeaveUnpriced).Price(graph, &demands));
   for (size_t i = 0; i < demands.size(); ++i) {
-    const double us = step_us[cost.nodes[i].node->name()] * scale;
-    // Short kernels are noisy, and matter little.
-    if (us > 0 && !demands[i].terms.empty())
-      samples.push_back({demands[i], us, group, std::clamp(std::sqrt(us / 150), 0.15, 2.0)});
+    const auto timed = times.step_us.find(cost.nodes[i].node->name());
+    if (timed != times.step_us.end() && timed->second > 0 && !demands[i].terms.empty())
+      visit(demands[i], cost.nodes[i].cost.time_us, timed->second);
   }
   return absl::OkStatus();
-}
-
-// To choose between kernels, a fit must also have seen each where instruction counts would not pick
-// it. Seven has no factor in common with the turns of SyntheticGraphs::Draw.
-Device WithKernelForTurn(Device device, uint32_t seed) {
-  using enum KernelId;
-  constexpr std::array kPreferred = {kUnknown, kOneDnn,  kUnknown, kDirect,
-                                     kOneDnn,  kUnknown, kWinograd};
-  device.preferred_kernel = kPreferred[seed % kPreferred.size()];
-  return device;
 }
 
 }  // namespace
 
-absl::StatusOr<HostMeasurements> MeasureHost(int threads, double seconds,
-                                             const std::function<void(double)>& progress) {
-  const double start = Now();
-  const Device device = HostDevice(threads);
+absl::StatusOr<HostMeasurements> MeasureHost(const Cpu& cpu, double seconds,
+                                             const Progress& progress) {
+  constexpr size_t kRounds = 5;
+  const Deadline deadline(seconds, progress);
+  const Device device = DeviceOf(cpu);
   // The longest ops take a few milliseconds, or less in a hurried calibration.
   ASSIGN_OR_RETURN(const auto graphs, SyntheticGraphs::Create(device.fma_gflops * 1e9 *
-                                                              std::min(seconds / 150, 1.0) * 3e-3));
-  const auto passed = [&] {
-    const double share = (Now() - start) / seconds;
-    progress(std::min(share, 1.0));
-    return share;
-  };
-
+                                                              std::min(seconds / 30, 1.0) * 2e-3));
+  ASSIGN_OR_RETURN(Stopwatch stopwatch, Stopwatch::Create(cpu.threads));
   std::vector<Trial> trials;
-  for (uint32_t seed = 0; trials.empty() || passed() < 1.05 / kRounds; ++seed) {
-    absl::StatusOr<SyntheticGraph> synthetic = graphs.Draw(seed);
-    if (!synthetic.ok()) continue;  // Its weights would not fit, or it has none to train.
-    if (synthetic->wants_optimizing)
-      RETURN_IF_ERROR(RunPipeline(synthetic->graph, {Target::kCpu, device}).status());
-    RETURN_IF_ERROR(
-        Visit(trials.emplace_back(*std::move(synthetic), WithKernelForTurn(device, seed)), 0));
+  for (uint32_t seed = 0; trials.empty() || deadline.Passed() < 0.9 / kRounds; ++seed) {
+    absl::StatusOr<SyntheticGraph> synthetic = graphs.Draw(seed, device);
+    if (synthetic.ok())
+      RETURN_IF_ERROR(PayVisit(*std::move(synthetic), stopwatch, trials.emplace_back(seed)));
   }
-  for (size_t visit = trials.size(); passed() < 1; ++visit)
-    RETURN_IF_ERROR(Visit(trials[visit % trials.size()], static_cast<int>(visit / trials.size())));
+  for (size_t visit = trials.size(); deadline.Passed() < 1; ++visit) {
+    if (visit % trials.size() == 0 && visit / trials.size() >= kRounds)
+      std::ranges::sort(trials, std::greater(), &Trial::best_pace_us);
+    Trial& trial = trials[visit % trials.size()];
+    ASSIGN_OR_RETURN(SyntheticGraph synthetic, graphs.Draw(trial.seed, device));
+    RETURN_IF_ERROR(PayVisit(std::move(synthetic), stopwatch, trial));
+  }
 
-  HostMeasurements measured{.graphs = static_cast<int>(trials.size())};
+  const auto summary = [pace_us = stopwatch.quiet_pace_us()](std::span<const Visit> visits) {
+    return QuietTimes::Of(visits, pace_us);
+  };
+  HostMeasurements measured;
   std::vector<double> differences;
-  for (size_t i = 0; i < trials.size(); ++i) {
-    RETURN_IF_ERROR(AddSamples(trials[i], i, measured.samples));
-    const auto& [even, odd] = trials[i].totals;
-    if (!odd.empty() && !trials[i].step_us.empty())
-      differences.push_back(std::abs(std::log(Quantile(even, 0.1) / Quantile(odd, 0.1))));
+  for (const auto& [seed, visits] : trials) {
+    ASSIGN_OR_RETURN(SyntheticGraph synthetic, graphs.Draw(seed, device));
+    // A profile without fits yields the demands, and leaves the kernels as they were measured.
+    synthetic.device.profile = std::make_shared<Profile>(cpu);
+    const auto add = [&](const Demand& demand, double, double us) {
+      // Short kernels are noisy, and matter little.
+      measured.samples.push_back({demand, us, seed, std::clamp(std::sqrt(us / 150), 0.15, 1.5)});
+    };
+    RETURN_IF_ERROR(ForEachTimedNode(synthetic.graph, synthetic.device, summary(visits), add));
+    const std::span<const Visit> all = visits;
+    if (all.size() > 1 && !all[0].steps.empty())
+      differences.push_back(std::abs(std::log(summary(all.first(all.size() / 2)).steps_us /
+                                              summary(all.subspan(all.size() / 2)).steps_us)));
   }
   if (!differences.empty()) measured.repeatability = Quantile(differences, 0.5);
+  return measured;
+}
+
+absl::StatusOr<ModelMeasurements> MeasureModel(Session& session, const TensorMap& feeds,
+                                               const Device& device, double seconds,
+                                               const Progress& progress) {
+  constexpr double kEnoughMicroseconds = 50'000;
+  const Deadline deadline(seconds, progress);
+  ASSIGN_OR_RETURN(Stopwatch stopwatch, Stopwatch::Create(device.threads));
+  std::vector<Visit> visits;
+  while (visits.empty() || deadline.Passed() < 1) {
+    ASSIGN_OR_RETURN(
+        visits.emplace_back(),
+        stopwatch.Time(session, feeds, std::max(kEnoughMicroseconds, seconds * 1e6 / 50)));
+  }
+  const QuietTimes times = QuietTimes::Of(visits, stopwatch.quiet_pace_us());
+
+  struct Layer {
+    Likeness likeness;
+    double priced_us = 0, measured_us = 0;
+  };
+  std::map<Profile::Key, std::vector<Layer>> layers;
+  const auto add = [&](const Demand& demand, double priced_us, double measured_us) {
+    std::vector<Layer>& known = layers[{demand.kind, demand.arithmetic}];
+    const auto found = std::ranges::find(known, demand.likeness, &Layer::likeness);
+    Layer& layer = found != known.end() ? *found : known.emplace_back(demand.likeness);
+    // No one run has every step at its best, and it is whole runs that the prices must add up to.
+    layer.priced_us += priced_us, layer.measured_us += measured_us * times.run_us / times.steps_us;
+  };
+  RETURN_IF_ERROR(ForEachTimedNode(session.graph(), device, times, add));
+  ModelMeasurements measured{.run_us = times.run_us};
+  for (const auto& [key, known] : layers) {
+    for (const auto& [likeness, priced_us, measured_us] : known)
+      measured.layers[key].push_back(
+          {likeness, static_cast<float>(std::clamp(measured_us / priced_us, 1e-3, 1e3))});
+  }
   return measured;
 }
 

@@ -5,19 +5,30 @@
 #include <vector>
 
 #include "costs/fitting/fitting.h"
+#include "runtime/session.h"
 
 namespace grapnel {
 
+// Is told the share of the time that has passed.
+using Progress = std::function<void(double)>;
+
 struct HostMeasurements {
   std::vector<Sample> samples;
-  int graphs = 0;
   double repeatability = 0;  // As in Profile.
 };
 
-// Times this host's kernels inside synthetic graphs, for about `seconds`. `progress` gets the share
-// of that which has passed.
-absl::StatusOr<HostMeasurements> MeasureHost(int threads, double seconds,
-                                             const std::function<void(double)>& progress);
+// Times this host's kernels inside synthetic graphs, for about `seconds`.
+absl::StatusOr<HostMeasurements> MeasureHost(const Cpu& cpu, double seconds,
+                                             const Progress& progress);
+
+struct ModelMeasurements {
+  std::map<Profile::Key, std::vector<Measurement>> layers;  // Those that are alike count as one.
+  double run_us = 0;
+};
+// Times a static session's nodes for about `seconds`, against their prices on `device`.
+absl::StatusOr<ModelMeasurements> MeasureModel(Session& session, const TensorMap& feeds,
+                                               const Device& device, double seconds,
+                                               const Progress& progress);
 
 }  // namespace grapnel
 

@@ -8,15 +8,17 @@
 
 #include "absl/container/inlined_vector.h"
 #include "absl/types/span.h"
-#include "costs/blocking_cost.h"
+#include "costs/cpu/blocking_cost.h"
 #include "costs/devices/device.h"
 #include "costs/gpu/expert_load.h"
+#include "costs/likeness.h"
 #include "costs/work.h"
 
 // The physics of one op on one device: what it asks of each resource, in microseconds at typical
 // rates. A profile scales each term, and corrects what is left from the features.
 //
-// Profiles store coefficients and features by position, so both may only be added at the end.
+// Profiles store features, and a card's coefficients, by position. Those may only be added at the
+// end.
 
 namespace grapnel {
 
@@ -35,7 +37,7 @@ enum class KernelClass {
   kConv, kMatMul, kElementwise, kConvBackpropInput, kConvBackpropFilter, kGroupedConv, kDirect,
   kWinograd, kDepthwise, kBlock, kReduction, kWindow, kBatchNorm, kMovement, kReference, kRowNorm,
   kAttention, kDecode, kInteger, kIntegerDepthwise, kNarrow, kDirectGradient, kWinogradGradient,
-  kAttentionGradient, kLinear, kExperts, kCollective, kRounded, kDepthwiseGradient,
+  kAttentionGradient, kLinear, kExperts, kCollective, kRounded, kRecurrent, kResize, kBytes, kUpdate, kDepthwiseGradient,
 };
 // clang-format on
 constexpr std::string_view EnumNames(KernelClass) {
@@ -43,7 +45,7 @@ constexpr std::string_view EnumNames(KernelClass) {
          "winograd depthwise "
          "block reduction window batch_norm movement reference row_norm attention decode "
          "integer integer_depthwise narrow direct_gradient winograd_gradient attention_gradient "
-         "linear experts collective rounded depthwise_gradient";
+         "linear experts collective rounded recurrent resize bytes update depthwise_gradient";
 }
 
 // What a reference kernel spends on an element or a multiply-add, on one thread and in doubles. It
@@ -79,13 +81,14 @@ struct Query {
   // By default it follows from the types and the device's precision.
   std::optional<Arithmetic> arithmetic;
   // For each operand, the bytes that other work has touched since its last use. Without them, the
-  // op is taken to run alone and repeatedly.
+  // op is taken to run alone and repeatedly. One more may follow, for the memory that the first
+  // result takes. That is 0 if it overwrites an operand.
   absl::Span<const double> reuse_distances;
   CardSetting setting;
 };
 
 struct Demand {
-  static constexpr int kMaxCoefficients = 64, kMaxFeatures = 28;
+  static constexpr int kMaxCoefficients = 64, kMaxFeatures = 32;
   // An algorithm takes its serial terms plus the root of the sum of the squares of the other two
   // totals. Where they overlap closely, it is the fourth root of their fourth powers.
   enum Resource : uint8_t { kSerial, kCompute, kMemory };
@@ -113,13 +116,12 @@ struct Demand {
   absl::InlinedVector<Term, 112> terms;
   absl::InlinedVector<float, kMaxFeatures> features;
   size_t scope = 0;
+  Likeness likeness;  // On a CPU.
   bool overlaps_closely = false;
   uint8_t algorithm = 0;
   uint32_t winograd_algorithms = 0;  // A bit for each.
 };
 
-Demand CpuDemand(const Query& query, const Work& work, KernelId kernel,
-                 const BlockingCost& blocking, const Device& device, const Cpu& cpu);
 Demand GpuDemand(const Query& query, const Work& work, const Device& device);
 
 }  // namespace grapnel

@@ -4,22 +4,19 @@
 #include <cmath>
 
 #include "base/status.h"
-#include "costs/attention_cost.h"
+#include "costs/cpu/kernel_records.h"
+#include "costs/cpu/reuse.h"
 #include "costs/gpu/card_fits.h"
 #include "costs/gpu/run_cost.h"
-#include "costs/loop_cost.h"
 #include "costs/planner.h"
 #include "costs/products.h"
 #include "costs/profiles/profile.h"
-#include "costs/reuse.h"
 #include "graph/custom_op.h"
 #include "graph/editing/nesting.h"
 #include "graph/op_traits.h"
 #include "graph/traversal.h"
-#include "plan/chain.h"
 #include "plan/conversion.h"
 #include "plan/convolution/panels.h"
-#include "plan/recurrence.h"
 #include "plan/schedule.h"
 
 namespace grapnel {
@@ -28,16 +25,13 @@ namespace {
 // The interval of a time that nothing backs. It is a convention, not a measurement.
 constexpr double kUnbackedFactor = 2;
 
-// A CPU is measured only in fp32, which stands in for its bf16.
-ChosenFit FitFor(const Profile& profile, const Demand& demand) {
-  if (std::holds_alternative<Card>(profile.hardware)) return ChooseCardFit(profile, demand);
-  static const Fit* const unfitted = new Fit;
+// fp32 stands in for an arithmetic that was not measured. Null if there is not even that.
+const Fit* FindFit(const Profile::Fits& fits, const Demand& demand) {
   for (const Arithmetic arithmetic : {demand.arithmetic, Arithmetic::kFp32}) {
-    if (const auto found = profile.fits.find({demand.kind, arithmetic});
-        found != profile.fits.end())
-      return {&found->second, 1, arithmetic == demand.arithmetic};
+    if (const auto found = fits.find({demand.kind, arithmetic}); found != fits.end())
+      return &found->second;
   }
-  return {unfitted};
+  return nullptr;
 }
 
 void AddTime(Cost& total, const Cost& more) {
@@ -90,17 +84,29 @@ void GraphCost::Append(const Node* node, const Cost& cost) {
 
 // The nodes' errors are partly their own, which cancel, and partly shared, which do not.
 void GraphCost::Finish(const Device& device) {
-  constexpr double kCorrelation = 0.3;
   // From a median difference to the 95th percentile of a normal distribution.
-  const double drift_us = device.profile ? 2.44 * device.profile->repeatability * time_us : 0;
+  double correlation = 0.3, drift = device.profile ? 2.44 * device.profile->repeatability : 0;
+  if (device.cpu) {
+    // Much of a node's held-out error is the noise of its own brief timing. These figures made
+    // the interval hold nine in ten of the models that the terms were developed with.
+    constexpr double kLeastDrift = 0.05, kDriftWithoutFits = 0.1;
+    const bool has_fits = device.profile && !device.profile->fits.empty();
+    correlation = 0.04;
+    drift = has_fits ? std::max(device.profile->repeatability, kLeastDrift)
+                     : kLeastDrift +
+                           (kDriftWithoutFits - kLeastDrift) * (1 - ShareOf(Basis::kCalibrated));
+  }
+  const double drift_us = drift * time_us;
   const auto spread = [&](double Cost::* end) {
     double shared = 0, unbacked = 0, squares = 0;
     for (const auto& [node, cost] : nodes) {
       const double gap = std::abs(cost.*end - cost.time_us);
-      (cost.basis == Basis::kCalibrated ? shared : unbacked) += gap;
-      if (cost.basis == Basis::kCalibrated) squares += gap * gap;
+      const bool is_fitted = cost.basis == Basis::kCalibrated ||
+                             (device.cpu && device.profile_fits && cost.basis != Basis::kGuess);
+      (is_fitted ? shared : unbacked) += gap;
+      if (is_fitted) squares += gap * gap;
     }
-    return std::sqrt(kCorrelation * shared * shared + (1 - kCorrelation) * squares +
+    return std::sqrt(correlation * shared * shared + (1 - correlation) * squares +
                      unbacked * unbacked + drift_us * drift_us);
   };
   low_us = std::max(time_us - spread(&Cost::low_us), 0.0);
@@ -139,19 +145,55 @@ Cost Estimator::Roofline(const Work& work) const {
   return cost;
 }
 
-void Estimator::ApplyProfile(const Demand& demand, Cost& cost) const {
-  const auto [fit, level, is_exact] = FitFor(*device_.profile, demand);
-  const AlgorithmTime fastest = FastestAlgorithm(*fit, demand);
-  const double correction = level * Correction(*fit, FeaturesOf(demand, fastest));
+void Estimator::ApplyFit(const Fit& fit, double level, Basis basis, const Demand& demand,
+                         Cost& cost) const {
+  const AlgorithmTime fastest = FastestAlgorithm(fit, demand);
+  const double correction = level * Correction(fit, FeaturesOf(demand, fastest));
   cost.compute_us = fastest.us[Demand::kCompute] * correction;
   cost.memory_us = fastest.us[Demand::kMemory] * correction;
   SetTime(cost, fastest.overlapped_us() * correction, fastest.us[Demand::kSerial] * correction);
   cost.winograd |= (demand.winograd_algorithms >> fastest.algorithm & 1) != 0;
-  cost.harness_us = fit->harness_us;
-  const bool is_backed = is_exact && device_.profile_fits && fit->Covers(demand);
-  cost.basis = is_backed ? Basis::kCalibrated : Basis::kExtrapolated;
-  cost.low_us = cost.time_us * std::min(fit->low, is_backed ? 1 : 1 / kUnbackedFactor);
-  cost.high_us = cost.time_us * std::max(fit->high, is_backed ? 1 : kUnbackedFactor);
+  cost.harness_us = fit.harness_us;
+  cost.basis = basis;
+  const double least_factor = basis == Basis::kCalibrated ? 1 : kUnbackedFactor;
+  cost.low_us = cost.time_us * std::min(fit.low, 1 / least_factor);
+  cost.high_us = cost.time_us * std::max(fit.high, least_factor);
+}
+
+// By the profile's own fit, or else a built-in one, and then by what was measured in users' models.
+void Estimator::PriceOnCpu(const CpuTask& task, Cost& cost, Demand* priced) const {
+  static const Fit* const unfitted = new Fit;
+  const Profile* profile = device_.profile.get();
+  const bool has_fits = profile != nullptr && (!profile->fits.empty() || !device_.cpu);
+  Demand demand = CpuDemand(task, has_fits ? std::get<Cpu>(profile->hardware) : *device_.cpu);
+  const Profile::Key key(demand.kind, demand.arithmetic);
+  const Fit* fit = has_fits ? FindFit(profile->fits, demand) : nullptr;
+  const bool is_own = fit != nullptr;
+  if (!is_own && device_.cpu) {
+    if (has_fits) demand = CpuDemand(task, *device_.cpu);
+    fit = FindFit(BuiltInCpuFits(device_.cpu->lanes), demand);
+  }
+  if (fit == nullptr) fit = unfitted;
+  NearbyFactor nearby;
+  if (profile != nullptr && device_.cpu) {
+    if (const auto found = profile->measurements.find(key); found != profile->measurements.end())
+      nearby = FactorNear(found->second, demand.likeness);
+  }
+  const bool is_backed =
+      profile != nullptr && device_.profile_fits &&
+      (nearby.trust > 0.5 || (is_own && profile->fits.contains(key) && fit->Covers(demand)));
+  ApplyFit(*fit, nearby.factor,
+           is_backed            ? Basis::kCalibrated
+           : profile != nullptr ? Basis::kExtrapolated
+                                : Basis::kDataSheet,
+           demand, cost);
+  // A CPU's fits hold well beyond their samples, since the counts of instructions do.
+  if (fit->samples > 0 && device_.profile_fits) {
+    const double width = is_backed ? 1 - nearby.trust / 2 : 1.5;
+    cost.low_us = cost.time_us * std::pow(fit->low, width);
+    cost.high_us = cost.time_us * std::pow(fit->high, width);
+  }
+  if (priced != nullptr) *priced = std::move(demand);
 }
 
 Cost Estimator::Price(const Query& query) const {
@@ -165,62 +207,30 @@ Cost Estimator::PriceKernel(const Query& query, const KernelChoice& kernel, Dema
   if (kernel.leaves_card && device_.host) return PriceDetour(query, kernel);
   // A card's timings include its libraries' own changes of layout.
   if (kernel.converts && !device_.card) return PriceConverted(query, kernel);
-  if (kernel.id == KernelId::kRecurrent) return PriceRecurrence(query, kernel);
   Cost cost = Roofline(CountWork(query.op, Operands(query.in), query.out));
   cost.kernel = kernel;
   cost.winograd = kernel.id == KernelId::kWinograd || kernel.id == KernelId::kWinogradGradient;
   const BlockingCost blocking = BlockingCostOf(kernel, query.in, device_);
-  const bool is_scalar = kernel.id == KernelId::kReference && !device_.card;
-  if (!is_scalar) cost.memory = MemoryOf(blocking, query.op, query.in, query.out, device_);
-  if (blocking.is_own()) {
-    cost.compute_us = blocking.compute_us;
-    cost.memory_us += blocking.extra_memory_us;
-    SetTime(cost, Overlapped(cost.compute_us, cost.memory_us), device_.launch_us);
-  } else if (kernel.id == KernelId::kAttention && !device_.card) {
-    const AttentionCost attention =
-        AttentionCost::Of(*AttentionPlan::Of(std::get<op::Composite>(query.op), query.in), device_);
-    cost.compute_us = attention.compute_us();
-    cost.memory.scratch_bytes = attention.scratch_bytes;
-    SetTime(cost, Overlapped(cost.compute_us, cost.memory_us), device_.launch_us);
-  } else if (const auto loop =
-                 device_.card ? std::nullopt : LoopCost::Of(query, kernel.id, device_)) {
-    cost.compute_us = loop->compute_us();
-    cost.memory = loop->memory;
-    cost.memory_us *= 1 - loop->unread_bytes / std::max(Real(cost.work.bytes), 1.0);
-    SetTime(cost, Overlapped(cost.compute_us, cost.memory_us), device_.launch_us);
-  } else if (kernel.id == KernelId::kVectorChain && TableOperand(query.in, query.out[0])) {
-    cost.compute_us = 0;  // Its steps are taken on 256 elements only.
-    SetTime(cost, cost.memory_us, device_.launch_us);
-  } else if (is_scalar && device_.lanes > 0) {
-    const double steps = Real(cost.work.flops) / 2 + Real(query.out[0].shape.elements().value());
-    cost.compute_us = steps * kReferenceInstructions * device_.lanes * device_.threads /
-                      device_.vector_gflops / 1e3;
+  const Work work = cost.work;
+  const CpuTask task{query, work, kernel, blocking, device_};
+  const std::optional<InstructionCount> count =
+      device_.card ? std::nullopt : RecordOf(kernel.id).count(task);
+  cost.memory = count && count->memory ? *count->memory
+                                       : MemoryOf(blocking, query.op, query.in, query.out, device_);
+  if (count) {
+    cost.compute_us = count->compute_us;
+    cost.memory_us += count->extra_memory_us;
     SetTime(cost, Overlapped(cost.compute_us, cost.memory_us), device_.launch_us);
   }
-  if (!device_.profile) return cost;
-  const Cpu* cpu = std::get_if<Cpu>(&device_.profile->hardware);
-  Demand priced = cpu != nullptr ? CpuDemand(query, cost.work, kernel.id, blocking, device_, *cpu)
-                                 : GpuDemand(query, cost.work, device_);
-  ApplyProfile(priced, cost);
-  if (demand != nullptr) *demand = std::move(priced);
-  return cost;
-}
-
-// Each step finds its weights in cache, as an op does that runs alone and repeatedly. Its gates
-// cost about what a sigmoid of each does.
-Cost Estimator::PriceRecurrence(const Query& query, const KernelChoice& kernel) const {
-  const Shape& x = query.in[0].shape();
-  const Type gates{DType::kF32, Dims{x[1], x[2]}};
-  Cost step = Price({op::Unary{UnaryKind::kSigmoid}, {{gates}}, {gates}});
-  const std::vector<StepProduct> products =
-      StepProducts(std::get<op::Recurrent>(query.op), query.in);
-  for (size_t i = 0; i < products.size(); ++i)
-    AddPart(step, PriceKernel({products[i].op, products[i].in, products[i].out}, kernel.steps[i],
-                              nullptr));
-  Cost cost = Repeated(step, x[0].value());
-  cost.work = CountWork(query.op, Operands(query.in), query.out);
-  cost.memory.scratch_bytes += gates.bytes() + 2 * query.out[1].bytes();
-  cost.kernel = kernel;
+  if (!device_.card) {
+    if (device_.profile || device_.cpu) PriceOnCpu(task, cost, demand);
+  } else if (device_.profile) {
+    Demand priced = GpuDemand(query, work, device_);
+    const auto [fit, level, is_exact] = ChooseCardFit(*device_.profile, priced);
+    const bool is_backed = is_exact && device_.profile_fits && fit->Covers(priced);
+    ApplyFit(*fit, level, is_backed ? Basis::kCalibrated : Basis::kExtrapolated, priced, cost);
+    if (demand != nullptr) *demand = std::move(priced);
+  }
   return cost;
 }
 

@@ -18,6 +18,9 @@
 
 namespace grapnel {
 
+struct CpuTask;
+struct Fit;
+
 // Where a size must be assumed, a leading axis is taken as 1 and any other as this.
 inline constexpr int64_t kAssumedSize = 64;
 Shape AssumeSizes(const Shape& shape);
@@ -27,7 +30,7 @@ enum class Bound { kNone, kCompute, kMemory, kLaunch, kUnknown };
 constexpr std::string_view EnumNames(Bound) { return "none compute memory launch unknown"; }
 
 // What backs a time. kExtrapolated: the device has a profile, but nothing like this op was
-// measured.
+// measured. kDataSheet: it has no profile.
 enum class Basis { kCalibrated, kExtrapolated, kDataSheet, kGuess };
 constexpr std::string_view EnumNames(Basis) { return "calibrated extrapolated data_sheet guess"; }
 
@@ -110,10 +113,10 @@ class Estimator {
   Cost PriceDetour(const Query& query, KernelChoice kernel) const;
   Cost Roofline(const Work& work) const;
   void SetTime(Cost& cost, double roof_us, double launch_us) const;
-  void ApplyProfile(const Demand& demand, Cost& cost) const;
+  void ApplyFit(const Fit& fit, double level, Basis basis, const Demand& demand, Cost& cost) const;
+  void PriceOnCpu(const CpuTask& task, Cost& cost, Demand* priced) const;
   Cost PriceCustom(const Query& query) const;
   Cost PriceBodies(const Node& node) const;
-  Cost PriceRecurrence(const Query& query, const KernelChoice& kernel) const;
   Cost PriceList(const Node& node) const;
   Cost PriceRestOfConcat(const Node& node, int64_t bytes_in_place, Demand* demand) const;
 

@@ -1,7 +1,7 @@
 #ifndef GRAPNEL_COSTS_KERNEL_MEMORY_H_
 #define GRAPNEL_COSTS_KERNEL_MEMORY_H_
 
-#include "costs/blocking_cost.h"
+#include "costs/cpu/blocking_cost.h"
 
 namespace grapnel {
 

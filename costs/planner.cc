@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
-#include "costs/blocking_cost.h"
-#include "costs/loop_cost.h"
+#include "costs/cpu/blocking_cost.h"
+#include "costs/cpu/kernel_records.h"
+#include "costs/cpu/loop_cost.h"
 #include "costs/products.h"
 #include "costs/profiles/profile.h"
 #include "graph/composite.h"
@@ -51,14 +52,14 @@ std::optional<double> CalibratedMicroseconds(KernelId kernel, const BlockingCost
                                              const Device& device) {
   const Cpu* cpu = device.profile ? std::get_if<Cpu>(&device.profile->hardware) : nullptr;
   if (cpu == nullptr || !device.profile_fits) return std::nullopt;
-  const Demand demand = CpuDemand(query, work, kernel, blocking, device, *cpu);
+  const Demand demand = CpuDemand({query, work, {kernel}, blocking, device}, *cpu);
   const auto fit = device.profile->fits.find({demand.kind, demand.arithmetic});
   if (fit == device.profile->fits.end() || !fit->second.Covers(demand)) return std::nullopt;
   const AlgorithmTime fastest = FastestAlgorithm(fit->second, demand);
   return fastest.total_us() * Correction(fit->second, FeaturesOf(demand, fastest));
 }
 
-// For all of them, or for none.
+// Empty unless the profile covers every candidate, since fitted times and counts do not compare.
 std::vector<double> CalibratedMicroseconds(const Candidates& candidates, const Query& query,
                                            const Device& device) {
   if (!device.profile) return {};

@@ -70,13 +70,13 @@ absl::StatusOr<ExecutionOptions> HostedExecutionOf(const grapnel_options* option
   if (is_backend && session.backend != BackendKind::kCpu) return ExecutionOf(options);
   if (is_backend) device.name = "cpu";
   RETURN_IF_ERROR(CheckPrecision(session));
-  device.threads_given = true;
+  device.threads_given = true, device.is_for_prices = false;
   ASSIGN_OR_RETURN(Device priced, OpenDevice(device, session, notes));
   if (priced.card) return Invalid(Printable(device.name), " is a card, and not this machine's CPU");
   if (!is_backend) {
-    const Cpu &measured = std::get<Cpu>(priced.profile->hardware), here = HostCpu(session.threads);
+    const Cpu& measured = std::get<Cpu>(priced.profile->hardware);
     // Its kernels may need instructions that this processor lacks.
-    if (measured.model != here.model || measured.vectors != here.vectors) {
+    if (!IsThisHost(measured)) {
       notes = {absl::StrCat(Printable(device.name), " is not used: it was measured on ",
                             Printable(measured.model), ", and not on this CPU")};
       device.name = "cpu";

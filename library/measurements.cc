@@ -44,6 +44,27 @@ grapnel_error* grapnel_calibrate(const grapnel_calibrate_options* how, char** re
   });
 }
 
+grapnel_error* grapnel_calibrate_model(const grapnel_model* model, const grapnel_tensor* feeds,
+                                       size_t feed_count, const grapnel_calibrate_options* how,
+                                       const grapnel_options* options, char** report) {
+  return Guard({model}, [&] {
+    RETURN_IF_ERROR(model->CheckHasWeights());
+    const ForkBarrier barrier;
+    ASSIGN_OR_RETURN(CalibrationRequest request, CalibrationRequestOf(how));
+    if (!request.timings.empty())
+      return Invalid("a calibration takes a model or timings, and not both");
+    ASSIGN_OR_RETURN(ExecutionOptions execution, ExecutionOf(options));
+    if (how != nullptr && how->threads > 0) execution.session.threads = request.threads;
+    request.threads = execution.session.threads;
+    ASSIGN_OR_RETURN(Model fed, model->Fed(feeds, feed_count));
+    Notes notes = model->notes;
+    ASSIGN_OR_RETURN(const StoredProfile stored,
+                     CalibrateOnModel(std::move(fed), request, execution, notes));
+    GiveReport(report, notes, [&] { return CalibrationReport(stored).json; });
+    return absl::OkStatus();
+  });
+}
+
 }  // extern "C"
 
 }  // namespace grapnel::library

@@ -145,8 +145,8 @@ absl::StatusOr<BenchRequest> BenchRequestOf(const grapnel_bench_options* options
 
 absl::StatusOr<CalibrationRequest> CalibrationRequestOf(const grapnel_calibrate_options* options) {
   ASSIGN_OR_RETURN(const grapnel_calibrate_options given, Checked(options));
-  if (given.seconds != 0 && !(given.seconds >= 1 && given.seconds <= 170))
-    return Invalid("a calibration takes from 1 to 170 seconds");
+  if (given.seconds != 0 && !(given.seconds >= 1 && given.seconds <= kLongestCalibration))
+    return Invalid("a calibration takes from 1 to ", kLongestCalibration, " seconds");
   CalibrationRequest request{.output = TextOr(given.output),
                              .cache_folder = CacheFolder(),
                              .credit = TextOr(given.credit)};

@@ -8,8 +8,9 @@
 namespace grapnel::library {
 namespace {
 
-// Version 2 added the runtime, and whether a CPU multiplies bytes.
-constexpr int kEstimatorVersion = 2;
+// Version 2 added the runtime, and whether a CPU multiplies bytes. Version 3 added the CPU's
+// measured rates, without which it is priced by its instruction counts.
+constexpr int kEstimatorVersion = 3;
 
 void ForEachField(auto& estimator, const auto& visit) {
   auto& device = estimator.device;
@@ -52,13 +53,16 @@ absl::StatusOr<std::string> PrintEstimator(const grapnel_estimator& estimator) {
   if (estimator.device.profile) {
     ASSIGN_OR_RETURN(json["profile"], PrintProfile(*estimator.device.profile));
   }
+  if (estimator.device.cpu) {
+    ASSIGN_OR_RETURN(json["cpu"], PrintProfile({*estimator.device.cpu}));
+  }
   ForEachField(estimator, [&](const char* name, const auto& value) { json[name] = value; });
   return Dump(json);
 }
 
 absl::StatusOr<grapnel_estimator> ParseEstimator(std::string_view text) try {
   const Json json = Json::parse(text);
-  if (json.at("version") != 1 && json.at("version") != kEstimatorVersion)
+  if (json.at("version") < 1 || json.at("version") > kEstimatorVersion)
     return Unsupported("it is from a later release");
   grapnel_estimator estimator;
   ForEachField(estimator, [&](const char* name, auto& value) { json.at(name).get_to(value); });
@@ -77,6 +81,12 @@ absl::StatusOr<grapnel_estimator> ParseEstimator(std::string_view text) try {
     if (const Card* card = std::get_if<Card>(&profile.hardware))
       device.card = *card, device.runtime = runtime;
     device.profile = std::make_shared<Profile>(std::move(profile));
+  }
+  if (json.contains("cpu")) {
+    ASSIGN_OR_RETURN(const Profile described, ParseProfile(json.at("cpu").get<std::string>()));
+    const Cpu* cpu = std::get_if<Cpu>(&described.hardware);
+    if (cpu == nullptr || device.card) return Invalid("its cpu is a card");
+    device.cpu = *cpu;
   }
   return estimator;
 } catch (const Json::exception& error) {

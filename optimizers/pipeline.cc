@@ -128,7 +128,7 @@ class Pipeline {
   Pipeline(Graph& graph, const PipelineOptions& options)
       : graph_(graph),
         options_(options),
-        estimator_(options.device, Estimator::kAssume,
+        estimator_(ForChoosing(options.device), Estimator::kAssume,
                    HintsFor(graph, options.expected_shapes)) {}
 
   absl::Status Run(const std::vector<Pass>& passes) {

@@ -257,6 +257,13 @@ void BindModel(nb::module_& module) {
           },
           Unlocked())
       .def(
+          "calibrate",
+          [](const Model& model, const std::string& output, double seconds, const Options& options,
+             const std::vector<Tensor>& feeds) {
+            return Must(model.Calibrate(output, seconds, options, feeds));
+          },
+          Unlocked())
+      .def(
           "with_max_memory",
           [](const Model& model, int64_t bytes) { return Must(model.WithMaxMemory(bytes)); },
           Unlocked())

@@ -7,6 +7,15 @@
 namespace grapnel {
 
 Report CalibrationReport(const StoredProfile& stored) {
+  if (const auto& learned = stored.learned) {
+    return {{{"path", stored.path},
+             {"layers", learned->layers},
+             {"measured_us", learned->measured_us},
+             {"priced_us", learned->priced_us}},
+            absl::StrCat("measured ", Microseconds(learned->measured_us), ", which was priced at ",
+                         Microseconds(learned->priced_us), "\nadded ", learned->layers,
+                         " distinct layers to ", Printable(stored.path), "\n")};
+  }
   const Profile& profile = stored.profile;
   const bool was_measured = std::holds_alternative<Cpu>(profile.hardware);
   Json fits = Json::array();

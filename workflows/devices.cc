@@ -1,5 +1,7 @@
 #include "workflows/devices.h"
 
+#include <unistd.h>
+
 #include <filesystem>
 
 #include "absl/strings/ascii.h"
@@ -10,6 +12,7 @@
 #include "base/suggestions.h"
 #include "base/text.h"
 #include "costs/devices/cards.h"
+#include "costs/devices/core_rates.h"
 #include "costs/profiles/profile.h"
 
 namespace grapnel {
@@ -38,18 +41,44 @@ std::string FindHostProfile(const std::string& folder, int threads) {
   return "";
 }
 
-// `runs_here` prices this host, whatever the profile was measured on.
-absl::StatusOr<Device> CpuDevice(const Profile& profile, bool runs_here, int threads,
+// The rates that an earlier price measured, or new ones that are then kept. Where they cannot be
+// kept they are not measured either, since each price would then differ from the last.
+CoreRates HostRates(const DeviceRequest& request) {
+  const std::string path = request.cache_folder + "/host.json";
+  const auto kept = [&]() -> std::optional<CoreRates> {
+    const absl::StatusOr<Profile> profile = ReadProfile(path);
+    const Cpu* cpu = profile.ok() ? std::get_if<Cpu>(&profile->hardware) : nullptr;
+    return cpu != nullptr && IsThisHost(*cpu) ? cpu->rates : std::nullopt;
+  };
+  const CoreRates typical = TypicalRates(HostCpu(1));
+  if (request.cache_folder.empty()) return typical;
+  if (const std::optional<CoreRates> rates = kept()) return *rates;
+  if (!request.is_for_prices) return typical;
+  std::error_code ignored;
+  std::filesystem::create_directories(request.cache_folder, ignored);
+  if (access(request.cache_folder.c_str(), W_OK) != 0) return typical;
+  const CoreRates measured = MeasureCoreRates();
+  // Another process may have measured them meanwhile, and priced with its own.
+  if (const std::optional<CoreRates> rates = kept()) return *rates;
+  const absl::StatusOr<std::string> text = PrintProfile({HostCpu(1, measured)});
+  return text.ok() && WriteFiles({{path, absl::Cord(*text)}}).ok() ? measured : typical;
+}
+
+// `host` is set to price this host, whatever the profile was measured on.
+absl::StatusOr<Device> CpuDevice(Profile& profile, const std::optional<Cpu>& host, int threads,
                                  const SessionOptions& session, Notes& notes) {
-  const Cpu &measured = std::get<Cpu>(profile.hardware), host = HostCpu(threads);
-  const bool is_this_cpu = measured.model == host.model && measured.vectors == host.vectors;
-  Cpu priced = runs_here && !is_this_cpu ? host : measured;
+  Cpu& measured = std::get<Cpu>(profile.hardware);
+  const bool runs_here = host.has_value(), is_this_cpu = IsThisHost(measured);
+  Cpu priced = host && !is_this_cpu ? *host : measured;
   priced.threads = threads;
-  if (runs_here) priced.memory_bytes = host.memory_bytes;
+  if (host) priced.memory_bytes = host->memory_bytes;
+  if (!priced.rates) priced.rates = host ? host->rates : TypicalRates(priced);
+  if (measured.rates) measured.rates = priced.rates;
   if (session.precision != Precision::kFp32 && session.precision != Precision::kInt8 &&
       (session.precision != Precision::kBf16 || !priced.has_bf16))
     return Invalid("this CPU has no ", NameOf(session.precision));
   Device device = session.DeviceOn(priced);
+  device.cpu = priced;
   const auto flag = [&](bool differs, const auto&... why) {
     if (differs)
       notes.push_back(
@@ -59,8 +88,7 @@ absl::StatusOr<Device> CpuDevice(const Profile& profile, bool runs_here, int thr
   };
   flag(runs_here && !is_this_cpu, "on another CPU (", Printable(measured.model), ")");
   flag(threads != measured.threads, "on ", measured.threads, " threads and not ", threads);
-  flag(profile.kernel_version != kCpuKernelVersion, "with kernel version ", profile.kernel_version,
-       " and not ", kCpuKernelVersion);
+  flag(profile.kernel_version != CpuKernelVersion(), "with another kernel version");
   if (!runs_here && !is_this_cpu)
     notes.push_back(absl::StrCat("the prices are for another CPU than this host's: ",
                                  Printable(measured.model)));
@@ -148,7 +176,14 @@ absl::StatusOr<Device> OpenDevice(const DeviceRequest& request, const SessionOpt
         "`grapnel quantize`");
   const std::string path =
       runs_here ? FindHostProfile(request.cache_folder, session.threads) : request.name;
-  if (runs_here && (path.empty() || session.backend != BackendKind::kCpu)) return session.device();
+  if (runs_here && session.backend != BackendKind::kCpu) return session.device();
+  const std::optional<Cpu> host =
+      runs_here ? std::optional(HostCpu(session.threads, HostRates(request))) : std::nullopt;
+  if (path.empty()) {
+    Device device = session.device();
+    device.cpu = host;
+    return device;
+  }
   const std::string card_name = absl::AsciiStrToLower(path);
   ASSIGN_OR_RETURN(Profile profile, KnownCards().contains(card_name) ? BuiltInProfile(card_name)
                                                                      : ReadProfile(path));
@@ -162,7 +197,7 @@ absl::StatusOr<Device> OpenDevice(const DeviceRequest& request, const SessionOpt
   ASSIGN_OR_RETURN(
       Device device,
       Within(cpu != nullptr
-                 ? CpuDevice(profile, runs_here,
+                 ? CpuDevice(profile, host,
                              runs_here || request.threads_given ? session.threads : cpu->threads,
                              session, notes)
                  : CardDevice(std::get<Card>(profile.hardware), request.runtime, session),
@@ -183,10 +218,12 @@ absl::StatusOr<std::vector<Device>> OpenDevices(const std::vector<std::string>& 
   return devices;
 }
 
-absl::Status UseCalibration(const DeviceRequest& request, SessionOptions& session, Notes& notes) {
+absl::Status UseCalibration(const DeviceRequest& request, SessionOptions& session, Notes& notes,
+                            bool for_prices) {
   if (session.backend != BackendKind::kCpu) return absl::OkStatus();
   ASSIGN_OR_RETURN(session.priced_as,
-                   OpenDevice({"cpu", false, request.cache_folder}, session, notes));
+                   OpenDevice({.cache_folder = request.cache_folder, .is_for_prices = for_prices},
+                              session, notes));
   return absl::OkStatus();
 }
 

@@ -15,6 +15,8 @@ struct DeviceRequest {
   bool threads_given = false;
   std::string cache_folder;  // Where this host's profiles are. Empty for nowhere.
   Runtime runtime = Runtime::kFused;
+  // Otherwise it only chooses kernels, and a host whose rates are not known yet is not measured.
+  bool is_for_prices = true;
 };
 
 inline constexpr int kMaxThreads = 1024;
@@ -42,7 +44,8 @@ absl::Status ChooseBackend(std::string_view name, SessionOptions& session);
 absl::Status CheckPrecision(const SessionOptions& session);
 
 // Has a session on the CPU choose its kernels as this host's prices do, with its profile if any.
-absl::Status UseCalibration(const DeviceRequest& request, SessionOptions& session, Notes& notes);
+absl::Status UseCalibration(const DeviceRequest& request, SessionOptions& session, Notes& notes,
+                            bool for_prices = false);
 
 }  // namespace grapnel
 

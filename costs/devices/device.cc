@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_format.h"
 #include "costs/devices/cards.h"
+#include "costs/profiles/profile.h"
 
 namespace grapnel {
 
@@ -25,6 +26,12 @@ Device DeviceOf(const Cpu& cpu, bool uses_winograd) {
           .memory_bytes = cpu.memory_bytes,
           .multiplies_bytes = cpu.multiplies_bytes,
           .has_tiles = cpu.has_tiles};
+}
+
+Device ForChoosing(Device device) {
+  if (device.cpu && device.profile && device.profile->fits.empty()) device.profile.reset();
+  device.cpu.reset();
+  return device;
 }
 
 double RateOf(const Card& card, Precision precision) {

@@ -52,9 +52,17 @@ struct Device {
   bool multiplies_bytes = false;  // A CPU with VNNI.
   bool has_tiles = false;         // A CPU with AMX.
 
+  // With it, the built-in fits price whatever the profile has not measured. Otherwise that is
+  // priced by its instruction counts.
+  std::optional<Cpu> cpu;
+
   // One whose memory is not known holds anything.
   bool Holds(int64_t bytes) const { return memory_bytes == 0 || bytes <= memory_bytes; }
 };
+
+// The device as it chooses kernels and fusions. It has only a full calibration or the counts, so
+// that a model's graph and results do not hang on a brief measurement.
+Device ForChoosing(Device device);
 
 struct Link {
   double gigabytes_per_second = 12;

@@ -102,12 +102,21 @@ int AvailableThreads() {
   return std::min(threads, CountInEnvironment("OMP_THREAD_LIMIT").value_or(threads));
 }
 
-Cpu HostCpu(int threads) {
+bool IsThisHost(const Cpu& cpu) {
+  const Cpu host = HostCpu(1);
+  return cpu.model == host.model && cpu.vectors == host.vectors;
+}
+
+Cpu HostCpu(int threads, std::optional<CoreRates> rates) {
   // Read once, so that pricing and execution choose alike while the clock varies.
   static const auto* const host = new Cpu(ReadHost());
   Cpu cpu = *host;
   cpu.threads = threads;
-  if (SomeThreadIsSlow(threads)) cpu.gigahertz /= 2;
+  cpu.rates = rates;
+  if (SomeThreadIsSlow(threads)) {
+    cpu.gigahertz /= 2;
+    if (rates) cpu.rates->gflops /= 2;
+  }
   return cpu;
 }
 

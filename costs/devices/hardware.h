@@ -2,12 +2,21 @@
 #define GRAPNEL_COSTS_DEVICES_HARDWARE_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
-// What data sheets and the operating system say about a processor. Nothing here is measured.
+// What data sheets and the operating system say about a processor.
 
 namespace grapnel {
+
+// What one core was measured to do. A data sheet says nothing of the bandwidths, and the clock that
+// a virtual machine reports may be far from its real one.
+struct CoreRates {
+  double gflops = 0;                                    // In multiply-adds, each counted as two.
+  double second_cache = 0, last_cache = 0, memory = 0;  // The GB/s that it reads from each.
+  double shared_memory = 0;                             // The same for all cores together.
+};
 
 struct Cpu {
   std::string model;
@@ -22,11 +31,14 @@ struct Cpu {
   int64_t memory_bytes = 0;
   bool multiplies_bytes = false;  // It has VNNI.
   bool has_tiles = false;         // It has AMX.
+  std::optional<CoreRates> rates;
 };
 
 // OMP_NUM_THREADS, or else the cores that this process may use, within its container's quota.
 int AvailableThreads();
-Cpu HostCpu(int threads);
+// `rates` are those of a core that runs alone.
+Cpu HostCpu(int threads, std::optional<CoreRates> rates = {});
+bool IsThisHost(const Cpu& cpu);
 
 // What joins a card to others. Rates are for one card, in each direction. The defaults are those of
 // a PCIe server on 100 Gb/s Ethernet.

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 #include <random>
+#include <set>
 
 #include "costs/fitting/statistics.h"
 
@@ -13,8 +14,8 @@ namespace {
 Fit FitOf(const Samples& samples, const FitOptions& options) {
   Fit fit;
   fit.coefficients = options.prior.coefficients;
-  FitCoefficients(samples, fit);
-  if (options.grows_trees) GrowTrees(samples, fit);
+  FitCoefficients(samples, fit, options);
+  if (options.grows_trees) GrowTrees(samples, fit, options);
   return fit;
 }
 
@@ -80,9 +81,16 @@ std::map<Profile::Key, Samples> ByClass(const std::vector<Sample>& samples) {
   return classes;
 }
 
-Profile::Fits FitSamples(const std::vector<Sample>& samples) {
+Profile::Fits FitSamples(const std::vector<Sample>& samples, const Profile::Fits& priors) {
   Profile::Fits fits;
-  for (const auto& [key, members] : ByClass(samples)) fits[key] = FitAndJudge(members);
+  for (const auto& [key, members] : ByClass(samples)) {
+    FitOptions options{.most_trees = 100, .fits_means = true};
+    if (const auto prior = priors.find(key); prior != priors.end()) options.prior = prior->second;
+    Fit& fit = fits[key] = FitAndJudge(members, options);
+    std::set<Likeness::Cell> cells;
+    for (const Sample* sample : members) cells.insert(sample->demand.likeness.cell());
+    fit.cells = {cells.begin(), cells.end()};
+  }
   return fits;
 }
 

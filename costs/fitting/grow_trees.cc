@@ -96,7 +96,7 @@ Tree GrowTree(std::vector<Column>& columns, const std::vector<Total>& targets, i
 
 }  // namespace
 
-void GrowTrees(const Samples& samples, Fit& fit) {
+void GrowTrees(const Samples& samples, Fit& fit, const FitOptions& options) {
   constexpr size_t kLeastSamples = 30;
   if (samples.size() < kLeastSamples) return;
   std::vector<Tree::Features> rows;
@@ -118,12 +118,19 @@ void GrowTrees(const Samples& samples, Fit& fit) {
   std::vector<Total> targets(samples.size());
   std::vector<uint8_t> leaves(samples.size());
   while (!columns.empty() &&
-         static_cast<double>(fit.trees.size()) < std::min(5 * std::sqrt(count), 400.0)) {
+         static_cast<double>(fit.trees.size()) <
+             std::min(5 * std::sqrt(count), static_cast<double>(options.most_trees))) {
     // Errors far above the usual are clipped, so that one disturbed measurement does not bend a
     // leaf.
     double limit = 0;
     for (const double error : errors) limit += 2 * std::abs(error) / count;
     for (size_t i = 0; i < samples.size(); ++i) {
+      if (options.fits_means) {
+        const double excess = std::clamp(std::expm1(errors[i]), -2 * limit, 3 * limit);
+        targets[i] = {static_cast<float>(samples[i]->weight * excess),
+                      static_cast<float>(samples[i]->weight)};
+        continue;
+      }
       // As a share of the measurement, an estimate that is too high errs more.
       const double weight = samples[i]->weight * std::min(std::exp(-errors[i]), 2.0);
       targets[i] = {static_cast<float>(weight * std::clamp(errors[i], -limit, limit)),

@@ -16,4 +16,10 @@ const std::map<std::string_view, std::string_view>& BuiltInProfiles() {
   return *profiles;
 }
 
+int HashOfCpuKernels() {
+  return
+#include "costs/cpu_kernels_hash.inc"
+      ;
+}
+
 }  // namespace grapnel

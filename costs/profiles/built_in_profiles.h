@@ -10,6 +10,9 @@ namespace grapnel {
 const std::map<std::string_view, std::string_view>& BuiltInCards();
 const std::map<std::string_view, std::string_view>& BuiltInProfiles();
 
+// The build works it out, here where a change to it recompiles little.
+int HashOfCpuKernels();
+
 }  // namespace grapnel
 
 #endif  // GRAPNEL_COSTS_PROFILES_BUILT_IN_PROFILES_H_

@@ -6,6 +6,12 @@
 namespace grapnel {
 
 bool Fit::Covers(const Demand& demand) const {
+  if (!cells.empty()) {
+    const Likeness::Cell own = demand.likeness.cell();
+    return std::ranges::any_of(cells, [&](const Likeness::Cell& cell) {
+      return std::ranges::equal(cell, own, [](int a, int b) { return std::abs(a - b) <= 1; });
+    });
+  }
   for (size_t i = 0; i < std::min(demand.scope, least.size()); ++i) {
     if (demand.features[i] < least[i] / 2 || demand.features[i] > most[i] * 2) return false;
   }

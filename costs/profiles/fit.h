@@ -37,7 +37,8 @@ struct Fit {
 
   std::array<double, Demand::kMaxCoefficients> coefficients;
   std::vector<Tree> trees;
-  std::vector<float> least, most;  // Of each feature in the scope.
+  std::vector<float> least, most;     // Of each feature in the scope.
+  std::vector<Likeness::Cell> cells;  // On a CPU: those that hold a sample.
   // Of measurements that were held out, nine in ten lay between these multiples of their estimates.
   double low = 0.5, high = 2;
   double mean_error = 0;  // On the same.
@@ -50,6 +51,8 @@ struct Fit {
   double harness_us = 0;   // What the benchmark added to each time. No price includes it.
   bool borrowed = false;   // It was measured on another card with the same chip.
 
+  // Whether each size is within about a factor of two of those that were measured. With cells, they
+  // must all be so near one sample.
   bool Covers(const Demand& demand) const;
 };
 

@@ -6,13 +6,15 @@
 #include "base/enum_names.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "costs/cpu/coefficients.h"
+#include "costs/profiles/built_in_profiles.h"
 #include "google/protobuf/json/json.h"
 #include "proto/profile.pb.h"
 
 namespace grapnel {
 namespace {
 
-constexpr int kVersion = 3;
+constexpr int kVersion = 4;
 
 // Keeps the first field that is out of range.
 class Checker {
@@ -27,6 +29,14 @@ class Checker {
   absl::Status status;
 };
 
+CoreRates Read(const stored::CoreRates& rates, Checker& check) {
+  return {check("cpu.rates.gflops", rates.gflops(), 1e-3, 1e6),
+          check("cpu.rates.second_cache", rates.second_cache(), 1e-3, 1e6),
+          check("cpu.rates.last_cache", rates.last_cache(), 1e-3, 1e6),
+          check("cpu.rates.memory", rates.memory(), 1e-3, 1e6),
+          check("cpu.rates.shared_memory", rates.shared_memory(), 1e-3, 1e6)};
+}
+
 Cpu Read(const stored::Cpu& cpu, Checker& check) {
   return {cpu.model(),
           Printable(cpu.vectors()),
@@ -40,7 +50,8 @@ Cpu Read(const stored::Cpu& cpu, Checker& check) {
           check("cpu.last_cache_bytes", cpu.last_cache_bytes(), 1, 1e12),
           check("cpu.memory_bytes", cpu.memory_bytes(), 1, 1e18),
           cpu.multiplies_bytes(),
-          cpu.has_tiles()};
+          cpu.has_tiles(),
+          cpu.has_rates() ? std::optional(Read(cpu.rates(), check)) : std::nullopt};
 }
 
 Links Read(const stored::Links& given, Checker& check) {
@@ -103,7 +114,12 @@ absl::StatusOr<Fit> Read(const stored::Fit& given) {
   length("features", given.features().size(), trees * depth, trees * depth);
   length("thresholds", given.thresholds_size(), trees * depth, trees * depth);
   length("leaves", given.leaves().size(), trees << depth, trees << depth);
+  const size_t cell_bytes = given.cells().size(), whole_cells = cell_bytes / sizeof(Likeness::Cell);
+  length("cells", cell_bytes, 0, whole_cells * sizeof(Likeness::Cell));
   RETURN_IF_ERROR(check.status);
+  for (size_t i = 0; i < cell_bytes; i += sizeof(Likeness::Cell))
+    std::copy_n(given.cells().begin() + static_cast<int64_t>(i), sizeof(Likeness::Cell),
+                fit.cells.emplace_back().begin());
   for (int i = 0; i < given.coefficients_size(); ++i)
     fit.coefficients[i] = check("coefficients", given.coefficients(i), 1e-30, 1e30);
   for (int i = 0; i < given.least_size(); ++i) {
@@ -124,6 +140,39 @@ absl::StatusOr<Fit> Read(const stored::Fit& given) {
   return fit;
 }
 
+// Puts a CPU's coefficients in today's order. A term that the file does not name did not exist, so
+// its time is in the other terms already.
+void OrderCoefficients(const stored::Profile& given, Fit& fit) {
+  const auto stored = fit.coefficients;
+  const auto& names = given.coefficient_names();
+  constexpr double kNothing = 1e-30;
+  std::fill(fit.coefficients.begin() + (names.empty() ? kTileStarts : 0), fit.coefficients.end(),
+            kNothing);
+  for (int i = 0; i < std::min<int>(names.size(), stored.size()); ++i) {
+    if (const auto known = EnumNamed<CpuCoefficient>(names[i]))
+      fit.coefficients[*known] = stored[i];
+  }
+}
+
+absl::StatusOr<Profile::Key> KeyOf(const auto& entry) {
+  const std::optional kind = EnumNamed<KernelClass>(entry.kernels());
+  const std::optional arithmetic = EnumNamed<Arithmetic>(entry.arithmetic());
+  if (!kind) return Invalid("field kernels cannot be ", Quoted(entry.kernels()));
+  if (!arithmetic) return Invalid("field arithmetic cannot be ", Quoted(entry.arithmetic()));
+  return Profile::Key(*kind, *arithmetic);
+}
+
+absl::Status Read(const stored::Measurement& given, Profile& profile) {
+  ASSIGN_OR_RETURN(const Profile::Key key, KeyOf(given));
+  if (given.sizes_size() != 4)
+    return Invalid("field sizes has ", given.sizes_size(), " entries, but needs 4");
+  Checker check;
+  const auto size = [&](int i) { return check("sizes", given.sizes(i), 0, 128); };
+  profile.measurements[key].push_back({{size(0), {size(1), size(2), size(3)}, given.variant()},
+                                       check("factor", given.factor(), 1e-6, 1e6)});
+  return check.status;
+}
+
 void Write(const Cpu& cpu, stored::Profile& profile) {
   stored::Cpu& to = *profile.mutable_cpu();
   to.set_model(cpu.model);
@@ -139,6 +188,15 @@ void Write(const Cpu& cpu, stored::Profile& profile) {
   to.set_second_cache_bytes(cpu.second_cache_bytes);
   to.set_last_cache_bytes(cpu.last_cache_bytes);
   to.set_memory_bytes(cpu.memory_bytes);
+  for (const std::string_view name : AllNames<CpuCoefficient>())
+    profile.add_coefficient_names(name);
+  if (!cpu.rates) return;
+  stored::CoreRates& rates = *to.mutable_rates();
+  rates.set_gflops(cpu.rates->gflops);
+  rates.set_second_cache(cpu.rates->second_cache);
+  rates.set_last_cache(cpu.rates->last_cache);
+  rates.set_memory(cpu.rates->memory);
+  rates.set_shared_memory(cpu.rates->shared_memory);
 }
 
 void Write(const Card& card, stored::Profile& profile) {
@@ -181,6 +239,7 @@ void Write(const Fit& fit, stored::Fit& to) {
   to.mutable_most()->Assign(fit.most.begin(), fit.most.end());
   for (const double coefficient : fit.coefficients)
     to.add_coefficients(static_cast<float>(coefficient));
+  for (const Likeness::Cell& cell : fit.cells) to.mutable_cells()->append(cell.begin(), cell.end());
   for (const Tree& tree : fit.trees) {
     to.set_depth(tree.depth);
     to.add_scales(tree.scale);
@@ -190,10 +249,10 @@ void Write(const Fit& fit, stored::Fit& to) {
   }
 }
 
-// The oldest that can hold it, so that earlier releases open what they can.
+// For a card, the oldest that can hold it.
 int VersionOf(const Profile& profile) {
   const Card* card = std::get_if<Card>(&profile.hardware);
-  if (card == nullptr) return 1;
+  if (card == nullptr) return kVersion;
   const auto has_fit = [&](auto test) { return std::ranges::any_of(profile.fits, test); };
   if (card->fp4_gflops > 0 || card->links != Links() || has_fit([](const auto& fit) {
         return fit.first.first >= KernelClass::kLinear || fit.first.second == Arithmetic::kFp4;
@@ -227,15 +286,12 @@ absl::StatusOr<Profile> ParseProfile(std::string_view text) {
   if (given.has_card()) profile.hardware = Read(given.card(), check);
   RETURN_IF_ERROR(check.status);
   for (int i = 0; i < given.fits_size(); ++i) {
-    const stored::Fit& fit = given.fits(i);
-    const std::optional kind = EnumNamed<KernelClass>(fit.kernels());
-    const std::optional arithmetic = EnumNamed<Arithmetic>(fit.arithmetic());
-    if (!kind) return Invalid("fits[", i, "]: field kernels cannot be ", Quoted(fit.kernels()));
-    if (!arithmetic)
-      return Invalid("fits[", i, "]: field arithmetic cannot be ", Quoted(fit.arithmetic()));
-    ASSIGN_OR_RETURN(profile.fits[std::pair(*kind, *arithmetic)],
-                     Within(Read(fit), "fits[", i, "]"));
+    ASSIGN_OR_RETURN(const Profile::Key key, Within(KeyOf(given.fits(i)), "fits[", i, "]"));
+    ASSIGN_OR_RETURN(profile.fits[key], Within(Read(given.fits(i)), "fits[", i, "]"));
+    if (given.has_cpu()) OrderCoefficients(given, profile.fits[key]);
   }
+  for (int i = 0; i < given.measurements_size(); ++i)
+    RETURN_IF_ERROR(Within(Read(given.measurements(i), profile), "measurements[", i, "]"));
   return profile;
 }
 
@@ -251,11 +307,37 @@ absl::StatusOr<std::string> PrintProfile(const Profile& profile) {
     entry.set_kernels(NameOf(key.first));
     entry.set_arithmetic(NameOf(key.second));
     Write(fit, entry);
+    if (to.has_cpu()) entry.mutable_coefficients()->Truncate(kCpuCoefficientCount);
+  }
+  for (const auto& [key, measurements] : profile.measurements) {
+    for (const auto& [likeness, factor] : measurements) {
+      stored::Measurement& entry = *to.add_measurements();
+      entry.set_kernels(NameOf(key.first));
+      entry.set_arithmetic(NameOf(key.second));
+      entry.add_sizes(likeness.extent);
+      entry.mutable_sizes()->Add(likeness.shape.begin(), likeness.shape.end());
+      entry.set_variant(likeness.variant);
+      entry.set_factor(factor);
+    }
   }
   std::string text;
   RETURN_IF_ERROR(
       google::protobuf::json::MessageToJsonString(to, &text, {.preserve_proto_field_names = true}));
   return text + "\n";
+}
+
+int CpuKernelVersion() { return HashOfCpuKernels(); }
+
+const Profile::Fits& BuiltInCpuFits(int lanes) {
+  const auto parsed = [](std::string_view name) {
+    return new Profile::Fits(ParseProfile(BuiltInProfiles().at(name)).value().fits);
+  };
+  if (lanes == 16) {
+    static const Profile::Fits* const wide = parsed("cpu-avx512");
+    return *wide;
+  }
+  static const Profile::Fits* const narrow = parsed("cpu-avx2");
+  return *narrow;
 }
 
 }  // namespace grapnel

@@ -327,6 +327,10 @@ grapnel_error* grapnel_bench(const grapnel_model* model, const grapnel_tensor* f
                              size_t feed_count, const grapnel_bench_options* how,
                              const grapnel_options* options, char** report);
 grapnel_error* grapnel_calibrate(const grapnel_calibrate_options* how, char** report);
+// Measures only this model's layers, and adds them to the profile.
+grapnel_error* grapnel_calibrate_model(const grapnel_model* model, const grapnel_tensor* feeds,
+                                       size_t feed_count, const grapnel_calibrate_options* how,
+                                       const grapnel_options* options, char** report);
 
 // Estimators and batch pricers never change either, and may be shared.
 

@@ -276,6 +276,14 @@ class Model : public Shared<grapnel_model> {
     const grapnel_bench_options c{sizeof(c), how.seconds, how.runs, how.profile};
     return Ask(grapnel_bench, c, options, feeds);
   }
+  // Adds its layers' times to the profile at `output`, by default this host's own.
+  Result<std::string> Calibrate(const std::string& output = "", double seconds = 0,
+                                const Options& options = {},
+                                const std::vector<Tensor>& feeds = {}) const {
+    grapnel_calibrate_options c{};
+    c.size = sizeof(c), c.output = output.c_str(), c.seconds = seconds;
+    return Ask(grapnel_calibrate_model, c, options, feeds);
+  }
 
   Status Save(const std::string& path) const {
     return internal::Take(grapnel_model_save(get(), path.c_str()));

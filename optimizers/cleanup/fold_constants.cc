@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_set.h"
-#include "costs/blocking_cost.h"
+#include "costs/cpu/blocking_cost.h"
 #include "graph/editing/nesting.h"
 #include "graph/editing/pattern.h"
 #include "graph/op_traits.h"

@@ -5,7 +5,7 @@ from grapnel._compare import compare
 from grapnel._core import Cancelled
 from grapnel._core import version as __version__
 from grapnel._estimator import Batches, Cost, Estimator, ModuleCost, cost
-from grapnel._measure import bench, calibrate
+from grapnel._measure import bench, calibrate, calibrate_model
 from grapnel._model import Model, Optimized, optimize
 from grapnel._place import place
 from grapnel._quantize import quantize
@@ -28,6 +28,7 @@ __all__ = [
     "__version__",
     "bench",
     "calibrate",
+    "calibrate_model",
     "capacity",
     "compare",
     "cost",

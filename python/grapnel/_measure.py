@@ -27,6 +27,19 @@ def bench(
     return Report.parse(native.bench(seconds or 1e-9, runs, profile, settings, feeds))
 
 
+def calibrate_model(
+    model: Model | Source,
+    output: FilePath | None = None,
+    *,
+    seconds: float = 5,
+    **options: Unpack[Running],
+) -> Report:
+    """Adds the times of a model's layers to the profile, for prices at its other sizes."""
+    interface, settings = split(options, Running)
+    native, feeds = opened(model, interface)
+    return Report.parse(native.calibrate(os.fspath(output or ""), seconds, settings, feeds))
+
+
 def calibrate(
     output: FilePath | None = None,
     *,

@@ -35,13 +35,59 @@ TEST(Calibrate, LeavesAProfileWhereTheCpuFindsItAndFlagsOneThatDoesNotFit) {
   EXPECT_THAT(cost("--threads 2").err, HasSubstr("on 1 threads and not 2"));
   for (const auto& [from, to, note] :
        {std::tuple(R"("model":")", R"("model":"Other )", "another CPU"),
-        {R"("kernel_version":)", R"("kernel_version":9)", "kernel version"}}) {
+        {R"("kernel_version":)", R"("kernel_version":-)", "kernel version"}}) {
     std::ofstream(path) << absl::StrReplaceAll(whole, {{from, to}});
     EXPECT_THAT(cost("--threads 1").err, HasSubstr(note));
     EXPECT_EQ(cost("--threads 1").json()["nodes"][0]["basis"], "extrapolated");
   }
   std::ofstream(path) << whole.substr(0, 99);
   EXPECT_THAT(cost("--threads 1").err, HasSubstr(path + ": not a profile"));
+}
+
+TEST(Calibrate, TheFirstPriceMeasuresTheHostOnceAndARunNever) {
+  const std::string cache = Scratch("fresh"),
+                    program = absl::StrCat("XDG_CACHE_HOME=", cache, " cli/grapnel"),
+                    kept = cache + "/grapnel/host.json";
+  const auto time_us = [&] {
+    return Command(program, "cost", kExample, "--json").json()["time_us"].get<double>();
+  };
+  ASSERT_EQ(Command(program, "bench", kExample, "--seconds 0 --runs 1").status, 0);
+  EXPECT_FALSE(std::filesystem::exists(kept));
+  const double first = time_us();
+  EXPECT_EQ(time_us(), first);
+  nlohmann::json host = nlohmann::json::parse(Contents(kept));
+  for (auto& rate : host["cpu"]["rates"]) rate = rate.get<double>() / 10;
+  std::ofstream(kept) << host;
+  EXPECT_GT(time_us(), 5 * first);
+  // What is damaged, or was measured on another processor, is measured again.
+  host["cpu"]["model"] = "another";
+  for (const std::string& text : {host.dump(), std::string("{")}) {
+    std::ofstream(kept) << text;
+    time_us();
+    EXPECT_NE(nlohmann::json::parse(Contents(kept))["cpu"]["model"], "another");
+  }
+}
+
+TEST(Calibrate, LearnsAModelsTimeAndAddsToNoProfileThatDoesNotFit) {
+  const std::string program = absl::StrCat("XDG_CACHE_HOME=", Scratch("learning"), " cli/grapnel");
+  const auto learn = [&] {
+    return Command(program, "calibrate", kExample, "--seconds 1 --threads 1 --json");
+  };
+  for (int time = 0; time < 2; ++time) {
+    const nlohmann::json learned = learn().json(),
+                         priced = Command(program, "cost", kExample, "--threads 1 --json").json();
+    EXPECT_NEAR(priced["time_us"].get<double>() / learned["measured_us"].get<double>(), 1, 0.02);
+    EXPECT_EQ(priced["nodes"][0]["basis"], "calibrated");
+    EXPECT_EQ(nlohmann::json::parse(Contents(learned["path"]))["measurements"].size(),
+              learned["layers"]);
+  }
+  const std::string path = Scratch("learning") + "/grapnel/cpu-1.json",
+                    stale = absl::StrReplaceAll(Contents(path),
+                                                {{R"("model":")", R"("model":"Other )"}});
+  std::ofstream(path) << stale;
+  EXPECT_THAT(learn().err, HasSubstr("nothing can be added to it"));
+  EXPECT_EQ(Contents(path), stale);
+  EXPECT_THAT(Command(program, "calibrate --dim batch=2").err, HasSubstr("MODEL"));
 }
 
 TEST(Calibrate, FitsOneCardsRowsAndPricesOthersInOrder) {

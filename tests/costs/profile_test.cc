@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "base/file.h"
 #include "costs/devices/cards.h"
 #include "costs/fitting/card_fitting.h"
@@ -52,7 +53,9 @@ TEST(Fitting, LearnsRatesAndQuirksAndExtrapolates) {
     samples[i].measured_us = truth(m, n, k) * (i % 50 == 0 ? 9 : 1);  // A few are disturbed.
     samples[i].group = i;
   }
-  const Profile fitted{.hardware = *device.card, .fits = FitSamples(samples)};
+  const Profile fitted{
+      .hardware = *device.card,
+      .fits = {{ByClass(samples).begin()->first, FitAndJudge(ByClass(samples).begin()->second)}}};
   device.profile = std::make_shared<Profile>(ParseProfile(PrintProfile(fitted).value()).value());
   for (const auto& [size, basis] : {std::pair(1000, Basis::kCalibrated),
                                     {1001, Basis::kCalibrated},
@@ -152,8 +155,15 @@ TEST(Profile, OpensVersion1WholeAndPricesAboutAsItDid) {
   for (const auto& [path, us] :
        {std::pair("tests/costs/card.v1.json", 320.0), {"tests/costs/cpu.v1.json", 6920.0}}) {
     const std::string text(MapFile(path).value().view);
-    EXPECT_EQ(PrintProfile(ParseProfile(text).value()).value(), text);
-    EXPECT_NEAR(PriceRow(Open(path), ConvRow("conv_fwd", 8, 3)).time_us, us, us / 10) << path;
+    const Profile old = ParseProfile(text).value(),
+                  rewritten = ParseProfile(PrintProfile(old).value()).value();
+    EXPECT_EQ(old.fits.size(),
+              std::vector<std::string>(absl::StrSplit(text, R"("kernels")")).size() - 1);
+    Device device = Open(path);
+    const double time_us = PriceRow(device, ConvRow("conv_fwd", 8, 3)).time_us;
+    EXPECT_NEAR(time_us, us, us / 10) << path;
+    device.profile = std::make_shared<Profile>(rewritten);
+    EXPECT_FLOAT_EQ(PriceRow(device, ConvRow("conv_fwd", 8, 3)).time_us, time_us) << path;
   }
 }
 

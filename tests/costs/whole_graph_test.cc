@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_format.h"
-#include "calibration/synthetic_graphs.h"
+#include "calibration/synthetic/graphs.h"
 #include "costs/scheduling/simulation.h"
 #include "tests/support/harness.h"
 #include "workflows/input_shapes.h"
@@ -44,13 +44,13 @@ TEST(Simulation, PredictsTheMemoryThatASessionHolds) {
   const SyntheticGraphs graphs = SyntheticGraphs::Create(3e7).value();
   const SessionOptions options{.threads = 2};
   for (uint32_t seed = 0; seed < 120; seed += 6) {
-    SyntheticGraph network = graphs.Draw(seed).value();
-    ASSERT_TRUE(RunPipeline(network.graph, {Target::kCpu, options.device()}).ok());
-    const auto predicted =
-        static_cast<double>(PriceOf(network.graph, options.device()).peak_bytes());
+    SyntheticGraph network = graphs.Draw(seed, options.device()).value();
+    const auto predicted = static_cast<double>(PriceOf(network.graph, network.device).peak_bytes());
     EXPECT_NEAR(
-        predicted / static_cast<double>(
-                        Session::Create(std::move(network.graph), options).value()->held_bytes()),
+        predicted / static_cast<double>(Session::Create(std::move(network.graph),
+                                                        {.threads = 2, .priced_as = network.device})
+                                            .value()
+                                            ->held_bytes()),
         1, 0.05)
         << seed;
   }

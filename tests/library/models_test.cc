@@ -120,6 +120,15 @@ TEST(Estimators, OpenVersion1) {
   EXPECT_NEAR(Must(estimator.PriceOp("relu", {{"", GRAPNEL_F32, {1'000'000}}})).time_us, 201, 1e-6);
 }
 
+// The same holds for this one, of the second version.
+TEST(Estimators, OpenVersion2) {
+  std::ostringstream text;
+  text << std::ifstream("tests/library/estimator.v2.json").rdbuf();
+  const Estimator estimator = Must(Estimator::Parse(text.str()));
+  EXPECT_EQ(estimator.memory_bytes(), 25273532416);
+  EXPECT_NEAR(Must(estimator.PriceOp("relu", {{"", GRAPNEL_F32, {1'000'000}}})).time_us, 201, 1e-6);
+}
+
 TEST(Sessions, FollowTheBatchWithoutReloading) {
   const Session session = Must(Session::Create(Example(), {.threads = 1}));
   for (const int64_t batch : {1, 3, 1, 2, 4, 5, 6, 1}) {

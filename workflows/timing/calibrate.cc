@@ -13,6 +13,8 @@
 #include "base/text.h"
 #include "calibration/calibration.h"
 #include "costs/devices/cards.h"
+#include "costs/devices/core_rates.h"
+#include "costs/estimator.h"
 #include "costs/fitting/card_fitting.h"
 #include "workflows/devices.h"
 
@@ -80,32 +82,91 @@ const Card& NearestCard(const std::vector<TimingRow>& rows) {
   return std::next(KnownCards().begin(), std::ranges::min_element(errors) - errors.begin())->second;
 }
 
-}  // namespace
-
-absl::StatusOr<Profile> CalibrateHost(int threads, double seconds,
-                                      const std::function<void(double)>& progress) {
-  constexpr double kMeasuringShare = 0.95;
+absl::StatusOr<Profile> CalibrateHost(const CalibrationRequest& request) {
+  constexpr double kMeasuringShare = 0.93;
+  const Cpu cpu = HostCpu(request.threads, MeasureCoreRates());
   ASSIGN_OR_RETURN(const HostMeasurements measured,
-                   MeasureHost(threads, seconds * kMeasuringShare,
-                               [&](double share) { progress(share * kMeasuringShare); }));
-  Profile profile{HostCpu(threads), "", kCpuKernelVersion, measured.repeatability,
-                  FitSamples(measured.samples)};
-  progress(1);
+                   MeasureHost(cpu, request.seconds.value_or(160) * kMeasuringShare,
+                               [&](double share) { request.progress(share * kMeasuringShare); }));
+  Profile profile{cpu, "", CpuKernelVersion(), measured.repeatability,
+                  FitSamples(measured.samples, BuiltInCpuFits(cpu.lanes))};
+  request.progress(1);
   return profile;
 }
 
-absl::StatusOr<StoredProfile> CalibrateAndStore(const CalibrationRequest& request, Notes& notes) {
-  ASSIGN_OR_RETURN(const std::string path, ProfileDestination(request));
-  ASSIGN_OR_RETURN(Profile profile,
-                   request.timings.empty()
-                       ? CalibrateHost(request.threads, request.seconds, request.progress)
-                       : CalibrateCard(request.timings, request.cards, notes));
-  profile.credit = request.credit;
-  ASSIGN_OR_RETURN(const std::string text, PrintProfile(profile));
+absl::Status Store(const StoredProfile& stored) {
+  ASSIGN_OR_RETURN(const std::string text, PrintProfile(stored.profile));
   // Extreme timings could give a profile that is then refused.
   RETURN_IF_ERROR(Within(ParseProfile(text).status(), "the timings cannot be fitted"));
-  RETURN_IF_ERROR(WriteFiles({{path, absl::Cord(text)}}));
-  return StoredProfile{path, std::move(profile)};
+  return WriteFiles({{stored.path, absl::Cord(text)}});
+}
+
+// This host, with the profile that a model's layers are to be added to. That is the one at `path`,
+// or else this host's own.
+absl::StatusOr<Device> DeviceToLearnOn(const std::string& path, const CalibrationRequest& request,
+                                       const SessionOptions& session) {
+  std::error_code ignored;
+  const bool is_there = std::filesystem::exists(path, ignored);
+  Notes misfits;
+  ASSIGN_OR_RETURN(Device device, OpenDevice({is_there ? path : "cpu", /*threads_given=*/true,
+                                              request.cache_folder},
+                                             session, misfits));
+  if (is_there && (!device.cpu || !device.profile_fits || !IsThisHost(*device.cpu)))
+    return Invalid(Printable(path),
+                   " was not measured on this CPU with these threads and kernels, so nothing can "
+                   "be added to it; run `grapnel calibrate` again, or name a new file with -o");
+  if (device.profile && device.profile_fits) return device;
+  const Cpu cpu = HostCpu(session.threads, device.profile ? MeasureCoreRates() : device.cpu->rates);
+  device = session.DeviceOn(cpu);
+  device.cpu = cpu;
+  device.profile = std::make_shared<Profile>(cpu, "", CpuKernelVersion());
+  return device;
+}
+
+}  // namespace
+
+absl::StatusOr<StoredProfile> CalibrateAndStore(const CalibrationRequest& request, Notes& notes) {
+  StoredProfile stored;
+  ASSIGN_OR_RETURN(stored.path, ProfileDestination(request));
+  ASSIGN_OR_RETURN(stored.profile, request.timings.empty()
+                                       ? CalibrateHost(request)
+                                       : CalibrateCard(request.timings, request.cards, notes));
+  stored.profile.credit = request.credit;
+  RETURN_IF_ERROR(Store(stored));
+  return stored;
+}
+
+absl::StatusOr<StoredProfile> CalibrateOnModel(Model model, const CalibrationRequest& request,
+                                               ExecutionOptions execution, Notes& notes) {
+  if (execution.session.backend != BackendKind::kCpu)
+    return Invalid("only the CPU learns from a model");
+  StoredProfile stored;
+  ASSIGN_OR_RETURN(stored.path, ProfileDestination(request));
+  ASSIGN_OR_RETURN(Device device, DeviceToLearnOn(stored.path, request, execution.session));
+  execution.session.priced_as = device;
+  ASSIGN_OR_RETURN(const RunnableModel runnable, PrepareModel(std::move(model), execution, notes));
+  if (!runnable.session->is_static())
+    return Invalid(
+        "its sizes or its branches depend on data, so its layers cannot be priced one by one; fix "
+        "them with --bind, or start after them with --feed");
+  ASSIGN_OR_RETURN(const GraphCost before,
+                   Estimator(device, Estimator::kLeaveUnpriced).Price(runnable.session->graph()));
+  stored.profile = *device.profile;
+  // Each factor is relative to the fits alone.
+  const auto unlearned = std::make_shared<Profile>(stored.profile);
+  unlearned->measurements.clear();
+  device.profile = unlearned;
+  ASSIGN_OR_RETURN(const ModelMeasurements measured,
+                   MeasureModel(*runnable.session, runnable.feeds, device,
+                                request.seconds.value_or(5), request.progress));
+  stored.learned = {0, measured.run_us, before.time_us};
+  for (const auto& [key, layers] : measured.layers) {
+    for (const Measurement& layer : layers) AddMeasurement(layer, stored.profile.measurements[key]);
+    stored.learned->layers += std::ssize(layers);
+  }
+  if (!request.credit.empty()) stored.profile.credit = request.credit;
+  RETURN_IF_ERROR(Store(stored));
+  return stored;
 }
 
 absl::StatusOr<std::vector<TimingRow>> ReadTimings(const std::string& path, bool measured) {

@@ -1,4 +1,4 @@
-#include "costs/blocking_cost.h"
+#include "costs/cpu/blocking_cost.h"
 
 #include <algorithm>
 

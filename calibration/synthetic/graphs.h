@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "costs/devices/device.h"
 #include "graph/editing/interface.h"
 
 namespace grapnel {
@@ -10,7 +11,7 @@ namespace grapnel {
 struct SyntheticGraph {
   Graph graph;
   TensorMap feeds;
-  bool wants_optimizing = true;
+  Device device;  // What chooses its kernels.
 };
 
 // Random networks, training steps and single ops, with shapes over the range that real ones have.
@@ -20,9 +21,12 @@ class SyntheticGraphs {
   // No op has many more multiply-accumulates than `most_macs`.
   static absl::StatusOr<SyntheticGraphs> Create(double most_macs);
 
-  // The same seed gives the same graph.
-  absl::StatusOr<SyntheticGraph> Draw(uint32_t seed) const;
-  // One block of a network, with nothing around it.
+  // The same seed gives the same graph, optimized for `device`. Some seeds give none, such as a
+  // training step without weights.
+  absl::StatusOr<SyntheticGraph> Draw(uint32_t seed, const Device& device) const;
+  // So many seeds in a row have every family of graphs, in every arithmetic.
+  static uint32_t TurnCount();
+  // One block of a network, with nothing around it, and not optimized.
   absl::StatusOr<SyntheticGraph> DrawBlock(uint32_t seed) const;
 
  private:

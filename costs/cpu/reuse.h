@@ -1,5 +1,5 @@
-#ifndef GRAPNEL_COSTS_REUSE_H_
-#define GRAPNEL_COSTS_REUSE_H_
+#ifndef GRAPNEL_COSTS_CPU_REUSE_H_
+#define GRAPNEL_COSTS_CPU_REUSE_H_
 
 #include <vector>
 
@@ -13,16 +13,18 @@ class ReuseTracker {
  public:
   explicit ReuseTracker(const MemoryPlan& plan);
 
-  // Valid until the next call.
+  // As in Query. Valid until the next call.
   const std::vector<double>& DistancesOf(const Node& node);
   void Run(const Node& node, int64_t bytes);
 
  private:
   const MemoryPlan& plan_;
+  // Outputs that fill most of the arena, as a decoder's caches do, take no other value's place.
+  bool outputs_lie_apart_ = false;
   double footprint_, clock_ = 0;
   std::vector<double> last_use_, distances_;  // The first by block of memory.
 };
 
 }  // namespace grapnel
 
-#endif  // GRAPNEL_COSTS_REUSE_H_
+#endif  // GRAPNEL_COSTS_CPU_REUSE_H_

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "costs/blocking_cost.h"
+#include "costs/cpu/blocking_cost.h"
 #include "costs/products.h"
 
 namespace grapnel {

@@ -1,5 +1,5 @@
-#ifndef GRAPNEL_COSTS_ATTENTION_COST_H_
-#define GRAPNEL_COSTS_ATTENTION_COST_H_
+#ifndef GRAPNEL_COSTS_CPU_ATTENTION_COST_H_
+#define GRAPNEL_COSTS_CPU_ATTENTION_COST_H_
 
 #include "costs/devices/device.h"
 #include "plan/attention.h"
@@ -17,4 +17,4 @@ struct AttentionCost {
 
 }  // namespace grapnel
 
-#endif  // GRAPNEL_COSTS_ATTENTION_COST_H_
+#endif  // GRAPNEL_COSTS_CPU_ATTENTION_COST_H_

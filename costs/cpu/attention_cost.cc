@@ -1,4 +1,4 @@
-#include "costs/attention_cost.h"
+#include "costs/cpu/attention_cost.h"
 
 #include <algorithm>
 #include <cmath>

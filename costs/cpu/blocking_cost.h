@@ -1,5 +1,5 @@
-#ifndef GRAPNEL_COSTS_BLOCKING_COST_H_
-#define GRAPNEL_COSTS_BLOCKING_COST_H_
+#ifndef GRAPNEL_COSTS_CPU_BLOCKING_COST_H_
+#define GRAPNEL_COSTS_CPU_BLOCKING_COST_H_
 
 #include <variant>
 #include <vector>
@@ -70,4 +70,4 @@ BlockingCost Cheapest(const std::vector<Plan>& plans, auto price) {
 
 }  // namespace grapnel
 
-#endif  // GRAPNEL_COSTS_BLOCKING_COST_H_
+#endif  // GRAPNEL_COSTS_CPU_BLOCKING_COST_H_

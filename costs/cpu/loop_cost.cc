@@ -1,6 +1,6 @@
-#include "costs/loop_cost.h"
+#include "costs/cpu/loop_cost.h"
 
-#include "costs/attention_cost.h"
+#include "costs/cpu/attention_cost.h"
 #include "costs/products.h"
 #include "graph/types/nibbles.h"
 #include "plan/convolution/filter_gradient.h"

@@ -1,5 +1,5 @@
-#ifndef GRAPNEL_COSTS_LOOP_COST_H_
-#define GRAPNEL_COSTS_LOOP_COST_H_
+#ifndef GRAPNEL_COSTS_CPU_LOOP_COST_H_
+#define GRAPNEL_COSTS_CPU_LOOP_COST_H_
 
 #include <optional>
 
@@ -26,4 +26,4 @@ struct LoopCost {
 
 }  // namespace grapnel
 
-#endif  // GRAPNEL_COSTS_LOOP_COST_H_
+#endif  // GRAPNEL_COSTS_CPU_LOOP_COST_H_

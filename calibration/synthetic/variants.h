@@ -1,14 +1,15 @@
 #ifndef GRAPNEL_CALIBRATION_SYNTHETIC_VARIANTS_H_
 #define GRAPNEL_CALIBRATION_SYNTHETIC_VARIANTS_H_
 
-#include "calibration/synthetic_graphs.h"
+#include "calibration/synthetic/graphs.h"
 
 // Other forms of a synthetic graph, which bring other kernels into a calibration.
 
 namespace grapnel {
 
-// With 8-bit products, or else with only its matmuls' weights in 8 or 4 bits.
-absl::Status QuantizeSynthetic(SyntheticGraph& synthetic, bool activations_too, DType weights);
+// Only its matmuls' weights, or also what its layers read, or every tensor between its ops.
+enum class Quantized { kWeights, kLayerInputs, kAllTensors };
+absl::Status QuantizeSynthetic(SyntheticGraph& synthetic, DType weights, Quantized what);
 
 // Its training step, with Adam's update.
 absl::Status TrainSynthetic(SyntheticGraph& synthetic);

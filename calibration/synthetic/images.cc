@@ -1,11 +1,9 @@
-#include "calibration/synthetic_graphs.h"
+// Networks of images: stages of the blocks that classifiers, detectors and segmenters are made of.
 
 #include <algorithm>
 #include <cmath>
 
-#include "base/status.h"
-#include "calibration/synthetic_layers.h"
-#include "calibration/synthetic_variants.h"
+#include "calibration/synthetic/families.h"
 #include "costs/products.h"
 #include "graph/standard_bodies.h"
 
@@ -14,28 +12,20 @@ namespace {
 
 using enum UnaryKind;
 
-class Drawing : public SyntheticLayers {
+class ImageBlocks : public SyntheticLayers {
  public:
-  Drawing(const Tensor& values, uint32_t seed, double most_macs)
-      : SyntheticLayers(values, seed), most_macs_(most_macs) {}
+  using SyntheticLayers::SyntheticLayers;
 
-  // Stages at unrelated sizes, until the weights are as many as a small or a large model's.
+  // A few stages at unrelated sizes.
   void Network() {
-    const int64_t wanted_bytes = Between(2e6, 1.5e8), batch = Pick({1, 1, 1, 2, 4, 8});
-    for (int stage = 0; stage < 4 && given_bytes() < wanted_bytes; ++stage) {
-      Value* x = Chance(0.3) ? Stem(batch) : Input(Image(batch));
+    const int64_t batch = Pick({1, 1, 1, 1, 1, 1, 2, 4, 8, 16});
+    for (int stage = 0; stage < 3; ++stage) {
+      Value* x = Chance(0.25) ? Stem(batch) : Input(Image(batch));
       const UnaryKind activation = Activation();
-      for (int64_t blocks = Between(1, 3); blocks > 0; --blocks) x = Block(x, activation);
+      for (int64_t blocks = Between(1, 3); blocks > 0; --blocks)
+        x = Chance(0.5) ? Block(x, activation) : UnusualBlock(x, activation);
       Fetch(Chance(0.3) ? Head(x) : x);
     }
-    // A classifier is the cheapest way to push the rest out of the caches.
-    const int64_t missing = std::min(wanted_bytes - given_bytes(),
-                                     static_cast<int64_t>(most_macs_) / batch) /
-                            4,
-                  width = Channels(std::sqrt(std::max(Real(missing), 1.0)));
-    if (missing > 1 << 18 && Fits(Real(missing)))
-      Fetch(Add(op::MatMul{true},
-                {Input({batch, missing / width}), Weights({missing / width, width})}));
   }
 
   void LoneBlock() { Fetch(Block(Input(Image(Pick({1, 1, 2, 8}))), Activation())); }
@@ -81,59 +71,10 @@ class Drawing : public SyntheticLayers {
     Fetch(dy);
   }
 
-  // Over a wider range than networks of images have: spectrograms, long filters and large batches.
-  void LoneConvolution() {
-    for (;;) {
-      const bool is_first_layer = Chance(0.15), is_long = Chance(is_first_layer ? 0.4 : 0.06),
-                 is_grouped = !is_first_layer && Chance(0.1);
-      const int64_t rows = is_long          ? Between(3, 8)
-                           : is_first_layer ? Pick({3, 3, 5, 7})
-                                            : Pick({1, 1, 1, 3, 3, 3, 5}),
-                    columns = is_long ? Between(6, 24) : rows;
-      const int64_t stride = Pick({1, 1, 2}), height = is_first_layer ? Between(40, 260)
-                                                       : Chance(0.5)
-                                                           ? 7 << Pick({0, 0, 1, 1, 2, 3, 4})
-                                                           : Between(5, 120);
-      const int64_t width = Chance(is_long ? 0.8 : 0.15) ? height * Between(2, 10) : height;
-      const int64_t inputs =
-          is_first_layer ? Pick({1, 3}) : Channels(Real(Between(700, 16000)) / Real(height));
-      const int64_t outputs =
-          is_grouped
-              ? inputs
-              : Channels(is_first_layer ? Real(Between(16, 96))
-                                        : std::min(Real(inputs * Between(2, 40)) / 8, 2500.0));
-      const int64_t pad = Chance(0.1) ? Between(1, 3) : Chance(0.8) ? rows / 2 : 0;
-      const Ints image = {Pick({1, 1, 2, 2, 4, 4, 8, 8, 16, 16, 32}), height, width, inputs},
-                 filter = {rows, columns, inputs, is_grouped ? 1 : outputs};
-      const op::Conv conv{{.strides = {stride, stride},
-                           .padding = Padding::kExplicit,
-                           .pads = {pad, pad, pad, pad}},
-                          is_grouped ? FilterLayout::kDepthwise : FilterLayout::kHwio};
-      const absl::StatusOr<Shape> output = ConvOutputShape(conv.window, conv.filter, image, filter);
-      const double elements = output.ok() ? Real(output->elements().value()) : 0,
-                   macs = elements * Real(Product(filter)) / Real(outputs);
-      if (macs == 0 || macs > 4 * most_macs_ ||
-          !Fits(std::max({elements, Real(Product(image)), Real(Product(filter))})))
-        continue;
-      Value* w = Chance(0.75) ? Weights(filter) : Input(filter);
-      if (Chance(0.36))
-        return Fetch(Add(op::ConvBackpropFilter{conv.window, conv.filter},
-                         {Input(image), Indices(filter), Input(output->sizes())}));
-      if (Chance(0.55))
-        return Fetch(Add(op::ConvBackpropInput{conv.window, conv.filter},
-                         {Indices(image), w, Input(output->sizes())}));
-      Value* y = Add(conv, {Input(image), w});
-      if (Chance(0.5)) return Fetch(y);
-      return Fetch(
-          Activate(Chance(0.4) ? Add(op::Binary{}, {Bias(y), Input(output->sizes())}) : Bias(y),
-                   Activation()));
-    }
-  }
-
   // Light ops on images too large for the caches.
   void Stream() {
     const int64_t channels = Channels(Real(Between(24, 256))), side = Between(28, 224),
-                  elements = Between(most_macs_ / 200, most_macs_ / 20);
+                  elements = Between(most_macs() / 200, most_macs() / 20);
     if (!Fits(Real(elements + side * side * channels))) return Stream();
     Value* x = Input({CeilDiv(elements, side * side * channels), side, side, channels});
     if (Chance(0.5)) x = Activate(Normalize(x), Activation());
@@ -149,65 +90,32 @@ class Drawing : public SyntheticLayers {
     }
   }
 
-  // The attention halves of a few encoder layers, at unrelated sizes.
-  void AttentionLayers() {
-    for (int layer = 0; layer < 3; ++layer) {
-      const int64_t batch = Pick({1, 1, 2, 4}), heads = Between(2, 16),
-                    depth = Pick({32, 48, 64, 64, 128}), width = heads * depth;
-      const int64_t tokens =
-          Between(4, std::clamp(most_macs_ / Real(batch * width * width), 4.0, 600.0));
-      if (!Fits(Real(width * width))) continue;
-      Value* x = Input({batch, tokens, width});
-      const auto project = [&](Value* value) {
-        return Bias(Add(op::MatMul{}, {value, Weights({width, width})}));
-      };
-      const auto split = [&](const Ints& axes) {
-        Value* by_head = Add(op::Reshape{}, {project(x), Indices({batch, tokens, heads, depth})});
-        return Add(op::Transpose{}, {by_head, Indices(axes)});
-      };
-      Value* scores = Add(op::MatMul{}, {split({0, 2, 1, 3}), split({0, 2, 3, 1})});
-      if (Chance(0.7)) scores = Add(op::Binary{}, {scores, Input({batch, 1, 1, tokens})});
-      Value* mixed = Add(op::MatMul{}, {Add(op::Softmax{}, {scores}), split({0, 2, 1, 3})});
-      mixed = Add(op::Reshape{}, {Add(op::Transpose{}, {mixed, Indices({0, 2, 1, 3})}),
-                                  Indices({batch, tokens, width})});
-      Fetch(Add(NormBody{Chance(0.7)}.ToOp(),
-                {Add(op::Binary{}, {project(mixed), x}), Indices({-1}),
-                 Constant(Tensor::Scalar(DType::kF32, 1e-5)), Weights({width}), Weights({width})}));
-    }
-  }
-
-  void LoneProduct() {
-    const int64_t count = Chance(0.3) ? Between(2, 64) : 1, n = Channels(Real(Between(16, 4096))),
-                  k = Channels(Real(Between(16, 4096)));
-    if (!Fits(Real(count * n * k))) return LoneProduct();
-    const int64_t m =
-        Between(1, std::clamp(most_macs_ / Real(count * n * k), 1.0, 2048.0 / Real(count)));
-    const op::MatMul product{.transpose_a = Chance(0.15), .transpose_b = Chance(0.25)};
-    Ints right = product.transpose_b ? Ints{n, k} : Ints{k, n};
-    if (count > 1) right.insert(right.begin(), count);
-    Fetch(Add(product, {Input(product.transpose_a ? Ints{count, k, m} : Ints{count, m, k}),
-                        count == 1 && Chance(0.7) ? Weights(right) : Input(right)}));
-  }
-
  private:
   // The fewer the pixels, the more the channels.
   Ints Image(int64_t batch) {
     for (;;) {
       const int64_t side = Chance(0.5) ? 7 << Pick({0, 0, 1, 1, 1, 2, 2, 3, 4}) : Between(4, 150),
-                    channels = Channels(Real(Between(500, 7000)) / Real(side));
+                    channels = Channels(Real(Between(400, 9000)) / Real(side));
       const double elements = Real(batch * side * side * channels);
-      if (elements * Real(channels) * 9 <= 2 * most_macs_ && Fits(4 * elements) && channels <= 1024)
+      if (elements * Real(channels) * 9 <= 3 * most_macs() && Fits(4 * elements) &&
+          channels <= 1024)
         return {batch, side, side, channels};
       if (Chance(0.02)) return {1, 4, 4, 8};
     }
   }
 
   Value* Stem(int64_t batch) {
-    const int64_t size = Pick({3, 3, 5, 7}), outputs = Channels(Real(Between(16, 64))),
+    if (Chance(0.2)) {
+      const int64_t patch = Pick({4, 4, 7, 8, 14, 16}), side = Between(128, 256) / patch * patch;
+      return Conv(Input({std::min<int64_t>(batch, 2), side, side, 3}),
+                  Channels(Real(patch * Between(16, 48))), patch, patch, patch);
+    }
+    const int64_t size = Pick({3, 3, 3, 5, 7}), outputs = Channels(Real(Between(8, 64))),
                   stride = Pick({1, 2, 2, 2});
     const int64_t side = std::min(
         Between(64, 320),
-        static_cast<int64_t>(std::sqrt(most_macs_ / Real(batch * outputs * outputs * 9))) * stride +
+        static_cast<int64_t>(std::sqrt(most_macs() / Real(batch * outputs * outputs * 9))) *
+                stride +
             4);
     Value* x = Input({batch, side, side, Pick({1, 3, 3, 3})});
     if (Chance(0.3)) x = Add(op::Binary{BinaryKind::kSub}, {x, Weights({ChannelsOf(x)})});
@@ -283,7 +191,7 @@ class Drawing : public SyntheticLayers {
       }
       default:
         // The reference kernels are slow, so they get a small image.
-        if (Real(Product(sizes)) > most_macs_ / 2000) return x;
+        if (Real(Product(sizes)) > most_macs() / 2000) return x;
         return Add(op::Pad{PadMode::kSymmetric},
                    {Chance(0.5) ? Activate(x, kAtan) : x,
                     Constant(Tensor::FromInts(DType::kI32, {4, 2}, {0, 0, 0, 1, 0, 1, 0, 0}))});
@@ -296,7 +204,7 @@ class Drawing : public SyntheticLayers {
     const int64_t outputs = stride == 1 ? channels : Channels(1.5 * Real(channels));
     // Blocks that widen would otherwise compound.
     if (channels > 1024 ||
-        Real(x->shape().elements().value()) * Real(channels) * 9 > 3 * most_macs_)
+        Real(x->shape().elements().value()) * Real(channels) * 9 > 3 * most_macs())
       return Activate(Conv(x, Channels(Real(channels) / 4), 1, 1, stride), activation);
     const auto conv = [&](Value* in, int64_t width, int64_t rows = 1, int64_t columns = 1,
                           int64_t step = 1) {
@@ -338,62 +246,101 @@ class Drawing : public SyntheticLayers {
     }
   }
 
-  double most_macs_;
+  // Neighbouring channels lie in different groups afterwards.
+  Value* Shuffle(Value* x) {
+    const Ints sizes = x->shape().sizes();
+    Value* grouped = Reshape(x, {sizes[0], sizes[1], sizes[2], 2, sizes[3] / 2});
+    return Reshape(Transpose(grouped, {0, 1, 2, 4, 3}), sizes);
+  }
+
+  Value* GroupNorm(Value* x, int64_t groups) {
+    const Ints sizes = x->shape().sizes(), row = {groups, sizes[3] / groups};
+    return Reshape(
+        Add(NormBody().ToOp(),
+            {Reshape(x, {sizes[0], sizes[1] * sizes[2], row[0], row[1]}), Indices({1, 3}),
+             Constant(Tensor::Scalar(DType::kF32, 1e-5)), Weights(row), Weights(row)}),
+        sizes);
+  }
+
+  // Doubles the image's sides.
+  Value* Enlarge(Value* x) {
+    Ints sizes = x->shape().sizes();
+    sizes[1] *= 2, sizes[2] *= 2;
+    if (Chance(0.7))
+      return Add(op::Interpolate{Pick({Sampling::kNearest, Sampling::kLinear})},
+                 {x, Indices(sizes)});
+    const int64_t size = Pick({2, 2, 3, 4});
+    return Bias(Add(op::ConvBackpropInput{{.strides = {2, 2}, .padding = Padding::kSame}},
+                    {Indices(sizes), Weights({size, size, sizes[3], sizes[3]}), x}));
+  }
+
+  Value* UnusualBlock(Value* x, UnaryKind activation) {
+    const int64_t channels = ChannelsOf(x);
+    const double elements = Real(x->shape().elements().value()),
+                 pointwise_macs = elements * Real(channels);
+    if (channels % 2 != 0 || 4 * pointwise_macs > most_macs() || !Fits(8 * elements))
+      return Activate(Conv(x, Channels(Real(channels) / 2)), activation);
+    const auto conv = [&](Value* in, int64_t width, int64_t size = 1) {
+      return Activate(Conv(in, width, size, size), activation);
+    };
+    switch (Pick({0, 0, 1, 1, 2, 3, 3, 4, 4, 5, 6, 7})) {
+      case 0: {  // A bottleneck of groups.
+        const int64_t in_group = Pick({4, 8, 8, 16, 16, 24, 32, 48, 56, 64}),
+                      width = RoundUp(channels / Pick({1, 1, 2}), in_group),
+                      stride = Pick({1, 1, 2});
+        Value* y = Bias(Add(op::Conv{{.strides = {stride, stride}, .padding = Padding::kSame}},
+                            {conv(x, width), Weights({3, 3, in_group, width})}));
+        return Activate(Residual(Conv(Activate(y, activation), channels), x), activation);
+      }
+      case 1: {  // A wide depthwise filter, a norm and a perceptron.
+        Value* y = Depthwise(x, Pick({3, 7, 7, 9}), 1);
+        y = Activate(Linear(Chance(0.7) ? Norm(y) : y, channels * Pick({2, 3, 4})), kGelu);
+        return Residual(Linear(y, channels), x);
+      }
+      case 2: {  // Half of the channels are cheap copies of the others.
+        Value* half = conv(x, std::max<int64_t>(channels * Pick({1, 1, 3}) / 2 / 2 * 2, 2));
+        return Concat({half, Activate(Depthwise(half, 3, 1), Pick({kIdentity, kRelu}))});
+      }
+      case 3: {  // Only half of the channels are filtered.
+        Value* y = Part(x, channels / 2, channels / 2);
+        y = Chance(0.6) ? conv(Depthwise(conv(y, channels / 2), 3, 1), channels / 2)
+                        : conv(y, channels / 2, 3);
+        y = Concat({Part(x, 0, channels / 2), y});
+        return Chance(0.5) ? Shuffle(y) : y;
+      }
+      case 4: {  // A level of a U-Net.
+        const int64_t width = RoundUp(channels / 2, 8);
+        Value* y = Activate(GroupNorm(Conv(x, width, 3, 3), Pick<int64_t>({1, 8, width})), kSwish);
+        return Chance(0.6) && 9 * pointwise_macs < most_macs() ? Enlarge(y) : y;
+      }
+      case 5: {
+        const int64_t dilation = Pick({2, 2, 4, 6, 12});
+        return Activate(
+            Bias(Add(op::Conv{{.dilations = {dilation, dilation}, .padding = Padding::kSame}},
+                     {x, Weights({3, 3, channels, Channels(Real(channels) / 2)})})),
+            activation);
+      }
+      case 6: {  // Depthwise filters along one axis, and then the other.
+        const int64_t size = Pick({5, 7, 11});
+        for (const Ints& taps : {Ints{1, size}, Ints{size, 1}})
+          x = Bias(Add(op::Conv{{.padding = Padding::kSame}, FilterLayout::kDepthwise},
+                       {x, Weights({taps[0], taps[1], channels, 1})}));
+        return x;
+      }
+      default:
+        return Residual(
+            Conv(conv(Depthwise(x, Pick({3, 5, 7}), 1), channels * Pick({2, 3, 4})), channels), x);
+    }
+  }
 };
 
 }  // namespace
 
-absl::StatusOr<SyntheticGraphs> SyntheticGraphs::Create(double most_macs) {
-  const auto count = static_cast<int64_t>(std::clamp(most_macs / 8, 2e7, 6e7));
-  ASSIGN_OR_RETURN(Tensor values, Tensor::Allocate(DType::kF32, {count}));
-  // At this scale, values neither overflow nor become denormal within a few dozen layers.
-  // NOLINTNEXTLINE(bugprone-random-generator-seed): results must repeat.
-  std::minstd_rand random;
-  std::generate_n(values.mutable_data<float>(), count,
-                  [&] { return std::uniform_real_distribution(-0.05F, 0.05F)(random); });
-  return SyntheticGraphs(std::move(values), most_macs);
+Drawn DrawImageNetwork(const DrawingSpace& space) { return DrawWith(space, &ImageBlocks::Network); }
+Drawn DrawImageBlock(const DrawingSpace& space) { return DrawWith(space, &ImageBlocks::LoneBlock); }
+Drawn DrawImageStep(const DrawingSpace& space) {
+  return DrawWith(space, &ImageBlocks::TrainingStep);
 }
-
-absl::StatusOr<SyntheticGraph> SyntheticGraphs::Draw(uint32_t seed) const {
-  Drawing drawing(values_, seed, most_macs_);
-  // In turns, so that a short calibration has some of each.
-  const uint32_t turn = seed % 30;
-  if (turn >= 24) {
-    const bool is_network = turn % 3 == 0, is_late = seed / 30 % 2 != 0;
-    is_network                 ? drawing.Network()
-    : turn == 25 || turn == 29 ? drawing.AttentionLayers()
-                               : drawing.LoneProduct();
-    ASSIGN_OR_RETURN(SyntheticGraph synthetic,
-                     std::move(drawing).Finish(/*wants_optimizing=*/true));
-    const bool is_narrow = turn == 28 || (turn == 25 && is_late);
-    RETURN_IF_ERROR(turn == 29 || (turn == 27 && is_late)
-                        ? TrainSynthetic(synthetic)
-                        : QuantizeSynthetic(synthetic, !is_narrow,
-                                            turn == 28 && is_late ? DType::kI4 : DType::kI8));
-    return synthetic;
-  }
-  if (turn % 6 == 0) {
-    drawing.Network();
-    return std::move(drawing).Finish(/*wants_optimizing=*/turn != 18);
-  }
-  if (turn == 1) {
-    drawing.TrainingStep();
-  } else if (turn == 3) {
-    drawing.Stream();
-  } else if (turn == 5) {
-    drawing.AttentionLayers();
-  } else if (turn % 12 == 2) {
-    drawing.LoneProduct();
-  } else {
-    drawing.LoneConvolution();
-  }
-  return std::move(drawing).Finish(/*wants_optimizing=*/turn != 1 || drawing.Chance(0.8));
-}
-
-absl::StatusOr<SyntheticGraph> SyntheticGraphs::DrawBlock(uint32_t seed) const {
-  Drawing drawing(values_, seed, most_macs_);
-  drawing.LoneBlock();
-  return std::move(drawing).Finish(/*wants_optimizing=*/true);
-}
+Drawn DrawLargeImage(const DrawingSpace& space) { return DrawWith(space, &ImageBlocks::Stream); }
 
 }  // namespace grapnel

@@ -1,0 +1,168 @@
+// The terms of our own convolutions and matmuls.
+
+#include <algorithm>
+
+#include "costs/cpu/kernel_records.h"
+#include "graph/op_traits.h"
+#include "plan/convolution/panels.h"
+
+namespace grapnel {
+namespace {
+
+// The counts that chose the blocking.
+void AddBlocking(CpuTerms& terms) {
+  const BlockingCost& blocking = terms.blocking;
+  terms.AddCompute(kProducts, blocking.product_us);
+  terms.AddCompute(kActivations, blocking.activation_us);
+  terms.AddCompute(kSteps, blocking.compute_us - blocking.product_us - blocking.activation_us);
+  terms.demand.Add(Demand::kSerial, kRereads, blocking.extra_memory_us / 8);
+}
+
+// A vector of such a pixel mostly lies in two cache lines.
+bool IsUnaligned(const CpuTerms& terms, int64_t channels) {
+  return channels % terms.device.lanes != 0;
+}
+
+}  // namespace
+
+// What a product spends around its multiply-adds, in floats or in integers.
+void AddTileTerms(CpuTerms& terms, const WindowLayout& layout, int64_t slices) {
+  constexpr double kDeepestPart = 768;
+  const Geometry& geometry = layout.geometry;
+  const double threads = terms.device.threads, pixels = Real(layout.pixels()),
+               depth = Real(layout.depth()),
+               groups = layout.is_lanewise() ? 1 : Real(geometry.groups),
+               vectors = Real(layout.padded_outputs() / layout.lanes),
+               panels =
+                   groups * std::ceil(vectors / groups /
+                                      Real(PanelLayout::WidestPanel(layout.lanes) / layout.lanes)),
+               runs = threads / Real(slices),
+               blocks = runs * std::ceil(pixels / runs / Real(layout.block_pixels)),
+               tiles = std::max(pixels / WindowLayout::kRowsAtOnce, blocks) * panels,
+               parts = std::ceil(depth / kDeepestPart),
+               weight_bytes = 4 * depth * Real(layout.padded_outputs());
+  terms.AddSteps(kTileStarts, (30 * tiles + 100 * blocks * panels) * parts / threads);
+  // Each panel loads every input again, which only a wide one hides behind its multiply-adds.
+  terms.AddSteps(kNarrowTiles, pixels * depth * panels * panels / vectors / 2 / threads);
+  terms.AddSteps(kStaging, pixels * StagingSteps(layout) * Real(slices) / threads);
+  if (IsUnaligned(terms, geometry.out_channels))
+    terms.AddSteps(kSplitLines, 2 * pixels * vectors / threads);
+  // Each block of pixels reads its thread's weights again.
+  terms.AddRevisits(weight_bytes * (blocks - runs), weight_bytes * runs);
+  // With slices, a thread reads pixels that another has written, and writes beside another's.
+  if (slices > 1) terms.AddPass(kCrossCore, pixels * Real(layout.pixel_words));
+  terms.DescribeMore(vectors / panels, pixels / blocks, layout.is_staged,
+                     static_cast<int>(layout.reach));
+}
+
+void AddDirectTerms(CpuTerms& terms) {
+  const auto& plan = std::get<DirectPlan>(terms.blocking.plan);
+  const ConvStep& conv = plan.conv;
+  const double threads = terms.device.threads;
+  const bool in_bf16 = RunsInBf16(conv, terms.device);
+  terms.demand.kind = KernelClass::kDirect;
+  if (in_bf16) terms.demand.arithmetic = Arithmetic::kBf16, terms.weight_growth = 0.5;
+  AddBlocking(terms);
+  AddTileTerms(terms, conv.Windows(in_bf16, terms.device.lanes, plan.slices), plan.slices);
+  if (!conv.is_pointwise())
+    terms.AddSteps(
+        kRows, 2 * Real(conv.pixels()) * Real(conv.geometry.axes[1].size * plan.slices) / threads);
+  if (conv.side >= 0 || conv.gate >= 0 || conv.gives_moments)
+    terms.AddSteps(kSide, terms.Outputs() / terms.device.lanes / threads);
+  if (plan.makes_rows())
+    terms.AddSteps(
+        plan.prologue ? kPrologue : kTransposing,
+        4 * Real(conv.pixels() * plan.slices) * terms.Vectors(Real(conv.depth())) / threads);
+  if (conv.filter_is_fed) {
+    terms.AddPass(conv.filter_is_transposed ? kGradient : kRepack,
+                  4 * Real(conv.depth()) * Real(conv.geometry.out_channels));
+    terms.AddForks(1);
+  }
+  terms.Describe(conv.geometry);
+  terms.Describe(plan.slices, conv.geometry.groups);
+  terms.DescribeMore(ActivationSteps(conv.activation), conv.side >= 0, plan.makes_rows(),
+                     conv.filter_is_fed * (1 + conv.filter_is_transposed));
+}
+
+void AddBlockTerms(CpuTerms& terms) {
+  const auto& plan = std::get<BlockPlan>(terms.blocking.plan);
+  const Geometry& geometry = plan.depthwise.geometry;
+  const Geometry::Axis &height = geometry.axes[1], &width = geometry.axes[2];
+  const double threads = terms.device.threads, rows = Real(plan.rows()),
+               vectors = terms.Vectors(Real(geometry.in_channels)),
+               tiles = rows * Real(CeilDiv(width.output, BlockPlan::kPixelsAtOnce)),
+               bands = std::max(rows / Real(plan.band_rows), threads / Real(plan.slices));
+  const bool is_block = plan.expand || plan.project;
+  terms.demand.kind = is_block ? KernelClass::kBlock : KernelClass::kDepthwise;
+  if (is_block && terms.device.precision == Precision::kBf16)
+    terms.demand.arithmetic = Arithmetic::kBf16, terms.weight_growth = 0.5;
+  AddBlocking(terms);
+  terms.AddSteps(kRows, 40 * rows * (plan.expand ? vectors / 4 : 1) / threads);
+  terms.AddSteps(kTileStarts, 20 * tiles * vectors / threads);
+  const double loads = tiles * vectors * Real(height.size) *
+                       Real(BlockPlan::kPixelsAtOnce * width.stride + 2 * width.size);
+  terms.AddSteps(kTaps, loads / 2 / threads);
+  if (IsUnaligned(terms, geometry.in_channels)) terms.AddSteps(kSplitLines, loads / threads);
+  double weight_bytes = 0, narrowest = 4;
+  for (const std::optional<ConvStep>& conv : {plan.expand, plan.project}) {
+    if (!conv) continue;
+    const double outputs = terms.Vectors(Real(conv->geometry.out_channels));
+    weight_bytes +=
+        4 * terms.weight_growth * Real(conv->depth()) * Real(conv->geometry.out_channels);
+    narrowest = std::min(narrowest, outputs);
+    terms.AddSteps(kNarrowTiles,
+                   Real(conv->pixels()) * Real(conv->depth()) / outputs / 2 / threads);
+    terms.AddSteps(kSide, 5 * Real(conv->pixels()) * std::ceil(outputs / 4) / threads);
+  }
+  terms.AddRevisits(weight_bytes * (bands - 1), weight_bytes * threads);
+  terms.Describe(geometry);
+  const int64_t inputs = plan.expand ? plan.expand->depth() : 0,
+                outputs = plan.project ? plan.project->geometry.out_channels : 0;
+  terms.Describe(plan.slices, plan.band_rows, inputs, outputs);
+  terms.DescribeMore(ActivationSteps(plan.depthwise.activation), narrowest,
+                     plan.rows() % terms.device.threads);
+  terms.demand.likeness =
+      Likeness::Of(Real(plan.depthwise.pixels()),
+                   {Real(geometry.in_channels), Real(1 + inputs + outputs), Real(geometry.taps())},
+                   width.stride);
+}
+
+void AddWinogradTerms(CpuTerms& terms) {
+  const auto& plan = std::get<WinogradPlan>(terms.blocking.plan);
+  const bool is_packed = terms.query.in[1].constant.has_value();
+  const double threads = terms.device.threads, points = plan.tile().points(),
+               tiles = Real(plan.tiles()), filter_bytes = Real(plan.filter_bytes());
+  const UnaryKind activation = EpilogueOf(terms.query.op)->activation;
+  terms.demand.kind = KernelClass::kWinograd;
+  AddBlocking(terms);
+  if (is_packed) {
+    terms.weight_growth = points / Real(plan.tile().taps());
+  } else {
+    terms.AddPass(Holds<op::Conv>(terms.query.op) ? kRepack : kGradient, filter_bytes);
+  }
+  terms.AddSteps(kRows, 4 * tiles * Real(plan.slices) * points / threads);
+  terms.AddSteps(kTransforms, 4 * tiles * points * terms.Vectors(Real(plan.inputs())) *
+                                  Real(plan.slices) / threads);
+  // Panels are two vectors wide, whatever the count that chose the tile took them to be.
+  const double outputs = Real(plan.geometry.out_channels),
+               idle =
+                   Real(RoundUp(plan.geometry.out_channels, 2 * terms.device.lanes * plan.slices)) -
+                   outputs;
+  terms.AddSteps(kPadding,
+                 tiles * points * Real(plan.inputs()) * idle / terms.device.lanes / threads);
+  terms.AddRevisits(filter_bytes * Real(plan.blocks - 1),
+                    filter_bytes * threads / Real(plan.slices));
+  if (activation != UnaryKind::kIdentity && activation != UnaryKind::kRelu) {
+    // It takes a pass of its own over the whole result.
+    terms.AddSteps(kPrologue, terms.Outputs() / terms.device.lanes *
+                                  (4 + ActivationSteps(activation)) / threads);
+    terms.AddForks(1);
+  }
+  terms.Describe(plan.geometry);
+  terms.Describe(plan.slices, plan.block_tiles(), plan.tile_index, filter_bytes, is_packed,
+                 plan.block_tiles() * plan.tile().points() * plan.inputs());
+  terms.DescribeMore(ActivationSteps(activation), plan.blocks * plan.slices % terms.device.threads,
+                     plan.blocks);
+}
+
+}  // namespace grapnel

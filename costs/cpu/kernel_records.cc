@@ -1,0 +1,228 @@
+#include "costs/cpu/kernel_records.h"
+
+#include "costs/cpu/attention_cost.h"
+#include "costs/cpu/loop_cost.h"
+#include "plan/chain.h"
+#include "plan/quantized_products.h"
+#include "plan/recurrence.h"
+
+namespace grapnel {
+namespace {
+
+using Count = std::optional<InstructionCount>;
+
+Count ByRoofline(const CpuTask&) { return std::nullopt; }
+
+Count CountBlocking(const CpuTask& task) {
+  return InstructionCount{task.blocking.compute_us, task.blocking.extra_memory_us};
+}
+
+Count CountReference(const CpuTask& task) {
+  const Device& device = task.device;
+  if (device.lanes == 0) return std::nullopt;
+  const double steps = Real(task.work.flops) / 2 + Real(task.query.out[0].shape.elements().value());
+  return InstructionCount{.compute_us = steps * kReferenceInstructions * device.lanes *
+                                        device.threads / device.vector_gflops / 1e3,
+                          .memory = KernelMemory()};
+}
+
+// The steps of a chain on bytes are taken on 256 elements only, which make a table.
+Count CountChain(const CpuTask& task) {
+  return TableOperand(task.query.in, task.query.out[0]) ? Count(InstructionCount()) : std::nullopt;
+}
+
+AttentionPlan AttentionOf(const CpuTask& task) {
+  return *AttentionPlan::Of(task.query.op, task.query.in);
+}
+
+Count CountAttention(const CpuTask& task) {
+  const AttentionCost cost = AttentionCost::Of(AttentionOf(task), task.device);
+  return InstructionCount{.compute_us = cost.compute_us(),
+                          .memory = KernelMemory{0, cost.scratch_bytes}};
+}
+
+void AddAttentionTerms(CpuTerms& terms) {
+  const AttentionPlan plan = AttentionOf(terms);
+  const AttentionCost cost = AttentionCost::Of(plan, terms.device);
+  const double queries = Real(plan.heads * plan.queries),
+               key_vectors = terms.Vectors(Real(plan.keys));
+  terms.demand.kind = plan.is_decoding() ? KernelClass::kDecode : KernelClass::kAttention;
+  terms.AddCompute(kProducts, cost.product_us);
+  terms.AddCompute(kActivations, cost.softmax_us);
+  terms.AddCompute(kRepack, cost.packing_us);
+  terms.AddSteps(kRows, 60 * queries / terms.device.threads);
+  terms.AddSteps(kTileStarts, 400 * Real(plan.heads) *
+                                  Real(CeilDiv(plan.queries, AttentionPlan::kQueriesAtOnce)) /
+                                  terms.device.threads);
+  // A shallow head makes each tile of scores brief, and the values' panel narrow.
+  terms.AddSteps(kSide, 4 * queries * key_vectors / terms.device.threads);
+  terms.AddSteps(kNarrowTiles, queries * Real(plan.keys) / 4 / terms.device.threads);
+  terms.Describe(plan.queries, plan.keys, plan.depth);
+  terms.demand.EndScope();
+  terms.Describe(plan.heads, plan.value_depth);
+  terms.DescribeMore(plan.group_size, plan.body.adds_bias, plan.body.fills,
+                     plan.keys % terms.device.lanes, plan.k.strides.back() == 1,
+                     plan.heads % terms.device.threads);
+  terms.demand.likeness =
+      Likeness::Of(queries * Real(plan.keys),
+                   {std::sqrt(Real(plan.keys)), Real(plan.depth), Real(plan.group_size)});
+}
+
+Count CountLoop(const CpuTask& task) {
+  const LoopCost loop = *LoopCost::Of(task.query, task.kernel.id, task.device);
+  return InstructionCount{loop.compute_us(),
+                          -loop.unread_bytes / task.device.gigabytes_per_second / 1e3, loop.memory};
+}
+
+void AddCountedTerms(CpuTerms& terms) {
+  const LoopCost loop = *LoopCost::Of(terms.query, terms.kernel.id, terms.device);
+  terms.demand.kind = loop.kind;
+  terms.bytes -= loop.unread_bytes;
+  terms.AddCompute(kProducts, loop.product_us);
+  terms.AddCompute(kActivations, loop.activation_us);
+  terms.AddCompute(kRepack, loop.copy_us);
+  terms.AddCompute(kSteps, loop.other_us);
+  for (const double size : loop.sizes) terms.Describe(size);
+  terms.demand.EndScope();
+  for (const double detail : loop.details) terms.Describe(detail);
+  terms.demand.likeness =
+      Likeness::Of(loop.sizes[0], {loop.sizes[1], loop.sizes[2], loop.details[0]});
+}
+
+void AddIntegerTerms(CpuTerms& terms) {
+  AddCountedTerms(terms);
+  const Device& device = terms.device;
+  const IntegerPlan plan = *IntegerPlan::Of(terms.query.op, terms.query.in);
+  const double sums = Real(plan.rows()) * terms.Vectors(Real(plan.columns())) / device.threads;
+  const QuantizedEpilogue& epilogue = plan.epilogue;
+  if (epilogue.side.values >= 0) terms.AddSteps(kSide, sums);
+  terms.AddSteps(kRows, 10 * Real(plan.rows()) / device.threads);
+  terms.DescribeMore(plan.geometry.axes[2].stride, AlignmentOf(plan.columns()),
+                     epilogue.result.scale >= 0, ActivationSteps(epilogue.activation),
+                     plan.geometry.groups, AlignmentOf(plan.geometry.in_channels));
+  if (plan.is_depthwise()) return;
+  AddTileTerms(terms, plan.Windows(device.multiplies_bytes, device.lanes, device.threads),
+               plan.Slices(device.threads));
+}
+
+// A step's gates cost about what a sigmoid of each does.
+Count CountRecurrence(const CpuTask& task) {
+  const Device& device = task.device;
+  const Ints x = task.query.in[0].shape().sizes();
+  double step_us =
+      Real(x[1] * x[2]) * ActivationSteps(UnaryKind::kSigmoid) / device.vector_gflops / 1e3 +
+      device.launch_us;
+  KernelMemory memory;
+  const std::vector<StepProduct> products =
+      StepProducts(std::get<op::Recurrent>(task.query.op), task.query.in);
+  for (size_t i = 0; i < products.size(); ++i) {
+    const auto& [op, in, out] = products[i];
+    const KernelMemory own =
+        MemoryOf(BlockingCostOf(task.kernel.steps[i], in, device), op, in, out, device);
+    const double weight_bytes = Real(in[1].type.bytes());
+    step_us += Overlapped(Real(x[1]) * weight_bytes / 2 / device.fma_gflops / 1e3,
+                          weight_bytes / device.gigabytes_per_second / 1e3) +
+               device.launch_us;
+    memory = {SaturatingAdd(memory.packed_bytes, own.packed_bytes),
+              std::max(memory.scratch_bytes, own.scratch_bytes)};
+  }
+  memory.scratch_bytes += 4 * x[1] * x[2] + 2 * task.query.out[1].bytes();
+  return InstructionCount{.compute_us = Real(x[0]) * step_us, .memory = memory};
+}
+
+// Each step multiplies the state by the same weights, which stay in whichever cache holds them.
+void AddRecurrentTerms(CpuTerms& terms) {
+  const Device& device = terms.device;
+  const Ints x = terms.query.in[0].shape().sizes();
+  const double steps = Real(x[0]), batch = Real(x[1]), gates = terms.Vectors(Real(x[2]));
+  const auto& cell = std::get<op::Recurrent>(terms.query.op);
+  const std::vector<StepProduct> products = StepProducts(cell, terms.query.in);
+  double weight_bytes = 0;
+  for (const StepProduct& product : products) weight_bytes += Real(product.in[1].type.bytes());
+  terms.demand.kind = KernelClass::kRecurrent;
+  terms.AddCompute(kProducts, steps * batch * weight_bytes / 2 / device.fma_gflops / 1e3);
+  terms.AddRevisits((steps - 1) * weight_bytes, weight_bytes);
+  terms.AddForks(steps * Real(std::ssize(products)));
+  terms.demand.Add(Demand::kSerial, kTileStarts,
+                   steps * Real(std::ssize(products)) * device.launch_us / 4);
+  const double threads = terms.busy_threads;
+  terms.ShareAmongThreads(batch > 1 ? 4 * batch * Real(x[2]) : 0);
+  terms.AddForks(steps);
+  terms.AddSteps(kActivations, steps * batch * gates * (8 + ActivationSteps(UnaryKind::kSigmoid)) /
+                                   device.threads);
+  terms.AddSteps(kRows, 200 * steps * batch / device.threads);
+  terms.Describe(steps, batch, x[2]);
+  terms.demand.EndScope();
+  terms.Describe(cell.gates(), weight_bytes, terms.busy_threads);
+  terms.busy_threads = threads;
+  terms.demand.likeness = Likeness::Of(steps, {batch, Real(x[2]), 1}, cell.gates());
+}
+
+}  // namespace
+
+// There is no default, so a kernel without a price does not compile.
+CpuKernelRecord RecordOf(KernelId kernel) {
+  using enum KernelId;
+  switch (kernel) {
+    case kDirect:
+      return {CountBlocking, AddDirectTerms};
+    case kDepthwise:
+    case kDepthFirst:
+      return {CountBlocking, AddBlockTerms};
+    case kWinograd:
+      return {CountBlocking, AddWinogradTerms};
+    case kOneDnn:
+      return {ByRoofline, AddLibraryTerms};
+    case kAttention:
+      return {CountAttention, AddAttentionTerms};
+    case kInteger:
+      return {CountLoop, AddIntegerTerms};
+    case kNarrowWeights:
+    case kRoundedInputs:
+    case kExperts:
+    case kAttentionGradient:
+    case kDirectGradient:
+    case kWinogradGradient:
+      return {CountLoop, AddCountedTerms};
+    case kRecurrent:
+      return {CountRecurrence, AddRecurrentTerms};
+    case kReference:
+      return {CountReference, AddLoopTerms};
+    case kVectorChain:
+      return {CountChain, AddLoopTerms};
+    case kStridedCopy:
+    case kPatchCopy:
+    case kRowGather:
+    case kTypedLoop:
+    case kByteLoop:
+    case kVectorLoop:
+    case kVectorSum:
+    case kVectorWindow:
+    case kSeparableTaps:
+    case kRowNorm:
+    case kStepByStep:
+    // These are no kernels of the CPU's.
+    case kUnknown:
+    case kNone:
+    case kControlFlow:
+    case kGpuLoop:
+    case kCudnn:
+    case kCublas:
+      break;
+  }
+  return {ByRoofline, AddLoopTerms};
+}
+
+Demand CpuDemand(const CpuTask& task, const Cpu& cpu) {
+  if (task.device.lanes == 0) {
+    // Without our own convolutions, the other loops still have vectors.
+    Device with_lanes = task.device;
+    with_lanes.lanes = cpu.lanes;
+    return CpuDemand({task.query, task.work, task.kernel, task.blocking, with_lanes}, cpu);
+  }
+  CpuTerms terms(task, cpu);
+  RecordOf(task.kernel.id).add_terms(terms);
+  return std::move(terms).Finish();
+}
+
+}  // namespace grapnel
