@@ -1,113 +1,141 @@
-"""Prices and times whole models and single convolutions on this host, in interleaved rounds."""
+"""Prices whole models on this host and times them, in interleaved rounds: tables and a plot.
 
+The models are those that export_architectures.py wrote. A time is what a price stands for, that
+on a quiet machine: each round gives the lower decile of its runs, and the rounds their own.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
 import tempfile
 from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from cases import Case, find_cases
-from conv_shapes import ConvShape, read_shapes
-from convolution_sweep import add_directions
-from measure import GRAPNEL, measure, print_header, print_row
-from predictions import Prediction
-from text_graph import TextGraph, report
+from measure import GRAPNEL, print_header, print_row
+from predictions import Prediction, draw, print_errors
+from versus_architectures import quantized
 
-LEAST_LAYER_US = 50
-KINDS = {
-    "conv_fwd": "forward",
-    "fused": "fused",
-    "conv_bwd_data": "input gradient",
-    "conv_bwd_filter": "filter gradient",
-}
+LEARNED_BATCH, OTHER_BATCHES = 2, (1, 4)
+LEARNED_STEP, OTHER_STEPS = (1, 256), ((1, 64), (1, 1000))  # New tokens, and those before them.
+PROMPTS = ((32, 0), (256, 0))
 
 
-def arguments_of(case: Case, batch: int) -> list[str]:
-    shapes = {
-        name: (batch, *np.load(file, mmap_mode="r").shape[1:]) for name, file in case.inputs.items()
+@dataclass(frozen=True)
+class Trial:
+    work: str  # The row of the table that it counts in.
+    name: str
+    arguments: tuple[str, ...]
+    cache: Path  # Its profile chooses the kernels too, so each is timed by itself.
+
+    def ask(self, *command: str) -> Any:
+        return grapnel(self.cache, command[0], *self.arguments, *command[1:])
+
+
+def grapnel(cache: Path, *arguments: str) -> Any:
+    done = subprocess.run(
+        [GRAPNEL, *arguments, "--json"],
+        capture_output=True,
+        text=True,
+        env=os.environ | {"XDG_CACHE_HOME": str(cache)},
+    )
+    if done.returncode:
+        raise RuntimeError(done.stderr)
+    return json.loads(done.stdout)
+
+
+def step_of(decoder: Path, tokens: int, past: int) -> tuple[str, ...]:
+    return (str(decoder), "--dim=batch=1", f"--dim=sequence={tokens}", f"--dim=past={past}")
+
+
+def workloads(args: argparse.Namespace) -> Iterator[tuple[str, str, tuple[str, ...]]]:
+    for index, model in enumerate(args.models):
+        yield "fp32", model.stem, (str(model),)
+        if index % 2 == 0 and not args.no_bf16:
+            yield "bf16", model.stem, (str(model), "--precision=bf16")
+        if index % 3 == 0:
+            feeds = dict(np.load(model.with_suffix(".npz")))
+            yield "int8", model.stem, (str(quantized(model, feeds)),)
+        if index % 3 == 1:
+            yield "training", model.stem, (str(model), "--train", "--optimizer=adam")
+    for decoder in args.decoders:
+        for tokens, past in (LEARNED_STEP, *OTHER_STEPS, *PROMPTS):
+            name = f"{decoder.stem}, {tokens} after {past}"
+            yield "language model", name, step_of(decoder, tokens, past)
+
+
+def learned_trials(args: argparse.Namespace, calibrated: Path, scratch: Path) -> Iterator[Trial]:
+    """Each model gets a copy of the profile, to which its layers at one size are added."""
+    sizes = {
+        model: [(str(model), f"--dim=batch={batch}") for batch in (LEARNED_BATCH, *OTHER_BATCHES)]
+        for model in args.open_batch
     }
-    feeds = [f"--feed={name}={'x'.join(map(str, shape))}" for name, shape in shapes.items()]
-    return [str(case.graph), *feeds, *(f"--fetch={name}" for name in case.outputs)]
+    for decoder in args.decoders:
+        sizes[decoder] = [step_of(decoder, *step) for step in (LEARNED_STEP, *OTHER_STEPS)]
+    for index, (model, (learned, *others)) in enumerate(sizes.items()):
+        cache = shutil.copytree(calibrated, scratch / f"learned{index}")
+        grapnel(cache, "calibrate", *learned)
+        for other in others:
+            name = f"{model.stem}, {other[-1].removeprefix('--dim=')}"
+            yield Trial("After `calibrate MODEL`, at other sizes", name, other, cache)
 
 
-def whole_models(folder: Path, profile: Path, rounds: int) -> dict[str, list[Prediction]]:
-    models = {}
-    for case in find_cases(folder):
-        if case.name.endswith("_train"):
-            models[case.name] = [str(case.graph), *case.flags()]
-        else:
-            models |= {f"{case.name}, batch {batch}": arguments_of(case, batch) for batch in (1, 8)}
-    samples = defaultdict(list)
-    for _ in range(rounds):
-        for name, model in models.items():
-            samples[name].append(
-                measure([GRAPNEL, "bench", *model, "--seconds=0.3", "--runs=2", "--json"])
-            )
-    predictions = []
-    print_header(
-        "Model",
-        "predicted ms",
-        "measured ms",
-        "error",
-        "predicted MiB",
-        "held MiB",
-        "error",
-        "resident MiB",
-    )
-    for name, model in models.items():
-        cost = report([GRAPNEL, "cost", *model, "--device", profile], quiet=True)
-        time = Prediction.of(cost, [sample.ms * 1e3 for sample in samples[name]])
-        predictions.append(time)
-        peak, held = cost["peak_bytes"] / 2**20, samples[name][0].report["held_bytes"] / 2**20
-        print_row(
-            name,
-            time.predicted_us / 1e3,
-            time.measured_us / 1e3,
-            f"{time.predicted_us / time.measured_us - 1:+.1%}",
-            peak,
-            held,
-            f"{peak / held - 1:+.1%}",
-            samples[name][0].peak_mib,
-        )
-    return {"CPU, whole models": predictions}
-
-
-def write_layers(shape: ConvShape, folder: Path) -> tuple[list[str], dict[str, str]]:
-    """A graph with every kind of convolution at one shape, and the node of each."""
-    folder.mkdir()
-    graph = TextGraph(folder)
-    nodes = add_directions(graph, shape)
-    random = np.random.default_rng(1)
-    weights, bias = (
-        graph.constant(random.normal(0, 0.05, sizes)) for sizes in (shape.filter, shape.k)
-    )
-    strides, pads = (shape.stride_h, shape.stride_w), (shape.pad_h, shape.pad_w)
-    core = graph.convolution(
-        "Conv2D", graph.input(shape.image), weights, strides=strides, pads=pads
-    )
-    nodes["fused"] = graph.op("Relu", graph.op("BiasAdd", core, bias))
-    return graph.arguments(), nodes
-
-
-def layers(shapes: Path, profile: Path, rounds: int) -> dict[str, list[Prediction]]:
-    results = defaultdict(list)
-    with tempfile.TemporaryDirectory() as scratch:
-        graphs = [
-            write_layers(shape, Path(scratch, str(i)))
-            for i, shape in enumerate(read_shapes(shapes))
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", type=Path, nargs="*", help="each with its feeds beside it")
+    parser.add_argument("--decoders", type=Path, nargs="+", default=[], help="language models")
+    parser.add_argument("--open-batch", type=Path, nargs="+", default=[], help="to learn from")
+    parser.add_argument("--no-bf16", action="store_true", help="for a host that lacks it")
+    parser.add_argument("--profile", type=Path, help="this host's; otherwise it calibrates first")
+    parser.add_argument("--rounds", type=int, default=6)
+    parser.add_argument("--plot", type=Path, default=Path("out/accuracy_host.png"))
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        caches = {"Calibrated": scratch / "calibrated", "Not calibrated": scratch / "fresh"}
+        stored = grapnel(caches["Calibrated"], "calibrate", *["--seconds=1"] * bool(args.profile))
+        if args.profile:
+            shutil.copy(args.profile, stored["path"])
+        trials = [
+            Trial(f"{state}, {work}", name, arguments, cache)
+            for work, name, arguments in workloads(args)
+            for state, cache in caches.items()
         ]
-        times = defaultdict(list)
-        for _ in range(rounds):
-            for index, (model, _nodes) in enumerate(graphs):
-                for node in report(
-                    [GRAPNEL, "bench", *model, "--profile", "--seconds=0.02", "--runs=1"],
-                    quiet=True,
-                )["nodes"]:
-                    times[index, node["name"]].append(node["median_us"])
-        for index, (model, nodes) in enumerate(graphs):
-            cost = report([GRAPNEL, "cost", *model, "--device", profile], quiet=True)
-            by_name = {node["name"]: node for node in cost["nodes"]}
-            for kind, title in KINDS.items():
-                time = Prediction.of(by_name[nodes[kind]], times[index, nodes[kind]])
-                if time.measured_us > LEAST_LAYER_US:
-                    results[f"CPU convolutions, {title}"].append(time)
-    return results
+        trials += learned_trials(args, caches["Calibrated"], scratch)
+        costs = {}
+        for trial in trials:
+            try:
+                costs[trial] = trial.ask("cost")
+            except RuntimeError as error:  # Such as a recurrent layer, which has no gradient.
+                print(f"{trial.work}: {trial.name} is left out: {str(error).strip()[-150:]}")
+        rounds = defaultdict(list)
+        for _ in range(args.rounds):
+            for trial in costs:
+                rounds[trial].append(trial.ask("bench", "--seconds=0.12", "--runs=3"))
+
+    results = defaultdict(list)
+    print_header("Work", "Model", "Price, ms", "Time", "Error", "Error of the peak memory")
+    for trial in sorted(costs, key=lambda trial: trial.work):
+        time = Prediction.of(costs[trial], [timed["p10_us"] for timed in rounds[trial]])
+        results[trial.work].append(time)
+        print_row(
+            *(trial.work, trial.name, time.predicted_us / 1e3, time.measured_us / 1e3),
+            f"{time.predicted_us / time.measured_us - 1:+.1%}",
+            f"{costs[trial]['peak_bytes'] / rounds[trial][0]['held_bytes'] - 1:+.1%}",
+        )
+    totals = {
+        state: [time for work, times in results.items() if work.startswith(state) for time in times]
+        for state in caches
+    }
+    print_errors(results | {state: times for state, times in totals.items() if times})
+    learned = {work: times for work, times in results.items() if work.startswith("After")}
+    draw({state: times for state, times in (totals | learned).items() if times}, args.plot)
+
+
+if __name__ == "__main__":
+    main()

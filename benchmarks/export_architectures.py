@@ -145,7 +145,7 @@ class FirstResult(nn.Module):  # type: ignore[misc]
         return next(iter(result.values())) if isinstance(result, dict) else result
 
 
-def export(subject: Subject, path: Path) -> None:
+def export(subject: Subject, path: Path, opens_batch: bool) -> None:
     torch.manual_seed(0)
     model = FirstResult(subject.build()).eval()
     x = torch.randint(1000, subject.shape) if subject.takes_tokens else torch.randn(subject.shape)
@@ -162,7 +162,14 @@ def export(subject: Subject, path: Path) -> None:
     for norm in norms:
         norm.eval().running_var.add_(0.1)
     torch.onnx.export(
-        model, (x,), path, input_names=["x"], output_names=["y"], dynamo=False, opset_version=17
+        model,
+        (x,),
+        path,
+        input_names=["x"],
+        output_names=["y"],
+        dynamo=False,
+        opset_version=17,
+        dynamic_axes={"x": {0: "batch"}} if opens_batch else None,
     )
     np.savez(path.with_suffix(".npz"), x=x.numpy())
 
@@ -171,6 +178,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--sets", nargs="+", default=["familiar", "tuning", "checking", "unseen"])
+    parser.add_argument("--open-batch", action="store_true", help="leave the batch a named size")
     args = parser.parse_args()
     torch.set_grad_enabled(False)
     members = from_timm()
@@ -185,7 +193,7 @@ def main() -> None:
             continue
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            export(subject, path)
+            export(subject, path, args.open_batch)
         except RuntimeError as error:
             print(f"PyTorch cannot export {subject.name}: {error}"[:200], file=sys.stderr)
 

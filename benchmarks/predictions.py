@@ -1,9 +1,12 @@
-"""A predicted time beside its measurement."""
+"""Predicted times beside their measurements: a table of their errors, and a plot."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
+from matplotlib.figure import Figure
+from measure import print_header, print_row
 
 
 @dataclass(frozen=True)
@@ -28,3 +31,39 @@ class Prediction:
     @property
     def error(self) -> float:
         return abs(self.predicted_us / self.measured_us - 1)
+
+
+def draw(results: dict[str, list[Prediction]], path: Path) -> None:
+    columns = min(len(results), 4)
+    rows = -(-len(results) // columns)
+    figure = Figure(figsize=(3.2 * columns, 3.2 * rows), layout="constrained")
+    for index, (title, predictions) in enumerate(results.items()):
+        panel = figure.add_subplot(rows, columns, index + 1)
+        measured = [p.measured_us for p in predictions]
+        panel.loglog(
+            measured,
+            [p.predicted_us for p in predictions],
+            ".",
+            markersize=2 if len(measured) > 99 else 7,
+        )
+        panel.loglog(*[[min(measured), max(measured)]] * 2, color="black", linewidth=0.6)
+        panel.set(xlabel="measured, µs", ylabel="predicted, µs")
+        panel.set_title(f"{title}: {np.mean([p.error for p in predictions]):.1%}", fontsize=9)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path, dpi=80)
+
+
+def print_errors(results: dict[str, list[Prediction]]) -> None:
+    print_header(
+        "Work", "cases", "mean error", "median", "largest", "in the interval", "repeats within"
+    )
+    for title, predictions in results.items():
+        errors = [p.error for p in predictions]
+        spreads = [p.spread for p in predictions if p.spread is not None]
+        print_row(
+            title,
+            str(len(errors)),
+            *(f"{summary(errors):.1%}" for summary in (np.mean, np.median, np.max)),
+            f"{np.mean([p.is_inside for p in predictions]):.0%}",
+            f"{np.mean(spreads):.1%}" if spreads else "",
+        )
