@@ -33,7 +33,7 @@ class DynamicSession : public Session {
       outputs.push_back(output->input(0));
       names_.push_back(output->As<op::Output>()->tensor);
     }
-    ASSIGN_OR_RETURN(interpreter_, Interpreter::Of(graph(), std::move(outputs)));
+    ASSIGN_OR_RETURN(interpreter_, Interpreter::Of(graph(), std::move(outputs), context_));
     steps_ = interpreter_->ListSteps();
     return absl::OkStatus();
   }

@@ -85,7 +85,8 @@ absl::StatusOr<Graph> Alone(const Node& node, const Source& source, const Data& 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Interpreter>> Interpreter::Of(const Graph& graph,
-                                                             std::vector<Value*> outputs) {
+                                                             std::vector<Value*> outputs,
+                                                             const KernelContext& context) {
   std::unique_ptr<Interpreter> made(new Interpreter);
   made->graph_ = &graph;
   made->inputs_ = graph.NodesOf<op::Input>();
@@ -93,6 +94,7 @@ absl::StatusOr<std::unique_ptr<Interpreter>> Interpreter::Of(const Graph& graph,
   made->first_slots_.resize(graph.id_limit());
   made->is_dead_.resize(graph.id_limit());
   ASSIGN_OR_RETURN(const std::vector<Node*> order, Schedule(graph));
+  std::vector<const Node*> computed;
   for (const Node* node : order) {
     made->first_slots_[node->id()] = static_cast<int>(made->slots_.size());
     made->slots_.resize(made->slots_.size() + node->output_count());
@@ -100,32 +102,60 @@ absl::StatusOr<std::unique_ptr<Interpreter>> Interpreter::Of(const Graph& graph,
     if (node->Is<op::Constant>() && node->waits_on().empty()) {
       made->slots_.back().tensor = node->As<op::Constant>()->value;
     } else if (!node->Is<op::Input, op::Output>()) {
-      made->sites_.push_back({node, LateKernel(*node)});
+      computed.push_back(node);
     }
   }
-  std::vector<bool> is_read_later(made->slots_.size());
+  made->AddSites(computed, context);
+  made->ConnectSites();
+  return made;
+}
+
+void Interpreter::AddSites(const std::vector<const Node*>& order, const KernelContext& context) {
+  const auto add = [&](const Node* node) { sites_.push_back({node, LateKernel(*node)}); };
+  // Behind a switch a value may be dead, of which a plan knows nothing.
+  if (context.is_reference || std::ranges::any_of(order, [](const Node* node) {
+        return RoleOf(node->op()) != Role::kNone;
+      })) {
+    std::ranges::for_each(order, add);
+    return;
+  }
+  for (const std::vector<const Node*>& group : GroupIntoStretches(order)) {
+    std::unique_ptr<Stretch> stretch =
+        group.size() > 1 ? Stretch::Of(group, *graph_, context.options) : nullptr;
+    std::for_each_n(group.begin(), stretch ? 1 : group.size(), add);
+    sites_.back().stretch = std::move(stretch);
+  }
+}
+
+void Interpreter::ConnectSites() {
+  std::vector<bool> is_read_later(slots_.size());
   for (size_t slot = 0; slot < is_read_later.size(); ++slot)
-    is_read_later[slot] = !made->slots_[slot].is_dead();
-  for (const Value* output : made->outputs_) is_read_later[made->SlotOf(output)] = true;
-  for (Site& site : std::views::reverse(made->sites_)) {
-    for (int i = 0; i < site.node->output_count(); ++i) {
-      const int slot = made->SlotOf(site.node->output(i));
-      site.writes.push_back(is_read_later[slot] ? slot : -1);
-    }
-    site.reads.resize(site.node->inputs().size());
+    is_read_later[slot] = !slots_[slot].is_dead();
+  for (const Value* output : outputs_) is_read_later[SlotOf(output)] = true;
+  for (Site& site : std::views::reverse(sites_)) {
+    std::vector<const Value*> operands(site.node->inputs().begin(), site.node->inputs().end()),
+        results;
+    for (int i = 0; i < site.node->output_count(); ++i) results.push_back(site.node->output(i));
+    if (site.stretch) operands = site.stretch->operands(), results = site.stretch->results();
+    for (const Value* result : results)
+      site.writes.push_back(is_read_later[SlotOf(result)] ? SlotOf(result) : -1);
+    site.reads.resize(operands.size());
     for (size_t i = site.reads.size(); i-- > 0;) {
-      const int slot = made->SlotOf(site.node->input(i));
+      const int slot = SlotOf(operands[i]);
       site.reads[i] = {slot, !is_read_later[slot]};
       is_read_later[slot] = true;
     }
   }
-  return made;
 }
 
 std::vector<Session::Step> Interpreter::ListSteps() const {
   std::vector<Session::Step> steps;
   for (const Site& site : sites_) {
-    if (IsStep(*site.node)) steps.push_back({site.node, site.kernel.name()});
+    if (site.stretch) {
+      std::ranges::copy(site.stretch->ListSteps(), std::back_inserter(steps));
+    } else if (IsStep(*site.node)) {
+      steps.push_back({site.node, site.kernel.name()});
+    }
   }
   return steps;
 }
@@ -143,14 +173,21 @@ absl::StatusOr<Data> Interpreter::Compute(Run& run, Data inputs,
     RETURN_IF_ERROR(run.control.CheckCancelled());
     for (const auto& [slot, is_last] : site.reads)
       in.push_back(is_last ? std::exchange(slots_[slot], {}) : slots_[slot]);
-    if (const absl::Status status = RunSite(run, site, in, out); !status.ok())
+    if (site.stretch) {
+      RETURN_IF_ERROR(site.stretch->Run(run.context, run.control, in, out));
+    } else if (const absl::Status status = RunSite(run, site, in, out); !status.ok()) {
       return Within(status, site.node->Label());
+    }
     out.resize(site.writes.size());
     for (size_t i = 0; i < out.size(); ++i) {
       if (site.writes[i] >= 0) slots_[site.writes[i]] = std::move(out[i]);
     }
     in.clear(), out.clear();
-    if (steps == nullptr || !IsStep(*site.node)) continue;
+    if (steps != nullptr && site.stretch) {
+      site.stretch->ReportTimes(std::span(*steps).subspan(step, site.stretch->step_count()));
+      step += site.stretch->step_count(), start = Clock::now();
+    }
+    if (steps == nullptr || site.stretch || !IsStep(*site.node)) continue;
     Session::Step& timed = (*steps)[step++];
     const auto end = Clock::now();
     timed.last_run_us =
@@ -266,7 +303,7 @@ absl::StatusOr<Data> Interpreter::RunBody(Run& run, Site& site, size_t index, Da
   std::unique_ptr<Interpreter>& body = site.bodies[index];
   if (body == nullptr) {
     const Graph& graph = site.expansion ? *site.expansion : *BodiesOf(*site.node)[index];
-    ASSIGN_OR_RETURN(body, Of(graph, ResultsOf(graph)));
+    ASSIGN_OR_RETURN(body, Of(graph, ResultsOf(graph), run.context));
   }
   if (run.control.observe && !site.expansion)
     run.control.observe(*site.node, static_cast<int>(index));

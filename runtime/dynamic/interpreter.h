@@ -6,10 +6,12 @@
 #include <vector>
 
 #include "runtime/dynamic/late_kernel.h"
+#include "runtime/dynamic/stretch.h"
 
 namespace grapnel {
 
-// Runs a graph or a body node by node, and frees each value after its last reader.
+// Runs a graph or a body node by node or a stretch at a time, and frees each value after its last
+// reader.
 class Interpreter {
  public:
   struct Run {
@@ -20,7 +22,8 @@ class Interpreter {
 
   // The graph must outlive it.
   static absl::StatusOr<std::unique_ptr<Interpreter>> Of(const Graph& graph,
-                                                         std::vector<Value*> outputs);
+                                                         std::vector<Value*> outputs,
+                                                         const KernelContext& context);
 
   // Takes a value for each of inputs(), and gives one for each output. With `steps`, which
   // are those of ListSteps(), it also says how each ran.
@@ -40,9 +43,12 @@ class Interpreter {
     std::unique_ptr<Graph> expansion;
     std::string expanded_for;
     std::vector<std::unique_ptr<Interpreter>> bodies;  // Made when they first run.
+    std::unique_ptr<Stretch> stretch;  // If set, it runs in place of `node`, which is its first.
   };
 
   Interpreter() = default;
+  void AddSites(const std::vector<const Node*>& order, const KernelContext& context);
+  void ConnectSites();
   absl::Status RunSite(Run& run, Site& site, Data& in, Data& out);
   absl::Status RunVerbatim(Run& run, Site& site, Data& in, Data& out);
   absl::Status RunLoop(Run& run, Site& site, Data& state);

@@ -11,11 +11,20 @@
 
 namespace grapnel {
 
-bool LateKernel::IsBoundTo(const Data& in) const {
-  return bound_ && std::ranges::equal(*bound_, in, [](const Operand& bound, const Datum& given) {
-           return bound.dtype == given.tensor->dtype() && bound.dims == given.tensor->dims() &&
-                  (!bound.value || bound.value->bytes().view == given.tensor->bytes().view);
-         });
+bool Binding::Takes(const Data& in) const {
+  return std::ranges::equal(operands, in, [](const Operand& bound, const Datum& given) {
+    return bound.dtype == given.tensor->dtype() && bound.dims == given.tensor->dims() &&
+           (!bound.value || bound.value->bytes().view == given.tensor->bytes().view);
+  });
+}
+
+LateKernel::LateKernel(const Node& node)
+    : node_(&node),
+      binding_(std::make_shared<Binding>(
+          Binding{.name = IsSearch(node.op()) ? "reference" : "unknown"})) {
+  const auto* composite = node.As<op::Composite>();
+  if (composite != nullptr && composite->kind == CompositeKind::kAttention)
+    attention_body_ = AttentionBody::Of(*composite);
 }
 
 // Shape parameters mostly come last, so the values of data are taken only when they are not enough.
@@ -35,7 +44,11 @@ absl::StatusOr<std::vector<Facts>> LateKernel::InferWithValues(const Data& in,
 }
 
 absl::Status LateKernel::Bind(KernelContext& context, const Data& in) {
-  bound_.reset();
+  const bool may_share = attention_body_ && !context.is_reference && !context.options.host_backend;
+  if (may_share && context.attention_body == attention_body_ && context.attention->Takes(in)) {
+    binding_ = context.attention;
+    return absl::OkStatus();
+  }
   std::vector<Facts> operands;
   for (size_t i = 0; i < in.size(); ++i) {
     const Facts& known = node_->input(i)->facts;
@@ -44,31 +57,35 @@ absl::Status LateKernel::Bind(KernelContext& context, const Data& in) {
     operands.push_back(is_constant ? known : Facts{in[i].tensor->type()});
   }
   ASSIGN_OR_RETURN(const std::vector<Facts> out, InferWithValues(in, operands));
-  std::vector<Operand> bound;
-  bound.reserve(in.size());
+  Binding binding;
   for (size_t i = 0; i < in.size(); ++i) {
-    bound.push_back({in[i].tensor->dtype(), in[i].tensor->dims(),
-                     node_->input(i)->facts.constant ? std::nullopt : operands[i].constant});
+    // A node's own constants never change, but another node's may differ from them.
+    const bool is_settled =
+        node_->input(i)->facts.constant && !(may_share && IsIndex(operands[i].dtype()));
+    binding.operands.push_back({in[i].tensor->dtype(), in[i].tensor->dims(),
+                                is_settled ? std::nullopt : operands[i].constant});
   }
-  results_.clear();
-  settled_.clear();
   for (const Facts& facts : out) {
-    results_.emplace_back(facts.dtype(), facts.shape().sizes());
+    binding.results.emplace_back(facts.dtype(), facts.shape().sizes());
     if (const std::optional<Ints> values = facts.KnownInts())
-      settled_.push_back(Tensor::FromInts(facts.dtype(), results_.back().second, *values));
+      binding.settled.push_back(
+          Tensor::FromInts(facts.dtype(), binding.results.back().second, *values));
   }
   if (std::ssize(out) < node_->output_count()) return Invalid("it has too few results");
-  if (settled_.size() < out.size() || node_->Is<op::Opaque>()) settled_.clear();
-  name_ = IsView(node_->op()) ? "none" : "reference";
-  if (settled_.empty() && !IsView(node_->op()))
-    RETURN_IF_ERROR(Prepare(context, std::move(operands), TypesOf(out)));
-  bound_ = std::move(bound);
+  if (binding.settled.size() < out.size() || node_->Is<op::Opaque>()) binding.settled.clear();
+  binding.name = IsView(node_->op()) ? "none" : "reference";
+  if (binding.settled.empty() && !IsView(node_->op()))
+    RETURN_IF_ERROR(Prepare(context, std::move(operands), TypesOf(out), binding));
+  // The old kernel has stayed until the new one has found the weights that it packed.
+  binding_ = std::make_shared<Binding>(std::move(binding));
+  if (may_share && binding_->name == KernelChoice{KernelId::kAttention}.Name())
+    context.attention_body = attention_body_, context.attention = binding_;
   return absl::OkStatus();
 }
 
 absl::Status LateKernel::Prepare(KernelContext& context, std::vector<Facts> in,
-                                 std::vector<Type> out) {
-  Problem problem{.op = node_->op(),
+                                 std::vector<Type> out, Binding& binding) {
+  Problem problem{.op = attention_body_ ? Op(attention_body_->ToOp()) : node_->op(),
                   .in = std::move(in),
                   .out = std::move(out),
                   .name = node_->name(),
@@ -78,14 +95,13 @@ absl::Status LateKernel::Prepare(KernelContext& context, std::vector<Facts> in,
                        ? KernelChoice{KernelId::kReference}
                        : ChooseKernel({problem.op, problem.in, problem.out}, context.device);
   Backend* plugin = context.options.host_backend.get();
-  // The old kernel stays until the new one has found the weights that it packed.
   absl::StatusOr<Kernel> kernel = plugin != nullptr ? plugin->Prepare(problem) : Unsupported();
   const bool is_plugin = !absl::IsUnimplemented(kernel.status());
   if (!is_plugin) kernel = PrepareOnBackend(*context.backend, problem);
-  ASSIGN_OR_RETURN(kernel_, std::move(kernel));
-  name_ = is_plugin ? "plugin" : problem.kernel.Name();
-  if (kernel_.scratch_bytes > context.scratch.elements()) {
-    ASSIGN_OR_RETURN(context.scratch, Tensor::Allocate(DType::kU8, {kernel_.scratch_bytes}));
+  ASSIGN_OR_RETURN(binding.kernel, std::move(kernel));
+  binding.name = is_plugin ? "plugin" : problem.kernel.Name();
+  if (binding.kernel.scratch_bytes > context.scratch.elements()) {
+    ASSIGN_OR_RETURN(context.scratch, Tensor::Allocate(DType::kU8, {binding.kernel.scratch_bytes}));
   }
   return absl::OkStatus();
 }
@@ -98,25 +114,26 @@ absl::Status LateKernel::Run(KernelContext& context, const Data& in, Data& out) 
     for (const Datum& datum : in) operands.push_back(*datum.tensor);
     ASSIGN_OR_RETURN(const std::vector<Tensor> found, reference::Evaluate(node_->op(), operands));
     for (const Tensor& tensor : found) out.push_back({tensor});
-    name_ = "reference";
     return absl::OkStatus();
   }
-  if (!IsBoundTo(in)) RETURN_IF_ERROR(Bind(context, in));
-  for (const Tensor& tensor : settled_) out.push_back({tensor});
-  if (!settled_.empty()) return absl::OkStatus();
+  if (!is_bound_ || !binding_->Takes(in)) RETURN_IF_ERROR(Bind(context, in));
+  is_bound_ = true;
+  const Binding& bound = *binding_;
+  for (const Tensor& tensor : bound.settled) out.push_back({tensor});
+  if (!bound.settled.empty()) return absl::OkStatus();
   if (IsView(node_->op())) {
-    out.push_back({in[0].tensor->Reshaped(results_[0].second)});
+    out.push_back({in[0].tensor->Reshaped(bound.results[0].second)});
     return absl::OkStatus();
   }
   sources_.clear();
   targets_.clear();
   for (int i = 0; i < std::ssize(in); ++i)
-    sources_.push_back(i != kernel_.unread_operand ? in[i].tensor->data() : nullptr);
-  for (const auto& [dtype, dims] : results_) {
+    sources_.push_back(i != bound.kernel.unread_operand ? in[i].tensor->data() : nullptr);
+  for (const auto& [dtype, dims] : bound.results) {
     ASSIGN_OR_RETURN(out.emplace_back().tensor, context.pool->Allocate(dtype, dims));
     targets_.push_back(out.back().tensor->mutable_data());
   }
-  return kernel_.run({sources_, targets_, context.scratch.mutable_data<std::byte>()});
+  return bound.kernel.run({sources_, targets_, context.scratch.mutable_data<std::byte>()});
 }
 
 }  // namespace grapnel

@@ -125,12 +125,11 @@ absl::StatusOr<TensorMap> CarriedState::Run(Session& session, const TensorMap& f
                                             RunControl control) {
   std::vector<Carry> next = carries_;
   for (Carry& carry : next) {
-    const Value& made = *FindOutput(session.graph(), carry.output)->input(0);
     const std::optional<Tensor> last = std::exchange(carry.value, std::nullopt);
     if (carry.cache) control.roomy_buffers.push_back(carry.cache->buffer());
-    if (!session.is_static() || control.destinations.contains(carry.output) ||
-        made.facts.type.bytes() == 0)
-      continue;
+    if (!session.is_static() || control.destinations.contains(carry.output)) continue;
+    const Value& made = *FindOutput(session.graph(), carry.output)->input(0);
+    if (made.facts.type.bytes() == 0) continue;
     if (carry.is_writable && made.node()->Is<op::Update>()) {
       carry.value = last;
     } else {
