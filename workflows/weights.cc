@@ -45,8 +45,7 @@ absl::StatusOr<std::optional<Tensor>> CopyIfMapped(const Tensor& tensor) {
 
 }  // namespace
 
-absl::Status StripWeightsIfLarge(Graph& graph) {
-  if (WeightBytes(graph) <= kLargeModelBytes) return absl::OkStatus();
+absl::Status StripWeights(Graph& graph) {
   return ReplaceConstants(
       graph, [](const Tensor& weights) -> absl::StatusOr<std::optional<Tensor>> {
         // Indices and small tensors may decide shapes or rewrites.
@@ -55,6 +54,10 @@ absl::Status StripWeightsIfLarge(Graph& graph) {
           return std::nullopt;
         return Tensor::Stripped(weights.dtype(), weights.dims());
       });
+}
+
+absl::Status StripWeightsIfLarge(Graph& graph) {
+  return WeightBytes(graph) > kLargeModelBytes ? StripWeights(graph) : absl::OkStatus();
 }
 
 absl::Status DetachFromFiles(Graph& graph) {

@@ -7,8 +7,9 @@
 // Where a loaded model's weights live.
 namespace grapnel {
 
-// Replaces the large weights of a large model with stand-ins that take no memory. Its price stays
-// the same, and folding no longer reads them.
+// Replaces large weights with stand-ins that take no memory, so that folding no longer reads them.
+absl::Status StripWeights(Graph& graph);
+// The same only for a large model. Its price stays the same.
 absl::Status StripWeightsIfLarge(Graph& graph);
 
 // Copies whatever still lies in a mapped file. Someone may write over that file at any time, which

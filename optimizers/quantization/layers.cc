@@ -231,6 +231,12 @@ class LayerFinder {
         operands.push_back(*ConstantOf((*step)->input(i)));
         absl::StrAppend(&layer.weights_key, "(", absl::StrJoin(operands.back().ToInts(), ","), ")");
       }
+      if (const Shape& shape = (*step)->output()->shape();
+          layer.weights.stripped() && shape.is_static()) {
+        ASSIGN_OR_RETURN(layer.weights,
+                         Tensor::Stripped((*step)->output()->dtype(), shape.sizes()));
+        continue;
+      }
       if (!moved_.contains(layer.weights_key)) {
         ASSIGN_OR_RETURN(const std::vector<Tensor> results,
                          reference::Evaluate((*step)->op(), operands));
@@ -243,11 +249,14 @@ class LayerFinder {
 
   absl::Status ReadWeights(Layer& layer) {
     RETURN_IF_ERROR(FollowRoute(layer));
-    ASSIGN_OR_RETURN(const Tensor floats, layer.WeightsInF32());
-    const std::span values(floats.data<float>(), floats.elements());
-    if (values.empty() || !std::ranges::all_of(values, [](float w) { return std::isfinite(w); })) {
-      layer.refusal = "its weights are empty or not finite";
-      return absl::OkStatus();
+    if (!layer.weights.stripped()) {
+      ASSIGN_OR_RETURN(const Tensor floats, layer.WeightsInF32());
+      const std::span values(floats.data<float>(), floats.elements());
+      if (values.empty() ||
+          !std::ranges::all_of(values, [](float w) { return std::isfinite(w); })) {
+        layer.refusal = "its weights are empty or not finite";
+        return absl::OkStatus();
+      }
     }
     if (layer.node->Is<op::Experts>()) {
       const Ints dims = layer.weights.dims();
