@@ -32,17 +32,6 @@ Json Describe(std::string_view name, const Type& type) {
   return {{"name", name}, {"dtype", NameOf(type.dtype)}, {"shape", sizes}};
 }
 
-std::string Shortened(const std::string& name) {
-  constexpr size_t kHead = 18, kTail = 35;
-  if (name.size() <= kHead + 3 + kTail) return name;
-  const auto letter_start = [&](size_t at) {
-    while (at > 0 && (name[at] & 0xC0) == 0x80) --at;  // UTF-8 marks the later bytes of a letter.
-    return at;
-  };
-  return absl::StrCat(name.substr(0, letter_start(kHead)), "...",
-                      name.substr(letter_start(name.size() - kTail)));
-}
-
 std::string Microseconds(double us) { return Scaled(us, 1000, {" us", " ms", " s"}); }
 
 std::string Interval(double low_us, double high_us) {

@@ -27,8 +27,6 @@ Json OrNull(const std::optional<T>& value) {
 // Unknown sizes and ranks are null.
 Json Describe(std::string_view name, const Type& type);
 
-// A long name loses its middle, since its ends tell the layer and the op.
-std::string Shortened(const std::string& name);
 std::string Microseconds(double us);
 std::string Interval(double low_us, double high_us);
 std::string Percent(double fraction);

@@ -5,6 +5,8 @@
 
 #include "absl/strings/str_format.h"
 #include "graph/op_traits.h"
+#include "reports/names.h"
+#include "reports/prices/steps.h"
 
 namespace grapnel {
 namespace {
@@ -38,9 +40,10 @@ void AddTimedNodes(const TimedModel& timed, size_t limit, Report& report) {
                      {"predicted_us", predicted_us[step.node]}});
     if (limit > 0 && rows.size() > limit) continue;
     rows.push_back({Microseconds(timing.step_median_us[i]), Microseconds(predicted_us[step.node]),
-                    step.kernel, OpSummary(step.node->op()),
-                    step.node->output()->shape().ToString(), limit > 0 ? Shortened(name) : name});
+                    step.kernel, StepLabel(step.node->op()),
+                    step.node->output()->shape().ToString(), name});
   }
+  if (limit > 0) ShortenColumn(rows, rows[0].size() - 1);
   report.text = absl::StrCat(Table("rrllll", rows), "\n", report.text);
 }
 

@@ -1,8 +1,8 @@
 #include "reports/prices/cost.h"
 
 #include <algorithm>
-#include <numeric>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "base/enum_names.h"
@@ -10,6 +10,8 @@
 #include "costs/profiles/profile.h"
 #include "costs/scheduling/simulation.h"
 #include "graph/op_traits.h"
+#include "reports/names.h"
+#include "reports/prices/steps.h"
 #include "reports/prices/training.h"
 
 namespace grapnel {
@@ -33,18 +35,49 @@ void AddRunParts(const RunParts& parts, Report& report) {
 std::string Provenance(const GraphCost& total, const Device& device) {
   if (!device.profile) {
     return absl::StrFormat(
-        "%s: a roofline of %.0f GFLOP/s and %.0f GB/s, not calibrated; see `grapnel calibrate`\n",
-        device.description, device.fma_gflops, device.gigabytes_per_second);
+        "a roofline of %.0f GFLOP/s and %.0f GB/s, not calibrated; see `grapnel calibrate`\n",
+        device.fma_gflops, device.gigabytes_per_second);
   }
   const std::string credit = absl::StrReplaceAll(Printable(device.profile->credit), {{"\\'", "'"}});
-  return absl::StrCat(device.description, ": ", Percent(total.ShareOf(Basis::kCalibrated)),
+  return absl::StrCat(Percent(total.ShareOf(Basis::kCalibrated)),
                       " of the time is calibrated, and times marked ~ are not\n",
                       credit.empty() ? "" : absl::StrCat("measurements by ", credit, "\n"));
 }
 
 std::string Backing(const GraphCost& total, const Device& device) {
-  return absl::StrCat("\n", RuntimeOf(device), " runtime, ", NameOf(device.precision), ", on ",
-                      Provenance(total, device));
+  return absl::StrCat("\n", PricedOn(device), ": ", Provenance(total, device));
+}
+
+// Steps that are alike, summed.
+struct FoldedRow {
+  size_t first = 0;
+  int64_t count = 0;
+  double time_us = 0;
+  Work work;
+  bool is_calibrated = true;
+
+  void Add(int64_t steps, double us, const Work& more) {
+    count += steps, time_us += us, work += more;
+  }
+};
+
+// The slowest first.
+std::vector<FoldedRow> FoldedRows(const GraphCost& total, const std::vector<NodeLabel>& labels,
+                                  bool folds) {
+  std::vector<FoldedRow> rows;
+  absl::flat_hash_map<std::string_view, size_t> row_of_form;
+  for (size_t i = 0; i < labels.size(); ++i) {
+    const Cost& cost = total.nodes[i].cost;
+    if (cost.bound == Bound::kNone) continue;
+    const size_t at = folds && !labels[i].form.empty()
+                          ? row_of_form.try_emplace(labels[i].form, rows.size()).first->second
+                          : rows.size();
+    if (at == rows.size()) rows.push_back({.first = i});
+    rows[at].Add(1, cost.time_us, cost.work);
+    rows[at].is_calibrated &= cost.basis == Basis::kCalibrated;
+  }
+  std::ranges::stable_sort(rows, std::greater(), &FoldedRow::time_us);
+  return rows;
 }
 
 void AddSchedule(const GraphCost& cost, Report& report) {
@@ -137,6 +170,11 @@ void AddUnknown(const GraphCost& cost, Report& report) {
 
 }  // namespace
 
+std::string PricedOn(const Device& device) {
+  return absl::StrCat(RuntimeOf(device), " runtime, ", NameOf(device.precision), ", on ",
+                      device.description);
+}
+
 Json RunPartsJson(const RunParts& parts) {
   Json kernels = Json::object();
   for (size_t i = 0; i < kCardKernelCount; ++i)
@@ -193,11 +231,6 @@ Json CostJson(const GraphCost& total, const std::vector<NodeLabel>& labels, cons
 
 std::string CostText(const GraphCost& total, const std::vector<NodeLabel>& labels,
                      const Device& device, size_t limit) {
-  std::vector<size_t> order(labels.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::erase_if(order, [&](size_t i) { return total.nodes[i].cost.bound == Bound::kNone; });
-  std::ranges::stable_sort(order, std::greater(),
-                           [&](size_t i) { return total.nodes[i].cost.time_us; });
   std::vector<std::vector<std::string>> rows = {
       {"time", "share", "MACs", "flops", "traffic", "bound", "op", "node"}};
   const auto add_row = [&](double time_us, const Work& work, std::string_view bound, std::string op,
@@ -206,22 +239,22 @@ std::string CostText(const GraphCost& total, const std::vector<NodeLabel>& label
                     Count(work.macs), Count(work.flops), Bytes(work.bytes), std::string(bound),
                     std::move(op), std::move(name)});
   };
-  Cost rest;
-  for (const size_t i : order) {
-    const auto& cost = total.nodes[i].cost;
-    if (limit == 0 || rows.size() <= limit) {
-      add_row(cost.time_us, cost.work, NameOf(cost.bound),
-              labels[i].steps + (cost.winograd ? " (Winograd)" : ""),
-              limit > 0 ? Shortened(labels[i].name) : labels[i].name);
-      if (device.profile && cost.basis != Basis::kCalibrated) rows.back()[0].insert(0, "~");
-    } else {
-      rest.work += cost.work;
-      rest.time_us += cost.time_us;
+  FoldedRow rest;
+  for (const FoldedRow& row : FoldedRows(total, labels, /*folds=*/limit > 0)) {
+    if (limit > 0 && rows.size() > limit) {
+      rest.Add(row.count, row.time_us, row.work);
+      continue;
     }
+    const Cost& cost = total.nodes[row.first].cost;
+    add_row(row.time_us, row.work, NameOf(cost.bound),
+            absl::StrCat(row.count > 1 ? absl::StrCat(row.count, " x ") : "",
+                         labels[row.first].steps, cost.winograd ? " (Winograd)" : ""),
+            labels[row.first].name);
+    if (device.profile && !row.is_calibrated) rows.back()[0].insert(0, "~");
   }
-  if (limit > 0 && order.size() > limit)
-    add_row(rest.time_us, rest.work, "", absl::StrCat(order.size() - limit, " more"),
-            "(--rows 0 lists all)");
+  if (limit > 0) ShortenColumn(rows, rows[0].size() - 1);
+  if (rest.count > 0)
+    add_row(rest.time_us, rest.work, "", absl::StrCat(rest.count, " more"), "(--rows 0 lists all)");
   add_row(total.time_us, total.work, "", "total",
           absl::StrCat("(", Interval(total.low_us, total.high_us), ")"));
   return Table("rrrrrlll", rows) + Backing(total, device);
@@ -231,8 +264,11 @@ Report CostReport(const PricedModel& priced, const RunTerms& run, bool as_json, 
                   const std::string& table) {
   std::vector<NodeLabel> labels;
   labels.reserve(priced.cost.nodes.size());
-  for (const auto& [node, cost] : priced.cost.nodes)
-    labels.push_back({node->name(), OpName(node->op()), OpSummary(node->op())});
+  for (const auto& [node, cost] : priced.cost.nodes) {
+    labels.push_back({node->name(), OpName(node->op()),
+                      as_json ? OpSummary(node->op()) : StepLabel(node->op()),
+                      as_json ? "" : FormOf(*node, cost.work) + cost.kernel.Name()});
+  }
   Report report;
   if (as_json) report.json = CostJson(priced.cost, labels, priced.device);
   if (!as_json)

@@ -14,12 +14,16 @@ namespace grapnel {
 
 struct NodeLabel {
   std::string name, op, steps;
+  std::string form;  // Nodes that have the same one share a row of the table.
 };
+
+// As in "fused runtime, fp16, on cuda, NVIDIA L4".
+std::string PricedOn(const Device& device);
 
 // Both take a label for each of the cost's nodes.
 Json RunPartsJson(const RunParts& parts);
 Json CostJson(const GraphCost& cost, const std::vector<NodeLabel>& labels, const Device& device);
-// The slowest `limit` nodes, or all for 0, and what backs their times.
+// The slowest `limit` rows, or each node for 0, and what backs their times.
 std::string CostText(const GraphCost& cost, const std::vector<NodeLabel>& labels,
                      const Device& device, size_t limit);
 

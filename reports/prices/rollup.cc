@@ -4,7 +4,8 @@
 #include <map>
 
 #include "base/enum_names.h"
-#include "graph/op_traits.h"
+#include "reports/names.h"
+#include "reports/prices/steps.h"
 
 namespace grapnel {
 namespace {
@@ -29,23 +30,43 @@ std::vector<CostGroup> GroupedBy(const GraphCost& total, const auto& name_of) {
   return groups;
 }
 
+using StepScopes = std::vector<std::vector<std::string>>;
+
+StepScopes ScopesOfSteps(const GraphCost& cost, const Origins& origins) {
+  StepScopes scopes;
+  scopes.reserve(cost.nodes.size());
+  for (const NodeCost& entry : cost.nodes) scopes.push_back(origins.ScopesOf(*entry.node));
+  return scopes;
+}
+
+std::vector<CostGroup> GroupedByScope(const GraphCost& cost, const StepScopes& scopes, int depth) {
+  return GroupedBy(cost, [&](size_t i) { return ScopeAtDepth(scopes[i], depth); });
+}
+
 }  // namespace
+
+int UsualScopeDepth(const GraphCost& cost, const Origins& origins) {
+  const StepScopes scopes = ScopesOfSteps(cost, origins);
+  size_t deepest = 1;
+  for (const std::vector<std::string>& around : scopes) deepest = std::max(deepest, around.size());
+  int depth = 1;
+  for (; depth < deepest; ++depth) {
+    const std::vector<CostGroup> groups = GroupedByScope(cost, scopes, depth);
+    if (groups.empty() || groups[0].time_us < cost.time_us / 2) break;
+  }
+  return depth;
+}
+
+std::string ScopeAtDepth(const std::vector<std::string>& scopes, int depth) {
+  return scopes.empty() ? "(no scope)" : scopes[std::min<size_t>(depth, scopes.size()) - 1];
+}
 
 std::vector<CostGroup> RollUp(const GraphCost& cost, const Origins& origins, Grouping by,
                               int depth) {
   if (by == Grouping::kOp)
-    return GroupedBy(cost, [&](size_t i) { return OpSummary(cost.nodes[i].node->op()); });
-  std::vector<std::vector<std::string>> scopes;
-  size_t deepest = 1;
-  for (const NodeCost& entry : cost.nodes)
-    deepest = std::max(deepest, scopes.emplace_back(origins.ScopesOf(*entry.node)).size());
-  for (size_t level = std::max(depth, 1);; ++level) {
-    std::vector<CostGroup> groups = GroupedBy(cost, [&](size_t i) {
-      return scopes[i].empty() ? "(no scope)" : scopes[i][std::min(level, scopes[i].size()) - 1];
-    });
-    if (depth > 0 || level >= deepest || groups.empty() || groups[0].time_us < cost.time_us / 2)
-      return groups;
-  }
+    return GroupedBy(cost, [&](size_t i) { return StepLabel(cost.nodes[i].node->op()); });
+  return GroupedByScope(cost, ScopesOfSteps(cost, origins),
+                        depth > 0 ? depth : UsualScopeDepth(cost, origins));
 }
 
 Json GroupsJson(const std::vector<CostGroup>& groups) {
@@ -69,7 +90,7 @@ std::string GroupsTable(const std::vector<CostGroup>& groups, const GraphCost& t
     rows.push_back({Microseconds(group.time_us),
                     Percent(total.time_us > 0 ? group.time_us / total.time_us : 0),
                     Count(group.work.macs), Count(group.work.flops), Bytes(group.work.bytes),
-                    absl::StrCat(group.nodes), limit > 0 ? Shortened(group.name) : group.name});
+                    absl::StrCat(group.nodes), group.name});
   };
   CostGroup rest{absl::StrCat(groups.size() - limit, " more (--rows 0 lists all)")};
   CostGroup all{absl::StrCat("total (", Interval(total.low_us, total.high_us), ")"), 0,
@@ -79,6 +100,7 @@ std::string GroupsTable(const std::vector<CostGroup>& groups, const GraphCost& t
     all.nodes += group.nodes;
     limit == 0 || i < limit ? add_row(group) : AddTo(rest, group.nodes, group.time_us, group.work);
   }
+  if (limit > 0) ShortenColumn(rows, rows[0].size() - 1);
   if (rest.nodes > 0) add_row(rest);
   add_row(all);
   return Table("rrrrrrl", rows);

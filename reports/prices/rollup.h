@@ -20,7 +20,12 @@ struct CostGroup {
   Work work;
 };
 
-// The slowest first. With a depth of 0, scopes go just so deep that none has half of the time.
+// Just so deep that no scope has half of the time.
+int UsualScopeDepth(const GraphCost& cost, const Origins& origins);
+// Of the scopes around a step, the one that it counts for.
+std::string ScopeAtDepth(const std::vector<std::string>& scopes, int depth);
+
+// The slowest first. A depth of 0 stands for the usual one.
 std::vector<CostGroup> RollUp(const GraphCost& cost, const Origins& origins, Grouping by,
                               int depth);
 
