@@ -70,7 +70,15 @@ absl::StatusOr<absl::Cord> QuantizationHtml(const Model& model, const QuantizedM
                    PriceModel(std::move(quantized), device, execution, repeated));
   const LoadedOutline before(model);
   Page page = PageOf("quantize", before, priced, notes);
-  page.figures = {{"in fp32", Microseconds(result.float_us)}};
+  page.figures = {
+      {"in fp32", Microseconds(result.float_us)},
+      result.error
+          ? std::pair(absl::StrCat("error, in standard deviations, on ",
+                                   Counted(result.held_out_runs, "held-out run", "held-out runs")),
+                      ErrorText(result.error))
+          : std::pair<std::string, std::string>("error; --data measures it", "not measured"),
+      {absl::StrCat("layers have ", result.arithmetic),
+       absl::StrCat(QuantizedLayers(result), " of ", result.layers.size())}};
   page.quantized_layers = QuantizationJson(result)["layers"];
   return HtmlPage(page);
 }

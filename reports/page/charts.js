@@ -1,4 +1,4 @@
-const PLOT = { left: 62, right: 420, top: 26, bottom: 244 };
+const PLOT = { left: 62, right: 410, top: 26, bottom: 244 };
 const BOUND_COLOURS = { compute: "#3b82c4", memory: "#e08a2e", launch: "#8a8f98" };
 
 // An axis has `at`, from a value to a fraction of its length, and `ticks`.
@@ -48,18 +48,23 @@ const legend = (entries) => entries.map(([name, colour]) => html("span", { class
 
 const asTeraflops = (gflops) => String(Number((gflops / 1000).toPrecision(3)));
 
-function roofline(layers, gflops, gigabytesPerSecond) {
+// Each of the `roofs` is the most that one arithmetic can do.
+function roofline(layers, roofs, gigabytesPerSecond) {
   const kMostDots = 2000;
   const dots = layers
     .filter((layer) => layer.flops > 0 && layer.bytes > 0 && layer.us > 0)
     .slice(0, kMostDots)
     .map((layer) => ({ layer, intensity: layer.flops / layer.bytes, rate: layer.flops / layer.us / 1e3 }));
-  const ridge = gflops / gigabytesPerSecond;
-  const across = { ...logAxis([ridge, ...dots.map((dot) => dot.intensity)]), format: asCount, title: "flops per byte" };
+  const peaks = roofs.map((roof) => roof.gflops);
+  const ridges = peaks.map((gflops) => gflops / gigabytesPerSecond);
+  const across = { ...logAxis([...ridges, ...dots.map((dot) => dot.intensity)]), format: asCount, title: "flops per byte" };
   const foot = across.low * gigabytesPerSecond;
-  const up = { ...logAxis([gflops, foot, ...dots.map((dot) => dot.rate)]), format: asTeraflops, title: "TFLOP/s" };
+  const up = { ...logAxis([...peaks, foot, ...dots.map((dot) => dot.rate)]), format: asTeraflops, title: "TFLOP/s" };
   return chart(across, up, (x, y) => [
-    svg("path", { class: "roof", d: `M${x(across.low)} ${y(foot)}L${x(ridge)} ${y(gflops)}H${PLOT.right}` }),
+    ...roofs.flatMap(({ name, gflops }, i) => [
+      svg("path", { class: "roof", d: `M${x(across.low)} ${y(foot)}L${x(ridges[i])} ${y(gflops)}H${PLOT.right}` }),
+      svg("text", { x: PLOT.right + 3, y: y(gflops) + 4 }, name),
+    ]),
     ...dots.map(({ layer, intensity, rate }) =>
       svg(
         "circle",

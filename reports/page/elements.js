@@ -35,23 +35,40 @@ const asBytes = (bytes) => scaled(bytes, 1024, [" B", " KiB", " MiB", " GiB", " 
 const asCount = (count) => scaled(count, 1000, ["", " k", " M", " G", " T", " P"]);
 const asPercent = (share) => `${(100 * share).toFixed(1)}%`;
 
+// A name that is cut loses its start, since its end tells it from the others.
+const nameText = (tag, attributes, name) => html(tag, { ...attributes, class: "name" }, html("bdi", {}, name));
+
+// Rows that `by` gives the same key become one, which is the first with the `sums` of all.
+function foldRows(rows, { by, sums }) {
+  return [...Map.groupBy(rows, by).values()].map((alike) => ({
+    ...alike[0],
+    ...Object.fromEntries(sums.map((key) => [key, alike[0][key] === null ? null : sum(alike.map((row) => row[key]))])),
+    count: alike.length,
+  }));
+}
+
 // A column is [title, key], or for numbers [title, key, format]. The table sorts, filters, and grows on request.
-function table(rows, columns, { first, filters = true }) {
+// With `fold`, the rows that the filter finds are folded, so that any one of them can still be found.
+function table(rows, columns, { first, filters = true, order, fold }) {
   let shown = first;
-  let order = rows;
   const body = html("tbody", {});
   const more = html("button", {});
   const filter = html("input", { type: "search", placeholder: "Filter", "aria-label": "Filter" });
+  const folds = html("input", { type: "checkbox", checked: "" });
+  if (fold) columns = [["Count", "count", (count = 1) => String(count)], ...columns];
   const texts = columns.filter(([, , format]) => !format).map(([, key]) => key);
 
   function cell(row, [, key, format]) {
+    if (key === "name" || key === "node") return nameText("td", { title: row[key] }, row.short_name ?? row[key]);
     if (!format) return html("td", { title: row[key] }, row[key]);
     const bar = { class: "number share", style: `--share: ${100 * row[key]}%` };
     return html("td", format === asPercent ? bar : { class: "number" }, format(row[key]));
   }
   function draw() {
     const wanted = filter.value.toLowerCase();
-    const found = order.filter((row) => texts.some((key) => row[key].toLowerCase().includes(wanted)));
+    let found = rows.filter((row) => texts.some((key) => row[key].toLowerCase().includes(wanted)));
+    if (fold && folds.checked) found = foldRows(found, fold);
+    if (order) found.sort(order);
     body.replaceChildren(...found.slice(0, shown).map((row) => html("tr", {}, columns.map((c) => cell(row, c)))));
     more.hidden = found.length <= shown;
     more.textContent = `Show more of the other ${found.length - shown}`;
@@ -62,19 +79,20 @@ function table(rows, columns, { first, filters = true }) {
       const rises = head.ariaSort ? head.ariaSort === "descending" : !format;
       for (const other of heads) other.ariaSort = null;
       head.ariaSort = rises ? "ascending" : "descending";
-      order = rows.toSorted((a, b) => (rises ? 1 : -1) * (format ? a[key] - b[key] : a[key].localeCompare(b[key])));
+      order = (a, b) => (rises ? 1 : -1) * (format ? a[key] - b[key] : a[key].localeCompare(b[key]));
       draw();
     };
     return head;
   });
-  filter.oninput = draw;
+  filter.oninput = folds.onchange = draw;
   more.onclick = () => {
     shown += 500;
     draw();
   };
   draw();
   const whole = html("table", {}, html("thead", {}, html("tr", {}, heads)), body);
-  return html("div", { class: "table" }, filters ? [filter] : [], whole, more);
+  const folding = fold ? [html("label", {}, folds, "One row for identical layers")] : [];
+  return html("div", { class: "table" }, filters ? [filter] : [], folding, whole, more);
 }
 
 // Parts have a label and an amount. Without a title for the amounts, only their shares are shown.

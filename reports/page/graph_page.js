@@ -23,7 +23,7 @@ byId("by-op").append(
     { first: 9, filters: false },
   ),
 );
-byId("roofline").append(roofline(layers, data.gflops, data.gigabytes_per_second));
+byId("roofline").append(roofline(layers, data.roofs, data.gigabytes_per_second));
 byId("memory").append(memoryChart(data.schedule));
 if (data.memory_curve.length > 0) {
   byId("trade").hidden = false;
@@ -61,7 +61,11 @@ byId("by-layer").append(
       ...(data.is_measured ? [["Measured", "measured_us", asTime]] : []),
       ["Share", "share", asPercent],
     ],
-    { first: 10 },
+    {
+      first: 10,
+      order: slowestFirst,
+      fold: { by: (layer) => layer.form, sums: ["us", "share", "flops", "bytes", "predicted_us", "measured_us"] },
+    },
   ),
 );
 const layerNamed = new Map(data.schedule.map((layer) => [layer.name, layer]));
@@ -70,11 +74,17 @@ showScopes(data.schedule, (layer) =>
   showDetails(afterNamed.get(layer.name) ?? { ...layer, operands: [], replaced: [] }, layer),
 );
 showGraphs(data, (node) => showDetails(node, afterNamed.get(node.name) === node ? layerNamed.get(node.name) : undefined));
+byId("removed").hidden = data.removals.length === 0;
+byId("removals").append(
+  table(data.removals, [["Nodes", "nodes", String], ["Pass", "pass"], ["What it does", "description"]], {
+    first: data.removals.length,
+    filters: false,
+  }),
+);
+byId("decided").hidden = data.decisions.length === 0;
 byId("decisions").append(
   table(
-    data.decisions
-      .map((made) => ({ ...made, outcome: made.applied ? "applied" : `refused: ${made.reason}` }))
-      .sort((a, b) => Math.abs(b.before_us - b.after_us) - Math.abs(a.before_us - a.after_us)),
+    data.decisions.map((made) => ({ ...made, outcome: made.applied ? "applied" : `refused: ${made.reason}` })),
     [
       ["Pass", "pass"],
       ["Node", "node"],
@@ -83,6 +93,35 @@ byId("decisions").append(
       ["After", "after_us", asTime],
       ["Outcome", "outcome"],
     ],
-    { first: 15 },
+    {
+      first: 15,
+      order: (a, b) => Math.abs(b.before_us - b.after_us) - Math.abs(a.before_us - a.after_us),
+      fold: {
+        by: (made) => JSON.stringify([made.pass, made.rewrite, made.outcome, made.before_us, made.after_us]),
+        sums: ["before_us", "after_us"],
+      },
+    },
   ),
 );
+
+const withCode = (message) => message.split(/`(grapnel [^`]*)`/).map((part, i) => (i % 2 ? html("code", {}, part) : part));
+if (data.advice.length > 0) {
+  byId("advised").hidden = false;
+  byId("advice").append(
+    ...data.advice.map(({ saving, share, message, flags }) =>
+      html(
+        "tr",
+        {},
+        html("td", { class: "number share", style: `--share: ${100 * share}%` }, saving),
+        html("td", {}, withCode(message), flags ? [" ", html("code", {}, flags)] : []),
+      ),
+    ),
+  );
+  const link = html("a", { href: "#advised" }, html("b", {}, data.advice[0].saving), html("span", { class: "quiet" }, "could be saved; see the advice"));
+  // In a notebook's frame, following the link would load the notebook itself.
+  link.onclick = (event) => {
+    event.preventDefault();
+    byId("advised").scrollIntoView();
+  };
+  byId("figures").append(html("div", {}, link));
+}

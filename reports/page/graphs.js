@@ -90,7 +90,7 @@ class GraphView {
         title: [node.name, node.steps, node.type].join("\n"),
       },
       html("b", {}, node.steps),
-      html("span", {}, node.name),
+      nameText("span", {}, node.name),
       html("span", { class: "quiet" }, node.type),
     );
     element.onclick = () => this.onChoose(node, this);

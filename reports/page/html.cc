@@ -9,9 +9,12 @@
 #include "graph/attributes.h"
 #include "graph/op_traits.h"
 #include "graph/traversal.h"
-#include "plan/schedule.h"
+#include "reports/diff/forms.h"
+#include "reports/names.h"
 #include "reports/optimization.h"
+#include "reports/prices/advice.h"
 #include "reports/prices/capacity.h"
+#include "reports/prices/steps.h"
 #include "reports/prices/training.h"
 
 namespace grapnel {
@@ -25,15 +28,14 @@ constexpr PageParts kGraphPage = {
 constexpr PageParts kCapacityPage = {
 #include "reports/capacity_page.inc"
 };
+constexpr PageParts kDiffPage = {
+#include "reports/diff_page.inc"
+};
 
 absl::Cord Filled(const PageParts& page, const Json& data) {
   // Without a "<", no name can end the script element that holds the data.
   return absl::Cord(
       absl::StrCat(page[0], absl::StrReplaceAll(Dump(data), {{"<", "\\u003c"}}), page[1]));
-}
-
-std::string TypeText(const Node& node) {
-  return node.output_count() > 0 ? node.output()->facts.type.ToString() : "";
 }
 
 // A composite's steps and a verbatim node's payload are not for people.
@@ -64,9 +66,9 @@ Json OutlineJson(const Graph& graph, const Origins* origins) {
     if (origins != nullptr && !node->notes.replaced.empty()) replaced = origins->Of(*node);
     row_of[node->id()] = std::ssize(rows);
     rows.push_back({{"name", node->name()},
-                    {"steps", OpSummary(node->op())},
+                    {"steps", StepLabel(node->op())},
                     {"attributes", AttributesText(*node)},
-                    {"type", TypeText(*node)},
+                    {"type", ResultText(*node)},
                     {"inputs", inputs},
                     {"operands", operands},
                     {"replaced", replaced}});
@@ -76,30 +78,30 @@ Json OutlineJson(const Graph& graph, const Origins* origins) {
 
 Json ScheduleJson(const Page& page) {
   const std::vector<int64_t> live = LiveBytes(page.cost);
-  std::vector<bool> is_counted(page.after.id_limit());  // A shared weight goes to its first reader.
+  const std::vector<StepBytes> memory = MemoryOfSteps(page.cost);
+  std::vector<std::string> short_names;
+  short_names.reserve(live.size());
+  for (const NodeCost& step : page.cost.nodes) short_names.push_back(step.node->name());
+  short_names = ShortenedApart(short_names);
+  absl::flat_hash_map<std::string, size_t> forms;
   Json rows = Json::array();
   for (size_t i = 0; i < live.size(); ++i) {
     const auto& [node, cost] = page.cost.nodes[i];
-    int64_t weight_bytes = 0, result_bytes = 0;
-    for (const Value* value : node->inputs()) {
-      if (!value->node()->Is<op::Constant>() || is_counted[value->node()->id()]) continue;
-      is_counted[value->node()->id()] = true;
-      weight_bytes += KnownBytes(*value);
-    }
-    for (int output = 0; output < node->output_count() && cost.bound != Bound::kNone; ++output)
-      result_bytes = SaturatingAdd(result_bytes, KnownBytes(*node->output(output)));
+    const std::string form = FormOf(*node, cost.work) + cost.kernel.Name();
     const auto measured = page.measured_us.find(node);
     rows.push_back({{"name", node->name()},
-                    {"steps", OpSummary(node->op()) + (cost.winograd ? " (Winograd)" : "")},
+                    {"short_name", short_names[i]},
+                    {"form", forms.try_emplace(form, forms.size()).first->second},
+                    {"steps", StepLabel(node->op()) + (cost.winograd ? " (Winograd)" : "")},
                     {"scopes", page.before.origins.ScopesOf(*node)},
-                    {"type", TypeText(*node)},
+                    {"type", ResultText(*node)},
                     {"kernel", cost.kernel.Name()},
                     {"predicted_us", cost.time_us},
                     {"measured_us", measured != page.measured_us.end() ? measured->second : 0},
                     {"flops", cost.work.flops},
                     {"bytes", cost.work.bytes},
-                    {"weight_bytes", weight_bytes},
-                    {"result_bytes", result_bytes},
+                    {"weight_bytes", memory[i].weight_bytes},
+                    {"result_bytes", memory[i].result_bytes},
                     {"bound", NameOf(cost.bound)},
                     {"live_bytes", live[i]}});
   }
@@ -118,9 +120,46 @@ std::vector<std::string> InputSizes(const Graph& graph) {
   std::vector<std::string> sizes;
   for (const Node* node : graph.NodesOf<op::Input>()) {
     if (node->inputs().empty())
-      sizes.push_back(absl::StrCat(node->As<op::Input>()->tensor, " ", TypeText(*node)));
+      sizes.push_back(absl::StrCat(node->As<op::Input>()->tensor, " ", ResultText(*node)));
   }
   return sizes;
+}
+
+// The most GFLOP/s of each arithmetic that the steps use, the device's own first.
+Json RoofsJson(const Page& page) {
+  const Device& device = page.device;
+  // A model that is stored in 16 bits changes a card's precision after the card is opened.
+  if (device.card)
+    return Json::array(
+        {{{"name", NameOf(device.precision)}, {"gflops", RateOf(*device.card, device.precision)}}});
+  Json roofs = Json::array({{{"name", "fp32"}, {"gflops", device.fma_gflops}}});
+  const auto add = [&](const char* name, double products_in_a_step, const auto& is_of_it) {
+    if (std::ranges::any_of(page.cost.nodes,
+                            [&](const NodeCost& step) { return is_of_it(step.cost.kernel); }))
+      roofs.push_back({{"name", name}, {"gflops", products_in_a_step * device.fma_gflops}});
+  };
+  // In the time of one product of floats, a lane sums two of bf16. It sums four of bytes with VNNI,
+  // and two without. AMX sums eight times as many as VNNI does.
+  add("bf16", 2, [](const KernelChoice& kernel) { return kernel.in_bf16; });
+  add("int8",
+      device.has_tiles          ? 32
+      : device.multiplies_bytes ? 4
+                                : 2,
+      [](const KernelChoice& kernel) {
+        return kernel.id == KernelId::kInteger || kernel.id == KernelId::kRoundedInputs;
+      });
+  return roofs;
+}
+
+Json RemovalsJson(const std::vector<Removal>& removals) {
+  Json rows = Json::array();
+  for (const Removal& removal : removals) {
+    const auto pass = std::ranges::find(OptionalPasses(), removal.pass, &Pass::name);
+    rows.push_back({{"pass", removal.pass},
+                    {"description", pass != OptionalPasses().end() ? pass->description : ""},
+                    {"nodes", removal.nodes}});
+  }
+  return rows;
 }
 
 }  // namespace
@@ -141,8 +180,9 @@ Page PageOf(std::string command, const LoadedOutline& before, const PricedModel&
 }
 
 Page CostPage(const LoadedOutline& before, const PricedModel& priced, const RunTerms& run,
-              const Notes& notes) {
+              const Notes& notes, std::vector<Advice> advice) {
   Page page = PageOf("cost", before, priced, notes);
+  page.advice = std::move(advice);
   if (priced.layout) {
     const Parallelism& parallel = priced.layout->parallel;
     page.figures.emplace_back(parallel.ToString() + "; the charts are of one",
@@ -166,6 +206,7 @@ Page OptimizationPage(const LoadedOutline& before, const OptimizedModel& result,
   page.figures = {{"before optimizing", Microseconds(result.before_us)},
                   {"verification", std::string(NameOf(result.verdict.outcome))}};
   page.written_nodes = written_nodes;
+  page.removals = result.removals;
   return page;
 }
 
@@ -178,9 +219,6 @@ absl::Cord HtmlPage(const Page& page) {
   figures.emplace_back("peak memory", Bytes(cost.peak_bytes()));
   figures.emplace_back("of it weights", Bytes(cost.weight_bytes));
   figures.emplace_back("multiply-accumulates", Count(cost.work.macs));
-  // A model that is stored in 16 bits changes a card's precision after the card is opened.
-  const Device& device = page.device;
-  const double gflops = device.card ? RateOf(*device.card, device.precision) : device.fma_gflops;
   const Json data = {{"command", page.command},
                      {"model", page.before.title},
                      {"device", page.device.description},
@@ -188,7 +226,7 @@ absl::Cord HtmlPage(const Page& page) {
                      {"runtime", NameOf(page.device.runtime.value_or(Runtime::kFused))},
                      {"inputs", InputSizes(page.after)},
                      {"calibrated_share", cost.ShareOf(Basis::kCalibrated)},
-                     {"gflops", gflops},
+                     {"roofs", RoofsJson(page)},
                      {"gigabytes_per_second", page.device.gigabytes_per_second},
                      {"is_measured", !page.measured_us.empty()},
                      {"figures", figures},
@@ -201,7 +239,9 @@ absl::Cord HtmlPage(const Page& page) {
                      {"nodes_after", page.written_nodes ? Json(*page.written_nodes) : Json()},
                      {"before", page.before.nodes},
                      {"after", OutlineJson(page.after, &page.before.origins)},
-                     {"decisions", LoadedDecisionsJson(page)}};
+                     {"decisions", LoadedDecisionsJson(page)},
+                     {"removals", RemovalsJson(page.removals)},
+                     {"advice", AdvicePageJson(page.advice, cost.time_us)}};
   return Filled(kGraphPage, data);
 }
 
@@ -209,6 +249,12 @@ absl::Cord CapacityHtml(const std::string& title, const Capacity& capacity, cons
   Json data = CapacityPageJson(capacity);
   data.update({{"command", "capacity"}, {"model", title}, {"notes", notes}});
   return Filled(kCapacityPage, data);
+}
+
+absl::Cord DifferenceHtml(const ModelDifference& difference, const Notes& notes) {
+  Json data = DifferencePageJson(difference);
+  data.update({{"command", "diff"}, {"notes", notes}});
+  return Filled(kDiffPage, data);
 }
 
 Json WithPage(Json report, const Page& page) {

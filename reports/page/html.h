@@ -8,8 +8,10 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/cord.h"
 #include "optimizers/rewriter.h"
+#include "reports/diff/difference.h"
 #include "reports/format.h"
 #include "reports/origins.h"
+#include "workflows/advice/advice.h"
 #include "workflows/planning/capacity.h"
 #include "workflows/planning/whole_run.h"
 #include "workflows/rewriting/optimize.h"
@@ -40,12 +42,14 @@ struct Page {
   Json memory_curve = Json::array(), quantized_layers = Json::array();
   std::optional<int> written_nodes;
   Json step;  // Of training on several cards.
+  std::vector<Removal> removals;
+  std::vector<Advice> advice;
 };
 
 Page PageOf(std::string command, const LoadedOutline& before, const PricedModel& priced,
             const Notes& notes);
 Page CostPage(const LoadedOutline& before, const PricedModel& priced, const RunTerms& run,
-              const Notes& notes);
+              const Notes& notes, std::vector<Advice> advice = {});
 Page OptimizationPage(const LoadedOutline& before, const OptimizedModel& result, int written_nodes,
                       const Notes& notes);
 
@@ -53,6 +57,7 @@ Page OptimizationPage(const LoadedOutline& before, const OptimizedModel& result,
 absl::Cord HtmlPage(const Page& page);
 // The same for serving, which draws throughput against latency.
 absl::Cord CapacityHtml(const std::string& title, const Capacity& capacity, const Notes& notes);
+absl::Cord DifferenceHtml(const ModelDifference& difference, const Notes& notes);
 // Adds the key "page", unless the model has no title for one.
 Json WithPage(Json report, const Page& page);
 
