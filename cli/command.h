@@ -25,6 +25,8 @@ class Command {
   // Bad usage that shows only once all flags are read. It throws as the parser does.
   virtual void CheckUsage(const CLI::App& command);
   virtual Printout Run(Notes& notes) = 0;
+  // Why a check that was asked for failed, although there is a result to print. Empty if none did.
+  const std::string& failed_check() const { return failed_check_; }
 
  protected:
   // The files that flags name outright.
@@ -34,6 +36,7 @@ class Command {
   }
 
   Arguments arguments_;
+  std::string failed_check_;
 };
 
 // One that starts by loading MODEL.

@@ -195,12 +195,16 @@ void AddMemoryToFit(CLI::App& command, Arguments& arguments) {
       "Compute values again until it fits in this");
 }
 
-void AddRuntimeAndBatches(CLI::App& command, Arguments& arguments, const std::string& batches_help,
-                          const std::string& latency_help) {
+void AddRuntime(CLI::App& command, Arguments& arguments) {
   AddChoice(
       command, "--runtime", arguments.device.runtime,
       "On a card: a graph runtime such as TensorRT, PyTorch op by op, or torch.compile; for a "
       "language model also a server, a trainer with fused kernels, or one without");
+}
+
+void AddRuntimeAndBatches(CLI::App& command, Arguments& arguments, const std::string& batches_help,
+                          const std::string& latency_help) {
+  AddRuntime(command, arguments);
   command.add_option("--batches", arguments.batches, batches_help)
       ->type_name("1,8,64")
       ->allow_extra_args(false)

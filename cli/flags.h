@@ -86,6 +86,7 @@ void AddBackend(CLI::App& command, Arguments& arguments);
 // --max-memory is a limit that prices are held against, or one that the graph is made to meet.
 void AddMemoryBudget(CLI::App& command, Arguments& arguments, const std::string& help);
 void AddMemoryToFit(CLI::App& command, Arguments& arguments);
+void AddRuntime(CLI::App& command, Arguments& arguments);
 void AddRuntimeAndBatches(CLI::App& command, Arguments& arguments, const std::string& batches_help,
                           const std::string& latency_help);
 

@@ -20,10 +20,12 @@ int RunAndPrint(Command& command) {
   Notes notes;
   const Printout printout = command.Run(notes);
   for (const std::string& note : notes) std::cerr << "note: " << note << "\n";
-  if (printout.ok() && std::cout << *printout << std::flush) return 0;
-  std::cerr << "error: "
-            << (printout.ok() ? "cannot write to standard output" : printout.status().message())
-            << "\n";
+  std::string error(printout.status().message());
+  if (printout.ok())
+    error = std::cout << *printout << std::flush ? command.failed_check()
+                                                 : "cannot write to standard output";
+  if (printout.ok() && error.empty()) return 0;
+  std::cerr << "error: " << error << "\n";
   return kBadInput;
 }
 
@@ -34,8 +36,8 @@ int Main(int argc, char** argv) {
   app.require_subcommand(1);
   app.footer("Examples:");
   for (const auto make :
-       {MakeInspect, MakeCost, MakeCompare, MakeCapacity, MakePlace, MakeCalibrate, MakeOptimize,
-        MakeQuantize, MakeRun, MakeBench, MakeQuery}) {
+       {MakeInspect, MakeCost, MakeDiff, MakeCompare, MakeCapacity, MakePlace, MakeCalibrate,
+        MakeOptimize, MakeQuantize, MakeRun, MakeBench, MakeQuery}) {
     std::unique_ptr<Command> command = make();
     const CLI::App& flags = command->Declare(app);
     commands[&flags] = std::move(command);

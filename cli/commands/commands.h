@@ -10,6 +10,7 @@ namespace grapnel::cli {
 // Each is in the file of its name, with its flags.
 std::unique_ptr<Command> MakeInspect();
 std::unique_ptr<Command> MakeCost();
+std::unique_ptr<Command> MakeDiff();
 std::unique_ptr<Command> MakeCompare();
 std::unique_ptr<Command> MakePlace();
 std::unique_ptr<Command> MakeCapacity();

@@ -9,6 +9,7 @@
 #include "cli/flags.h"
 #include "cli/progress.h"
 #include "reports/page/html.h"
+#include "reports/prices/advice.h"
 #include "reports/prices/rollup.h"
 #include "reports/prices/trace.h"
 #include "workflows/timing/calibrate.h"
@@ -123,9 +124,8 @@ class CostCommand : public ModelCommand {
     }
     const LoadedOutline before(model);
     const Origins origins = by_ == Grouping::kScope ? Origins(model.graph) : Origins();
-    ASSIGN_OR_RETURN(
-        const PricedModel priced,
-        PriceModel(std::move(model), device, arguments_.execution, notes, recomputes_));
+    ASSIGN_OR_RETURN(const PricedModel priced,
+                     PriceModel(model.Clone(), device, arguments_.execution, notes, recomputes_));
     const bool rolls_up = by_ != Grouping::kNode;
     std::vector<CostGroup> groups;
     if (rolls_up) groups = RollUp(priced.cost, origins, by_, depth_);
@@ -134,12 +134,14 @@ class CostCommand : public ModelCommand {
                    rolls_up ? GroupsTable(groups, priced.cost, by_, arguments_.rows) : "");
     if (rolls_up) report.json["groups"] = GroupsJson(groups);
     if (pricer) RETURN_IF_ERROR(AddBatches(arguments_, *pricer, device, report));
+    const std::vector<Advice> advice = Advise(model, device, arguments_.execution, priced);
+    AddAdvice(advice, priced.cost.time_us, report);
 
     std::vector<FileContents> files;
     if (!arguments_.trace.empty()) files.push_back({arguments_.trace, absl::Cord(Trace(priced))});
     if (!cost_graph_.empty()) files.push_back({cost_graph_, absl::Cord(AsCostGraphDef(priced))});
     if (!arguments_.report.empty())
-      files.push_back({arguments_.report, HtmlPage(CostPage(before, priced, run, notes))});
+      files.push_back({arguments_.report, HtmlPage(CostPage(before, priced, run, notes, advice))});
     RETURN_IF_ERROR(WriteFiles(files));
     return Print(report);
   }

@@ -1,13 +1,15 @@
 """The report, in headless Chromium."""
 
 import html
+import itertools
 import json
 import re
 import shutil
 
+import numpy as np
 import pytest
 from command import EXAMPLE, ROOT, attempt, grapnel, succeed
-from onnx import TensorProto, helper, parser, save
+from onnx import TensorProto, helper, numpy_helper, parser, save
 
 HOSTILE = [
     "</script><script>document.title='taken'</script>",
@@ -150,11 +152,100 @@ def test_5000_nodes_stay_a_small_page_that_finds_any_of_them(tmp_path):
     elements, rows, chosen = ask(
         tmp_path / "page.html",
         """type("#find", "n4998"); type("#by-layer input", "n4998");
-        return [count("*"), texts("#by-layer td:first-child"),
+        return [count("*"), texts("#by-layer td.name"),
                 texts(".chosen span:first-of-type")]""",
     )
     assert elements < 6000
     assert (rows, chosen) == (["n4998"], ["n4998"] * 2)
+
+
+def perceptron(widths, path):
+    """Its layers have long scopes, which differ only at their ends."""
+    nodes, weights, x = [], [], "x"
+    for i, sizes in enumerate(itertools.pairwise(widths)):
+        values = np.random.default_rng(i).normal(0, 0.05, sizes).astype("f")
+        weights.append(numpy_helper.from_array(values, f"w{i}"))
+        name = f"/model/a_layer_with_a_long_name_{i}/MatMul"
+        nodes.append(helper.make_node("MatMul", [x, f"w{i}"], [name + "/product"]))
+        nodes.append(helper.make_node("Identity", [name + "/product"], [x := name]))
+    ends = [
+        [helper.make_tensor_value_info(name, TensorProto.FLOAT, [256, width])]
+        for name, width in [("x", widths[0]), (x, widths[-1])]
+    ]
+    graph = helper.make_graph(nodes, "perceptron", *ends, weights)
+    save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), path)
+    return path
+
+
+def test_identical_layers_share_a_row_until_they_are_unfolded(tmp_path):
+    model = perceptron([256] * 13 + [32], tmp_path / "m.onnx")
+    grapnel("cost", model, "--report", tmp_path / "page.html")
+    folded, flops, unfolded = ask(
+        tmp_path / "page.html",
+        """const counts = () => texts("#by-layer td:first-child");
+        const folded = [counts(), texts("#by-layer td:nth-child(7)")];
+        document.querySelector("#by-layer [type=checkbox]").click();
+        return [...folded, counts()]""",
+    )
+    assert (folded, flops, unfolded) == (["12", "1"], ["403 M", "4.19 M"], ["1"] * 10)
+
+
+def test_a_scope_s_bar_cuts_no_number_and_keeps_the_end_of_its_name(tmp_path):
+    grapnel("cost", perceptron([256] * 13, tmp_path / "m.onnx"), "--report", tmp_path / "page.html")
+    overflowing, labels = ask(
+        tmp_path / "page.html",
+        """const bars = [...document.querySelectorAll("#icicle button")];
+        return [bars.filter((bar) => bar.scrollWidth > bar.clientWidth).length,
+                texts("#icicle .scope b")]""",
+    )
+    assert overflowing == 0
+    assert [label.split("_")[-1] for label in labels if label[0] == "…"] == [*map(str, range(12))]
+
+
+def test_the_page_ends_with_the_advice(tmp_path):
+    page = tmp_path / "page.html"
+    advice = grapnel("cost", EXAMPLE, "--device=h100", "--report", page)["advice"]
+    rows, flags = ask(page, 'return [texts("#advice td:last-child"), texts("#advice code")]')
+    assert advice and flags == [" ".join(one["flags"]) for one in advice]
+    assert all(row.startswith(one["message"]) for row, one in zip(rows, advice, strict=True))
+
+
+def test_optimizing_without_decisions_tells_what_was_removed(tmp_path):
+    model, page = perceptron([64] * 4, tmp_path / "m.onnx"), tmp_path / "page.html"
+    done = grapnel("optimize", model, "-o", tmp_path / "out.onnx", "--report", page)
+    hidden, passes = ask(
+        page, 'return [byId("decided").hidden, texts("#removals td:nth-child(2)")]'
+    )
+    assert hidden and passes and passes == list(done["removed"])
+
+
+def test_a_quantized_model_has_its_error_and_a_roof_of_its_own(tmp_path):
+    model, page = perceptron([256] * 4, tmp_path / "m.onnx"), tmp_path / "page.html"
+    np.savez(tmp_path / "x.npz", x=np.random.default_rng(0).normal(size=(1024, 256)).astype("f"))
+    flags = ["--data", tmp_path / "x.npz", "-o", tmp_path / "out.onnx", "--report", page]
+    error = grapnel("quantize", model, *flags)["error"]
+    figures, ops, roof, highest = ask(
+        page,
+        """const all = (selector) => [...document.querySelectorAll(selector)];
+        return [texts("#figures b"), texts("#by-op td:first-child"),
+                Math.min(...all("#roofline .roof").map((roof) => roof.getBBox().y)),
+                Math.min(...all("#roofline circle").map((dot) => dot.cy.baseVal.value))]""",
+    )
+    assert f"{error:.2g}" in figures and ops[0] == "int8 matmul"
+    assert highest >= roof
+
+
+def test_a_diff_lists_the_steps_that_changed(tmp_path):
+    page = tmp_path / "page.html"
+    before = perceptron([64] * 9, tmp_path / "a.onnx")
+    after = perceptron([64] * 8 + [128], tmp_path / f"{HOSTILE[1]}.onnx")
+    grapnel("diff", before, after, "--report", page)
+    script = 'return [count("img"), count("#gap .area"), texts("#by-step td"), texts("#by-step")]'
+    images, charts, cells, _ = ask(page, script)
+    assert (images, charts, cells[0], cells[2]) == (0, 1, "1", "changed")
+    assert "f32[256,64] -> f32[256,128]" in cells
+    grapnel("diff", before, before, "--report", page)
+    assert ask(page, script)[3] == ["Both run the same steps."]
 
 
 def test_a_report_that_cannot_be_written_leaves_no_model(tmp_path):
