@@ -4,6 +4,7 @@
 #include "library/options.h"
 #include "library/stored_estimator.h"
 #include "reports/page/html.h"
+#include "reports/prices/advice.h"
 #include "reports/prices/capacity.h"
 #include "reports/prices/comparison.h"
 #include "reports/prices/cost.h"
@@ -94,8 +95,11 @@ grapnel_error* grapnel_price_model(const grapnel_estimator* estimator, const gra
                      PriceModel(std::move(fed), estimator->device, estimator->execution, notes));
     *cost = Summary(priced.cost, priced.cost.peak_bytes());
     GiveReport(report, notes, [&] {
-      return WithPage(CostReport(priced, run, /*as_json=*/true, 0).json,
-                      CostPage(before, priced, run, notes));
+      const std::vector<Advice> advice =
+          Advise(*model->Fed(feeds, feed_count), estimator->device, estimator->execution, priced);
+      Report whole = CostReport(priced, run, /*as_json=*/true, 0);
+      AddAdvice(advice, priced.cost.time_us, whole);
+      return WithPage(std::move(whole.json), CostPage(before, priced, run, notes, advice));
     });
     return absl::OkStatus();
   });
