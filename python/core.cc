@@ -368,6 +368,13 @@ void BindEstimator(nb::module_& module) {
           },
           Unlocked())
       .def(
+          "diff",
+          [](const Estimator& estimator, const Model& before, const Model& after,
+             const std::vector<Tensor>& feeds, std::optional<double> max_slowdown) {
+            return Must(estimator.Diff(before, after, feeds, max_slowdown));
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), Unlocked())
+      .def(
           "batches",
           [](const Estimator& estimator, const Model& model, const std::vector<Tensor>& feeds) {
             return Must(estimator.BatchesOf(model, feeds));

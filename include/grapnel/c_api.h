@@ -114,8 +114,8 @@ typedef struct grapnel_load_options {
   const grapnel_plugins* plugins;  // The model keeps them through every later step.
   bool price_only;                 // Reads no large weights. The model can then only be priced.
   const char* tags;                // Of a SavedModel's MetaGraph, as in "serve,gpu".
-  // With one, the reports of pricing, capacity, optimizing, quantizing and profiling also have a
-  // `page`: the command line's --report, as text.
+  // With one, the reports of pricing, a diff, capacity, optimizing, quantizing and profiling also
+  // have a `page`: the command line's --report, as text.
   const char* page_title;
 } grapnel_load_options;
 
@@ -347,9 +347,17 @@ void grapnel_estimator_free(grapnel_estimator* estimator);
 // Operands need data only where they give sizes or axes. It leaves peak_bytes zero.
 grapnel_error* grapnel_price_op(const grapnel_estimator* estimator, const grapnel_node* node,
                                 grapnel_cost* cost);
+// The report's advice takes a few more prices, so a caller that needs only `cost` should pass NULL.
 grapnel_error* grapnel_price_model(const grapnel_estimator* estimator, const grapnel_model* model,
                                    const grapnel_tensor* feeds, size_t feed_count,
                                    grapnel_cost* cost, char** report);
+
+// Lines up the steps of two models, as `grapnel diff` does. Both get the feeds. `max_slowdown` may
+// be NULL, or else is a share such as 0.05. Exceeding it is no error: the report's `passed` is
+// false.
+grapnel_error* grapnel_diff(const grapnel_estimator* estimator, const grapnel_model* before,
+                            const grapnel_model* after, const grapnel_tensor* feeds,
+                            size_t feed_count, const double* max_slowdown, char** report);
 
 // Prices a model at any batch, as grapnel_price_model() would. Later calls reuse earlier work.
 grapnel_error* grapnel_batches_new(const grapnel_estimator* estimator, const grapnel_model* model,

@@ -464,6 +464,15 @@ class Estimator : public Shared<grapnel_estimator> {
     text.Deliver();
     return priced;
   }
+  // Gives the report.
+  Result<std::string> Diff(const Model& before, const Model& after,
+                           const std::vector<Tensor>& feeds = {},
+                           std::optional<double> max_slowdown = {}) const {
+    return internal::Reported([&](char** report) {
+      return grapnel_diff(get(), before.get(), after.get(), internal::ToC(feeds).data(),
+                          feeds.size(), internal::ToC(max_slowdown), report);
+    });
+  }
   Result<Batches> BatchesOf(const Model& model, const std::vector<Tensor>& feeds = {}) const {
     return internal::Make<Batches>(grapnel_batches_free, [&](grapnel_batches** made) {
       return grapnel_batches_new(get(), model.get(), internal::ToC(feeds).data(), feeds.size(),

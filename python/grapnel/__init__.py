@@ -4,6 +4,7 @@ from grapnel._capacity import capacity
 from grapnel._compare import compare
 from grapnel._core import Cancelled
 from grapnel._core import version as __version__
+from grapnel._diff import diff
 from grapnel._estimator import Batches, Cost, Estimator, ModuleCost, cost
 from grapnel._measure import bench, calibrate, calibrate_model
 from grapnel._model import Model, Optimized, optimize
@@ -32,6 +33,7 @@ __all__ = [
     "capacity",
     "compare",
     "cost",
+    "diff",
     "from_torch",
     "optimize",
     "place",

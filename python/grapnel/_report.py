@@ -22,7 +22,7 @@ class Report(dict[str, Any]):
         """Writes the page, which needs no other file."""
         if self._page is None:
             raise ValueError(
-                "only cost, capacity, optimize, quantize and a profiled bench make a page"
+                "only cost, diff, capacity, optimize, quantize and a profiled bench make a page"
             )
         Path(path).write_text(self._page, encoding="utf-8")
 
