@@ -14,8 +14,8 @@ namespace {
 
 // A rewriting takes time in proportion to the nodes.
 int RewritingsFor(const Graph& graph) {
-  constexpr int kNodesInAll = 6000, kHugeNodes = 20000;
-  return graph.size() > kHugeNodes ? 1 : std::clamp(kNodesInAll / (graph.size() + 1), 2, 8);
+  constexpr int kNodesInAll = 6000, kManyNodes = 4000;
+  return graph.size() > kManyNodes ? 1 : std::clamp(kNodesInAll / (graph.size() + 1), 2, 8);
 }
 
 int64_t UnknownSteps(const GraphCost& cost) {
@@ -69,11 +69,12 @@ std::string Trials::Label(const Suspects& steps) const {
 // A few rewrites depend on the weights' values, such as adding up the filters of two branches. A
 // model whose price changes for that reason keeps its weights, and gets fewer trials.
 Model Trials::ModelToCopy() {
-  constexpr int64_t kFewBytes = 4 << 20;
+  // With fewer bytes than this, checking the price of the stand-ins takes longer than they save.
+  const int64_t few_bytes = std::max(int64_t{4} << 20, (int64_t{16} << 10) * model_.graph.size());
   Model light = model_.Clone();
   const int64_t bytes = WeightBytes(model_.graph);
   // A price makes stand-ins by itself for a card, and for a large model.
-  if (device_.runtime || bytes < kFewBytes || bytes > kLargeModelBytes) return light;
+  if (device_.runtime || bytes < few_bytes || bytes > kLargeModelBytes) return light;
   if (model_.extensions.rules.passes.empty() && StripWeights(light.graph).ok()) {
     const absl::StatusOr<PricedModel> same = Price(light.Clone());
     if (same.ok() && std::abs(same->cost.time_us / priced_.cost.time_us - 1) < 1e-3) return light;
