@@ -96,7 +96,8 @@ TEST(BuiltInFits, TakeNoPartInChoosingFusions) {
   const auto prices = [&](const Device& device) {
     Graph graph = Parse(block);
     std::vector<double> times;
-    for (const Decision& decision : RunPipeline(graph, {Target::kCpu, device}).value())
+    const std::vector<Decision> decisions = RunPipeline(graph, {Target::kCpu, device}).value();
+    for (const Decision& decision : decisions)
       times.push_back(decision.after_us.value_or(0));
     return times;
   };

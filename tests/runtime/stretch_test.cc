@@ -10,7 +10,8 @@ namespace {
 
 std::vector<size_t> GroupSizes(const Graph& graph) {
   std::vector<const Node*> order;
-  for (const Node* node : Schedule(graph).value()) {
+  const std::vector<Node*> scheduled = Schedule(graph).value();
+  for (const Node* node : scheduled) {
     if (!node->Is<op::Input, op::Constant, op::Output>()) order.push_back(node);
   }
   std::vector<size_t> sizes;
@@ -65,7 +66,8 @@ TEST(LateKernels, OfAttentionShareABindingOnlyWhereItIsTheSame) {
   }
   const auto session = Session::Over(graph, {}).value();
   const TensorMap feeds = RandomFeeds(graph), results = session->Run(feeds).value();
-  for (const auto& [name, expected] : TryRun(graph, feeds, {BackendKind::kReference}).value())
+  const TensorMap reference = TryRun(graph, feeds, {BackendKind::kReference}).value();
+  for (const auto& [name, expected] : reference)
     EXPECT_LT(Compare(results.at(name), expected).error, 1e-5) << name;
   EXPECT_EQ(session->steps().back().kernel, "attention");
 }
