@@ -103,12 +103,14 @@ class Estimator {
   // The sum over the graph's plan. `demands` gets one for each of the cost's nodes, without terms
   // where a profile had no say.
   absl::StatusOr<GraphCost> Price(const Graph& graph, std::vector<Demand>* demands = nullptr) const;
+  // The terms of that sum. An unknown kernel is chosen here.
+  Cost PriceNode(const Node& node, const KernelChoice& planned,
+                 absl::Span<const double> reuse_distances, Demand* demand) const;
+  Cost PriceRestOfConcat(const Node& node, int64_t bytes_in_place, Demand* demand) const;
 
  private:
   // With a profile, `demand` is set to what it priced.
   Cost PriceKernel(const Query& query, const KernelChoice& kernel, Demand* demand) const;
-  Cost PriceNode(const Node& node, const KernelChoice& planned,
-                 absl::Span<const double> reuse_distances, Demand* demand) const;
   Cost PriceConverted(const Query& query, KernelChoice kernel) const;
   Cost PriceDetour(const Query& query, KernelChoice kernel) const;
   Cost Roofline(const Work& work) const;
@@ -118,7 +120,6 @@ class Estimator {
   Cost PriceCustom(const Query& query) const;
   Cost PriceBodies(const Node& node) const;
   Cost PriceList(const Node& node) const;
-  Cost PriceRestOfConcat(const Node& node, int64_t bytes_in_place, Demand* demand) const;
 
   Device device_;
   UnknownSizes unknown_sizes_;

@@ -117,13 +117,15 @@ GraphCost SumLaunches(RuntimePlan planned, const TypedDevice& typed, const Estim
   const RuntimeFit fit = typed.FitOfRuntime();
   LaunchPricer pricer(typed.device, typed.types, fit, weights_stay_cached);
   std::vector<double> host_us;
+  std::vector<std::optional<Cost>> costs(planned.launches.size());
   total.nodes.reserve(total.plan.order.size());
   for (const Node* node : total.plan.order) {
     if (node->Is<op::Input, op::Output, op::Constant>()) continue;
     const NodeLaunches& launched = planned.launches[node->id()];
-    const bool is_planned = IsPlannable(*node);
-    Cost cost = is_planned ? pricer.Price(*node, launched, parts) : estimator.Price(*node);
-    if (is_planned) cost.kernel = total.plan.KernelOf(*node);
+    std::optional<Cost>& known = costs[node->id()];
+    if (!known && IsPlannable(*node))
+      known.emplace(pricer.Price(*node, launched, parts)).kernel = total.plan.KernelOf(*node);
+    const Cost& cost = known ? *known : known.emplace(estimator.Price(*node));
     total.Append(node, cost);
     total.weight_bytes = SaturatingAdd(total.weight_bytes, cost.memory.packed_bytes);
     total.workspace_bytes = std::max(total.workspace_bytes, cost.memory.scratch_bytes);
@@ -139,10 +141,13 @@ GraphCost SumLaunches(RuntimePlan planned, const TypedDevice& typed, const Estim
 
 }  // namespace
 
-absl::StatusOr<GraphCost> PriceRun(const Graph& graph, const Estimator& estimator) {
+absl::StatusOr<GraphCost> PriceRun(const Graph& graph, const Estimator& estimator,
+                                   const MemoryPlan* whole) {
   const TypedDevice typed = TypedDevice::Of(graph, estimator.device());
   const Runtime runtime = *typed.device.runtime;
-  ASSIGN_OR_RETURN(RuntimePlan planned, PlanForRuntime(graph, runtime, typed.types));
+  ASSIGN_OR_RETURN(RuntimePlan planned,
+                   (whole ? LaunchesForRuntime : PlanForRuntime)(graph, runtime, typed.types));
+  if (whole != nullptr) static_cast<MemoryPlan&>(planned.plan) = *whole;
   GraphCost memory{.weight_bytes = planned.plan.weight_bytes,
                    .activation_bytes = planned.plan.activation_bytes(),
                    .workspace_bytes = planned.scratch_bytes};
