@@ -207,6 +207,7 @@ class Pipeline {
   absl::Status RunOne(std::string_view name, const std::function<absl::Status(Rewriter&)>& run) {
     const int64_t revision = graph_.revision();
     Rewriter rewriter(graph_, options_.target, options_.host, estimator_, name, decisions, walk_);
+    rewriter.choices = options_.choices;
     rewriter.awaits_sizes = options_.stage == Stage::kBeforeSizes;
     rewriter.awaits_gradients = options_.stage == Stage::kBeforeGradients;
     rewriter.optimize_body = [&](Graph& body, bool is_written_back) -> absl::Status {

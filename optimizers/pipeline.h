@@ -46,6 +46,7 @@ struct PipelineOptions {
   // For a graph that runs on the CPU, or is priced so, and is never stored. It may round less often
   // than the model says, and take forms that the pipeline could not find again.
   bool is_about_to_run = false;
+  ChoiceLog* choices = nullptr;  // Records the choices that prices decide, and may force them.
 };
 
 absl::StatusOr<std::vector<Decision>> RunPipeline(Graph& graph, const PipelineOptions& options);

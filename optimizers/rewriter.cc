@@ -134,9 +134,9 @@ bool Rewriter::Pays(const Node* node, std::string_view rewrite, const std::vecto
     Discard(build);
     return false;
   }
-  double before = 0, after = 0;
+  PricedOptions options = NewOptions();
   bool has_calibrated_fusion = false;
-  for (const Node* old : absorbed) before += estimator_.Price(*old).time_us;
+  for (const Node* old : absorbed) options.Add(0, *old);
   // Helpers on constants will be folded, and cost nothing when the graph runs.
   absl::flat_hash_set<const Node*> folded;
   const auto is_constant = [&](const Node* other) {
@@ -147,7 +147,7 @@ bool Rewriter::Pays(const Node* node, std::string_view rewrite, const std::vecto
         std::ranges::all_of(added->inputs(), is_constant, &Value::node)) {
       folded.insert(added);
     } else {
-      after += estimator_.Price(*added).time_us;
+      options.Add(1, *added);
       has_calibrated_fusion |= estimator_.device().profile && IsFused(added->op());
     }
   }
@@ -156,8 +156,9 @@ bool Rewriter::Pays(const Node* node, std::string_view rewrite, const std::vecto
   // Over the synthetic blocks of benchmarks/choices.cc, trusting them fully lost 3.1% of the time,
   // and this margin 1.8%. A wider one gained nothing more.
   constexpr double kCalibratedMargin = 1.25;
-  const bool pays = after < before * (has_calibrated_fusion ? kCalibratedMargin : 1);
-  RecordPriced(node, rewrite, absorbed, before, after, pays);
+  const bool pays =
+      options.Pick(*node, rewrite, has_calibrated_fusion ? kCalibratedMargin : 1) == 1;
+  RecordPriced(node, rewrite, absorbed, options.time_us(0), options.time_us(1), pays);
   if (!pays) Discard(build);
   return pays;
 }

@@ -9,6 +9,7 @@
 
 #include "base/status.h"
 #include "costs/estimator.h"
+#include "costs/scheduling/choices.h"
 #include "graph/editing/builder.h"
 #include "graph/graph.h"
 #include "optimizers/host.h"
@@ -62,6 +63,7 @@ class Rewriter {
   // waits.
   bool awaits_sizes = false;
   bool awaits_gradients = false;  // The graph is about to be differentiated.
+  ChoiceLog* choices = nullptr;
 
   // Infers again what edits may have changed.
   absl::Status RefreshFacts();
@@ -76,6 +78,9 @@ class Rewriter {
   absl::Status ForEachNodeBackwards(const std::function<absl::Status(Node*)>& visit);
 
   Cost Price(const Node& node) const { return estimator_.Price(node); }
+  // A choice that Pays() does not cover goes through this, so that it can be weighed at other
+  // sizes.
+  PricedOptions NewOptions() const { return {estimator_, choices}; }
 
   // Whether effects, or a branch not taken, may lie upstream. Such an edge must not be dropped.
   bool FollowsOpaque(const Node* node);

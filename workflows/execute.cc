@@ -24,7 +24,8 @@ absl::StatusOr<std::vector<Decision>> OptimizeToRun(Graph& graph, const Device& 
                              .host = host,
                              .expected_shapes = expected_shapes,
                              .stage = options.stage,
-                             .is_about_to_run = !device.card});
+                             .is_about_to_run = !device.card,
+                             .choices = options.choices});
 }
 
 absl::StatusOr<std::unique_ptr<Session>> Compile(Graph graph, const Extensions& extensions,

@@ -20,6 +20,7 @@ struct ExecutionOptions {
   std::set<std::string, std::less<>> disabled_passes;
   Stage stage = Stage::kWhole;
   std::optional<int64_t> max_bytes;  // The model's.
+  ChoiceLog* choices = nullptr;      // As in PipelineOptions.
 };
 
 absl::StatusOr<std::vector<Decision>> OptimizeToRun(Graph& graph, const Device& device,

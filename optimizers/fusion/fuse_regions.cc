@@ -19,19 +19,22 @@ absl::Status FuseBest(Rewriter& rewriter, CompositeKind kind,
     const CompositeCall call = MakeComposite(kind, nodes);
     return build.AddNode("fused", call.composite, call.operands);
   };
-  const Nodes* best = nullptr;
-  double best_saving = -INFINITY;
+  PricedOptions options = rewriter.NewOptions();
+  std::vector<const Nodes*> fusable;
   for (const Nodes& nodes : candidates) {
     Builder trial(rewriter.graph(), *nodes.back());
     const Node* composite = enclose(nodes, trial);
     RETURN_IF_ERROR(trial.status());
-    const Cost fused = rewriter.Price(*composite);
-    double saving = -fused.time_us;
-    for (const Node* node : nodes) saving += rewriter.Price(*node).time_us;
-    if (fused.kernel.IsOnePass() && saving > best_saving) best = &nodes, best_saving = saving;
+    if (const Cost fused = rewriter.Price(*composite); fused.kernel.IsOnePass()) {
+      options.Add(fusable.size(), *composite, fused.time_us);
+      for (const Node* node : nodes)
+        options.Add(fusable.size(), *node, rewriter.Price(*node).time_us, /*weight=*/-1);
+      fusable.push_back(&nodes);
+    }
     rewriter.Discard(trial);
   }
-  if (best == nullptr) return absl::OkStatus();
+  if (fusable.empty()) return absl::OkStatus();
+  const Nodes* best = fusable[options.Pick(*fusable[0]->back(), "region")];
   Builder build(rewriter.graph(), *best->back());
   return rewriter.ReplaceIfOneKernelPays(*best, build, enclose(*best, build));
 }

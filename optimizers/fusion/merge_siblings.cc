@@ -74,16 +74,15 @@ absl::StatusOr<Node*> BuildMerged(Builder& build, const std::vector<Node*>& sibl
 absl::Status MergeIfCheaper(Rewriter& rewriter, const std::vector<Node*>& siblings) {
   Builder trial(rewriter.graph(), *siblings[0]);
   ASSIGN_OR_RETURN(const Node* tried, BuildMerged(trial, siblings, /*is_trial=*/true));
-  double before = 0;
-  for (const Node* node : siblings) before += rewriter.Price(*node).time_us;
-  const double after =
-      rewriter.Price(*tried).time_us + rewriter.Price(*tried->input(0)->node()).time_us;
+  PricedOptions options = rewriter.NewOptions();
+  for (const Node* node : siblings) options.Add(0, *node);
+  options.Add(1, *tried), options.Add(1, *tried->input(0)->node());
   rewriter.Discard(trial);
   // Prices of different widths each err by some hundredths, and merging copies the weights.
   constexpr double kMostShare = 0.9;
-  const bool pays = after < kMostShare * before;
+  const bool pays = options.Pick(*siblings[0], "siblings", kMostShare) == 1;
   rewriter.RecordPriced(siblings[0], absl::StrCat(siblings.size(), " siblings as one"), siblings,
-                        before, after, pays);
+                        options.time_us(0), options.time_us(1), pays);
   if (!pays) return absl::OkStatus();
   Builder build(rewriter.graph(), *siblings[0]);
   ASSIGN_OR_RETURN(const Node* split, BuildMerged(build, siblings, /*is_trial=*/false));
