@@ -18,6 +18,7 @@
 #include "workflows/measured_sizes.h"
 #include "workflows/runtimes.h"
 #include "workflows/sharded_step.h"
+#include "workflows/sizes/size_pricer.h"
 #include "workflows/training.h"
 #include "workflows/weights.h"
 
@@ -120,26 +121,15 @@ absl::Status KeepOneStep(Model& model) {
   return SelectInterface(model.graph, feeds, ends);
 }
 
-// `expected` are the shapes that its rewrites are priced at. The model's types may set the
-// device's.
+// The model's types may set the device's.
 absl::StatusOr<std::vector<Decision>> OptimizeToPrice(Graph& graph, Device& device,
                                                       const ExecutionOptions& options,
-                                                      const HostRules& host,
-                                                      const ShapeMap& expected = {}) {
+                                                      const HostRules& host) {
   device = AsPriced(std::move(device), options);
-  if (!device.runtime) return OptimizeToRun(graph, device, options, host, expected);
+  if (!device.runtime) return OptimizeToRun(graph, device, options, host);
   RETURN_IF_ERROR(TakeQuantizingAsPrecision(graph, device));
   RETURN_IF_ERROR(WidenHalves(graph, device));
-  return RewriteAsRuntime(graph, device, options, host, expected);
-}
-
-absl::StatusOr<PriceAtBatch> OptimizeOnce(const Model& model, const ShapeMap& expected,
-                                          Device device, const ExecutionOptions& options) {
-  ASSIGN_OR_RETURN(Graph graph,
-                   SpecializeToPrice(model.graph, model.shapes, model.values, {model.trips}));
-  RETURN_IF_ERROR(
-      OptimizeToPrice(graph, device, options, model.extensions.rules, expected).status());
-  return WithoutRewriting(graph, device);
+  return RewriteAsRuntime(graph, device, options, host);
 }
 
 }  // namespace
@@ -155,11 +145,18 @@ bool IsLoop(const Node& node) {
           std::ranges::any_of(node.output()->uses(), decides_a_trip));
 }
 
-absl::StatusOr<PricedModel> PriceModel(Model model, const Device& device,
-                                       const ExecutionOptions& options, Notes& notes,
-                                       bool with_memory_curve) {
+namespace {
+
+struct Asked {
+  bool memory_curve = false;
+  bool may_run = true;  // To find the sizes that depend on data.
+};
+
+absl::StatusOr<PricedModel> PriceAsAsked(Model model, const Device& device,
+                                         const ExecutionOptions& options, Notes& notes,
+                                         Asked asked) {
   if (IsShardedStep(model)) {
-    if (with_memory_curve) return Invalid("the memory curve is of a step that is not sharded");
+    if (asked.memory_curve) return Invalid("the memory curve is of a step that is not sharded");
     ASSIGN_OR_RETURN(PricedModel priced, PriceShardedStep(std::move(model), device, notes));
     NoteDoubts(priced.cost, notes);
     NoteMisfit(priced, notes);
@@ -168,7 +165,7 @@ absl::StatusOr<PricedModel> PriceModel(Model model, const Device& device,
   if (device.runtime) ExpandLatentsOfPrompt(model);
   RETURN_IF_ERROR(KeepOneStep(model));
   if (!model.layout.empty())
-    return PriceInLayout(std::move(model), device, options, notes, with_memory_curve);
+    return PriceInLayout(std::move(model), device, options, notes, asked.memory_curve);
   const DistributedOptions parallel = ParallelismOf(model);
   if (parallel.gpus > 1 && !device.card)
     return Invalid("several GPUs need a card for the device, as in --device h100");
@@ -179,7 +176,8 @@ absl::StatusOr<PricedModel> PriceModel(Model model, const Device& device,
   model.forward.reset();
   ASSIGN_OR_RETURN(const ShapeMap shapes, ChooseShapes(model, UnknownSizes::kAsk, notes));
   AssumeBatchOfReaders(model.graph, notes);
-  Assumptions assumptions{model.trips, SizeMeasurer(model, shapes, notes)};
+  Assumptions assumptions{model.trips,
+                          asked.may_run ? SizeMeasurer(model, shapes, notes) : nullptr};
   RETURN_IF_ERROR(StripWeightsIfLarge(model.graph));
   ASSIGN_OR_RETURN(priced.graph, SpecializeToPrice(model.graph, shapes, model.values,
                                                    std::exchange(assumptions, {})));
@@ -187,7 +185,7 @@ absl::StatusOr<PricedModel> PriceModel(Model model, const Device& device,
   ASSIGN_OR_RETURN(priced.decisions,
                    OptimizeToPrice(priced.graph, priced.device, options, model.extensions.rules));
   const Estimator estimator(priced.device, Estimator::kLeaveUnpriced);
-  if (with_memory_curve) {
+  if (asked.memory_curve) {
     ASSIGN_OR_RETURN(priced.memory_curve, TimeAgainstMemory(priced.graph, estimator));
   }
   if (model.max_bytes) {
@@ -204,6 +202,21 @@ absl::StatusOr<PricedModel> PriceModel(Model model, const Device& device,
   NoteDoubts(priced.cost, notes);
   NoteMisfit(priced, notes);
   return priced;
+}
+
+}  // namespace
+
+absl::StatusOr<PricedModel> PriceModel(Model model, const Device& device,
+                                       const ExecutionOptions& options, Notes& notes,
+                                       bool with_memory_curve) {
+  return PriceAsAsked(std::move(model), device, options, notes,
+                      {.memory_curve = with_memory_curve});
+}
+
+absl::StatusOr<PricedModel> PriceWithoutRunning(Model model, const Device& device,
+                                                const ExecutionOptions& options) {
+  Notes unread;
+  return PriceAsAsked(std::move(model), device, options, unread, {.may_run = false});
 }
 
 absl::StatusOr<Cost> PriceOp(const Op& op, std::vector<Facts> in, const Device& device) {
@@ -262,24 +275,28 @@ absl::StatusOr<ModelAtBatch> WithOpenBatch(const Model& model) {
 absl::StatusOr<BatchPricer> PriceBatches(const Model& model, const Device& device,
                                          const ExecutionOptions& options) {
   ASSIGN_OR_RETURN(const ModelAtBatch with_batch, WithOpenBatch(model));
-  const auto exact = [=](int64_t batch) -> absl::StatusOr<BatchCost> {
-    Notes unread;
-    Model sized = with_batch(batch);
-    absl::StatusOr<PricedModel> priced = PriceModel(sized.Clone(), device, options, unread);
+  // Any batch will do, since each request replaces it.
+  const auto kept = std::make_shared<const Model>(with_batch(1));
+  ShapeMap batched = with_batch(0).shapes;
+  std::erase_if(batched,
+                [&](const auto& input) { return input.second == kept->shapes.at(input.first); });
+  const auto pricer = std::make_shared<const SizePricer>(kept, device, options);
+  return BatchPricer([=](int64_t batch) -> absl::StatusOr<CostTotals> {
+    SizeRequest request{.varies_only_batch = true};
+    for (auto [tensor, shape] : batched) {
+      shape.at(0) = batch;
+      request.feeds.emplace_back(tensor, shape);
+    }
+    absl::StatusOr<CostTotals> totals = pricer->Price(request);
+    if (!kept->max_bytes || !absl::IsResourceExhausted(totals.status())) return totals;
     // A batch that cannot be made to fit is priced as it is.
-    if (std::exchange(sized.max_bytes, std::nullopt) && absl::IsResourceExhausted(priced.status()))
-      priced = PriceModel(std::move(sized), device, options, unread);
-    RETURN_IF_ERROR(priced.status());
-    return BatchCost::Of(batch, priced->cost);
-  };
-  // A step's gradients, what is computed again, and a rank's graph depend on the sizes.
-  if (model.max_bytes || model.forward || !model.layout.empty() || IsTrainingStep(model.graph))
-    return BatchPricer(exact, nullptr);
-  // What pays at this batch mostly pays at every larger one. Batch 1 is often an exception.
-  constexpr int64_t kTypicalBatch = 32;
-  return BatchPricer(exact, OptimizeOnce(with_batch(Dim::Derived("batch", {})),
-                                         with_batch(kTypicalBatch).shapes, device, options)
-                                .value_or(nullptr));
+    Model unbounded = with_batch(batch);
+    unbounded.max_bytes.reset();
+    Notes unread;
+    ASSIGN_OR_RETURN(const PricedModel priced,
+                     PriceModel(std::move(unbounded), device, options, unread));
+    return CostTotals::Of(priced.cost);
+  });
 }
 
 absl::StatusOr<GraphCost> PriceRows(const std::vector<TimingRow>& rows, const Device& device,

@@ -49,6 +49,9 @@ struct PricedModel {
 absl::StatusOr<PricedModel> PriceModel(Model model, const Device& device,
                                        const ExecutionOptions& options, Notes& notes,
                                        bool with_memory_curve = false);
+// The same, except that a size which only a run could tell stays unknown.
+absl::StatusOr<PricedModel> PriceWithoutRunning(Model model, const Device& device,
+                                                const ExecutionOptions& options);
 
 // Alone, and repeatedly.
 absl::StatusOr<Cost> PriceOp(const Op& op, std::vector<Facts> in, const Device& device);

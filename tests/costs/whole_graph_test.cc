@@ -101,20 +101,6 @@ TEST(Batches, AgreeWhereTheSizeDecidesWhatFoldsOrFuses) {
     ExpectEachBatchPricedAfresh(text);
 }
 
-TEST(Batches, UseTheQuickPriceOnlyBetweenPowersOfTwoThatAgree) {
-  std::vector<int64_t> optimized;
-  const BatchPricer pricer(
-      [&](int64_t batch) {
-        optimized.push_back(batch);
-        return BatchCost{batch, batch < 20 ? 1.0 : 2.0};
-      },
-      [](int64_t batch) { return BatchCost{batch, 1}; });
-  for (const int64_t batch : {9, 13, 15}) EXPECT_EQ(pricer.At(batch).value().time_us, 1);
-  EXPECT_THAT(optimized, ElementsAre(8, 16));
-  EXPECT_EQ(pricer.At(25).value().time_us, 2);
-  EXPECT_EQ(pricer.Largest({.time_us = 1.5}).value().batch, 19);
-}
-
 TEST(Batches, PromiseNothingWithUnknownWork) {
   const BatchPricer pricer =
       PriceBatches({Parse("x = f32[?,8]; relu(x); opaque{name=Lstm gives=f32[2]}(x)")},
