@@ -18,7 +18,7 @@ grapnel_error* grapnel_model_training_step(const grapnel_model* model,
                                            grapnel_model** step) {
   return Guard({model, step}, [&] {
     ASSIGN_OR_RETURN(const TrainingRequest request, TrainingRequestOf(options));
-    ASSIGN_OR_RETURN(Model derived, TrainingStepOf(model->model.Clone(), request));
+    ASSIGN_OR_RETURN(Model derived, TrainingStepOf(model->model().Clone(), request));
     *step = new grapnel_model(std::move(derived), model->notes, model->is_price_only);
     return absl::OkStatus();
   });
@@ -28,7 +28,7 @@ grapnel_error* grapnel_model_with_max_memory(const grapnel_model* model, int64_t
                                              grapnel_model** bounded) {
   return Guard({model, bounded}, [&] {
     if (bytes < 1) return Invalid("the most memory cannot be ", bytes);
-    Model copy = model->model.Clone();
+    Model copy = model->model().Clone();
     copy.max_bytes = bytes;
     *bounded = new grapnel_model(std::move(copy), model->notes, model->is_price_only);
     return absl::OkStatus();
@@ -38,7 +38,7 @@ grapnel_error* grapnel_model_with_max_memory(const grapnel_model* model, int64_t
 grapnel_error* grapnel_model_with_parallel(const grapnel_model* model, const char* layout,
                                            grapnel_model** sharded) {
   return Guard({model, layout, sharded}, [&] {
-    Model copy = model->model.Clone();
+    Model copy = model->model().Clone();
     RETURN_IF_ERROR(SetLayout(copy, layout));
     *sharded = new grapnel_model(std::move(copy), model->notes, model->is_price_only);
     return absl::OkStatus();
@@ -47,7 +47,7 @@ grapnel_error* grapnel_model_with_parallel(const grapnel_model* model, const cha
 
 grapnel_error* grapnel_model_with_fp8_cache(const grapnel_model* model, grapnel_model** narrowed) {
   return Guard({model, narrowed}, [&] {
-    Model copy = model->model.Clone();
+    Model copy = model->model().Clone();
     copy.graph.source.storage.fp8_cache = true;
     *narrowed = new grapnel_model(std::move(copy), model->notes, model->is_price_only);
     return absl::OkStatus();
@@ -67,7 +67,7 @@ grapnel_error* grapnel_quantize(const grapnel_model* model, const grapnel_quanti
     request.threads = settings.execution.session.threads;
     ASSIGN_OR_RETURN(request.device,
                      OpenDevice(settings.device, settings.execution.session, notes));
-    Model made = model->model.Clone();
+    Model made = model->model().Clone();
     ASSIGN_OR_RETURN(QuantizedModel result, QuantizeModel(made.Clone(), request, notes));
     Json json = QuantizationJson(result);
     if (report != nullptr && !made.page_title.empty()) {

@@ -85,10 +85,14 @@ grapnel_error* grapnel_price_model(const grapnel_estimator* estimator, const gra
                                    const grapnel_tensor* feeds, size_t feed_count,
                                    grapnel_cost* cost, char** report) {
   return Guard({estimator, model, cost}, [&] {
+    if (report == nullptr) {
+      ASSIGN_OR_RETURN(const CostTotals totals, model->Totals(*estimator, feeds, feed_count));
+      *cost = Summary(totals, totals.peak_bytes);
+      return absl::OkStatus();
+    }
     ASSIGN_OR_RETURN(Model fed, model->Fed(feeds, feed_count));
     Notes notes = model->notes;
     notes.insert(notes.end(), estimator->notes.begin(), estimator->notes.end());
-    if (report == nullptr) fed.page_title.clear();
     const LoadedOutline before(fed);
     ASSIGN_OR_RETURN(const RunTerms run, RunTerms::Of(fed, estimator->name));
     ASSIGN_OR_RETURN(const PricedModel priced,
@@ -128,10 +132,10 @@ grapnel_error* grapnel_capacity(const grapnel_model* model, const grapnel_capaci
     ASSIGN_OR_RETURN(CapacityRequest request, CapacityRequestOf(options));
     Notes notes = model->notes;
     ASSIGN_OR_RETURN(const Capacity capacity,
-                     model->planner.Plan(model->model, std::move(request), notes));
+                     model->planner.Plan(model->model(), std::move(request), notes));
     GiveReport(report, notes, [&] {
       Json json = CapacityJson(capacity);
-      if (const std::string& title = model->model.page_title; !title.empty())
+      if (const std::string& title = model->model().page_title; !title.empty())
         json["page"] = std::string(CapacityHtml(title, capacity, notes));
       return json;
     });

@@ -56,7 +56,7 @@ grapnel_error* grapnel_graph_new(const grapnel_plugins* plugins, grapnel_graph**
 grapnel_error* grapnel_graph_from_model(const grapnel_model* model, grapnel_graph** graph) {
   return Guard({model, graph}, [&] {
     RETURN_IF_ERROR(model->CheckHasWeights());
-    *graph = Editable(model->model.Clone());
+    *graph = Editable(model->model().Clone());
     return absl::OkStatus();
   });
 }

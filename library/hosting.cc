@@ -146,8 +146,8 @@ grapnel_error* grapnel_host_session_new(const grapnel_host* host, const grapnel_
                                         grapnel_session** session) {
   return Guard({host, model, session}, [&] {
     RETURN_IF_ERROR(model->CheckHasWeights());
-    ASSIGN_OR_RETURN(auto sessions,
-                     ShapedSessions::Create(model->model.Clone(), host->execution, host->services));
+    ASSIGN_OR_RETURN(auto sessions, ShapedSessions::Create(model->model().Clone(), host->execution,
+                                                           host->services));
     *session = new grapnel_session{std::move(sessions)};
     return absl::OkStatus();
   });

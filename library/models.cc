@@ -51,17 +51,17 @@ grapnel_error* grapnel_model_parse(const void* bytes, size_t size, const char* f
 }
 
 const grapnel_tensor* grapnel_model_inputs(const grapnel_model* model, size_t* count) {
-  return Listed(model != nullptr ? &model->inputs : nullptr, count);
+  return Listed(model != nullptr ? &model->inputs() : nullptr, count);
 }
 
 const grapnel_tensor* grapnel_model_outputs(const grapnel_model* model, size_t* count) {
-  return Listed(model != nullptr ? &model->outputs : nullptr, count);
+  return Listed(model != nullptr ? &model->outputs() : nullptr, count);
 }
 
 grapnel_error* grapnel_model_save(const grapnel_model* model, const char* path) {
   return Guard({model, path}, [&] {
     RETURN_IF_ERROR(model->CheckHasWeights());
-    return WriteModel(model->model.graph, model->model.format, path).status();
+    return WriteModel(model->model().graph, model->model().format, path).status();
   });
 }
 
@@ -69,7 +69,7 @@ grapnel_error* grapnel_model_serialize(const grapnel_model* model, char** bytes,
   return Guard({model, bytes, size}, [&] {
     RETURN_IF_ERROR(model->CheckHasWeights());
     ASSIGN_OR_RETURN(const absl::Cord whole,
-                     SerializeModel(model->model.graph, model->model.format));
+                     SerializeModel(model->model().graph, model->model().format));
     *bytes = Allocated(whole);
     *size = whole.size();
     return absl::OkStatus();
@@ -82,10 +82,11 @@ grapnel_error* grapnel_model_with_dims(const grapnel_model* model, const grapnel
                                        size_t dim_count, grapnel_model** sized) {
   return Guard({model, sized}, [&] {
     ASSIGN_OR_RETURN(const auto list, ListOf(dims, dim_count));
-    Model copy = model->model.Clone();
-    for (const grapnel_dim& dim : list) copy.dims[TextOr(dim.name)] = dim.size;
-    RETURN_IF_ERROR(CheckFeeds(copy));
-    *sized = new grapnel_model(std::move(copy), model->notes, model->is_price_only);
+    NamedSizeMap sizes;
+    for (const grapnel_dim& dim : list) sizes[TextOr(dim.name)] = dim.size;
+    auto made = std::make_unique<grapnel_model>(*model, sizes);
+    RETURN_IF_ERROR(made->CheckDims());
+    *sized = made.release();
     return absl::OkStatus();
   });
 }
@@ -94,7 +95,7 @@ grapnel_error* grapnel_model_with_trips(const grapnel_model* model, int64_t trip
                                         grapnel_model** counted) {
   return Guard({model, counted}, [&] {
     if (trips < 0 || trips > kMaxElements) return Invalid("trips cannot be ", trips);
-    Model copy = model->model.Clone();
+    Model copy = model->model().Clone();
     copy.trips = trips;
     *counted = new grapnel_model(std::move(copy), model->notes, model->is_price_only);
     return absl::OkStatus();
@@ -133,31 +134,3 @@ grapnel_error* grapnel_optimize(const grapnel_model* model, const grapnel_tensor
 
 }  // extern "C"
 }  // namespace grapnel::library
-
-grapnel_model::grapnel_model(grapnel::Model loaded, grapnel::Notes notes, bool is_price_only)
-    : model(std::move(loaded)), notes(std::move(notes)), is_price_only(is_price_only) {
-  for (const grapnel::Node* node : model.graph.nodes()) {
-    if (const auto* input = node->As<grapnel::op::Input>())
-      inputs.Add(input->tensor, {input->type});
-    if (const auto* output = node->As<grapnel::op::Output>();
-        output != nullptr && !node->inputs().empty())
-      outputs.Add(output->tensor, {node->input(0)->facts.type});
-  }
-}
-
-absl::StatusOr<grapnel::Model> grapnel_model::Fed(const grapnel_tensor* feeds, size_t count) const {
-  grapnel::Model copy = model.Clone();
-  ASSIGN_OR_RETURN(const auto list, grapnel::library::ListOf(feeds, count));
-  for (const grapnel_tensor& feed : list) {
-    ASSIGN_OR_RETURN(const std::string name, grapnel::library::NameOfTensor(feed));
-    ASSIGN_OR_RETURN(const auto given, grapnel::library::FeedOf(feed));
-    RETURN_IF_ERROR(grapnel::SetFeed(copy, name, given));
-  }
-  RETURN_IF_ERROR(grapnel::CheckFeeds(copy));
-  return copy;
-}
-
-absl::Status grapnel_model::CheckHasWeights() const {
-  return is_price_only ? grapnel::Invalid("the model was loaded only to be priced")
-                       : absl::OkStatus();
-}

@@ -178,7 +178,7 @@ grapnel_error* grapnel_session_new(const grapnel_model* model, const grapnel_opt
     RETURN_IF_ERROR(model->CheckHasWeights());
     ASSIGN_OR_RETURN(ExecutionOptions execution, ExecutionOf(options));
     ASSIGN_OR_RETURN(auto sessions,
-                     ShapedSessions::Create(model->model.Clone(), std::move(execution)));
+                     ShapedSessions::Create(model->model().Clone(), std::move(execution)));
     *session = new grapnel_session{std::move(sessions)};
     return absl::OkStatus();
   });

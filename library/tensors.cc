@@ -41,12 +41,12 @@ absl::StatusOr<std::optional<Tensor>> ValueOf(const grapnel_tensor& tensor, bool
   return copy;
 }
 
-absl::StatusOr<std::variant<std::monostate, Shape, Tensor>> FeedOf(const grapnel_tensor& tensor) {
+absl::StatusOr<std::variant<std::monostate, Shape, Tensor>> FeedOf(const grapnel_tensor& tensor,
+                                                                   bool copies) {
   const std::string place = "feed " + Quoted(TextOr(tensor.name));
   ASSIGN_OR_RETURN(const Type type, Within(TypeOf(tensor), place));
   if (tensor.data != nullptr) {
-    ASSIGN_OR_RETURN(const std::optional<Tensor> value,
-                     Within(ValueOf(tensor, /*copies=*/true), place));
+    ASSIGN_OR_RETURN(const std::optional<Tensor> value, Within(ValueOf(tensor, copies), place));
     return *value;
   }
   if (!type.shape.ranked()) return std::monostate();

@@ -20,7 +20,8 @@ absl::StatusOr<Type> TypeOf(const grapnel_tensor& tensor);
 // Empty without data, unless it has no elements. It points into the caller's memory unless it
 // `copies`.
 absl::StatusOr<std::optional<Tensor>> ValueOf(const grapnel_tensor& tensor, bool copies);
-absl::StatusOr<std::variant<std::monostate, Shape, Tensor>> FeedOf(const grapnel_tensor& tensor);
+absl::StatusOr<std::variant<std::monostate, Shape, Tensor>> FeedOf(const grapnel_tensor& tensor,
+                                                                   bool copies = true);
 absl::StatusOr<OpText> OpTextOf(const grapnel_node& node);
 
 void SetType(const Type& type, grapnel_tensor& tensor);

@@ -19,6 +19,7 @@ TEST(Threads, ShareModelsEstimatorsAndSessions) {
         Must(card.Price(model)).time_us,
         Must(host.Price(model)).time_us,
         Must(batches.Price(7)).time_us,
+        Must(host.Price(model, {{"image", GRAPNEL_F32, {9, 56, 56, 4}}})).time_us,
         Must(card.PriceOp("matmul", {{"", GRAPNEL_F32, {64, 64}}, {"", GRAPNEL_F32, {64, 64}}}))
             .time_us,
         Must(host.Price(Example())).time_us,
