@@ -375,6 +375,12 @@ void BindEstimator(nb::module_& module) {
           },
           nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), Unlocked())
       .def(
+          "totals",
+          [](const Estimator& estimator, const Model& model, const std::vector<Tensor>& feeds) {
+            return Must(estimator.Price(model, feeds));
+          },
+          Unlocked())
+      .def(
           "batches",
           [](const Estimator& estimator, const Model& model, const std::vector<Tensor>& feeds) {
             return Must(estimator.BatchesOf(model, feeds));

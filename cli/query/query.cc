@@ -369,10 +369,18 @@ class Server {
     const double max_us = query.Get("max_latency_us", std::numeric_limits<double>::infinity());
     const int64_t max_bytes = query.Get("max_memory", std::numeric_limits<int64_t>::max());
     int64_t batch = query.Get<int64_t>("batch");
-    const bool lists_nodes = query.Get("nodes", false);
+    const bool lists_nodes = query.Get("nodes", false), only_totals = query.Get("totals", false);
+    if (lists_nodes && only_totals) throw std::runtime_error("ask for nodes or totals, not both");
     query.CheckAllAsked();
 
+    const auto totals_of = [&](const Cost& cost) {
+      Json reply = CostJson(cost, priced);
+      reply["fits"] = estimator.memory_bytes() == 0 || cost.peak_bytes <= estimator.memory_bytes();
+      reply["peak_bytes"] = cost.peak_bytes;
+      return reply;
+    };
     if (!has_budget && !query.Has("batch")) {
+      if (only_totals) return totals_of(Must(estimator.Price(sized(), feeds)));
       std::string report;
       Must(estimator.Price(sized(), feeds, &report));
       Json reply = Json::parse(report);
@@ -387,9 +395,7 @@ class Server {
              [&] { return Must(estimator.BatchesOf(sized(), feeds)); });
     if (has_budget) batch = Must(batches.Largest(max_us, max_bytes));
     const Cost cost = has_budget && batch == 0 ? Cost{} : Must(batches.Price(batch));
-    Json reply = CostJson(cost, priced);
-    reply["fits"] = estimator.memory_bytes() == 0 || cost.peak_bytes <= estimator.memory_bytes();
-    reply["peak_bytes"] = cost.peak_bytes;
+    Json reply = totals_of(cost);
     reply["batch"] = batch;
     return reply;
   }

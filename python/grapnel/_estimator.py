@@ -2,9 +2,9 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
@@ -28,7 +28,10 @@ class ModuleCost:
 
 @dataclass(frozen=True)
 class Cost:
-    """For a whole model, `report` has the keys of `grapnel cost --json`, and `notes`."""
+    """For a whole model, `report` has the keys of `grapnel cost --json`, and `notes`.
+
+    An Estimator prices a loaded Model quickly, and makes its report only when that is first read.
+    """
 
     time_us: float
     low_us: float
@@ -38,6 +41,21 @@ class Cost:
     bytes: int
     peak_bytes: int
     report: Report = field(default_factory=Report, repr=False, compare=False)
+
+    def _defer_report(self, make: Callable[[], Report]) -> "Cost":
+        del vars(self)["report"]
+        vars(self)["_make_report"] = make
+        return self
+
+    if not TYPE_CHECKING:  # A checker would take any name for an attribute.
+
+        def __getattr__(self, name: str) -> Report:
+            if name != "report" or "_make_report" not in vars(self):
+                raise AttributeError(f"'Cost' object has no attribute {name!r}")
+            return vars(self).setdefault("report", self._make_report())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in (*_TOTALS, "report")}
 
     @property
     def lower_bound(self) -> bool:
@@ -112,7 +130,14 @@ class Estimator:
         return self._native.memory_bytes()
 
     def cost(self, model: Model | Source, **interface: Unpack[Interface]) -> Cost:
-        return _price(self._native, model, split(interface, Interface)[0])
+        """A loaded Model's later `dims` and `feeds` reuse the work of earlier ones."""
+        given = split(interface, Interface)[0]
+        # These make another model for each call, which would have nothing to reuse.
+        if not isinstance(model, Model) or given.keys() - {"dims", "feeds"}:
+            return _price(self._native, model, given)
+        native, sized = self._native, opened(model, given)
+        totals = _cost_of(native.totals(*sized))
+        return totals._defer_report(lambda: Report.parse(native.price(*sized)))
 
     def batches(self, model: Model | Source, **interface: Unpack[Interface]) -> Batches:
         loaded = opened(model, split(interface, Interface)[0], price_only=True)

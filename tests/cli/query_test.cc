@@ -25,6 +25,18 @@ TEST(Query, PricesOpsAndModelsAsCostDoes) {
   EXPECT_EQ(replies[5]["unloaded"], true);
 }
 
+TEST(Query, GivesOnlyTheTotalsIfAsked) {
+  const std::string model = absl::StrCat(R"({"device": "t4", "model": ")", kExample,
+                                         R"(", "feeds": {"image": [3,56,56,4]})");
+  const auto replies = Ask(
+      {model + "}", model + R"(, "totals": true})", model + R"(, "totals": true, "nodes": true})"});
+  ASSERT_EQ(replies.size(), 3);
+  for (const char* key : {"time_us", "low_us", "high_us", "macs", "peak_bytes"})
+    EXPECT_EQ(replies[1][key], replies[0][key]) << key;
+  EXPECT_FALSE(replies[1].contains("notes"));
+  EXPECT_EQ(replies[2]["error"], "ask for nodes or totals, not both");
+}
+
 TEST(Query, ComparesCardsAndNamesTheRuntime) {
   const auto replies = Ask(
       {absl::StrCat(

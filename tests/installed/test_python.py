@@ -172,6 +172,21 @@ def test_errors_are_ordinary(grapnel, tmp_path):
             call()
 
 
+def test_a_loaded_model_gets_its_report_when_that_is_read(grapnel):
+    source = onnx_model("y = Tanh(x)")
+    model, card = grapnel.Model(source), grapnel.Estimator("t4")
+    for rows in (5, 300, 1):
+        quick, full = card.cost(model, dims={"N": rows}), card.cost(source, dims={"N": rows})
+        assert quick == full
+        assert "report" not in vars(quick)
+        assert pickle.loads(pickle.dumps(quick)).report["nodes"] == full.report["nodes"]
+        assert quick.report is quick.report
+        assert quick.by_module() == full.by_module()
+    assert not hasattr(quick, "reports")
+    with pytest.raises(ValueError, match="no input has a size named"):
+        card.cost(model, dims={"M": 2})
+
+
 def test_a_pickled_estimator_needs_no_file(grapnel, tmp_path):
     profile = shutil.copy(ROOT / "tests/costs/cpu.v1.json", tmp_path / "profile.json")
     estimator = grapnel.Estimator(profile)
