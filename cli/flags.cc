@@ -196,10 +196,10 @@ void AddMemoryToFit(CLI::App& command, Arguments& arguments) {
 }
 
 void AddRuntime(CLI::App& command, Arguments& arguments) {
-  AddChoice(
-      command, "--runtime", arguments.device.runtime,
-      "On a card: a graph runtime such as TensorRT, PyTorch op by op, or torch.compile; for a "
-      "language model also a server, a trainer with fused kernels, or one without");
+  AddChoice(command, "--runtime", arguments.device.runtime,
+            "On a card: a graph runtime such as TensorRT, PyTorch op by op, torch.compile, or "
+            "Grapnel's own CUDA backend; for a "
+            "language model also a server, a trainer with fused kernels, or one without");
 }
 
 void AddRuntimeAndBatches(CLI::App& command, Arguments& arguments, const std::string& batches_help,

@@ -9,6 +9,7 @@
 #include "reports/prices/comparison.h"
 #include "reports/prices/cost.h"
 #include "reports/prices/placement.h"
+#include "workflows/planning/single_op.h"
 
 namespace grapnel::library {
 namespace {
@@ -20,7 +21,6 @@ grapnel_cost Summary(const auto& cost, int64_t peak_bytes) {
 
 absl::StatusOr<Cost> PriceNode(const grapnel_node& node, const Device& device) {
   ASSIGN_OR_RETURN(OpText text, OpTextOf(node));
-  ASSIGN_OR_RETURN(const Op op, FromPublicText(std::move(text)));
   ASSIGN_OR_RETURN(const auto inputs, ListOf(node.inputs, node.input_count));
   std::vector<Facts> in;
   for (const grapnel_tensor& input : inputs) {
@@ -29,7 +29,7 @@ absl::StatusOr<Cost> PriceNode(const grapnel_node& node, const Device& device) {
                      Within(ValueOf(input, /*copies=*/false), "operand ", in.size()));
     in.push_back(value ? Facts::Of(*value) : Facts{type});
   }
-  return PriceOp(op, std::move(in), device);
+  return PriceOp(std::move(text), std::move(in), device);
 }
 
 }  // namespace

@@ -9,7 +9,6 @@
 #include "base/text.h"
 #include "distributed/replicas.h"
 #include "formats/tensorflow/cost_graph.h"
-#include "graph/infer.h"
 #include "graph/op_traits.h"
 #include "graph/step.h"
 #include "graph/traversal.h"
@@ -66,7 +65,7 @@ void NoteDoubts(const GraphCost& cost, Notes& notes) {
                      " of ", cost.nodes.size(), " steps have an unknown op or shape, such as ",
                      first->node->Label(), "; feeding a tensor after it starts the graph there"));
   }
-  if (const double share = cost.ShareOf(Basis::kExtrapolated); share >= 0.01)
+  if (const double share = cost.ShareOf(Basis::kExtrapolated); share >= kLeastNotedShare)
     notes.push_back(absl::StrFormat("%.0f%% %s", 100 * share, kExtrapolationNote));
 }
 
@@ -103,11 +102,6 @@ DistributedOptions ParallelismOf(const Model& model) {
   return model.forward ? model.forward->request.parallel : DistributedOptions();
 }
 
-absl::Status CheckCountable(const Work& work) {
-  return work.flops == kSaturated || work.bytes == kSaturated ? Invalid("its work exceeds 2^63")
-                                                              : absl::OkStatus();
-}
-
 // A training graph also holds what sets it up, and often a second model for inference.
 absl::Status KeepOneStep(Model& model) {
   const std::vector<std::string> ends = std::exchange(model.step_ends, {});
@@ -125,14 +119,21 @@ absl::Status KeepOneStep(Model& model) {
 absl::StatusOr<std::vector<Decision>> OptimizeToPrice(Graph& graph, Device& device,
                                                       const ExecutionOptions& options,
                                                       const HostRules& host) {
-  device = AsPriced(std::move(device), options);
+  ASSIGN_OR_RETURN(device, AsPriced(std::move(device), options));
   if (!device.runtime) return OptimizeToRun(graph, device, options, host);
+  if (device.runtime == Runtime::kGrapnel)
+    return OptimizeToRun(graph, DeviceOfCudaSession(device, options), options, host);
   RETURN_IF_ERROR(TakeQuantizingAsPrecision(graph, device));
   RETURN_IF_ERROR(WidenHalves(graph, device));
   return RewriteAsRuntime(graph, device, options, host);
 }
 
 }  // namespace
+
+absl::Status CheckCountable(const Work& work) {
+  return work.flops == kSaturated || work.bytes == kSaturated ? Invalid("its work exceeds 2^63")
+                                                              : absl::OkStatus();
+}
 
 bool IsLoop(const Node& node) {
   // In a loop of switches, one node hands its flag to the switch after each of the loop's heads.
@@ -145,16 +146,13 @@ bool IsLoop(const Node& node) {
           std::ranges::any_of(node.output()->uses(), decides_a_trip));
 }
 
-namespace {
-
-struct Asked {
-  bool memory_curve = false;
-  bool may_run = true;  // To find the sizes that depend on data.
-};
-
-absl::StatusOr<PricedModel> PriceAsAsked(Model model, const Device& device,
-                                         const ExecutionOptions& options, Notes& notes,
-                                         Asked asked) {
+absl::StatusOr<PricedModel> PriceModel(Model model, const Device& device,
+                                       const ExecutionOptions& options, Notes& notes,
+                                       bool with_memory_curve) {
+  const bool is_own = device.runtime == Runtime::kGrapnel;
+  if (is_own && (IsShardedStep(model) || !model.layout.empty() || ParallelismOf(model).gpus > 1))
+    return Invalid("the grapnel runtime runs a whole model on one card");
+  if (is_own) notes.emplace_back(kUnmeasuredBackendNote);
   if (IsShardedStep(model)) {
     if (asked.memory_curve) return Invalid("the memory curve is of a step that is not sharded");
     ASSIGN_OR_RETURN(PricedModel priced, PriceShardedStep(std::move(model), device, notes));
@@ -162,17 +160,17 @@ absl::StatusOr<PricedModel> PriceAsAsked(Model model, const Device& device,
     NoteMisfit(priced, notes);
     return priced;
   }
-  if (device.runtime) ExpandLatentsOfPrompt(model);
+  if (device.runtime && !is_own) ExpandLatentsOfPrompt(model);
   RETURN_IF_ERROR(KeepOneStep(model));
   if (!model.layout.empty())
     return PriceInLayout(std::move(model), device, options, notes, asked.memory_curve);
   const DistributedOptions parallel = ParallelismOf(model);
   if (parallel.gpus > 1 && !device.card)
     return Invalid("several GPUs need a card for the device, as in --device h100");
-  if (device.runtime.value_or(Runtime::kFused) != Runtime::kFused)
+  if (device.runtime.value_or(Runtime::kFused) != Runtime::kFused && !is_own)
     RETURN_IF_ERROR(DeriveAsPyTorchWould(model));
   PricedModel priced{.device = device};
-  if (model.forward) StoreAsDecoder(model.forward->graph, priced.device);
+  if (model.forward && !is_own) StoreAsDecoder(model.forward->graph, priced.device);
   model.forward.reset();
   ASSIGN_OR_RETURN(const ShapeMap shapes, ChooseShapes(model, UnknownSizes::kAsk, notes));
   AssumeBatchOfReaders(model.graph, notes);
@@ -202,36 +200,6 @@ absl::StatusOr<PricedModel> PriceAsAsked(Model model, const Device& device,
   NoteDoubts(priced.cost, notes);
   NoteMisfit(priced, notes);
   return priced;
-}
-
-}  // namespace
-
-absl::StatusOr<PricedModel> PriceModel(Model model, const Device& device,
-                                       const ExecutionOptions& options, Notes& notes,
-                                       bool with_memory_curve) {
-  return PriceAsAsked(std::move(model), device, options, notes,
-                      {.memory_curve = with_memory_curve});
-}
-
-absl::StatusOr<PricedModel> PriceWithoutRunning(Model model, const Device& device,
-                                                const ExecutionOptions& options) {
-  Notes unread;
-  return PriceAsAsked(std::move(model), device, options, unread, {.may_run = false});
-}
-
-absl::StatusOr<Cost> PriceOp(const Op& op, std::vector<Facts> in, const Device& device) {
-  ASSIGN_OR_RETURN(const std::vector<Facts> inferred, Infer(op, Operands(in)));
-  const std::vector<Type> out = TypesOf(inferred);
-  if (!std::ranges::all_of(TypesOf(in), &Type::is_static) ||
-      !std::ranges::all_of(out, &Type::is_static))
-    return Invalid(
-        "it needs every operand's sizes, and the values of those that give sizes or axes");
-  // A filter is packed once, as in a model.
-  if (Holds<op::Conv, op::ConvBackpropInput, op::MatMul>(op) && !in[1].constant)
-    in[1].constant.emplace();
-  Cost cost = Estimator(device, Estimator::kLeaveUnpriced).Price({op, in, out});
-  RETURN_IF_ERROR(CheckCountable(cost.work));
-  return cost;
 }
 
 std::string AsCostGraphDef(const PricedModel& priced) {
@@ -301,6 +269,8 @@ absl::StatusOr<BatchPricer> PriceBatches(const Model& model, const Device& devic
 
 absl::StatusOr<GraphCost> PriceRows(const std::vector<TimingRow>& rows, const Device& device,
                                     Notes& notes) {
+  if (device.runtime == Runtime::kGrapnel)
+    return Invalid("the grapnel runtime prices models and ops, and not a table of timings");
   const Estimator estimator(device, Estimator::kLeaveUnpriced);
   GraphCost total;
   for (const TimingRow& row : rows) {

@@ -19,8 +19,12 @@ namespace grapnel {
 // A loop whose trips are unknown, or the condition of one that is made of switches.
 bool IsLoop(const Node& node);
 
+inline constexpr double kLeastNotedShare = 0.01;
 inline constexpr std::string_view kExtrapolationNote =
     "of the time is extrapolated: the profile has no measurement like it";
+inline constexpr std::string_view kUnmeasuredBackendNote =
+    "no measurement of Grapnel's CUDA backend backs this: its plan is priced by timings of other "
+    "kernels, and the interval is a convention";
 
 // A forward pass on several cards. Its stages run one after another.
 struct LayoutCost {
@@ -53,8 +57,7 @@ absl::StatusOr<PricedModel> PriceModel(Model model, const Device& device,
 absl::StatusOr<PricedModel> PriceWithoutRunning(Model model, const Device& device,
                                                 const ExecutionOptions& options);
 
-// Alone, and repeatedly.
-absl::StatusOr<Cost> PriceOp(const Op& op, std::vector<Facts> in, const Device& device);
+absl::Status CheckCountable(const Work& work);
 
 // TensorFlow's message of that name, in binary.
 std::string AsCostGraphDef(const PricedModel& priced);

@@ -4,7 +4,9 @@
 #include <map>
 #include <set>
 
+#include "base/enum_names.h"
 #include "base/status.h"
+#include "base/text.h"
 #include "costs/gpu/gpu_terms.h"
 #include "formats/huggingface/decoder.h"
 #include "graph/step.h"
@@ -132,9 +134,24 @@ bool HasHandWrittenAttention(const Graph& graph) {
                              [](const Node* node) { return IsWrittenByHand(*node); });
 }
 
-Device AsPriced(Device device, const ExecutionOptions& options) {
+absl::StatusOr<Device> AsPriced(Device device, const ExecutionOptions& options) {
   if (!options.optimize && device.runtime == Runtime::kFused) device.runtime.reset();
+  if (device.runtime != Runtime::kGrapnel) return device;
+  if (constexpr double kOldestCapability = 8; device.card->compute_capability < kOldestCapability)
+    return Invalid("Grapnel's CUDA backend needs compute capability 8.0, and the ",
+                   Printable(device.card->model), " has ", device.card->compute_capability);
+  if (device.precision > Precision::kBf16)
+    return Invalid("Grapnel's CUDA backend has no precision ", NameOf(device.precision));
+  device.host = DeviceOfCudaSession(device, options).host;
+  device.profile_fits = false;  // The card's timings are of other people's kernels.
   return device;
+}
+
+Device DeviceOfCudaSession(const Device& card, const ExecutionOptions& options) {
+  SessionOptions session = options.session;
+  session.backend = BackendKind::kCuda, session.precision = card.precision;
+  session.priced_as.reset();
+  return session.device();
 }
 
 void StoreHalves(Precision stored, Device& device) {

@@ -10,8 +10,11 @@
 
 namespace grapnel {
 
-// A graph runtime that is not allowed to optimize runs node by node, as our own backend does.
-Device AsPriced(Device device, const ExecutionOptions& options);
+// A graph runtime that is not allowed to optimize runs node by node. Grapnel's own backend takes
+// only some cards and precisions, and gets a host for the nodes that leave the card.
+absl::StatusOr<Device> AsPriced(Device device, const ExecutionOptions& options);
+// What a CUDA session in the card's precision would be optimized for, whichever card it runs on.
+Device DeviceOfCudaSession(const Device& card, const ExecutionOptions& options);
 
 // Has a card count a model in 16 bits, and multiply as it is stored unless it was asked for 16 bits
 // or fewer.

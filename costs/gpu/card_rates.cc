@@ -76,6 +76,21 @@ CardRates CardRates::Of(const Card& card, Arithmetic arithmetic) {
   return rates;
 }
 
+// The chips for data centres have half as many units for doubles as for floats, and Ampere's and
+// Hopper's make that up on tensor cores. The others have one in 32, or from Ampere on one in 64.
+CardRates CardRates::OfDoubles(const Card& card) {
+  const double capability = card.compute_capability;
+  const double slowness = capability == 8 || capability == 9                       ? 1
+                          : capability == 6 || capability == 7 || capability == 10 ? 2
+                          : capability < 8                                         ? 32
+                                                                                   : 64;
+  CardRates rates = Of(card, Arithmetic::kFp32);
+  rates.element_bytes = 8;
+  rates.unit_macs_per_us /= slowness, rates.peak_macs_per_us /= slowness;
+  rates.sustained_macs_per_us = std::min(rates.sustained_macs_per_us, rates.peak_macs_per_us);
+  return rates;
+}
+
 bool CardRates::has_transforms() const {
   // cuDNN has neither from Hopper on. From Ampere on, its products on tensor cores beat them.
   return arithmetic != Arithmetic::kInt8 && card.compute_capability < (on_tensor_cores ? 8 : 9);

@@ -8,6 +8,7 @@ namespace grapnel {
 // What a card's data sheet implies for one arithmetic. It must outlive this.
 struct CardRates {
   static CardRates Of(const Card& card, Arithmetic arithmetic);
+  static CardRates OfDoubles(const Card& card);  // No timing backs these.
 
   // Whether its sheet says which generation it is. Those of version 1 do not, and their fits expect
   // the terms of that version.

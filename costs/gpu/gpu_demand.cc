@@ -34,7 +34,15 @@ Arithmetic ArithmeticOfQuery(const Query& query, const Device& device) {
   if (query.arithmetic) return *query.arithmetic;
   if (query.out[0].dtype == DType::kQI8 || IntegerPlan::Of(query.op, query.in))
     return Arithmetic::kInt8;
+  if (query.out[0].dtype == DType::kBf16)
+    return device.card->bf16_gflops > 0 ? Arithmetic::kBf16 : Arithmetic::kFp16Pseudo;
   return query.out[0].dtype == DType::kF16 ? Arithmetic::kFp16 : ArithmeticOf(device.precision);
+}
+
+// The share of its declared bytes that a tensor takes on the card.
+double NarrowingOf(const Query& query, const CardRates& rates) {
+  const bool narrows = query.out[0].dtype == DType::kF32 && !IntegerPlan::Of(query.op, query.in);
+  return narrows ? rates.element_bytes / 4 : 1;
 }
 
 // The public timings of fp8 products are those of linear layers. A user's own may be of matmuls.
@@ -301,11 +309,17 @@ Demand CopyDemand(const Card& card, Arithmetic arithmetic, const GpuTraffic& tra
   return std::move(algorithms.demand);
 }
 
-Demand GpuDemand(const Query& query, const Work& work, const Device& device) {
+double BytesOnCard(const Query& query, const Work& work, const Device& device) {
   const CardRates rates = CardRates::Of(*device.card, ArithmeticOfQuery(query, device));
+  return Real(work.bytes) * NarrowingOf(query, rates);
+}
+
+Demand GpuDemand(const Query& query, const Work& work, const Device& device) {
+  const CardRates rates = query.out[0].dtype == DType::kF64
+                              ? CardRates::OfDoubles(*device.card)
+                              : CardRates::Of(*device.card, ArithmeticOfQuery(query, device));
   const std::optional<IntegerPlan> bytes = IntegerPlan::Of(query.op, query.in);
-  const double narrowing =
-      query.out[0].dtype == DType::kF32 && !bytes ? rates.element_bytes / 4 : 1;
+  const double narrowing = NarrowingOf(query, rates);
   const GpuTraffic traffic{query.setting.bytes.value_or(Real(work.bytes) * narrowing),
                            query.setting.uncached_bytes};
   if (Holds<op::Experts, op::ExpertsGrad>(query.op))

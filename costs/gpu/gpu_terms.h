@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "base/arithmetic.h"
 #include "costs/gpu/card_rates.h"
 #include "costs/gpu/collectives.h"
 #include "plan/attention.h"
@@ -34,6 +35,12 @@ struct GpuTraffic {
   double bytes = 0;
   double uncached_bytes = 0;  // As in CardSetting.
 };
+
+// What an op reads and writes, with its f32 tensors as narrow as the card's precision stores them.
+double BytesOnCard(const Query& query, const Work& work, const Device& device);
+inline int64_t WholeBytes(double bytes) {
+  return bytes < static_cast<double>(kSaturated) ? std::llround(bytes) : kSaturated;
+}
 
 // What every algorithm pays: a launch, and reading and writing each tensor once.
 void AddLaunchAndTraffic(const CardRates& rates, const GpuTraffic& traffic, Demand& demand);

@@ -101,12 +101,15 @@ LaunchPricer::Priced LaunchPricer::PriceAnew(const Node& node, const NodeLaunche
               priced);
   }
   const Basis basis = cost.basis;
+  double bytes = launched.own ? launched.own->bytes : 0;
   for (const CardLaunch& helper : launched.helpers) {
+    bytes += helper.bytes;
     AddKernel(
         CopyDemand(*device_.card, ArithmeticFor(helper.kernel), {helper.bytes, ColdBytes(helper)}),
         helper.kernel, fit_.factors[static_cast<size_t>(helper.kernel)], priced);
   }
   cost.basis = basis;
+  if (cost.work.bytes != kSaturated) cost.work.bytes = WholeBytes(bytes);
   if (cost.time_us == 0) return priced;
   cost.bound = cost.compute_us > cost.memory_us ? Bound::kCompute : Bound::kMemory;
   if (std::max(cost.compute_us, cost.memory_us) < device_.launch_us) cost.bound = Bound::kLaunch;

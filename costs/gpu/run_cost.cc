@@ -139,10 +139,20 @@ GraphCost SumLaunches(RuntimePlan planned, const TypedDevice& typed, const Estim
   return total;
 }
 
+// The sum over the plan that a CUDA session makes, which a device without a runtime has.
+absl::StatusOr<GraphCost> PriceOwnPlan(const Graph& graph, Device device) {
+  device.runtime.reset();
+  return Estimator(std::move(device), Estimator::kLeaveUnpriced).Price(graph);
+}
+
 }  // namespace
 
 absl::StatusOr<GraphCost> PriceRun(const Graph& graph, const Estimator& estimator,
                                    const MemoryPlan* whole) {
+  if (estimator.device().runtime == Runtime::kGrapnel) {
+    if (whole != nullptr) return Unsupported("a CUDA session's plan needs the whole graph");
+    return PriceOwnPlan(graph, estimator.device());
+  }
   const TypedDevice typed = TypedDevice::Of(graph, estimator.device());
   const Runtime runtime = *typed.device.runtime;
   ASSIGN_OR_RETURN(RuntimePlan planned,
@@ -164,6 +174,8 @@ absl::StatusOr<GraphCost> PriceRun(const Graph& graph, const Estimator& estimato
 }
 
 absl::StatusOr<GraphCost> PriceLaunches(const Graph& graph, const Estimator& estimator) {
+  if (estimator.device().runtime == Runtime::kGrapnel)
+    return PriceOwnPlan(graph, estimator.device());
   const TypedDevice typed = TypedDevice::Of(graph, estimator.device());
   ASSIGN_OR_RETURN(RuntimePlan planned,
                    LaunchesForRuntime(graph, *typed.device.runtime, typed.types));

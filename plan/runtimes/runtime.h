@@ -6,12 +6,13 @@
 namespace grapnel {
 
 // What runs a model on a card that is priced: a graph runtime such as TensorRT, PyTorch op by op,
-// or torch.compile. The last three are made for language models: a server such as vLLM, a trainer
-// with fused kernels such as Megatron, and one that runs PyTorch op by op on 16-bit weights.
-// runtime_table.h has what each of them launches.
-enum class Runtime { kFused, kEager, kCompiled, kServer, kTrainer, kEagerTrainer };
+// torch.compile, or Grapnel's own CUDA backend, whose plan is a session's. The last three are made
+// for language models: a server such as vLLM, a trainer with fused kernels such as Megatron, and
+// one that runs PyTorch op by op on 16-bit weights. runtime_table.h has what each of the others
+// launches.
+enum class Runtime { kFused, kEager, kCompiled, kGrapnel, kServer, kTrainer, kEagerTrainer };
 constexpr std::string_view EnumNames(Runtime) {
-  return "fused eager compiled server trainer eager_trainer";
+  return "fused eager compiled grapnel server trainer eager_trainer";
 }
 constexpr bool IsForLanguageModels(Runtime runtime) { return runtime >= Runtime::kServer; }
 

@@ -479,6 +479,7 @@ RuntimeRules RuntimeRules::Of(Runtime runtime) {
     case Runtime::kServer:       return {true,  false, false, true,   true,  true,  true,  true,  true};
     case Runtime::kTrainer:      return {true,  false, false, false,  true,  true,  true,  true,  false};
     case Runtime::kEagerTrainer: return {false, false, true,  false,  false, true,  true,  false, false};
+    case Runtime::kGrapnel:      break;  // costs/planner.h makes its plan.
   }
   // clang-format on
   return {};

@@ -20,6 +20,7 @@ Json RunJson(const ComparedRun& run) {
           {"low_us", run.cost.low_us},
           {"high_us", run.cost.high_us},
           {"lower_bound", !run.cost.unknown.empty()},
+          {"extrapolated_share", run.extrapolated_share},
           {"samples_per_second", run.samples_per_second()},
           {"peak_bytes", run.cost.peak_bytes},
           {"memory_bytes", run.memory_bytes},

@@ -97,8 +97,7 @@ TEST(BuiltInFits, TakeNoPartInChoosingFusions) {
     Graph graph = Parse(block);
     std::vector<double> times;
     const std::vector<Decision> decisions = RunPipeline(graph, {Target::kCpu, device}).value();
-    for (const Decision& decision : decisions)
-      times.push_back(decision.after_us.value_or(0));
+    for (const Decision& decision : decisions) times.push_back(decision.after_us.value_or(0));
     return times;
   };
   EXPECT_THAT(prices(DeviceOf(Server())), ::testing::Contains(::testing::Gt(0)));

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_format.h"
 #include "base/enum_names.h"
 #include "base/status.h"
 #include "workflows/hourly_prices.h"
@@ -31,15 +32,18 @@ absl::StatusOr<std::vector<NamedDevice>> OpenAll(const CompareRequest& request,
       session.precision = precision;
       Notes repeated;
       if (plain.card && RateOf(*plain.card, precision) > 0) {
-        opened.push_back({name, plain});
-        opened.back().device.precision = precision;
+        Device card = plain;
+        card.precision = precision;
+        if (AsPriced(card, {}).ok()) opened.push_back({name, std::move(card)});
       } else if (!plain.card && CheckPrecision(session).ok()) {
         ASSIGN_OR_RETURN(Device cpu, OpenDevice(one, session, repeated));
         opened.push_back({name, std::move(cpu)});
       }
     }
   }
-  if (opened.empty()) return Invalid("none of the devices has any of the precisions");
+  if (opened.empty())
+    return Invalid("none of the devices has any of the precisions",
+                   request.common.runtime == Runtime::kGrapnel ? " in the grapnel runtime" : "");
   return opened;
 }
 
@@ -54,15 +58,16 @@ int64_t BatchOf(const Graph& graph) {
 
 // Prices one batch on each device. A runtime's graph is the same on every card, so it is made once.
 // That does not hold for a training step or a layout, whose price is more than a sum over one
-// graph.
+// graph, nor for Grapnel's own runtime, which optimizes for each precision.
 class BatchComparer {
  public:
   BatchComparer(Model model, const ExecutionOptions& options, Notes& notes)
       : model_(std::move(model)), options_(options), notes_(notes) {}
 
   absl::StatusOr<ComparedRun> On(const NamedDevice& named) {
-    Device device = AsPriced(named.device, options_);
-    if (!device.runtime || model_.forward || !model_.layout.empty()) {
+    ASSIGN_OR_RETURN(Device device, AsPriced(named.device, options_));
+    if (!device.runtime || device.runtime == Runtime::kGrapnel || model_.forward ||
+        !model_.layout.empty()) {
       ASSIGN_OR_RETURN(PricedModel priced, Price(device));
       ComparedRun run = RunOf(named.name, priced.device, priced.graph, priced.cost);
       if (priced.layout)
@@ -104,7 +109,8 @@ class BatchComparer {
             cost.FirstUnknown() == nullptr && device.Holds(cost.peak_bytes()),
             false,
             {},
-            cost.parts};
+            cost.parts,
+            cost.ShareOf(Basis::kExtrapolated)};
   }
 
   Model model_;
@@ -112,6 +118,17 @@ class BatchComparer {
   Notes& notes_;
   std::optional<PricedModel> for_cards_;
 };
+
+// As `cost` says of one run.
+void NoteExtrapolation(const std::vector<ComparedRun>& runs, Notes& notes) {
+  std::vector<double> shares;
+  for (const ComparedRun& run : runs) {
+    if (run.extrapolated_share >= kLeastNotedShare) shares.push_back(100 * run.extrapolated_share);
+  }
+  if (shares.empty()) return;
+  notes.push_back(absl::StrFormat("in %d of %d runs, up to %.0f%% %s", shares.size(), runs.size(),
+                                  std::ranges::max(shares), kExtrapolationNote));
+}
 
 }  // namespace
 
@@ -165,6 +182,7 @@ absl::StatusOr<Comparison> CompareDevices(const Model& model, CompareRequest req
       runs.push_back(std::move(run));
     }
   }
+  NoteExtrapolation(runs, notes);
   for (const std::string& name : request.devices) {
     if (!prices.empty() && !PriceOf(prices, name))
       notes.push_back(NoPrice(request.prices_path, name));

@@ -31,6 +31,7 @@ struct ComparedRun {
   bool fits = false, is_within_budget = false;
   std::optional<double> cost_per_hour;  // Of all its cards.
   std::optional<RunParts> parts;
+  double extrapolated_share = 0;  // Of its time.
   int64_t gpus = 1;
   int64_t replicas = 1;  // Of a forward model. Each takes the batch.
   std::optional<StepCost> step;
