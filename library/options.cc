@@ -92,7 +92,7 @@ absl::StatusOr<ExecutionOptions> ExecutionOf(const grapnel_options* options) {
       !chosen.ok())
     return Invalid("device ", chosen.message());
   RETURN_IF_ERROR(CheckPrecision(settings.execution.session));
-  if (settings.device.runtime != Runtime::kFused)
+  if (settings.device.runtime != Runtime::kFused && settings.device.runtime != Runtime::kGrapnel)
     return Invalid("the ", NameOf(settings.device.runtime), " runtime can only be priced");
   Notes unread;
   RETURN_IF_ERROR(UseCalibration(settings.device, settings.execution.session, unread));

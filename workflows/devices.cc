@@ -165,7 +165,7 @@ absl::StatusOr<Device> OpenDevice(const DeviceRequest& request, const SessionOpt
   RETURN_IF_ERROR(Within(CheckDeviceName(request.name), "device"));
   const bool runs_here = request.name == "cpu";
   const absl::Status on_cpu =
-      request.runtime == Runtime::kFused
+      request.runtime == Runtime::kFused || request.runtime == Runtime::kGrapnel
           ? absl::OkStatus()
           : Invalid("the ", NameOf(request.runtime),
                     " runtime needs a card; a CPU is priced on Grapnel's own kernels");
