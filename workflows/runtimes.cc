@@ -1,6 +1,7 @@
 #include "workflows/runtimes.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <set>
 
@@ -67,8 +68,23 @@ void KeepPyTorchOps(PipelineOptions& pipeline) {
       pipeline.extra_passes.push_back({"pytorch_ops", "", pass.run});
   }
   for (const std::string_view name : kCompositePasses) pipeline.disabled.emplace(name);
-  pipeline.disabled.insert(
-      {"fold_batch_norm", "fuse_epilogues", "fuse_gradients", "swap_pools", "strides", "pad"});
+  pipeline.disabled.insert({"fold_batch_norm", "fuse_epilogues", "fuse_gradients", "pad"});
+}
+
+// The passes whose like other runtimes have. The rest, such as adding up a RepVGG's branches, are
+// Grapnel's own, and so is any new pass until it is listed here.
+void KeepCommonPasses(PipelineOptions& pipeline) {
+  // clang-format off
+  static constexpr auto kCommon = std::to_array<std::string_view>({
+      "prune", "unfuse", "branches", "identities", "fold_constants", "arithmetic",
+      "gated_activations", "cse", "flow_constants", "recurrence", "bodies", "channels_last",
+      "transposes", "reshaped_products", "near_misses", "dilation", "pad", "fold_batch_norm",
+      "fuse_norms", "fuse_attention", "fuse_rotary", "fuse_epilogues", "fuse_gradients",
+      "fuse_regions", "integer_sums", "move_conversions", "quantized", "dequantize_constants"});
+  // clang-format on
+  for (const Pass& pass : OptionalPasses()) {
+    if (std::ranges::count(kCommon, pass.name) == 0) pipeline.disabled.emplace(pass.name);
+  }
 }
 
 bool TakesAsWeights(const Use& use) {
@@ -243,10 +259,9 @@ absl::StatusOr<std::vector<Decision>> RewriteAsRuntime(Graph& graph, const Devic
                            .host = host,
                            .expected_shapes = expected_shapes,
                            .stage = options.stage};
+  KeepCommonPasses(pipeline);
   if (device.runtime != Runtime::kFused) KeepPyTorchOps(pipeline);
   if (device.runtime == Runtime::kEager) pipeline.disabled.insert("channels_last");
-  // The roofline cannot tell what these runtimes would merge.
-  pipeline.disabled.insert("siblings");
   if (graph.NodesOf<op::Dequantize>().empty())
     pipeline.disabled.insert(
         {"integer_sums", "move_conversions", "quantized", "dequantize_constants"});

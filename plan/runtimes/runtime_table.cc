@@ -321,8 +321,14 @@ class RuntimeWalk {
         ChannelsLastPermutation(static_cast<int>(image.dims.size()), LayoutOf(node.op()))));
   }
 
-  // Ops on images and elementwise ones keep the order in which their operand lies.
+  // Ops on images and elementwise ones keep the order in which their operand lies. A convolution
+  // that could not take that order has read a dense copy.
   StridedView ResultView(const Node& node, CardKernel kernel, const Ints& dims) {
+    if (node.Is<op::Conv>()) {
+      const StridedView& image = At(node.input(0)).view;
+      if (!TakesStrides(node, 0, kernel, CompactLike(image, image.dims)))
+        return StridedView::Dense(dims);
+    }
     if (kernel == kElementwise ||
         node.Is<op::Conv, op::Pool, op::BatchNorm, op::Pad, op::Concat>()) {
       for (const Value* operand : node.inputs()) {
