@@ -27,7 +27,7 @@ def main() -> None:
             results |= accuracy_cards.held_out(args.timings, Path(scratch))
     if args.published:
         priced, kinds = accuracy_models.price(args.published, args.exports)
-        results |= accuracy_models.whole_models(priced)
+        results |= accuracy_models.whole_models(priced, kinds)
         if args.refit:
             accuracy_models.write_fits(priced, kinds)
     print_errors(results)

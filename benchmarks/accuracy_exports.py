@@ -6,8 +6,10 @@ from pathlib import Path
 
 import timm
 import torch
+import torchvision
 import transformers
-from accuracy_published import published_runs
+from accuracy_published import file_of, published_runs
+from accuracy_tensorrt import MERGED, TORCHVISION
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "python/grapnel"))
 from _torch_export import export  # The package's own, which needs no built library.
@@ -48,7 +50,29 @@ def build(name: str, size: int) -> Example:
     if name == "bert-base-encoder":
         encoder = transformers.BertModel(bert_config(12, 768, 12)).encoder
         return FirstResult(encoder), torch.zeros(2, size, 768)
-    return timm.create_model(name), torch.zeros(2, 3, size, size)
+    images = torch.zeros(2, 3, size, size)
+    if name.startswith(TORCHVISION):
+        return torchvision.models.get_model(name.removeprefix(TORCHVISION)), images
+    if name.startswith(MERGED):
+        plain = timm.create_model(name.removeprefix(MERGED)).eval()
+        return timm.utils.reparameterize_model(plain, inplace=True), images
+    return timm.create_model(name), images
+
+
+def write(name: str, size: int, folder: Path) -> Path:
+    """A model that has nothing to merge becomes a link to its plain form."""
+    path = folder / file_of(name, size)
+    if path.exists():
+        return path
+    plain = name.removeprefix(MERGED)
+    with torch.device("meta"):
+        module, x = build(name, size)
+        is_plain = plain != name and repr(module) == repr(build(plain, size)[0])
+    if is_plain:
+        path.symlink_to(write(plain, size, folder).name)
+    else:
+        export(module.eval(), (x,), {}, ({0: "batch"},), path)
+    return path
 
 
 def main() -> None:
@@ -58,15 +82,11 @@ def main() -> None:
     args = parser.parse_args()
     args.output.mkdir(parents=True, exist_ok=True)
     torch.set_num_threads(1)
-    for run in {run.file: run for run in published_runs(args.tables)}.values():
-        if (path := args.output / run.file).exists():
-            continue
+    for name, size in dict.fromkeys((run.model, run.size) for run in published_runs(args.tables)):
         try:
-            with torch.device("meta"):
-                module, x = build(run.model, run.size)
-            export(module.eval(), (x,), {}, ({0: "batch"},), path)
+            write(name, size, args.output)
         except (RuntimeError, AssertionError) as error:
-            print(f"{run.model} is left out: {str(error).splitlines()[0]}", file=sys.stderr)
+            print(f"{name} is left out: {str(error).splitlines()[0]}", file=sys.stderr)
 
 
 if __name__ == "__main__":

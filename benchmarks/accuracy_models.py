@@ -1,21 +1,29 @@
 """Prices whole models on cards, and scores each by a fit that left out its family, or its card."""
 
+import functools
 import json
 import subprocess
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from accuracy_published import Run, published_runs
-from accuracy_runtime_fit import DISPATCH_US, Priced, Vector, fit_runtime, held_out
+from accuracy_runtime_fit import DISPATCH_US, Priced, Vector, fit_runtime, held_out, overlapped
 from measure import GRAPNEL
 from predictions import Prediction
 
 COSTS = Path(__file__).parent.parent / "costs"
 FITS = COSTS / "profiles/runtimes.json"
+# Hosts differ by this much, so a smaller lead of the card may be none.
+CLEAR_LEAD = 2
+# The errors of fewer families say too little, so the runtime's other precisions then join them.
+LEAST_FAMILIES = 4
+# As in costs/gpu/runtime_fit.cc, for a card on which no model was timed.
+SPREAD_OF_CARDS = 0.15
 
 
 def model_of(card: str) -> str:
@@ -25,12 +33,12 @@ def model_of(card: str) -> str:
 def reports_of(runs: Sequence[Run], models: Path) -> Iterator[tuple[Run, dict[str, Any]]]:
     """Leaves out the runs whose model could not be exported, or has an op that is not known."""
     groups = defaultdict(list)
-    for run in sorted(runs, key=lambda run: run.file):
+    for run in runs:
         if (models / run.file).exists():
-            groups[run.file, run.runtime, run.batch, run.trains].append(run)
+            groups[(models / run.file).resolve(), run.runtime, run.batch, run.trains].append(run)
     queries = [
         {
-            "compare": str(models / file),
+            "compare": str(file),
             "runtime": runtime,
             "dims": {"batch": batch},
             "devices": sorted({run.card for run in members}),
@@ -66,34 +74,58 @@ def price(tables: Path, models: Path) -> tuple[list[Priced], list[str]]:
     return priced, kinds
 
 
+class Errors:
+    """What is left when each run is priced by a fit that left out its `family`, or its `card`."""
+
+    def __init__(self, priced: Sequence[Priced], by: str, kinds: Sequence[str]) -> None:
+        self.runs = [entry.run for entry in priced]
+        self.card_us, self.host_us = held_out(priced, by, kinds)
+        self.predicted_us = overlapped(self.card_us, self.host_us)
+        self.ratios = np.array([run.time_us for run in self.runs]) / self.predicted_us
+        self.by = by
+
+    def intervals(
+        self, key: tuple[str, bool], by: str = "family", without: str = ""
+    ) -> tuple[float, ...]:
+        """The card's two ends and the host's, from runs that were fitted. Each comes from those in
+        which that side clearly sets the pace. All runtimes dispatch on the same hosts."""
+        usable = np.array([run.is_fitted and getattr(run, by) != without for run in self.runs])
+        on_card = usable & (self.card_us > CLEAR_LEAD * self.host_us)
+        peers = on_card & np.array([run.key == key for run in self.runs])
+        if len({run.family for run in compress(self.runs, peers)}) < LEAST_FAMILIES:
+            peers = on_card & np.array([run.runtime == key[0] for run in self.runs])
+        # Few families were timed at so small a batch, so their errors count in both directions.
+        on_host = self.ratios[usable & (self.host_us > self.card_us)]
+        return *interval_of(self.ratios[peers]), *interval_of(np.append(on_host, 1 / on_host))
+
+    def scored(self, of_families: "Errors") -> Iterator[Prediction]:
+        """A run's interval comes from the errors by family, without its own family or card."""
+        intervals = functools.cache(of_families.intervals)
+        for i, run in enumerate(self.runs):
+            ends = np.array(intervals(run.key, self.by, getattr(run, self.by)))
+            if self.by == "card":
+                ends[:2] = np.exp(np.hypot(np.log(ends[:2]), SPREAD_OF_CARDS) * [-1, 1])
+            low, high = overlapped(self.card_us[i] * ends[:2], self.host_us[i] * ends[2:])
+            yield Prediction(self.predicted_us[i], run.time_us, low <= run.time_us <= high, None)
+
+
 def interval_of(ratios: Vector) -> tuple[float, float]:
     low, high = np.quantile(ratios, [0.05, 0.95]) if len(ratios) else (0.5, 2)
     return min(float(low), 1), max(float(high), 1)
 
 
-def scored(priced: Sequence[Priced], by: str) -> list[Prediction]:
-    """A run's interval comes from the errors on the other families, or the other cards."""
-    runs, predicted = [p.run for p in priced], held_out(priced, by)
-    ratios = np.array([run.time_us for run in runs]) / predicted
-    predictions = []
-    for run, us, ratio in zip(runs, predicted, ratios, strict=True):
-        others = [
-            peer.key == run.key and getattr(peer, by) != getattr(run, by) and not peer.trains
-            for peer in runs
-        ]
-        low, high = interval_of(ratios[others])
-        predictions.append(Prediction(us, run.time_us, low <= ratio <= high, None))
-    return predictions
-
-
-def whole_models(priced: Sequence[Priced]) -> dict[str, list[Prediction]]:
+def whole_models(priced: Sequence[Priced], kinds: Sequence[str]) -> dict[str, list[Prediction]]:
     results = defaultdict(list)
-    for by in ("family", "card"):
-        for entry, prediction in zip(priced, scored(priced, by), strict=True):
-            run = entry.run
-            results[f"{run.table}, {run.runtime}, by {by}"].append(prediction)
-            if run.is_sealed and by == "family":
+    of_families = Errors(priced, "family", kinds)
+    for errors in (of_families, Errors(priced, "card", kinds)):
+        by = errors.by
+        for run, prediction in zip(errors.runs, errors.scored(of_families), strict=True):
+            if not run.is_sealed:
+                results[f"{run.table}, {run.runtime}, by {by}"].append(prediction)
+            elif by == "family":
                 results[f"{run.table}, {run.runtime}, sealed"].append(prediction)
+            if run.is_fitted:
+                results[f"All, {run.runtime}, by {by}"].append(prediction)
             if run.rival_us and by == "family":
                 rival = Prediction(run.rival_us, run.time_us, False, None)
                 results[f"{run.table}, {run.runtime}, its own"].append(rival)
@@ -101,14 +133,14 @@ def whole_models(priced: Sequence[Priced]) -> dict[str, list[Prediction]]:
 
 
 def write_fits(priced: Sequence[Priced], kinds: Sequence[str]) -> None:
-    """Fits every run. The intervals are those of the families that were left out."""
-    priced = [p for p in priced if not p.run.trains]
-    ratios = np.array([p.run.time_us for p in priced]) / held_out(priced, "family")
+    """The intervals are those of the families that were left out."""
+    priced = [p for p in priced if p.run.is_fitted]
+    errors = Errors(priced, "family", kinds)
     fits = []
     for key in ((runtime, cores) for runtime in DISPATCH_US for cores in (False, True)):
-        fit = fit_runtime([p for p in priced if p.run.key == key], key[0], len(kinds))
+        fit = fit_runtime([p for p in priced if p.run.key == key], key[0], kinds)
         *factors, gap_us, dispatch_us = fit.numbers.round(3).tolist()
-        low, high = interval_of(ratios[[p.run.key == key for p in priced]])
+        ends = np.round(errors.intervals(key), 3).tolist()
         fits.append(
             {
                 "runtime": key[0],
@@ -117,8 +149,7 @@ def write_fits(priced: Sequence[Priced], kinds: Sequence[str]) -> None:
                 "cards": dict(zip(map(model_of, fit.cards), factors[len(kinds) :], strict=True)),
                 "gap_us": gap_us,
                 "dispatch_us": dispatch_us,
-                "low": round(low, 3),
-                "high": round(high, 3),
+                **dict(zip(("low", "high", "host_low", "host_high"), ends, strict=True)),
             }
         )
     FITS.write_text(json.dumps({"fits": fits}, indent=1) + "\n")

@@ -4,9 +4,11 @@ import csv
 import re
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+from accuracy_tensorrt import MERGED, same_model
 
 Row = dict[str, str]
 
@@ -22,6 +24,11 @@ NEUSIGHT_CARDS = {
     "Tesla_V100-PCIE-32GB": "v100-pcie",
 }
 NVIDIA_CARDS = {"A100": "a100-sxm", "A10": "a10", "A30": "a30", "T4": "t4", "V100": "v100"}
+TENSORRT_TABLES = {
+    "paddleclas": "PaddleClas",
+    "super-gradients": "SuperGradients",
+    "mmdeploy": "MMDeploy",
+}
 # The networks of NVIDIA's examples that timm also has, with the side of their images.
 NVIDIA_MODELS = {
     "resnet50v1.5": ("resnet50", 224),
@@ -32,6 +39,10 @@ NVIDIA_MODELS = {
 }
 # timm has too many families to export them all. This takes those with at least so many models.
 LEAST_MODELS = 4
+
+
+def file_of(model: str, size: int) -> str:
+    return f"{model}.{size}.onnx"
 
 
 @dataclass(frozen=True)
@@ -47,10 +58,11 @@ class Run:
     time_us: float
     rival_us: float | None = None
     trains: bool = False  # Training steps are only scored, and take no part in a fit.
+    is_set_aside: bool = False  # It is from one of the tables named *_sealed.csv.
 
     @property
     def file(self) -> str:
-        return f"{self.model}.{self.size}.onnx"
+        return file_of(self.model, self.size)
 
     @property
     def key(self) -> tuple[str, bool]:
@@ -60,9 +72,15 @@ class Run:
     @property
     def is_sealed(self) -> bool:
         """Nobody looked at these errors while the runtimes' rules were written. Keep it so."""
+        if self.is_set_aside:
+            return True
         if self.table == "timm":
             return zlib.crc32(self.family.encode()) % 3 == 0
         return self.model == "gpt2_large"
+
+    @property
+    def is_fitted(self) -> bool:
+        return not self.trains and not self.is_sealed
 
 
 def read(path: Path) -> list[Row]:
@@ -70,8 +88,8 @@ def read(path: Path) -> list[Row]:
         return list(csv.DictReader(file))
 
 
-def neusight_runs(folder: Path) -> Iterator[Run]:
-    for row in read(folder / "neusight_models.csv"):
+def neusight_runs(table: Path) -> Iterator[Run]:
+    for row in read(table):
         trains = row["mode"] == "train"
         if row["option"] in ("", "fusion"):
             yield Run(
@@ -89,14 +107,15 @@ def neusight_runs(folder: Path) -> Iterator[Run]:
             )
 
 
-def fastertransformer_runs(folder: Path) -> Iterator[Run]:
-    for row in read(folder / "fastertransformer_models.csv"):
-        if row["runtime"] == "ft_op_in_pytorch":
+def fastertransformer_runs(table: Path) -> Iterator[Run]:
+    for row in read(table):
+        is_vit = (row["model"], row["runtime"]) == ("vit-b16-384", "ft_cpp")
+        if is_vit or row["runtime"] == "ft_op_in_pytorch":
             yield Run(
                 "FasterTransformer",
-                "bert-base",
-                row["model"],
-                int(row["seq_len"]),
+                "vit" if is_vit else "bert-base",
+                "vit_base_patch16_384" if is_vit else row["model"],
+                384 if is_vit else int(row["seq_len"]),
                 int(row["batch"]),
                 NVIDIA_CARDS[row["device"]],
                 "fused",
@@ -105,14 +124,14 @@ def fastertransformer_runs(folder: Path) -> Iterator[Run]:
             )
 
 
-def nvidia_runs(folder: Path) -> Iterator[Run]:
-    for row in read(folder / "nvidia_examples_models.csv"):
+def nvidia_runs(table: Path) -> Iterator[Run]:
+    for row in read(table):
         if row["model"] not in NVIDIA_MODELS:
             continue
         model, size = NVIDIA_MODELS[row["model"]]
         is_eager = row["runtime"] == "pytorch"
         yield Run(
-            "NVIDIA's examples" if is_eager else "TensorRT",
+            "NVIDIA's examples",
             family_of(model),
             model,
             size,
@@ -124,6 +143,22 @@ def nvidia_runs(folder: Path) -> Iterator[Run]:
         )
 
 
+def tensorrt_runs(table: Path) -> Iterator[Run]:
+    for row in read(table):
+        if model := same_model(row["model"]):
+            yield Run(
+                TENSORRT_TABLES[row["table"]],
+                family_of(model.split(".")[-1].replace("res2net", "resnet")),
+                model,
+                int(row["size"].split("x")[0]),
+                int(row["batch"]),
+                row["device"],
+                "fused",
+                row["precision"],
+                float(row["time_us"]),
+            )
+
+
 def family_of(timm_name: str) -> str:
     """Variants count as their family: `tf_efficientnetv2_s` is an efficientnet."""
     for kin in ("resne", "efficientnet", "mobilenet", "convnext", "regnet", "nfnet", "swin"):
@@ -133,13 +168,10 @@ def family_of(timm_name: str) -> str:
     return "vit" if stem in ("deit", "beit", "flexivit") else stem
 
 
-def timm_runs(folder: Path) -> Iterator[Run]:
-    """Of each kind of model, one that a hash of its name picks, whatever its times are."""
-    rows = [
-        row
-        for row in read(folder / "timm_gpu.csv")
-        if (row["mode"], row["layout"]) == ("infer", "nchw")
-    ]
+def timm_runs(table: Path, exported: Collection[tuple[str, str]] = ()) -> Iterator[Run]:
+    """Of each kind of model, one that a hash of its name picks, whatever its times are. Those
+    that are `exported` for another table come too."""
+    rows = [row for row in read(table) if (row["mode"], row["layout"]) == ("infer", "nchw")]
     kinds = defaultdict(set)
     for row in rows:
         kinds[re.split("[^a-z]", row["model"])[0]].add((row["model"], row["img_size"]))
@@ -147,13 +179,14 @@ def timm_runs(folder: Path) -> Iterator[Run]:
         min(models, key=lambda model: zlib.crc32(" ".join(model).encode()))
         for models in kinds.values()
         if len(models) >= LEAST_MODELS
-    }
+    }.union(exported)
     for row in rows:
         if (row["model"], row["img_size"]) in chosen:
             yield Run(
                 "timm",
                 family_of(row["model"]),
-                row["model"],
+                # These tables list fewer parameters for a MobileOne or a LeViT than older ones do.
+                (MERGED if row["torch"] == "pt291" else "") + row["model"],
                 int(row["img_size"]),
                 int(row["batch"]),
                 row["device"],
@@ -164,5 +197,15 @@ def timm_runs(folder: Path) -> Iterator[Run]:
 
 
 def published_runs(folder: Path) -> list[Run]:
-    tables = (neusight_runs, fastertransformer_runs, nvidia_runs, timm_runs)
-    return [run for table in tables for run in table(folder)]
+    runs = list(tensorrt_runs(folder / "tensorrt_models.csv"))
+    exported = {(run.model, str(run.size)) for run in runs}
+    runs += neusight_runs(folder / "neusight_models.csv")
+    runs += fastertransformer_runs(folder / "fastertransformer_models.csv")
+    runs += nvidia_runs(folder / "nvidia_examples_models.csv")
+    runs += timm_runs(folder / "timm_gpu.csv", exported)
+    set_aside = (
+        *fastertransformer_runs(folder / "fastertransformer_models_sealed.csv"),
+        *nvidia_runs(folder / "nvidia_examples_models_sealed.csv"),
+        *timm_runs(folder / "timm_gpu_sealed.csv"),
+    )
+    return runs + [replace(run, is_set_aside=True) for run in set_aside]

@@ -5,12 +5,6 @@
 namespace grapnel {
 namespace {
 
-bool MultipliesMatrices(KernelClass kind) {
-  return kind == KernelClass::kConv || kind == KernelClass::kMatMul ||
-         kind == KernelClass::kAttention || kind == KernelClass::kDecode ||
-         kind == KernelClass::kLinear || kind == KernelClass::kExperts;
-}
-
 // Tensor cores behave alike in every type, once the physics has its rate and its width.
 const Fit* OnTheSameUnits(const Profile::Fits& fits, KernelClass kind, Arithmetic arithmetic) {
   using enum Arithmetic;
@@ -30,6 +24,17 @@ const Fit* NearestFit(const Profile::Fits& fits, KernelClass kind, Arithmetic ar
 
 }  // namespace
 
+bool MultipliesMatrices(KernelClass kind) {
+  return kind == KernelClass::kConv || kind == KernelClass::kMatMul ||
+         kind == KernelClass::kAttention || kind == KernelClass::kDecode ||
+         kind == KernelClass::kLinear || kind == KernelClass::kExperts;
+}
+
+const Fit& PlainPhysics() {
+  static const Fit* const unfitted = new Fit;
+  return *unfitted;
+}
+
 Arithmetic PooledArithmetic(Arithmetic arithmetic) {
   using enum Arithmetic;
   return arithmetic == kFp32 || arithmetic == kFp16Pseudo ? kFp32 : kBf16;
@@ -40,10 +45,9 @@ bool IsPricedAsMatMul(const Profile::Key& key) {
 }
 
 const Fit& NearestSharedFit(const Profile::Fits& shared, const Profile::Key& key) {
-  static const Fit* const unfitted = new Fit;
   const Fit* fit =
       NearestFit(shared, IsPricedAsMatMul(key) ? KernelClass::kMatMul : key.first, key.second);
-  return fit != nullptr ? *fit : *unfitted;
+  return fit != nullptr ? *fit : PlainPhysics();
 }
 
 ChosenFit ChooseCardFit(const Profile& profile, const Demand& demand) {
@@ -60,14 +64,22 @@ ChosenFit ChooseCardFit(const Profile& profile, const Demand& demand) {
           own != nullptr ? own->level : 1};
 }
 
+ChosenFit ChooseRunFit(const Profile& profile, const Demand& demand) {
+  const Fit* own = NearestFit(profile.fits, demand.kind, demand.arithmetic);
+  if (own == nullptr && !IsFittedSmoothly(demand.kind)) return {&PlainPhysics()};
+  const ChosenFit chosen = ChooseCardFit(profile, demand);
+  const bool streams = !MultipliesMatrices(demand.kind) && !IsFittedSmoothly(demand.kind);
+  return streams && !chosen.is_exact && HasPublicTimings(profile) ? ChosenFit{&PlainPhysics()}
+                                                                  : chosen;
+}
+
 bool IsFittedSmoothly(KernelClass kind) {
   return kind == KernelClass::kLinear || kind == KernelClass::kExperts ||
          kind == KernelClass::kCollective;
 }
 
 ChosenFit ChooseSmoothFit(const Profile& profile, const Demand& demand) {
-  static const Fit* const unfitted = new Fit;
-  if (!MultipliesMatrices(demand.kind) && !IsFittedSmoothly(demand.kind)) return {unfitted};
+  if (!MultipliesMatrices(demand.kind) && !IsFittedSmoothly(demand.kind)) return {&PlainPhysics()};
   const Profile::Key key = {demand.kind, demand.arithmetic};
   // A fit in 16 bits knows nothing of the narrow kernels, which the shared one has seen.
   const bool is_half = demand.arithmetic == Arithmetic::kFp16;

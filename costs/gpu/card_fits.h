@@ -16,6 +16,16 @@ struct ChosenFit {
 // cards share, at the level that the card showed on the nearest work.
 ChosenFit ChooseCardFit(const Profile& profile, const Demand& demand);
 
+// Whether the profile's fits are of the public timings, which carry a credit, and not a user's.
+inline bool HasPublicTimings(const Profile& profile) { return !profile.credit.empty(); }
+
+// For a kernel within a run of a whole model. Where the card has no timings of such work, the
+// physics alone prices published runs better than the shared fit does, which knows only older and
+// larger cards.
+ChosenFit ChooseRunFit(const Profile& profile, const Demand& demand);
+bool MultipliesMatrices(KernelClass kind);
+const Fit& PlainPhysics();
+
 // Whether a class is fitted without trees, so that its price has no steps.
 bool IsFittedSmoothly(KernelClass kind);
 

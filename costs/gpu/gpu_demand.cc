@@ -30,6 +30,10 @@ constexpr std::array<Tile, 6> kTiles = {{{128, 256, 0.88},
                                          {128, 32, 0.55},
                                          {32, 32, 0.35}}};
 
+// Both are fitted to TensorRT's times of whole models at small batches.
+constexpr double kRoundTripUs = 0.15;
+constexpr double kEngineWinogradEfficiency = 0.95;
+
 Arithmetic ArithmeticOfQuery(const Query& query, const Device& device) {
   if (query.arithmetic) return *query.arithmetic;
   if (query.out[0].dtype == DType::kQI8 || IntegerPlan::Of(query.op, query.in))
@@ -43,6 +47,11 @@ Arithmetic ArithmeticOfQuery(const Query& query, const Device& device) {
 double NarrowingOf(const Query& query, const CardRates& rates) {
   const bool narrows = query.out[0].dtype == DType::kF32 && !IntegerPlan::Of(query.op, query.in);
   return narrows ? rates.element_bytes / 4 : 1;
+}
+
+GpuTraffic TrafficOf(const Query& query, const Work& work, const CardRates& rates) {
+  return {query.setting.bytes.value_or(Real(work.bytes) * NarrowingOf(query, rates)),
+          query.setting.uncached_bytes};
 }
 
 // The public timings of fp8 products are those of linear layers. A user's own may be of matmuls.
@@ -158,6 +167,15 @@ class Algorithms {
     demand.Describe(row, reduces, is_softmax, bytes_ / std::max(elements, 1.0));
   }
 
+  // An engine's kernels apply their epilogues as they finish, so no two blocks share a sum, and
+  // they take no transforms in stages. With few tiles, a layer so takes as long as one block needs
+  // for its whole depth. On tensor cores, each step of that also waits for a round trip to the
+  // cache. That is why ResNet-18 at batch 1 takes three quarters of its time at batch 4.
+  void EngineConvolution(const ConvProblem& conv, bool may_transform) {
+    is_engine_ = true;
+    Convolution(conv, may_transform);
+  }
+
   Demand demand;
 
  private:
@@ -192,7 +210,8 @@ class Algorithms {
                                    Ceil(product.n, rows) * Ceil(product.m, columns));
       // With too few tiles to fill the card, several multiprocessors share each one's sum.
       const double splits =
-          std::max(std::floor(std::min(units_ / tiles, product.k / (16 * step))), 1.0);
+          is_engine_ ? 1
+                     : std::max(std::floor(std::min(units_ / tiles, product.k / (16 * step))), 1.0);
       const double depth = Padded(product.k / splits, step), waves = Ceil(tiles * splits, units_),
                    filled = std::max(tiles * splits / units_, 1.0);
       const double wave_macs = rows * columns * depth * units_,
@@ -213,7 +232,8 @@ class Algorithms {
                    filled * wave_us / strides / 8);
       demand.Add(kSerial, kTileStore,
                  Traffic(filled * units_ * rows * columns * element_bytes_) / 4);
-      demand.Add(kSerial, kTileLatency, depth / step / 100);
+      demand.Add(kSerial, kTileLatency,
+                 depth / step * (is_engine_ && on_tensor_cores_ ? kRoundTripUs : 0.01));
       demand.Add(kSerial, kSerialTraffic, Traffic(bytes_) / 20);
       if (is_unaligned) demand.Add(kSerial, kUnaligned, Traffic(bytes_));
       // A strided input gradient clears its output, and then adds to it.
@@ -239,14 +259,16 @@ class Algorithms {
     if (taps == 3 && conv.direction != Direction::kBackpropFilter) {
       // A block is 8 x 16 pixels of one image in tiles of F(2x2, 3x3), for 32 output channels.
       const double blocks = batch * Ceil(height, 8) * Ceil(width, 16) * Ceil(outputs, 32);
-      const double block_us = 16 * 32 * 32 / (fp32_macs_per_us / units_) / 0.7;
+      const double block_us = 16 * 32 * 32 / (fp32_macs_per_us / units_) /
+                              (is_engine_ ? kEngineWinogradEfficiency : 0.7);
       demand.NextAlgorithm(/*is_winograd=*/true);
-      demand.Add(kSerial, kFusedLaunch, 10);
+      demand.Add(kSerial, kFusedLaunch, is_engine_ ? 3 : 10);  // An engine's filter is ready.
       demand.Add(kCompute, kFusedProducts, Ceil(blocks, units_) * block_us * Padded(inputs, 8));
       demand.Add(kCompute, kFusedTransforms, Ceil(blocks, units_) * block_us * 16);
       demand.Add(kSerial, kFusedFilter, Traffic(25 * inputs * outputs * element_bytes_));
       demand.Add(kMemory, kDram, Traffic(bytes_));
     }
+    if (is_engine_) return;
     if (taps == 3 || taps == 5) {
       const double edge = taps == 3 ? 4 : 9, points = std::pow(edge + taps - 1, 2),
                    tiles = batch * Ceil(height, edge) * Ceil(width, edge);
@@ -287,7 +309,7 @@ class Algorithms {
   const Card& card_;
   GpuTraffic traffic_;
   double units_;
-  bool on_tensor_cores_;
+  bool on_tensor_cores_, is_engine_ = false;
   double element_bytes_, macs_per_us_, bytes_, other_flops_;
 };
 
@@ -311,7 +333,18 @@ Demand CopyDemand(const Card& card, Arithmetic arithmetic, const GpuTraffic& tra
 
 double BytesOnCard(const Query& query, const Work& work, const Device& device) {
   const CardRates rates = CardRates::Of(*device.card, ArithmeticOfQuery(query, device));
-  return Real(work.bytes) * NarrowingOf(query, rates);
+  return TrafficOf(query, work, rates).bytes;
+}
+
+Demand EngineConvDemand(const Query& query, const Work& work, const Device& device) {
+  const std::optional<ConvProblem> conv = ConvProblem::Of(query.op, query.in, query.out);
+  if (!conv || work.macs == 0 || query.out[0].dtype == DType::kF64)
+    return GpuDemand(query, work, device);
+  const CardRates rates = CardRates::Of(*device.card, ArithmeticOfQuery(query, device));
+  Algorithms algorithms(rates, TrafficOf(query, work, rates),
+                        Real(work.flops) - 2 * Real(work.macs));
+  algorithms.EngineConvolution(*conv, device.uses_winograd && !rates.on_tensor_cores);
+  return std::move(algorithms.demand);
 }
 
 Demand GpuDemand(const Query& query, const Work& work, const Device& device) {
@@ -319,14 +352,13 @@ Demand GpuDemand(const Query& query, const Work& work, const Device& device) {
                               ? CardRates::OfDoubles(*device.card)
                               : CardRates::Of(*device.card, ArithmeticOfQuery(query, device));
   const std::optional<IntegerPlan> bytes = IntegerPlan::Of(query.op, query.in);
-  const double narrowing = NarrowingOf(query, rates);
-  const GpuTraffic traffic{query.setting.bytes.value_or(Real(work.bytes) * narrowing),
-                           query.setting.uncached_bytes};
+  const GpuTraffic traffic = TrafficOf(query, work, rates);
   if (Holds<op::Experts, op::ExpertsGrad>(query.op))
     return ExpertsDemand(device, rates.arithmetic, query);
   if (const auto* collective = std::get_if<op::Collective>(&query.op);
       collective && collective->ranks > 1) {
-    const double whole = Real(std::max(query.in[0].type.bytes(), query.out[0].bytes())) * narrowing;
+    const double whole =
+        Real(std::max(query.in[0].type.bytes(), query.out[0].bytes())) * NarrowingOf(query, rates);
     return TransferDemand(*device.card, Transfer::Of(*collective, whole, query.setting.in_server));
   }
   const auto* composite = std::get_if<op::Composite>(&query.op);

@@ -48,6 +48,9 @@ void AddLaunchAndTraffic(const CardRates& rates, const GpuTraffic& traffic, Dema
 // Of a kernel that belongs to no op, such as a cast that autocast adds.
 Demand CopyDemand(const Card& card, Arithmetic arithmetic, const GpuTraffic& traffic);
 
+// A convolution on the kernels of an inference engine such as TensorRT, and not on cuDNN's.
+Demand EngineConvDemand(const Query& query, const Work& work, const Device& device);
+
 // Speculative decoding asks a few queries at once.
 inline constexpr int64_t kMostDecodedQueries = 8;
 // Deeper heads are those of latent attention, which has kernels of its own and was not timed.

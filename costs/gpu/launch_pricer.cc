@@ -139,7 +139,18 @@ Demand LaunchPricer::DemandOf(const Node& node, const NodeLaunches& launched,
     query.arithmetic = WideArithmetic();
     query.setting.weights = launched.format;
   }
-  return GpuDemand(query, work, device_);
+  return RunsOnEngine(own.kernel) ? EngineConvDemand(query, work, device_)
+                                  : GpuDemand(query, work, device_);
+}
+
+// The public timings of convolutions are cuDNN's, and a graph runtime has kernels of its own. A
+// user's timings are taken to be of the kernels that will run.
+bool LaunchPricer::RunsOnEngine(CardKernel kernel) const {
+  using enum CardKernel;
+  const Profile& profile = *device_.profile;
+  return device_.runtime == Runtime::kFused &&
+         (HasPublicTimings(profile) || profile.fits.empty()) &&
+         (kernel == kConv || kernel == kPointwiseConv || kernel == kGroupedConv);
 }
 
 // Only products with weights are quantized, and only products use tf32.
@@ -179,11 +190,18 @@ double LaunchPricer::FactorFor(const NodeLaunches& launched) const {
 void LaunchPricer::AddKernel(const Demand& demand, CardKernel kernel, double factor,
                              Priced& priced) const {
   const bool is_smooth = is_for_language_ || IsFittedSmoothly(demand.kind);
-  const ChosenFit chosen = is_smooth ? ChooseSmoothFit(*device_.profile, demand)
-                                     : ChooseCardFit(*device_.profile, demand);
-  const AlgorithmTime fastest = FastestAlgorithm(*chosen.fit, demand);
+  const ChosenFit chosen = is_smooth              ? ChooseSmoothFit(*device_.profile, demand)
+                           : RunsOnEngine(kernel) ? ChosenFit{&PlainPhysics()}
+                                                  : ChooseRunFit(*device_.profile, demand);
+  AlgorithmTime fastest = FastestAlgorithm(*chosen.fit, demand);
+  // No public timing of a streaming kernel in fp32 is below 10 us, which is PyTorch's time to
+  // launch it. A run counts that apart, so it takes only their rates.
+  const bool takes_only_rates =
+      !is_smooth && !MultipliesMatrices(demand.kind) && HasPublicTimings(*device_.profile);
+  if (takes_only_rates)
+    fastest.us[Demand::kSerial] = FastestAlgorithm(PlainPhysics(), demand).us[Demand::kSerial];
   const double scale = chosen.level * card_factor_ * factor *
-                       (is_smooth && !IsPlainDecoding(demand)
+                       (takes_only_rates || (is_smooth && !IsPlainDecoding(demand))
                             ? 1
                             : Correction(*chosen.fit, FeaturesOf(demand, fastest)));
   const double us = fastest.total_us() * scale;
@@ -193,7 +211,9 @@ void LaunchPricer::AddKernel(const Demand& demand, CardKernel kernel, double fac
   cost.memory_us += fastest.us[Demand::kMemory] * scale;
   cost.time_us += us + fit_.gap_us;
   cost.winograd |= (demand.winograd_algorithms >> fastest.algorithm & 1) != 0;
-  const bool is_backed = chosen.is_exact && chosen.fit->Covers(demand);
+  // What backs an engine's kernels is the whole models that were timed on the card.
+  const bool is_backed = RunsOnEngine(kernel) ? fit_.cards.contains(device_.card->model)
+                                              : chosen.is_exact && chosen.fit->Covers(demand);
   cost.basis = is_backed ? Basis::kCalibrated : Basis::kExtrapolated;
   cost.low_us += (us + fit_.gap_us) * std::min(chosen.fit->low, is_backed ? 1 : 0.5);
   cost.high_us += (us + fit_.gap_us) * std::max(chosen.fit->high, is_backed ? 1 : 2.0);

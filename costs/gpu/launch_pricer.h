@@ -30,6 +30,7 @@ class LaunchPricer {
 
   Priced PriceAnew(const Node& node, const NodeLaunches& launched) const;
   Demand DemandOf(const Node& node, const NodeLaunches& launched, const Work& work) const;
+  bool RunsOnEngine(CardKernel kernel) const;
   Arithmetic ArithmeticFor(CardKernel kernel) const;
   Arithmetic WideArithmetic() const;
   double ColdBytes(const CardLaunch& launch) const;

@@ -134,8 +134,13 @@ GraphCost SumLaunches(RuntimePlan planned, const TypedDevice& typed, const Estim
   }
   parts.card_us = total.time_us;
   AddWaits(host_us, OverlappedRun(parts.card_us, parts.host_us) - parts.card_us, total);
-  total.low_us = total.time_us * fit.low;
-  total.high_us = total.FirstUnknown() != nullptr ? INFINITY : total.time_us * fit.high;
+  const auto [low, high] = fit.IntervalOn(typed.device.card->model);
+  total.low_us =
+      std::min(OverlappedRun(parts.card_us * low, parts.host_us * fit.host_low), total.time_us);
+  total.high_us = total.FirstUnknown() != nullptr
+                      ? INFINITY
+                      : std::max(OverlappedRun(parts.card_us * high, parts.host_us * fit.host_high),
+                                 total.time_us);
   return total;
 }
 

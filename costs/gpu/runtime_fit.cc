@@ -1,5 +1,6 @@
 #include "costs/gpu/runtime_fit.h"
 
+#include <cmath>
 #include <map>
 
 #include "absl/status/statusor.h"
@@ -26,11 +27,20 @@ absl::StatusOr<RuntimeFits> ParseRuntimeFits(std::string_view text) {
     for (const auto& [model, factor] : entry.cards()) fit.cards[model] = factor;
     fit.gap_us = entry.gap_us(), fit.dispatch_us = entry.dispatch_us();
     fit.low = entry.low(), fit.high = entry.high();
+    fit.host_low = entry.host_low(), fit.host_high = entry.host_high();
   }
   return fits;
 }
 
 }  // namespace
+
+// The timed cards' factors lie within about 15% of 1. A card's error and a model's are independent.
+std::pair<double, double> RuntimeFit::IntervalOn(const std::string& model) const {
+  constexpr double kSpreadOfCards = 0.15;
+  if (cards.empty() || cards.contains(model)) return {low, high};
+  return {std::exp(-std::hypot(std::log(low), kSpreadOfCards)),
+          std::exp(std::hypot(std::log(high), kSpreadOfCards))};
+}
 
 const RuntimeFit& RuntimeFit::Of(Runtime runtime, bool tensor_cores) {
   // Their callers fit the overheads of each server and framework, so here the kernels stand alone.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/container/node_hash_map.h"
 #include "base/status.h"
 #include "graph/op_traits.h"
@@ -72,6 +73,17 @@ bool IsFactor(const Node& node, int operand) {
            (operand >= ExpertsForm::kGate && operand <= ExpertsForm::kDown);
   return IsProductNode(node) && operand < (node.Is<op::Conv, op::MatMul>() ? 2 : 3) &&
          IsFloat(node.input(operand)->dtype());
+}
+
+bool NeedsWholeOperand(const Use& use) {
+  return !IsPlannable(*use.node) || IsProductNode(*use.node) || use.node->Is<op::Collective>();
+}
+bool AreOfOneNode(const std::vector<Use>& uses) {
+  return std::ranges::all_of(uses, [&](const Use& use) { return use.node == uses[0].node; });
+}
+bool IsGated(UnaryKind kind) {
+  using enum UnaryKind;
+  return kind == kSwish || kind == kHardSwish || kind == kGelu || kind == kGeluTanh;
 }
 
 class RuntimeWalk {
@@ -267,15 +279,27 @@ class RuntimeWalk {
         kernel == kElementwise || (kernel == kCopy && !node.Is<op::Concat, op::Pack>());
     if (!is_pointwise || (!rules_.fuses_neighbours && !IsInnerPart(result))) return false;
     const std::vector<Use> readers = ReadersThroughViews(result);
-    const bool is_needed_whole = std::ranges::any_of(readers, [](const Use& use) {
-      return !IsPlannable(*use.node) || IsProductNode(*use.node) || use.node->Is<op::Collective>();
-    });
-    const bool has_one_reader =
-        std::ranges::all_of(readers, [&](const Use& use) { return use.node == readers[0].node; });
+    const bool is_needed_whole = std::ranges::any_of(readers, NeedsWholeOperand);
     // Several readers each compute it again, which pays unless its operands are larger than it is.
     constexpr size_t kMostOperands = 16;
     return !is_needed_whole && reads.size() <= kMostOperands &&
-           (has_one_reader || TotalOf(reads) < 1.5 * bytes);
+           (AreOfOneNode(readers) || (TotalOf(reads) < 1.5 * bytes && !IsRealized(reads)));
+  }
+
+  // Inductor stores what several kernels need if it is made from more than four tensors, as a batch
+  // norm's result is. So a squeeze-and-excitation block makes three passes over its image.
+  bool IsRealized(const MemoryReads& reads) const {
+    constexpr size_t kMostReadAgain = 4;
+    return rules_.realizes_wide_reads && reads.size() > kMostReadAgain;
+  }
+
+  // A gated activation, such as x * sigmoid(x), reads x twice and works in f32. So it is x that
+  // Inductor stores, in f32, and each reader applies the gate again.
+  bool StoresOperandOfGate(const Node& node, const MemoryReads& reads) const {
+    const auto* unary = node.As<op::Unary>();
+    if (unary == nullptr || !IsRealized(reads) || !IsGated(unary->kind)) return false;
+    const std::vector<Use> readers = ReadersThroughViews(*node.output());
+    return !AreOfOneNode(readers) && std::ranges::none_of(readers, NeedsWholeOperand);
   }
 
   // The casts and copies that make an operand fit its kernel. Gives what the kernel then reads.
@@ -294,13 +318,19 @@ class RuntimeWalk {
         std::min(given.bytes(), TotalOf(given.reads)) / given.element_bytes * wanted;
     const bool casts = wanted != given.element_bytes && !rules_.converts_as_it_loads &&
                        !storage_.BytesOf(*given.root);
-    if (casts) {
+    // A generated kernel writes the narrow copy beside its own result.
+    std::optional<CardLaunch>& writer = launches[given.root->node()->id()].own;
+    const bool is_cast_by_writer = casts && writer && IsWrittenToOrder(given) && !is_weight;
+    if (is_cast_by_writer) {
+      if (narrowed_.insert(given.root).second) writer->bytes += bytes;
+    } else if (casts) {
       const double read = TotalOf(given.reads);
       launched.helpers.push_back({kCast, read + bytes, is_weight ? read : 0});
     }
     // A cast keeps the order of the axes, and closes the gaps.
     const StridedView view = casts ? CompactLike(given.view, given.view.dims) : given.view;
-    if (!given.in_registers && !is_weight && !IsWrittenToOrder(given) &&
+    const bool is_ordered_by_cast = casts && rules_.fuses_neighbours;
+    if (!given.in_registers && !is_weight && !IsWrittenToOrder(given) && !is_ordered_by_cast &&
         !TakesStrides(node, operand, kernel, view))
       launched.helpers.push_back({kCopy, 2 * bytes});
     // A copy that a cast made is no tensor of the graph.
@@ -376,7 +406,8 @@ class RuntimeWalk {
     double written = 0;
     for (int i = 0; i < node.output_count(); ++i) {
       const Value& result = *node.output(i);
-      Store(result, ResultView(node, kernel, result.shape().sizes()), ResultBytes(node, result));
+      Store(result, ResultView(node, kernel, result.shape().sizes()),
+            StoresOperandOfGate(node, reads) ? 4 : ResultBytes(node, result));
       written += values_.at(&result).bytes();
     }
     if (IsBiasOfProduct(node)) {
@@ -446,6 +477,7 @@ class RuntimeWalk {
   bool freezes_halves_;  // What is not trained stays in the 16 bits that it was stored in.
   bool has_master_weights_ = false;
   absl::node_hash_map<const Value*, ValueOnCard> values_;
+  absl::flat_hash_set<const Value*> narrowed_;  // Their writers also write a narrow copy.
 };
 
 KernelId KernelIdOf(const NodeLaunches& launched) {
@@ -477,14 +509,14 @@ void TakeLaunches(const std::vector<Node*>& order, RuntimeWalk& walk, RuntimePla
 RuntimeRules RuntimeRules::Of(Runtime runtime) {
   // clang-format off
   switch (runtime) {
-    //                                   fuses  auto-  lay-   concat- over-  con-   skips  merges pages
-    //                                          casts  outs   enates  writes verts  masks
-    case Runtime::kFused:        return {true,  false, false, true,   true,  true,  true,  false, false};
-    case Runtime::kEager:        return {false, true,  true,  false,  false, false, false, false, false};
-    case Runtime::kCompiled:     return {true,  true,  false, false,  true,  false, false, false, false};
-    case Runtime::kServer:       return {true,  false, false, true,   true,  true,  true,  true,  true};
-    case Runtime::kTrainer:      return {true,  false, false, false,  true,  true,  true,  true,  false};
-    case Runtime::kEagerTrainer: return {false, false, true,  false,  false, true,  true,  false, false};
+    //                                   fuses  auto-  lay-   concat- over-  con-   skips  merges pages  real-
+    //                                          casts  outs   enates  writes verts  masks                izes
+    case Runtime::kFused:        return {true,  false, false, true,   true,  true,  true,  false, false, false};
+    case Runtime::kEager:        return {false, true,  true,  false,  false, false, false, false, false, false};
+    case Runtime::kCompiled:     return {true,  true,  false, false,  true,  false, false, false, false, true};
+    case Runtime::kServer:       return {true,  false, false, true,   true,  true,  true,  true,  true,  false};
+    case Runtime::kTrainer:      return {true,  false, false, false,  true,  true,  true,  true,  false, false};
+    case Runtime::kEagerTrainer: return {false, false, true,  false,  false, true,  true,  false, false, false};
     case Runtime::kGrapnel:      break;  // costs/planner.h makes its plan.
   }
   // clang-format on

@@ -30,6 +30,7 @@ struct RuntimeRules {
   bool skips_causal_masks;    // Attention is told of the triangle, which is never made.
   bool merges_products;       // As merged_launches.h says. A norm also does the sum before it.
   bool attends_over_pages;    // Attention's own call rotates the new tokens, and stores them.
+  bool realizes_wide_reads;   // Inductor's rule for what several kernels read, in runtime_table.cc.
 
   static RuntimeRules Of(Runtime runtime);
 };

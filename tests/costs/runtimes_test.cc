@@ -51,6 +51,55 @@ TEST(Runtimes, EachLaunchesItsOwnKernels) {
             "cast cast conv elementwise broadcast elementwise");
 }
 
+TEST(Runtimes, AChannelsFirstImageIsReorderedOnlyOnce) {
+  const std::string text =
+      "x = transpose(f32[8,16,14,14], <0,2,3,1>); a = relu(conv{padding=same}(x, #f32[3,3,16,16]));"
+      "b = relu(conv{padding=same}(a, #f32[3,3,16,16])); conv{padding=same}(b, #f32[3,3,16,16])";
+  EXPECT_THAT(Launched(Runtime::kFused, text), Not(HasSubstr("conv copy")));
+  EXPECT_THAT(Launched(Runtime::kCompiled, text), Not(HasSubstr("elementwise copy")));
+}
+
+TEST(Runtimes, NoneTakesGrapnelsOwnRewrites) {
+  const std::string branches =
+      "x = f32[8,14,14,16];"
+      "add(conv{padding=same}(x, #f32[3,3,16,16]), conv{padding=same}(x, #f32[1,1,16,16]))";
+  for (const Runtime runtime : {Runtime::kFused, Runtime::kCompiled, Runtime::kEager})
+    EXPECT_EQ(PriceIn(runtime, branches).graph.NodesOf<op::Conv>().size(), 2) << NameOf(runtime);
+}
+
+TEST(Runtimes, InductorStoresABatchNormThatTwoKernelsRead) {
+  const auto excited = [](std::string_view made) {
+    return absl::StrCat("x = f32[8,14,14,16]; y = ", made,
+                        "; mul(y, reduce_max{keep_dims}(y, <1,2>))");
+  };
+  const std::string norm = "batch_norm(x, #f32[16], #f32[16], #f32[16], +f32[16])";
+  EXPECT_EQ(Launched(Runtime::kCompiled, excited("relu(x)")), "reduction elementwise");
+  EXPECT_EQ(Launched(Runtime::kCompiled, excited("relu(" + norm + ")")),
+            "elementwise reduction elementwise");
+}
+
+TEST(Runtimes, AGeneratedKernelCastsForTheProductsThatReadIt) {
+  // The sum is needed in f32 and in 16 bits. Only the weights take a cast of their own.
+  const std::string text = "y = add(f32[64,64], f32[64,64]); add(matmul(y, #f32[64,64]), y)";
+  EXPECT_EQ(Launched(Runtime::kCompiled, text, 2), "elementwise cast matmul elementwise");
+}
+
+TEST(Runtimes, TrafficIsAsWideAsTheCardStoresIt) {
+  const std::string text = "matmul(f32[256,256], #f32[256,256])";
+  EXPECT_EQ(PriceIn(Runtime::kFused, text, Precision::kFp32).cost.work.bytes, 3 * 4 * 256 * 256);
+  EXPECT_EQ(PriceIn(Runtime::kFused, text).cost.work.bytes, 3 * 2 * 256 * 256);
+}
+
+TEST(Runtimes, AnEnginesDeepConvolutionGainsLittleFromASmallBatch) {
+  const auto us = [](int batch) {
+    return PriceIn(Runtime::kFused,
+                   absl::StrFormat("conv{padding=same}(f32[%d,7,7,512], #f32[3,3,512,512])", batch))
+        .cost.time_us;
+  };
+  EXPECT_GT(us(1), 0.9 * us(4));
+  EXPECT_LT(us(1), 0.5 * us(256));
+}
+
 TEST(Runtimes, PyTorchCopiesOnlyWhatStridesCannotExpress) {
   EXPECT_EQ(Launched(Runtime::kEager, "matmul(f32[4,8,8], transpose(f32[4,8,8], <0,2,1>))"),
             "batched_matmul");
@@ -78,6 +127,8 @@ TEST(Runtimes, TheHostSetsThePaceOnlyOfSmallEagerWork) {
   EXPECT_NEAR(small.time_us / small.parts.value().host_us, 1, 0.01);
   EXPECT_NEAR(large.time_us / large.parts.value().card_us, 1, 0.01);
   EXPECT_LT(PriceIn(Runtime::kFused, "tanh(exp(f32[64]))").cost.time_us, small.time_us / 4);
+  // Hosts differ more than kernels do.
+  EXPECT_GT(small.high_us / small.low_us, 1.5 * large.high_us / large.low_us);
 }
 
 TEST(Runtimes, WeightsCountAsTheyAreStored) {
@@ -109,8 +160,10 @@ TEST(Runtimes, PriceAnyGraph) {
     const std::string text =
         draw.Pick({RandomMovement, RandomElementwise, RandomReductions, RandomPlanarConv,
                    RandomMatMul, RandomPooling, RandomBatchNorm})(draw);
+    const auto runtime = static_cast<Runtime>(seed % 7);
+    const int precisions = runtime == Runtime::kGrapnel ? 4 : 8;
     const GraphCost cost =
-        PriceIn(static_cast<Runtime>(seed % 6), text, static_cast<Precision>(seed / 6 % 8)).cost;
+        PriceIn(runtime, text, static_cast<Precision>(seed / 7 % precisions)).cost;
     EXPECT_TRUE(std::isfinite(cost.time_us) && cost.low_us <= cost.time_us &&
                 cost.time_us <= cost.high_us && cost.activation_bytes >= 0 &&
                 cost.weight_bytes >= 0)
