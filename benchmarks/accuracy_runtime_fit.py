@@ -16,7 +16,7 @@ DISPATCH_US = {"fused": 0.0, "eager": 20.0, "compiled": 10.0}
 # The pull of that start, beside a family's runs. Gaps and dispatch are known far less.
 KERNEL_PRIOR, CARD_PRIOR, OVERHEAD_PRIOR = 2.0, 4.0, 0.2
 SAME_KERNEL_PRIOR = 100.0
-# Tiles are priced at up to 88% of a card's rate, so a smaller factor would promise more than it has.
+# Tiles are priced at up to 88% of a card's rate, so a smaller factor would exceed its peak.
 TILED_KINDS, LEAST_TILED_FACTOR = ("conv", "pointwise_conv", "grouped_conv", "matmul"), 0.88
 SMOOTH_ERROR = 0.03
 

@@ -97,8 +97,8 @@ LaunchPricer::Priced LaunchPricer::PriceAnew(const Node& node, const NodeLaunche
   if (launched.own && launched.own->kernel == CardKernel::kCollective) {
     AddCollective(node, *launched.own, priced);
   } else if (launched.own) {
-    AddKernel(DemandOf(node, launched, cost.work), launched.own->kernel, FactorFor(launched),
-              priced);
+    AddKernel(DemandOf(node, launched, cost.work), launched.own->kernel,
+              fit_.factors[static_cast<size_t>(launched.own->kernel)], priced);
   }
   const Basis basis = cost.basis;
   double bytes = launched.own ? launched.own->bytes : 0;
@@ -175,16 +175,6 @@ Arithmetic LaunchPricer::WideArithmetic() const {
 
 double LaunchPricer::ColdBytes(const CardLaunch& launch) const {
   return weights_stay_cached_ ? 0 : std::min(launch.weight_bytes, launch.bytes);
-}
-
-// The fused runtime's fit saw no matrix larger than an encoder's, and what it loses on those says
-// nothing of a decoder's. From 1024 x 4096 weights to 4096 x 4096, its factor fades to none.
-double LaunchPricer::FactorFor(const NodeLaunches& launched) const {
-  const double factor = fit_.factors[static_cast<size_t>(launched.own->kernel)];
-  if (device_.runtime != Runtime::kFused || !launched.linear) return factor;
-  constexpr double kLargestWeights = 4096.0 * 4096;
-  const double share = launched.linear->columns * launched.linear->depth / kLargestWeights;
-  return std::pow(factor, -std::log2(std::clamp(share, 0.25, 1.0)) / 2);
 }
 
 void LaunchPricer::AddKernel(const Demand& demand, CardKernel kernel, double factor,

@@ -34,7 +34,6 @@ class LaunchPricer {
   Arithmetic ArithmeticFor(CardKernel kernel) const;
   Arithmetic WideArithmetic() const;
   double ColdBytes(const CardLaunch& launch) const;
-  double FactorFor(const NodeLaunches& launched) const;
   void AddKernel(const Demand& demand, CardKernel kernel, double factor, Priced& priced) const;
   void AddCollective(const Node& node, const CardLaunch& launch, Priced& priced) const;
 

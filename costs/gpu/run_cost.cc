@@ -110,11 +110,43 @@ struct TypedDevice {
   }
 };
 
+// From 0 to 1, how far a model lies beyond those that the fused runtime was fitted to. They had no
+// matrix above 1024 x 4096, and it is 1 where half the work is with 4096 x 4096 or more.
+double ShareBeyondEncoders(const RuntimePlan& planned) {
+  constexpr double kLargestFitted = 1024.0 * 4096;
+  double all = 0, beyond = 0;
+  for (const Node* node : planned.plan.order) {
+    if (const auto& linear = planned.launches[node->id()].linear) {
+      const double weights = linear->columns * linear->depth;
+      all += linear->rows * weights;
+      beyond +=
+          linear->rows * weights * std::log2(std::clamp(weights / kLargestFitted, 1.0, 4.0)) / 2;
+    } else if (node->Is<op::Conv>() && IsPlannable(*node)) {
+      all += Real(CountWork(node->op(), node->operands(), node->output_types()).macs);
+    }
+  }
+  return all > 0 ? std::min(2 * beyond / all, 1.0) : 0;
+}
+
+// What engines lose on an encoder says nothing of a decoder, on which they call the same libraries
+// as torch.compile. So each number moves towards that runtime's, where that is smaller.
+void FadeIntoCompiled(double share, const RuntimeFit& compiled, RuntimeFit& fit) {
+  const auto fade = [&](double& own, double other) {
+    own = std::lerp(own, std::min(own, other), share);
+  };
+  for (size_t i = 0; i < kCardKernelCount; ++i) fade(fit.factors[i], compiled.factors[i]);
+  for (auto& [model, factor] : fit.cards) fade(factor, compiled.FactorOf(model));
+  fade(fit.gap_us, compiled.gap_us);
+}
+
 GraphCost SumLaunches(RuntimePlan planned, const TypedDevice& typed, const Estimator& estimator,
                       GraphCost total, bool weights_stay_cached) {
   RunParts& parts = total.parts.emplace();
+  RuntimeFit fit = typed.FitOfRuntime();
+  if (typed.device.runtime == Runtime::kFused)
+    FadeIntoCompiled(ShareBeyondEncoders(planned),
+                     RuntimeFit::Of(Runtime::kCompiled, typed.types.on_tensor_cores), fit);
   total.plan = std::move(planned.plan);
-  const RuntimeFit fit = typed.FitOfRuntime();
   LaunchPricer pricer(typed.device, typed.types, fit, weights_stay_cached);
   std::vector<double> host_us;
   std::vector<std::optional<Cost>> costs(planned.launches.size());

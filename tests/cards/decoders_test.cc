@@ -21,15 +21,15 @@ constexpr std::string_view kNoWindow = R"(, "sliding_window": null)";
 constexpr double kLayerWeights = 4096.0 * (2 * 4096 + 2 * 1024 + 3 * 14336);
 
 struct StepSizes {
-  int64_t batch = 1, sequence = 1, past = 0;
+  int64_t batch = 1, sequence = 1, past = 0, vocabulary = 64;
 };
 
 // One layer and a small vocabulary, priced as `grapnel cost` would price the config.
 GraphCost PriceDecoder(std::string_view family, std::string_view more, StepSizes sizes,
                        const Device& device = CardIn("h100", Runtime::kServer)) {
   const std::string config =
-      absl::StrCat(R"({"num_hidden_layers": 1, "vocab_size": 64, "torch_dtype": "bfloat16",)",
-                   family, more, "}");
+      absl::StrCat(R"({"num_hidden_layers": 1, "torch_dtype": "bfloat16", "vocab_size": )",
+                   sizes.vocabulary, ",", family, more, "}");
   Model model{huggingface::BuildDecoder(huggingface::Architecture::Parse(config).value()).value()};
   model.dims = {{"batch", sizes.batch}, {"sequence", sizes.sequence}, {"past", sizes.past}};
   Notes unread;
@@ -98,7 +98,9 @@ TEST(Decoders, LatentAttentionDecodesFromItsSmallCacheAndExpandsAPrompt) {
 
 TEST(Decoders, FusedIsNeverSlowerThanCompiledNorCompiledThanEager) {
   for (const char* card : {"h100", "l4"}) {
-    for (const StepSizes sizes : {StepSizes{1, 2048}, {16, 1, 1024}}) {
+    // With fewer words than tokens, a kernel that looks the embeddings up itself reads next to
+    // nothing.
+    for (const StepSizes sizes : {StepSizes{1, 2048, 0, 4096}, {16, 1, 1024}}) {
       double before = 0;
       for (const Runtime runtime : {Runtime::kFused, Runtime::kCompiled, Runtime::kEager}) {
         const double us = PriceDecoder(kDense, kNoWindow, sizes, CardIn(card, runtime)).time_us;

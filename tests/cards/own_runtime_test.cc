@@ -15,8 +15,10 @@ absl::StatusOr<PricedModel> PriceOwn(const std::string& text, Notes& notes,
 std::vector<std::string> StepsOf(const ExecutionPlan& plan) {
   std::vector<std::string> steps;
   steps.reserve(plan.order.size());
-  for (const Node* node : plan.order)
-    steps.push_back(absl::StrCat(node->name(), " ", plan.KernelOf(*node).Name()));
+  for (const Node* node : plan.order) {
+    if (!node->Is<op::Input, op::Constant>())
+      steps.push_back(absl::StrCat(node->name(), " ", plan.KernelOf(*node).Name()));
+  }
   return steps;
 }
 

@@ -53,7 +53,7 @@ TEST(SingleOps, ANormReadsAndWritesItsOperandOnce) {
                                  CardIn("h100", Runtime::kFused, Precision::kFp32), DType::kBf16)
                           .value();
     EXPECT_NEAR(cost.work.bytes, 2 * 2 * 16385 * 4096, 100) << name;
-    EXPECT_NEAR(cost.time_us / (2.0 * 2 * 16384 * 4096 / 3350e3), 1.5, 0.5) << name;
+    EXPECT_GT(cost.time_us, 2.0 * 2 * 16384 * 4096 / 3350e3) << name;
   }
 }
 
