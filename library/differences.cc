@@ -24,7 +24,7 @@ extern "C" grapnel_error* grapnel_diff(const grapnel_estimator* estimator,
     const ModelDifference difference = DifferenceOf(was, is, limit, notes);
     GiveReport(report, notes, [&] {
       Json json = DifferenceJson(difference);
-      was.title = before->model.page_title, is.title = after->model.page_title;
+      was.title = before->model().page_title, is.title = after->model().page_title;
       if (!is.title.empty()) json["page"] = std::string(DifferenceHtml(difference, notes));
       return json;
     });

@@ -146,9 +146,16 @@ bool IsLoop(const Node& node) {
           std::ranges::any_of(node.output()->uses(), decides_a_trip));
 }
 
-absl::StatusOr<PricedModel> PriceModel(Model model, const Device& device,
-                                       const ExecutionOptions& options, Notes& notes,
-                                       bool with_memory_curve) {
+namespace {
+
+struct Asked {
+  bool memory_curve = false;
+  bool may_run = true;  // To find the sizes that depend on data.
+};
+
+absl::StatusOr<PricedModel> PriceAsAsked(Model model, const Device& device,
+                                         const ExecutionOptions& options, Notes& notes,
+                                         Asked asked) {
   const bool is_own = device.runtime == Runtime::kGrapnel;
   if (is_own && (IsShardedStep(model) || !model.layout.empty() || ParallelismOf(model).gpus > 1))
     return Invalid("the grapnel runtime runs a whole model on one card");
@@ -187,7 +194,10 @@ absl::StatusOr<PricedModel> PriceModel(Model model, const Device& device,
     ASSIGN_OR_RETURN(priced.memory_curve, TimeAgainstMemory(priced.graph, estimator));
   }
   if (model.max_bytes) {
-    ASSIGN_OR_RETURN(FittedGraph fitted, FitInMemory(priced.graph, estimator, *model.max_bytes));
+    ASSIGN_OR_RETURN(
+        FittedGraph fitted,
+        FitInMemory(priced.graph, Estimator(ForChoosing(priced.device), Estimator::kLeaveUnpriced),
+                    *model.max_bytes));
     priced.graph = std::move(fitted.graph);
   }
   ASSIGN_OR_RETURN(priced.cost, estimator.Price(priced.graph));
@@ -200,6 +210,21 @@ absl::StatusOr<PricedModel> PriceModel(Model model, const Device& device,
   NoteDoubts(priced.cost, notes);
   NoteMisfit(priced, notes);
   return priced;
+}
+
+}  // namespace
+
+absl::StatusOr<PricedModel> PriceModel(Model model, const Device& device,
+                                       const ExecutionOptions& options, Notes& notes,
+                                       bool with_memory_curve) {
+  return PriceAsAsked(std::move(model), device, options, notes,
+                      {.memory_curve = with_memory_curve});
+}
+
+absl::StatusOr<PricedModel> PriceWithoutRunning(Model model, const Device& device,
+                                                const ExecutionOptions& options) {
+  Notes unread;
+  return PriceAsAsked(std::move(model), device, options, unread, {.may_run = false});
 }
 
 std::string AsCostGraphDef(const PricedModel& priced) {

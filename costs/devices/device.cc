@@ -28,6 +28,16 @@ Device DeviceOf(const Cpu& cpu, bool uses_winograd) {
           .has_tiles = cpu.has_tiles};
 }
 
+double PeakGflops(const Device& device) {
+  return device.cpu && device.cpu->rates ? device.cpu->rates->gflops * device.threads
+                                         : device.fma_gflops;
+}
+
+double PeakGigabytesPerSecond(const Device& device) {
+  if (!device.cpu || !device.cpu->rates) return device.gigabytes_per_second;
+  return std::min(device.cpu->rates->memory * device.threads, device.cpu->rates->shared_memory);
+}
+
 Device ForChoosing(Device device) {
   if (device.cpu && device.profile && device.profile->fits.empty()) device.profile.reset();
   device.cpu.reset();

@@ -60,6 +60,10 @@ struct Device {
   bool Holds(int64_t bytes) const { return memory_bytes == 0 || bytes <= memory_bytes; }
 };
 
+// Its rates of multiply-adds and of memory: as they were measured, or else from its data sheet.
+double PeakGflops(const Device& device);
+double PeakGigabytesPerSecond(const Device& device);
+
 // The device as it chooses kernels and fusions. It has only a full calibration or the counts, so
 // that a model's graph and results do not hang on a brief measurement.
 Device ForChoosing(Device device);

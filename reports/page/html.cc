@@ -132,11 +132,11 @@ Json RoofsJson(const Page& page) {
   if (device.card)
     return Json::array(
         {{{"name", NameOf(device.precision)}, {"gflops", RateOf(*device.card, device.precision)}}});
-  Json roofs = Json::array({{{"name", "fp32"}, {"gflops", device.fma_gflops}}});
+  Json roofs = Json::array({{{"name", "fp32"}, {"gflops", PeakGflops(device)}}});
   const auto add = [&](const char* name, double products_in_a_step, const auto& is_of_it) {
     if (std::ranges::any_of(page.cost.nodes,
                             [&](const NodeCost& step) { return is_of_it(step.cost.kernel); }))
-      roofs.push_back({{"name", name}, {"gflops", products_in_a_step * device.fma_gflops}});
+      roofs.push_back({{"name", name}, {"gflops", products_in_a_step * PeakGflops(device)}});
   };
   // In the time of one product of floats, a lane sums two of bf16. It sums four of bytes with VNNI,
   // and two without. AMX sums eight times as many as VNNI does.
@@ -227,7 +227,7 @@ absl::Cord HtmlPage(const Page& page) {
                      {"inputs", InputSizes(page.after)},
                      {"calibrated_share", cost.ShareOf(Basis::kCalibrated)},
                      {"roofs", RoofsJson(page)},
-                     {"gigabytes_per_second", page.device.gigabytes_per_second},
+                     {"gigabytes_per_second", PeakGigabytesPerSecond(page.device)},
                      {"is_measured", !page.measured_us.empty()},
                      {"figures", figures},
                      {"notes", page.notes},

@@ -35,8 +35,9 @@ void AddRunParts(const RunParts& parts, Report& report) {
 std::string Provenance(const GraphCost& total, const Device& device) {
   if (!device.profile) {
     return absl::StrFormat(
-        "a roofline of %.0f GFLOP/s and %.0f GB/s, not calibrated; see `grapnel calibrate`\n",
-        device.fma_gflops, device.gigabytes_per_second);
+        "%s %.0f GFLOP/s and %.0f GB/s, not calibrated; see `grapnel calibrate`\n",
+        device.cpu ? "built-in fits at" : "a roofline of", PeakGflops(device),
+        PeakGigabytesPerSecond(device));
   }
   const std::string credit = absl::StrReplaceAll(Printable(device.profile->credit), {{"\\'", "'"}});
   return absl::StrCat(Percent(total.ShareOf(Basis::kCalibrated)),

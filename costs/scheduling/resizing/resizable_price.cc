@@ -6,10 +6,10 @@
 #include <set>
 
 #include "base/status.h"
+#include "costs/cpu/reuse.h"
 #include "costs/gpu/run_cost.h"
 #include "costs/planner.h"
 #include "costs/products.h"
-#include "costs/reuse.h"
 #include "plan/convolution/panels.h"
 
 namespace grapnel {
