@@ -391,7 +391,8 @@ absl::StatusOr<GraphCost> Estimator::Price(const Graph& graph, std::vector<Deman
     total.Append(node, cost);
     total.workspace_bytes = SaturatingAdd(total.workspace_bytes, cost.memory.packed_bytes);
     for (const Value* weights : node->inputs()) {
-      if (kernel.id == KernelId::kDirect && PanelsToKeep(*weights, device_.lanes, device_.threads))
+      if (kernel.id == KernelId::kDirect && !kernel.in_bf16 &&
+          PanelsToKeep(*weights, device_.lanes, device_.threads))
         total.workspace_bytes -= KnownBytes(*weights);
     }
     scratch_bytes = std::max(scratch_bytes, cost.memory.scratch_bytes);

@@ -69,7 +69,12 @@ class SequenceLayers : public SyntheticLayers {
     const auto widen = [&] { return Add(op::MatMul{}, {normal, Weights({width, inner})}); };
     Value* gate = Activate(widen(), UnaryKind::kSwish);
     Value* gated = Add(op::Binary{BinaryKind::kMul}, {gate, widen()});
-    Fetch(Add(op::Binary{}, {Add(op::MatMul{}, {gated, Weights({inner, width})}), x}));
+    x = Add(op::Binary{}, {Add(op::MatMul{}, {gated, Weights({inner, width})}), x});
+    // The product with a vocabulary is the one whose weights no cache could hold.
+    const int64_t words = Between(1.5e7, 3e7) / width;
+    Fetch(tokens == 1 && Chance(0.3) && Fits(Real(words * width))
+              ? Add(op::MatMul{}, {x, Weights({width, words})})
+              : x);
   }
 
   void Experts() {

@@ -62,6 +62,14 @@ double FunctionSteps(const CpuTask& task, const Op& op) {
   return Holds<op::Softmax, op::CrossEntropy>(op) ? ActivationSteps(UnaryKind::kExp) : 0;
 }
 
+// The reference kernel copies trailing axes that have no padding whole.
+double PicksOfPadding(const Query& query) {
+  const Ints padded = query.out[0].shape.sizes(), given = query.in[0].shape().sizes();
+  size_t rank = padded.size();
+  while (query.in.size() == 2 && rank > 0 && padded[rank - 1] == given[rank - 1]) --rank;
+  return Real(Product(padded, 0, rank));
+}
+
 // How a kernel goes through its elements.
 struct Walk {
   enum Kind { kInRuns, kInTiles, kWoven, kOneByOne } kind = kInRuns;
@@ -185,8 +193,11 @@ void AddLoopTerms(CpuTerms& terms) {
                                                   : kProducts,
                  flops * each * scalar / 2);
   // A copy's instructions are all in its walk.
-  if (kind != KernelClass::kMovement || kernel == KernelId::kTypedLoop)
+  if (kind == KernelClass::kReference && Holds<op::Pad>(query.op)) {
+    terms.AddSteps(kTaps, PicksOfPadding(query) * each * scalar);
+  } else if (kind != KernelClass::kMovement || kernel == KernelId::kTypedLoop) {
     terms.AddSteps(kernel == KernelId::kTypedLoop ? kStrided : kSteps, elements * each * scalar);
+  }
   terms.AddSteps(is_table ? kTaps : kActivations, elements * each * function_steps);
   const bool is_flat =
       (Holds<op::Unary, op::AddN, op::Composite, op::Update, op::Random, op::Quantize,

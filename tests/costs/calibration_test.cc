@@ -71,21 +71,26 @@ TEST(Synthetic, GraphsSampleEveryKernelAndEachHasABuiltInFit) {
 }
 
 TEST(BuiltInFits, FollowTheMeasuredRatesAndNotTheReportedClock) {
-  const char *product = "matmul(f32[512,512], #f32[512,512])",
-             *stream = "matmul(f32[1,8192], #f32[8192,8192])";
   for (const int lanes : {8, 16}) {
-    const auto slowdown = [&](const char* text, auto change) {
-      Cpu changed = Server(lanes);
-      change(changed);
-      return PriceOfOnlyNode(text, WithBuiltInFits(changed)).time_us /
-             PriceOfOnlyNode(text, WithBuiltInFits(Server(lanes))).time_us;
+    const auto time_us = [&](int64_t rows, int64_t width, auto change) {
+      Cpu cpu = Server(lanes);
+      change(cpu);
+      std::vector<Facts> in = {{{DType::kF32, Ints{rows, width}}},
+                               {{DType::kF32, Ints{width, width}}}};
+      in[1].constant.emplace();
+      return Estimator(WithBuiltInFits(cpu), Estimator::kLeaveUnpriced)
+          .Price({op::MatMul{}, in, {in[0].type}})
+          .time_us;
     };
-    EXPECT_NEAR(slowdown(product, [](Cpu& cpu) { cpu.rates->gflops /= 2; }), 2, 0.25);
-    EXPECT_NEAR(slowdown(product, [](Cpu& cpu) { cpu.gigahertz /= 2; }), 1, 0.01);
-    EXPECT_NEAR(slowdown(stream, [](Cpu& cpu) { cpu.rates->shared_memory /= 2; }), 2, 0.3);
     // 268 MFLOP at 400 GFLOP/s, and 268 MB at 40 GB/s.
-    EXPECT_NEAR(PriceOfOnlyNode(product, WithBuiltInFits(Server(lanes))).time_us / 671, 1.1, 0.2);
-    EXPECT_NEAR(PriceOfOnlyNode(stream, WithBuiltInFits(Server(lanes))).time_us / 6711, 1.05, 0.3);
+    const double product_us = time_us(512, 512, [](Cpu&) {}),
+                 stream_us = time_us(1, 8192, [](Cpu&) {});
+    EXPECT_NEAR(product_us / 671, 1.1, 0.2);
+    EXPECT_NEAR(stream_us / 6711, 1.05, 0.3);
+    EXPECT_NEAR(time_us(512, 512, [](Cpu& cpu) { cpu.rates->gflops /= 2; }) / product_us, 2, 0.25);
+    EXPECT_NEAR(time_us(512, 512, [](Cpu& cpu) { cpu.gigahertz /= 2; }) / product_us, 1, 0.01);
+    EXPECT_NEAR(time_us(1, 8192, [](Cpu& cpu) { cpu.rates->shared_memory /= 2; }) / stream_us, 2,
+                0.3);
   }
 }
 

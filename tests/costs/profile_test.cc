@@ -183,7 +183,7 @@ TEST(Profile, DamageIsNamed) {
   const auto complaint = [&](std::string_view from, std::string_view to) {
     return std::string(ParseProfile(absl::StrReplaceAll(whole, {{from, to}})).status().message());
   };
-  EXPECT_THAT(complaint(R"("version":3)", R"("version":4,"later":0)"), HasSubstr("version is 4"));
+  EXPECT_THAT(complaint(R"("version":3)", R"("version":5,"later":0)"), HasSubstr("version is 5"));
   EXPECT_THAT(complaint(R"("version":3,)", ""), HasSubstr("field version"));
   EXPECT_THAT(complaint(R"("multiprocessors":)", R"("multiprocessors":-)"),
               HasSubstr("card.multiprocessors"));

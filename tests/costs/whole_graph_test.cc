@@ -43,9 +43,15 @@ TEST(Simulation, NamesTheTensorsThatAreLiveAtThePeak) {
 TEST(Simulation, PredictsTheMemoryThatASessionHolds) {
   const SyntheticGraphs graphs = SyntheticGraphs::Create(3e7).value();
   const SessionOptions options{.threads = 2};
-  for (uint32_t seed = 0; seed < 120; seed += 6) {
+  for (uint32_t seed = 0; seed < SyntheticGraphs::TurnCount(); ++seed) {
     SyntheticGraph network = graphs.Draw(seed, options.device()).value();
-    const auto predicted = static_cast<double>(PriceOf(network.graph, network.device).peak_bytes());
+    const GraphCost cost = PriceOf(network.graph, network.device);
+    // Only oneDNN knows how much scratch memory it takes, which can outweigh so small a graph.
+    if (std::ranges::any_of(cost.nodes, [](const NodeCost& step) {
+          return step.cost.kernel.id == KernelId::kOneDnn;
+        }))
+      continue;
+    const auto predicted = static_cast<double>(cost.peak_bytes());
     EXPECT_NEAR(
         predicted / static_cast<double>(Session::Create(std::move(network.graph),
                                                         {.threads = 2, .priced_as = network.device})

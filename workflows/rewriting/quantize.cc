@@ -310,7 +310,7 @@ class ModelQuantizer {
   absl::StatusOr<double> ChargeLayers(const Graph& graph, double runs,
                                       std::vector<double>& layer_us) const {
     ASSIGN_OR_RETURN(const GraphCost cost,
-                     Estimator(ForChoosing(options_.device), Estimator::kAssume).Price(graph));
+                     Estimator(options_.device, Estimator::kAssume).Price(graph));
     for (const auto& [node, node_cost] : cost.nodes) {
       if (node->Is<op::If, op::While>()) {
         const auto* loop = node->As<op::While>();

@@ -148,7 +148,7 @@ GraphCost ResizablePrice::SumOnHost(const std::vector<Facts>& facts, const Desk&
     reuse.Run(*node, cost.work.bytes);
     total.Append(node, cost);
     total.workspace_bytes = SaturatingAdd(total.workspace_bytes, cost.memory.packed_bytes);
-    if (cost.kernel.id == KernelId::kDirect)
+    if (cost.kernel.id == KernelId::kDirect && !cost.kernel.in_bf16)
       total.workspace_bytes -= planned_[of].shared_panel_bytes;
     scratch_bytes = std::max(scratch_bytes, cost.memory.scratch_bytes);
   }
