@@ -71,7 +71,7 @@ def workloads(args: argparse.Namespace) -> Iterator[tuple[str, str, tuple[str, .
 
 def learned_trials(args: argparse.Namespace, calibrated: Path, scratch: Path) -> Iterator[Trial]:
     """Each model gets a copy of the profile, to which its layers at one size are added."""
-    sizes = {
+    sizes: dict[Path, list[tuple[str, ...]]] = {
         model: [(str(model), f"--dim=batch={batch}") for batch in (LEARNED_BATCH, *OTHER_BATCHES)]
         for model in args.open_batch
     }

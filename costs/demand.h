@@ -116,7 +116,8 @@ struct Demand {
   absl::InlinedVector<Term, 112> terms;
   absl::InlinedVector<float, kMaxFeatures> features;
   size_t scope = 0;
-  Likeness likeness;  // On a CPU.
+  Likeness likeness;    // On a CPU, as is the next.
+  double least_us = 0;  // No fit may go below this.
   bool overlaps_closely = false;
   uint8_t algorithm = 0;
   uint32_t winograd_algorithms = 0;  // A bit for each.

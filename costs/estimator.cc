@@ -148,7 +148,8 @@ Cost Estimator::Roofline(const Work& work) const {
 void Estimator::ApplyFit(const Fit& fit, double level, Basis basis, const Demand& demand,
                          Cost& cost) const {
   const AlgorithmTime fastest = FastestAlgorithm(fit, demand);
-  const double correction = level * Correction(fit, FeaturesOf(demand, fastest));
+  double correction = level * Correction(fit, FeaturesOf(demand, fastest));
+  if (demand.least_us > 0) correction = std::max(correction, demand.least_us / fastest.total_us());
   cost.compute_us = fastest.us[Demand::kCompute] * correction;
   cost.memory_us = fastest.us[Demand::kMemory] * correction;
   SetTime(cost, fastest.overlapped_us() * correction, fastest.us[Demand::kSerial] * correction);

@@ -146,7 +146,7 @@ void AddWinogradTerms(CpuTerms& terms) {
   // Panels are two vectors wide, whatever the count that chose the tile took them to be.
   const double outputs = Real(plan.geometry.out_channels),
                idle =
-                   Real(RoundUp(plan.geometry.out_channels, 2 * terms.device.lanes * plan.slices)) -
+                   Real(RoundUp(plan.geometry.out_channels, plan.slices * 2 * terms.device.lanes)) -
                    outputs;
   terms.AddSteps(kPadding,
                  tiles * points * Real(plan.inputs()) * idle / terms.device.lanes / threads);

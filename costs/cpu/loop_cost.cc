@@ -122,6 +122,14 @@ class LoopCounter {
   LoopCost operator()(const FilterGradientPlan& plan) const {
     LoopCost cost = plan.is_winograd ? TiledGradient(plan) : DirectGradient(plan);
     const Geometry& geometry = plan.geometry;
+    if (plan.is_winograd) {
+      // Each thread has a block's sums at every point. The direct kernel, which takes over if those
+      // have cancelled, uses the same memory.
+      constexpr int64_t kBlockBytes = int64_t{48} * 64 * 4;
+      cost.memory.scratch_bytes =
+          std::max(cost.memory.scratch_bytes + kBlockBytes * plan.kTilePoints * device_.threads,
+                   DirectGradient(plan).memory.scratch_bytes);
+    }
     if (plan.gives_bias)
       cost.other_us +=
           Steps(4 * Real(plan.pixels()) * Vectors(geometry.out_channels) / device_.threads) +

@@ -230,7 +230,7 @@ void AddLoopTerms(CpuTerms& terms) {
                      static_cast<int>(kernel), shape.rank());
   terms.demand.likeness =
       Likeness::Of(terms.bytes, {is_flat ? 1 : std::min(run, 1024.0), 1 + function_steps, 1},
-                   static_cast<int64_t>(query.op.index()) + 128 * (walk ? walk->kind : 0));
+                   static_cast<int64_t>(query.op.index()) + int64_t{128} * (walk ? walk->kind : 0));
 }
 
 }  // namespace grapnel

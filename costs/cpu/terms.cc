@@ -127,6 +127,9 @@ Demand CpuTerms::Finish() && {
   demand.Add(Demand::kSerial, kLaunch, device.launch_us * launches);
   AddForks(1);
   AddOperands();
+  // Few samples are far larger than the last cache, so a fit could promise more than memory gives.
+  demand.least_us =
+      (bytes * std::min(weight_growth, 1.0) - 2 * reach_[kCacheLevels - 2]) / bytes_per_us_.back();
   demand.features.insert(demand.features.end(), more_.begin(), more_.end());
   return std::move(demand);
 }

@@ -25,9 +25,9 @@ class RecentlyUsed {
   // `make` runs without the lock, so two threads may both run it. It must give both the same.
   std::shared_ptr<const T> Get(const Key& key, const auto& make) {
     if (std::shared_ptr<const T> found = Find(key)) return found;
-    std::shared_ptr<const T> made(new const T(make()));
+    const std::shared_ptr<const T> made(new const T(make()));
     const std::lock_guard lock(mutex_);
-    return Keep(key, std::move(made));
+    return Keep(key, made);
   }
 
   // The more recent half first.
@@ -41,9 +41,9 @@ class RecentlyUsed {
   }
 
  private:
-  std::shared_ptr<const T> Keep(const Key& key, std::shared_ptr<const T> value) {
+  std::shared_ptr<const T> Keep(const Key& key, const std::shared_ptr<const T>& value) {
     if (newer_.size() >= capacity_ / 2) older_ = std::exchange(newer_, {});
-    return newer_.try_emplace(key, std::move(value)).first->second;
+    return newer_.try_emplace(key, value).first->second;
   }
 
   size_t capacity_;

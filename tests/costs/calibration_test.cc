@@ -102,6 +102,7 @@ TEST(BuiltInFits, TakeNoPartInChoosingFusions) {
     Graph graph = Parse(block);
     std::vector<double> times;
     const std::vector<Decision> decisions = RunPipeline(graph, {Target::kCpu, device}).value();
+    times.reserve(decisions.size());
     for (const Decision& decision : decisions) times.push_back(decision.after_us.value_or(0));
     return times;
   };

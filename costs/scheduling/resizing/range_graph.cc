@@ -74,7 +74,7 @@ absl::StatusOr<MatchedSamples> SampleRange(const SampleAt& sample_at, const Size
   for (const Spacing spacing : kSpacings) {
     const auto [sizes, is_new] = tried.insert(PlaceSamples(range.low, range.high, spacing));
     if (!is_new) continue;
-    const absl::Status status = take(*sizes);
+    absl::Status status = take(*sizes);
     if (status.ok()) return matched;
     if (absl::IsFailedPrecondition(status)) return status;
     if (!absl::IsNotFound(status)) failure = status;
