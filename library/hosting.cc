@@ -83,7 +83,8 @@ absl::StatusOr<ExecutionOptions> HostedExecutionOf(const grapnel_options* option
       ASSIGN_OR_RETURN(priced, OpenDevice(device, session, notes));
     }
   }
-  session.priced_as = std::move(priced);
+  // A host asks for prices only to choose which nodes to hand over.
+  session.priced_as = ForChoosing(std::move(priced));
   return std::move(settings.execution);
 }
 
