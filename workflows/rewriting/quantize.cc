@@ -80,7 +80,7 @@ class ModelQuantizer {
     }
     if (chosen.empty()) notes_.emplace_back("no layer was quantized; --explain says why");
     ASSIGN_OR_RETURN(const Price quantized, PriceOf(chosen));
-    result_.quantized_us = quantized.total_us;
+    result_.float_us = floats.printed_us, result_.quantized_us = quantized.printed_us;
     result_.priced_shapes = shapes_;
     ASSIGN_OR_RETURN(result_.graph, AsWritten(chosen));
     result_.float_weight_bytes = WeightBytes(original_);
@@ -295,6 +295,7 @@ class ModelQuantizer {
   struct Price {
     double total_us = 0;
     std::vector<double> layer_us;  // With their conversions. Layers that are fused share evenly.
+    double printed_us = 0;         // As `cost` gives it. The others choose, as fusions are chosen.
   };
   absl::StatusOr<Price> PriceOf(const Chosen& chosen) const {
     ASSIGN_OR_RETURN(Graph graph, With(chosen));
@@ -303,6 +304,9 @@ class ModelQuantizer {
         OptimizeToRun(graph, options_.device, execution_, model_.extensions.rules).status());
     Price price{0, std::vector<double>(layers_.size())};
     ASSIGN_OR_RETURN(price.total_us, ChargeLayers(graph, 1, price.layer_us));
+    ASSIGN_OR_RETURN(const GraphCost printed,
+                     Estimator(options_.device, Estimator::kAssume).Price(graph));
+    price.printed_us = printed.time_us;
     return price;
   }
 
@@ -310,7 +314,7 @@ class ModelQuantizer {
   absl::StatusOr<double> ChargeLayers(const Graph& graph, double runs,
                                       std::vector<double>& layer_us) const {
     ASSIGN_OR_RETURN(const GraphCost cost,
-                     Estimator(options_.device, Estimator::kAssume).Price(graph));
+                     Estimator(ForChoosing(options_.device), Estimator::kAssume).Price(graph));
     for (const auto& [node, node_cost] : cost.nodes) {
       if (node->Is<op::If, op::While>()) {
         const auto* loop = node->As<op::While>();
