@@ -14,9 +14,9 @@ inline std::string SavedAs(std::string_view name, std::string_view text) {
   return Scratch(name);
 }
 
-// With one cache for all calls, so that they price the host alike.
+// Without a cache nothing is measured, so all calls price the host alike, in any build.
 Outcome OnThisHost(const auto&... words) {
-  return Command(absl::StrCat("XDG_CACHE_HOME=", Scratch("host"), " cli/grapnel"), words...);
+  return Command("env -u HOME -u XDG_CACHE_HOME cli/grapnel", words...);
 }
 
 }  // namespace grapnel::testing
