@@ -5,10 +5,7 @@ on a quiet machine: each round gives the lower decile of its runs, and the round
 """
 
 import argparse
-import json
-import os
 import shutil
-import subprocess
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
@@ -17,7 +14,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from measure import GRAPNEL, print_header, print_row
+from measure import print_header, print_row
+from onnx_runners import grapnel
 from predictions import Prediction, draw, print_errors
 from versus_architectures import quantized
 
@@ -34,19 +32,7 @@ class Trial:
     cache: Path  # Its profile chooses the kernels too, so each is timed by itself.
 
     def ask(self, *command: str) -> Any:
-        return grapnel(self.cache, command[0], *self.arguments, *command[1:])
-
-
-def grapnel(cache: Path, *arguments: str) -> Any:
-    done = subprocess.run(
-        [GRAPNEL, *arguments, "--json"],
-        capture_output=True,
-        text=True,
-        env=os.environ | {"XDG_CACHE_HOME": str(cache)},
-    )
-    if done.returncode:
-        raise RuntimeError(done.stderr)
-    return json.loads(done.stdout)
+        return grapnel(command[0], *self.arguments, *command[1:], cache=self.cache)
 
 
 def step_of(decoder: Path, tokens: int, past: int) -> tuple[str, ...]:
@@ -79,7 +65,7 @@ def learned_trials(args: argparse.Namespace, calibrated: Path, scratch: Path) ->
         sizes[decoder] = [step_of(decoder, *step) for step in (LEARNED_STEP, *OTHER_STEPS)]
     for index, (model, (learned, *others)) in enumerate(sizes.items()):
         cache = shutil.copytree(calibrated, scratch / f"learned{index}")
-        grapnel(cache, "calibrate", *learned)
+        grapnel("calibrate", *learned, cache=cache)
         for other in others:
             name = f"{model.stem}, {other[-1].removeprefix('--dim=')}"
             yield Trial("After `calibrate MODEL`, at other sizes", name, other, cache)
@@ -98,7 +84,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         caches = {"Calibrated": scratch / "calibrated", "Not calibrated": scratch / "fresh"}
-        stored = grapnel(caches["Calibrated"], "calibrate", *["--seconds=1"] * bool(args.profile))
+        stored = grapnel(
+            "calibrate", *["--seconds=1"] * bool(args.profile), cache=caches["Calibrated"]
+        )
         if args.profile:
             shutil.copy(args.profile, stored["path"])
         trials = [

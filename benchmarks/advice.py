@@ -5,9 +5,7 @@ with that edit. Further ONNX files may be named, and get the advice that flags o
 """
 
 import argparse
-import json
 import statistics
-import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -18,6 +16,7 @@ import numpy as np
 import onnx
 from measure import GRAPNEL, Rounds, print_header, print_row
 from onnx import TensorProto, helper, numpy_helper
+from onnx_runners import grapnel
 
 Advice = dict[str, Any]
 Shape = list[int | str]
@@ -129,13 +128,6 @@ def cases(files: list[Path]) -> Iterator[Case]:
     for path in files:
         kinds = ("precision", "quantize", "batch", "extra_output")
         yield Case(f"{path.parent.name}/{path.stem}", path, kinds)
-
-
-def grapnel(*arguments: str | Path) -> Any:
-    done = subprocess.run([GRAPNEL, *arguments, "--json"], capture_output=True, check=False)
-    if done.returncode:
-        raise RuntimeError(done.stderr.decode())
-    return json.loads(done.stdout)
 
 
 def random_samples(model: Path, path: Path) -> Path:

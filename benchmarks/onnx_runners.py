@@ -1,6 +1,7 @@
 """Runs one ONNX model in Grapnel and in its peers. As a program, it prints a peer's peak memory."""
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -18,8 +19,10 @@ Runner = Callable[[Arrays], list[Any]]
 Timer = Callable[[float], float]  # From seconds to spend, to a median in ms.
 
 
-def grapnel(*arguments: str | Path) -> Any:
-    done = subprocess.run([GRAPNEL, *arguments, "--json"], capture_output=True, text=True)
+def grapnel(*arguments: str | Path, cache: Path | None = None) -> Any:
+    """`cache` stands in for the user's cache folder, and so decides which profile is found."""
+    env = os.environ | {"XDG_CACHE_HOME": str(cache)} if cache else None
+    done = subprocess.run([GRAPNEL, *arguments, "--json"], capture_output=True, text=True, env=env)
     if done.returncode:
         raise RuntimeError(done.stderr)
     return json.loads(done.stdout)

@@ -11,12 +11,12 @@
 #include "costs/planner.h"
 #include "costs/products.h"
 #include "costs/profiles/profile.h"
+#include "costs/workspace.h"
 #include "graph/custom_op.h"
 #include "graph/editing/nesting.h"
 #include "graph/op_traits.h"
 #include "graph/traversal.h"
 #include "plan/conversion.h"
-#include "plan/convolution/panels.h"
 #include "plan/schedule.h"
 
 namespace grapnel {
@@ -163,7 +163,6 @@ void Estimator::ApplyFit(const Fit& fit, double level, Basis basis, const Demand
 
 // By the profile's own fit, or else a built-in one, and then by what was measured in users' models.
 void Estimator::PriceOnCpu(const CpuTask& task, Cost& cost, Demand* priced) const {
-  static const Fit* const unfitted = new Fit;
   const Profile* profile = device_.profile.get();
   const bool has_fits = profile != nullptr && (!profile->fits.empty() || !device_.cpu);
   Demand demand = CpuDemand(task, has_fits ? std::get<Cpu>(profile->hardware) : *device_.cpu);
@@ -174,7 +173,7 @@ void Estimator::PriceOnCpu(const CpuTask& task, Cost& cost, Demand* priced) cons
     if (has_fits) demand = CpuDemand(task, *device_.cpu);
     fit = FindFit(BuiltInCpuFits(device_.cpu->lanes), demand);
   }
-  if (fit == nullptr) fit = unfitted;
+  if (fit == nullptr) fit = &PlainPhysics();
   NearbyFactor nearby;
   if (profile != nullptr && device_.cpu) {
     if (const auto found = profile->measurements.find(key); found != profile->measurements.end())
@@ -379,7 +378,7 @@ absl::StatusOr<GraphCost> Estimator::Price(const Graph& graph, std::vector<Deman
   total.weight_bytes = total.plan.weight_bytes;
   total.activation_bytes = total.plan.activation_bytes();
   ReuseTracker reuse(total.plan);
-  int64_t scratch_bytes = 0;
+  Workspace workspace;
   for (const Node* node : total.plan.order) {
     if (node->Is<op::Input, op::Output, op::Constant>()) continue;
     Demand* demand = demands != nullptr ? &demands->emplace_back() : nullptr;
@@ -390,15 +389,9 @@ absl::StatusOr<GraphCost> Estimator::Price(const Graph& graph, std::vector<Deman
                           : PriceNode(*node, kernel, reuse.DistancesOf(*node), demand);
     reuse.Run(*node, cost.work.bytes);
     total.Append(node, cost);
-    total.workspace_bytes = SaturatingAdd(total.workspace_bytes, cost.memory.packed_bytes);
-    for (const Value* weights : node->inputs()) {
-      if (kernel.id == KernelId::kDirect && !kernel.in_bf16 &&
-          PanelsToKeep(*weights, device_.lanes, device_.threads))
-        total.workspace_bytes -= KnownBytes(*weights);
-    }
-    scratch_bytes = std::max(scratch_bytes, cost.memory.scratch_bytes);
+    workspace.Add(kernel, cost.memory, [&] { return BytesKeptAsPanels(*node, device_); });
   }
-  total.workspace_bytes = SaturatingAdd(total.workspace_bytes, scratch_bytes);
+  total.workspace_bytes = workspace.bytes();
   total.Finish(device_);
   return total;
 }

@@ -90,17 +90,17 @@ grapnel_error* grapnel_price_model(const grapnel_estimator* estimator, const gra
       *cost = Summary(totals, totals.peak_bytes);
       return absl::OkStatus();
     }
-    ASSIGN_OR_RETURN(Model fed, model->Fed(feeds, feed_count));
+    ASSIGN_OR_RETURN(const Model fed, model->Fed(feeds, feed_count));
     Notes notes = model->notes;
     notes.insert(notes.end(), estimator->notes.begin(), estimator->notes.end());
     const LoadedOutline before(fed);
     ASSIGN_OR_RETURN(const RunTerms run, RunTerms::Of(fed, estimator->name));
     ASSIGN_OR_RETURN(const PricedModel priced,
-                     PriceModel(std::move(fed), estimator->device, estimator->execution, notes));
+                     PriceModel(fed.Clone(), estimator->device, estimator->execution, notes));
     *cost = Summary(priced.cost, priced.cost.peak_bytes());
     GiveReport(report, notes, [&] {
       const std::vector<Advice> advice =
-          Advise(*model->Fed(feeds, feed_count), estimator->device, estimator->execution, priced);
+          Advise(fed, estimator->device, estimator->execution, priced);
       Report whole = CostReport(priced, run, /*as_json=*/true, 0);
       AddAdvice(advice, priced.cost.time_us, whole);
       return WithPage(std::move(whole.json), CostPage(before, priced, run, notes, advice));

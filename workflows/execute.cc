@@ -40,10 +40,7 @@ absl::StatusOr<std::unique_ptr<Session>> Compile(Graph graph, const Extensions& 
   ASSIGN_OR_RETURN(decisions, OptimizeToRun(graph, session.device(), options, extensions.rules,
                                             expected_shapes));
   if (options.max_bytes) {
-    ASSIGN_OR_RETURN(
-        FittedGraph fitted,
-        FitInMemory(graph, Estimator(ForChoosing(session.device()), Estimator::kLeaveUnpriced),
-                    *options.max_bytes));
+    ASSIGN_OR_RETURN(FittedGraph fitted, FitInMemory(graph, session.device(), *options.max_bytes));
     graph = std::move(fitted.graph);
   }
   return Session::Create(std::move(graph), session);

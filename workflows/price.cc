@@ -194,10 +194,8 @@ absl::StatusOr<PricedModel> PriceAsAsked(Model model, const Device& device,
     ASSIGN_OR_RETURN(priced.memory_curve, TimeAgainstMemory(priced.graph, estimator));
   }
   if (model.max_bytes) {
-    ASSIGN_OR_RETURN(
-        FittedGraph fitted,
-        FitInMemory(priced.graph, Estimator(ForChoosing(priced.device), Estimator::kLeaveUnpriced),
-                    *model.max_bytes));
+    ASSIGN_OR_RETURN(FittedGraph fitted,
+                     FitInMemory(priced.graph, priced.device, *model.max_bytes));
     priced.graph = std::move(fitted.graph);
   }
   ASSIGN_OR_RETURN(priced.cost, estimator.Price(priced.graph));

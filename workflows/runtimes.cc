@@ -242,8 +242,7 @@ absl::Status TakeQuantizingAsPrecision(Graph& graph, Device& device) {
 
 absl::StatusOr<std::vector<Decision>> RewriteAsRuntime(Graph& graph, const Device& device,
                                                        const ExecutionOptions& options,
-                                                       const HostRules& host,
-                                                       const ShapeMap& expected_shapes) {
+                                                       const HostRules& host) {
   if (!options.optimize) return std::vector<Decision>();
   RETURN_IF_ERROR(StripWeightsOfProducts(graph));
   // These runtimes fuse whatever they can, so a plain roofline decides, and no fit's error does.
@@ -257,7 +256,6 @@ absl::StatusOr<std::vector<Decision>> RewriteAsRuntime(Graph& graph, const Devic
                            .device = roofline,
                            .disabled = options.disabled_passes,
                            .host = host,
-                           .expected_shapes = expected_shapes,
                            .stage = options.stage};
   KeepCommonPasses(pipeline);
   if (device.runtime != Runtime::kFused) KeepPyTorchOps(pipeline);

@@ -39,8 +39,7 @@ bool HasHandWrittenAttention(const Graph& graph);
 // For a device with a runtime, and a graph that is specialized. The result is the same on any card.
 absl::StatusOr<std::vector<Decision>> RewriteAsRuntime(Graph& graph, const Device& device,
                                                        const ExecutionOptions& options,
-                                                       const HostRules& host,
-                                                       const ShapeMap& expected_shapes = {});
+                                                       const HostRules& host);
 
 }  // namespace grapnel
 

@@ -16,8 +16,7 @@ namespace grapnel {
 namespace {
 
 double PhysicsMicroseconds(const Sample& sample) {
-  static const Fit* const unfitted = new Fit;
-  return FastestAlgorithm(*unfitted, sample.demand).total_us();
+  return FastestAlgorithm(PlainPhysics(), sample.demand).total_us();
 }
 
 // A harness adds about the same to every row, so it shows where the kernel takes least: it is what

@@ -174,9 +174,9 @@ absl::StatusOr<GraphCost> PriceToFit(const Graph& graph, const Estimator& estima
 
 }  // namespace
 
-absl::StatusOr<FittedGraph> FitInMemory(const Graph& graph, const Estimator& estimator,
-                                        int64_t budget) {
+absl::StatusOr<FittedGraph> FitInMemory(const Graph& graph, const Device& device, int64_t budget) {
   constexpr int kAttempts = 5;
+  const Estimator estimator(ForChoosing(device), Estimator::kLeaveUnpriced);
   ASSIGN_OR_RETURN(const GraphCost cost, PriceToFit(graph, estimator));
   if (cost.peak_bytes() <= budget)
     return FittedGraph{graph.Clone(), 0, cost.peak_bytes(), cost.time_us};

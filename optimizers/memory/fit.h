@@ -19,8 +19,8 @@ struct FittedGraph {
 };
 
 // The budget is for the peak that a price gives. If nothing fits, the error says what does.
-absl::StatusOr<FittedGraph> FitInMemory(const Graph& graph, const Estimator& estimator,
-                                        int64_t budget);
+// What to compute again is chosen as fusions are, by ForChoosing(device).
+absl::StatusOr<FittedGraph> FitInMemory(const Graph& graph, const Device& device, int64_t budget);
 
 struct MemoryPoint {
   int64_t peak_bytes = 0;

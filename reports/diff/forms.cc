@@ -237,8 +237,9 @@ Json DifferencePageJson(const ModelDifference& difference) {
                 {"form", forms.try_emplace(PairForm(step), forms.size()).first->second}});
     steps.push_back(std::move(row));
   }
+  const bool lists_scopes = HasUsefulScopes(difference);
   for (const ScopeDifference& scope : difference.scopes) {
-    if (!scope.has_changed || !HasUsefulScopes(difference)) continue;
+    if (!scope.has_changed || !lists_scopes) continue;
     scopes.push_back(ChangeJson(scope.before, scope.after));
     scopes.back()["name"] = scope.name;
   }

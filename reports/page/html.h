@@ -49,7 +49,7 @@ struct Page {
 Page PageOf(std::string command, const LoadedOutline& before, const PricedModel& priced,
             const Notes& notes);
 Page CostPage(const LoadedOutline& before, const PricedModel& priced, const RunTerms& run,
-              const Notes& notes, std::vector<Advice> advice = {});
+              const Notes& notes, std::vector<Advice> advice);
 Page OptimizationPage(const LoadedOutline& before, const OptimizedModel& result, int written_nodes,
                       const Notes& notes);
 

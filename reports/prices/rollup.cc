@@ -43,10 +43,7 @@ std::vector<CostGroup> GroupedByScope(const GraphCost& cost, const StepScopes& s
   return GroupedBy(cost, [&](size_t i) { return ScopeAtDepth(scopes[i], depth); });
 }
 
-}  // namespace
-
-int UsualScopeDepth(const GraphCost& cost, const Origins& origins) {
-  const StepScopes scopes = ScopesOfSteps(cost, origins);
+int UsualDepthOf(const GraphCost& cost, const StepScopes& scopes) {
   size_t deepest = 1;
   for (const std::vector<std::string>& around : scopes) deepest = std::max(deepest, around.size());
   int depth = 1;
@@ -57,6 +54,12 @@ int UsualScopeDepth(const GraphCost& cost, const Origins& origins) {
   return depth;
 }
 
+}  // namespace
+
+int UsualScopeDepth(const GraphCost& cost, const Origins& origins) {
+  return UsualDepthOf(cost, ScopesOfSteps(cost, origins));
+}
+
 std::string ScopeAtDepth(const std::vector<std::string>& scopes, int depth) {
   return scopes.empty() ? "(no scope)" : scopes[std::min<size_t>(depth, scopes.size()) - 1];
 }
@@ -65,8 +68,8 @@ std::vector<CostGroup> RollUp(const GraphCost& cost, const Origins& origins, Gro
                               int depth) {
   if (by == Grouping::kOp)
     return GroupedBy(cost, [&](size_t i) { return StepLabel(cost.nodes[i].node->op()); });
-  return GroupedByScope(cost, ScopesOfSteps(cost, origins),
-                        depth > 0 ? depth : UsualScopeDepth(cost, origins));
+  const StepScopes scopes = ScopesOfSteps(cost, origins);
+  return GroupedByScope(cost, scopes, depth > 0 ? depth : UsualDepthOf(cost, scopes));
 }
 
 Json GroupsJson(const std::vector<CostGroup>& groups) {

@@ -157,6 +157,10 @@ TEST(Profile, OpensVersion1WholeAndPricesAboutAsItDid) {
     const std::string text(MapFile(path).value().view);
     const Profile old = ParseProfile(text).value(),
                   rewritten = ParseProfile(PrintProfile(old).value()).value();
+    // A CPU's is written in a later version now.
+    if (std::holds_alternative<Card>(old.hardware)) {
+      EXPECT_EQ(PrintProfile(old).value(), text);
+    }
     EXPECT_EQ(old.fits.size(),
               std::vector<std::string>(absl::StrSplit(text, R"("kernels")")).size() - 1);
     Device device = Open(path);

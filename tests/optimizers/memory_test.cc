@@ -52,7 +52,7 @@ TEST(FitInMemory, KeepsToTheBudgetAndChangesNoBit) {
     const TensorMap wanted = ResultsOnCpu(graph, graph);
     for (const int64_t budget :
          {(curve.back().peak_bytes + whole.peak_bytes()) / 2, curve.back().peak_bytes}) {
-      const FittedGraph fitted = FitInMemory(graph, estimator, budget).value();
+      const FittedGraph fitted = FitInMemory(graph, estimator.device(), budget).value();
       EXPECT_GT(fitted.repeated_nodes, 0);
       // It keeps its schedule through a file and the optimizer.
       const absl::Cord file = SerializeModel(fitted.graph, ModelFormat::kNative).value();
@@ -70,9 +70,9 @@ TEST(FitInMemory, SaysTheLeastThatFits) {
   const Estimator estimator(VectorDevice(), Estimator::kLeaveUnpriced);
   const Graph graph = RandomStep(1, 4);
   const int64_t least = TimeAgainstMemory(graph, estimator)->back().peak_bytes;
-  EXPECT_THAT(FitInMemory(graph, estimator, 1000).status().message(),
+  EXPECT_THAT(FitInMemory(graph, estimator.device(), 1000).status().message(),
               HasSubstr(absl::StrCat("the least that it fits in is ", least)));
-  EXPECT_FALSE(HasFixedOrder(FitInMemory(graph, estimator, kSaturated)->graph));
+  EXPECT_FALSE(HasFixedOrder(FitInMemory(graph, estimator.device(), kSaturated)->graph));
 }
 
 TEST(FitInMemory, RepeatsWhatIsCheapestInInferenceToo) {
@@ -83,7 +83,7 @@ TEST(FitInMemory, RepeatsWhatIsCheapestInInferenceToo) {
       "b = matmul(a, a); c = matmul(a, b); matmul(matmul(c, cheap), dear)");
   const Estimator estimator(TestDevice(), Estimator::kLeaveUnpriced);
   const FittedGraph fitted =
-      FitInMemory(graph, estimator, estimator.Price(graph)->peak_bytes() - 1).value();
+      FitInMemory(graph, estimator.device(), estimator.Price(graph)->peak_bytes() - 1).value();
   EXPECT_EQ(fitted.repeated_nodes, 1);
   EXPECT_NE(fitted.graph.Find("cheap/again"), nullptr);
 }

@@ -110,10 +110,7 @@ absl::StatusOr<OptimizedModel> OptimizeModel(Model model, OptimizeOptions option
     result.removals = tracker.Removals();
   }
   if (model.max_bytes) {
-    ASSIGN_OR_RETURN(
-        FittedGraph fitted,
-        FitInMemory(result.graph, Estimator(ForChoosing(device), Estimator::kLeaveUnpriced),
-                    *model.max_bytes));
+    ASSIGN_OR_RETURN(FittedGraph fitted, FitInMemory(result.graph, device, *model.max_bytes));
     result.graph = std::move(fitted.graph);
     result.repeated_nodes = fitted.repeated_nodes;
     notes.push_back(absl::StrCat("it fits with ", fitted.repeated_nodes,

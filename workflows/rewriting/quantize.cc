@@ -66,8 +66,8 @@ class ModelQuantizer {
     }
     Chosen chosen = Eligible();
     RETURN_IF_ERROR(RoundWeights(chosen));
-    ASSIGN_OR_RETURN(const Price floats, PriceOf({}));
-    result_.float_us = floats.total_us;
+    ASSIGN_OR_RETURN(const Price floats, PriceOf({}, &result_.float_us));
+    float_total_us_ = floats.total_us;
     for (size_t i = 0; i < layers_.size(); ++i) result_.layers[i].float_us = floats.layer_us[i];
     ASSIGN_OR_RETURN(chosen, ThoseWorthIt(chosen));
     if (options_.data) {
@@ -79,8 +79,7 @@ class ModelQuantizer {
       choice.arithmetic = ArithmeticName(QuantizesInput(i));
     }
     if (chosen.empty()) notes_.emplace_back("no layer was quantized; --explain says why");
-    ASSIGN_OR_RETURN(const Price quantized, PriceOf(chosen));
-    result_.float_us = floats.printed_us, result_.quantized_us = quantized.printed_us;
+    RETURN_IF_ERROR(PriceOf(chosen, &result_.quantized_us).status());
     result_.priced_shapes = shapes_;
     ASSIGN_OR_RETURN(result_.graph, AsWritten(chosen));
     result_.float_weight_bytes = WeightBytes(original_);
@@ -295,18 +294,19 @@ class ModelQuantizer {
   struct Price {
     double total_us = 0;
     std::vector<double> layer_us;  // With their conversions. Layers that are fused share evenly.
-    double printed_us = 0;         // As `cost` gives it. The others choose, as fusions are chosen.
   };
-  absl::StatusOr<Price> PriceOf(const Chosen& chosen) const {
+  // The price that chooses, as fusions are chosen. `printed_us` gets the total that `cost` gives.
+  absl::StatusOr<Price> PriceOf(const Chosen& chosen, double* printed_us = nullptr) const {
     ASSIGN_OR_RETURN(Graph graph, With(chosen));
     ASSIGN_OR_RETURN(graph, SpecializeToPrice(graph, shapes_, model_.values, {model_.trips}));
     RETURN_IF_ERROR(
         OptimizeToRun(graph, options_.device, execution_, model_.extensions.rules).status());
     Price price{0, std::vector<double>(layers_.size())};
     ASSIGN_OR_RETURN(price.total_us, ChargeLayers(graph, 1, price.layer_us));
+    if (printed_us == nullptr) return price;
     ASSIGN_OR_RETURN(const GraphCost printed,
                      Estimator(options_.device, Estimator::kAssume).Price(graph));
-    price.printed_us = printed.time_us;
+    *printed_us = printed.time_us;
     return price;
   }
 
@@ -357,7 +357,7 @@ class ModelQuantizer {
     for (int round = 0; round < kRounds && !chosen.empty(); ++round) {
       Report("prices", round, kRounds);
       ASSIGN_OR_RETURN(const Price price, PriceOf(chosen));
-      const double most_us = result_.float_us * allowance(std::ranges::max(chosen, {}, allowance));
+      const double most_us = float_total_us_ * allowance(std::ranges::max(chosen, {}, allowance));
       if (price.total_us < std::min(best_us, most_us)) best = chosen, best_us = price.total_us;
       for (const size_t i : chosen) {
         result_.layers[i].saving_us = result_.layers[i].float_us - price.layer_us[i];
@@ -506,7 +506,8 @@ class ModelQuantizer {
   ShapeMap shapes_;
   int64_t most_bytes_ = 0;  // Of the file that is written.
   Runs observed_, held_out_;
-  Runs expected_;  // The outputs of the held-out runs in floats.
+  Runs expected_;              // The outputs of the held-out runs in floats.
+  double float_total_us_ = 0;  // In the price that chooses.
   std::vector<Layer> layers_;
   std::map<std::string, size_t> index_of_;
   std::map<const Value*, TensorStatistics> statistics_;

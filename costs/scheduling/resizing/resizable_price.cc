@@ -10,7 +10,7 @@
 #include "costs/gpu/run_cost.h"
 #include "costs/planner.h"
 #include "costs/products.h"
-#include "plan/convolution/panels.h"
+#include "costs/workspace.h"
 
 namespace grapnel {
 
@@ -47,14 +47,12 @@ absl::StatusOr<std::unique_ptr<const ResizablePrice>> ResizablePrice::Of(Matched
 
 ResizablePrice::Planned ResizablePrice::PlannedFor(const Node& node,
                                                    const ExecutionPlan& plan) const {
-  const Device& device = estimator_.device();
-  Planned planned{.has_kernel = plan.KernelOf(node).id != KernelId::kNone};
+  Planned planned{.has_kernel = plan.KernelOf(node).id != KernelId::kNone,
+                  .shared_panel_bytes = BytesKeptAsPanels(node, estimator_.device())};
   std::set<const Value*> parts;
   for (const Value* operand : node.inputs()) {
     if (plan.places.at(operand).nested_in == &node && parts.insert(operand).second)
       planned.parts_in_place.push_back(resizer_.FormOf(*operand));
-    if (PanelsToKeep(*operand, device.lanes, device.threads))
-      planned.shared_panel_bytes += KnownBytes(*operand);
   }
   return planned;
 }
@@ -142,17 +140,14 @@ GraphCost ResizablePrice::SumOnHost(const std::vector<Facts>& facts, const Desk&
   total.nodes.reserve(steps_.size());
   ReuseTracker reuse(desk.plan);
   const std::vector<double> no_distances;
-  int64_t scratch_bytes = 0;
+  Workspace workspace;
   for (const auto& [node, of] : steps_) {
     const Cost& cost = price(of, planned_[of].has_kernel ? reuse.DistancesOf(*node) : no_distances);
     reuse.Run(*node, cost.work.bytes);
     total.Append(node, cost);
-    total.workspace_bytes = SaturatingAdd(total.workspace_bytes, cost.memory.packed_bytes);
-    if (cost.kernel.id == KernelId::kDirect && !cost.kernel.in_bf16)
-      total.workspace_bytes -= planned_[of].shared_panel_bytes;
-    scratch_bytes = std::max(scratch_bytes, cost.memory.scratch_bytes);
+    workspace.Add(cost.kernel, cost.memory, [&] { return planned_[of].shared_panel_bytes; });
   }
-  total.workspace_bytes = SaturatingAdd(total.workspace_bytes, scratch_bytes);
+  total.workspace_bytes = workspace.bytes();
   total.Finish(estimator_.device());
   return total;
 }
