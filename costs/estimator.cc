@@ -17,7 +17,7 @@
 #include "graph/op_traits.h"
 #include "graph/traversal.h"
 #include "plan/conversion.h"
-#include "plan/schedule.h"
+#include "plan/memory/schedule.h"
 
 namespace grapnel {
 namespace {

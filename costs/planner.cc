@@ -9,11 +9,11 @@
 #include "costs/profiles/profile.h"
 #include "graph/composite.h"
 #include "graph/op_traits.h"
-#include "plan/attention.h"
 #include "plan/conversion.h"
-#include "plan/kernel_tables.h"
-#include "plan/quantized_products.h"
-#include "plan/recurrence.h"
+#include "plan/ops/attention.h"
+#include "plan/ops/quantized_products.h"
+#include "plan/ops/recurrence.h"
+#include "plan/tables/kernel_tables.h"
 
 namespace grapnel {
 namespace {

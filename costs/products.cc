@@ -1,6 +1,6 @@
 #include "costs/products.h"
 
-#include "plan/op_geometry.h"
+#include "plan/ops/op_geometry.h"
 
 namespace grapnel {
 

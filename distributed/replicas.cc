@@ -7,7 +7,7 @@
 #include "costs/products.h"
 #include "graph/op_traits.h"
 #include "graph/step.h"
-#include "plan/schedule.h"
+#include "plan/memory/schedule.h"
 
 namespace grapnel {
 namespace {

@@ -153,8 +153,8 @@ bool Rewriter::Pays(const Node* node, std::string_view rewrite, const std::vecto
   }
 
   // A fusion seldom loses, and the fitted prices of different kernels each err by a tenth or so.
-  // Over the synthetic blocks of benchmarks/choices.cc, trusting them fully lost 3.1% of the time,
-  // and this margin 1.8%. A wider one gained nothing more.
+  // Over the synthetic blocks of benchmarks/prices/choices.cc, trusting them fully lost 3.1% of the
+  // time, and this margin 1.8%. A wider one gained nothing more.
   constexpr double kCalibratedMargin = 1.25;
   const bool pays =
       options.Pick(*node, rewrite, has_calibrated_fusion ? kCalibratedMargin : 1) == 1;

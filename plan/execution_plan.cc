@@ -1,7 +1,7 @@
 #include "plan/execution_plan.h"
 
 #include "base/status.h"
-#include "plan/gpu_storage.h"
+#include "plan/tables/gpu_storage.h"
 
 namespace grapnel {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "plan/kernel_choice.h"
-#include "plan/memory_plan.h"
+#include "plan/memory/memory_plan.h"
 
 namespace grapnel {
 

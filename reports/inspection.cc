@@ -9,8 +9,8 @@
 #include "graph/op_traits.h"
 #include "graph/text.h"
 #include "graph/traversal.h"
-#include "plan/schedule.h"
-#include "workflows/input_shapes.h"
+#include "plan/memory/schedule.h"
+#include "workflows/sizes/input_shapes.h"
 
 namespace grapnel {
 namespace {

@@ -9,7 +9,7 @@
 #include "optimizers/memory/fit.h"
 #include "optimizers/pipeline.h"
 #include "runtime/random_feeds.h"
-#include "workflows/input_shapes.h"
+#include "workflows/sizes/input_shapes.h"
 
 namespace grapnel {
 

@@ -6,7 +6,7 @@
 #include "costs/gpu/collectives.h"
 #include "graph/step.h"
 #include "optimizers/sharding/shard.h"
-#include "workflows/input_shapes.h"
+#include "workflows/sizes/input_shapes.h"
 #include "workflows/weights.h"
 
 namespace grapnel {

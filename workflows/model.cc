@@ -10,9 +10,9 @@
 #include "base/text.h"
 #include "formats/files.h"
 #include "graph/editing/nesting.h"
-#include "plan/schedule.h"
-#include "workflows/input_shapes.h"
-#include "workflows/measured_sizes.h"
+#include "plan/memory/schedule.h"
+#include "workflows/sizes/input_shapes.h"
+#include "workflows/sizes/measured_sizes.h"
 #include "workflows/weights.h"
 
 namespace grapnel {

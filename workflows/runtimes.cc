@@ -13,7 +13,7 @@
 #include "graph/step.h"
 #include "optimizers/passes.h"
 #include "plan/runtimes/node_kinds.h"
-#include "workflows/input_shapes.h"
+#include "workflows/sizes/input_shapes.h"
 
 namespace grapnel {
 namespace {

@@ -6,8 +6,8 @@
 #include "distributed/search.h"
 #include "formats/huggingface/decoder.h"
 #include "formats/training_form.h"
-#include "workflows/input_shapes.h"
 #include "workflows/runtimes.h"
+#include "workflows/sizes/input_shapes.h"
 #include "workflows/training.h"
 #include "workflows/weights.h"
 

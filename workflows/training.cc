@@ -12,9 +12,9 @@
 #include "formats/training_form.h"
 #include "graph/op_traits.h"
 #include "graph/step.h"
-#include "workflows/input_shapes.h"
 #include "workflows/runtimes.h"
 #include "workflows/sharded_step.h"
+#include "workflows/sizes/input_shapes.h"
 
 namespace grapnel {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "base/status.h"
 #include "graph/editing/nesting.h"
-#include "plan/schedule.h"
+#include "plan/memory/schedule.h"
 
 namespace grapnel {
 namespace {

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from serving_fit import Fitter, use_as_cpp, write_fit
-from serving_runs import (
+
+from benchmarks.llm.serving_fit import Fitter, use_as_cpp, write_fit
+from benchmarks.llm.serving_runs import (
     DURATION,
     FIRST_TOKEN,
     PER_TOKEN,

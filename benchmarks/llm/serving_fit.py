@@ -11,7 +11,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from serving_runs import SERVERS, Flags, Floats, Run, Simulator, has_collapsed_routing
+
+from benchmarks.llm.serving_runs import (
+    SERVERS,
+    Flags,
+    Floats,
+    Run,
+    Simulator,
+    has_collapsed_routing,
+)
 
 
 @dataclass(frozen=True)

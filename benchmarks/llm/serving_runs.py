@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from configs import Row, config_of, read_table
 from numpy.typing import NDArray
+
+from benchmarks.llm.configs import Row, config_of, read_table
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from training_fit import FRAMEWORKS, Fitter, write_fits
-from training_runs import (
+
+from benchmarks.llm.training_fit import FRAMEWORKS, Fitter, write_fits
+from benchmarks.llm.training_runs import (
     COLUMNS,
     FIRST_PEAK,
     FITS,

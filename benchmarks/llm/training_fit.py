@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-from training_runs import FIRST_PEAK, TIME, Floats, Pricer, Rows, Run
+
+from benchmarks.llm.training_runs import FIRST_PEAK, TIME, Floats, Pricer, Rows, Run
 
 FRAMEWORKS = ["fsdp", "torchtitan", "megatron", "megatron2022", "nanotron"]
 # What each term is taken to be without any run, and the spread of its logarithm.

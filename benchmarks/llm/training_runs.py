@@ -9,8 +9,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
-from configs import Config, Row, config_of, read_table
 from numpy.typing import NDArray
+
+from benchmarks.llm.configs import Config, Row, config_of, read_table
 
 Floats = NDArray[np.float64]
 Rows = NDArray[np.int64]

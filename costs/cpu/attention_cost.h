@@ -2,7 +2,7 @@
 #define GRAPNEL_COSTS_CPU_ATTENTION_COST_H_
 
 #include "costs/devices/device.h"
-#include "plan/attention.h"
+#include "plan/ops/attention.h"
 
 namespace grapnel {
 

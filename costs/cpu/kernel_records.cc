@@ -2,9 +2,9 @@
 
 #include "costs/cpu/attention_cost.h"
 #include "costs/cpu/loop_cost.h"
-#include "plan/chain.h"
-#include "plan/quantized_products.h"
-#include "plan/recurrence.h"
+#include "plan/ops/chain.h"
+#include "plan/ops/quantized_products.h"
+#include "plan/ops/recurrence.h"
 
 namespace grapnel {
 namespace {

@@ -4,8 +4,8 @@
 #include "costs/products.h"
 #include "graph/types/nibbles.h"
 #include "plan/convolution/filter_gradient.h"
-#include "plan/experts_plan.h"
-#include "plan/quantized_products.h"
+#include "plan/ops/experts_plan.h"
+#include "plan/ops/quantized_products.h"
 
 namespace grapnel {
 namespace {

@@ -5,9 +5,9 @@
 #include "costs/cpu/kernel_records.h"
 #include "graph/op_traits.h"
 #include "graph/standard_bodies.h"
-#include "plan/chain.h"
-#include "plan/kernel_tables.h"
-#include "plan/paired_axes.h"
+#include "plan/ops/chain.h"
+#include "plan/ops/paired_axes.h"
+#include "plan/tables/kernel_tables.h"
 
 namespace grapnel {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "plan/memory_plan.h"
+#include "plan/memory/memory_plan.h"
 
 namespace grapnel {
 

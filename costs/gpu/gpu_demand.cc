@@ -9,7 +9,7 @@
 #include "costs/products.h"
 #include "costs/profiles/profile.h"
 #include "graph/op_traits.h"
-#include "plan/quantized_products.h"
+#include "plan/ops/quantized_products.h"
 
 // A GPU library cuts a product into tiles, runs them in waves across the multiprocessors, and picks
 // the tile and the algorithm that end soonest.

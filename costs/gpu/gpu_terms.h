@@ -6,7 +6,7 @@
 #include "base/arithmetic.h"
 #include "costs/gpu/card_rates.h"
 #include "costs/gpu/collectives.h"
-#include "plan/attention.h"
+#include "plan/ops/attention.h"
 
 // What the physics of a card's kernels have in common.
 

@@ -9,9 +9,9 @@
 #include "costs/gpu/runtime_fit.h"
 #include "costs/products.h"
 #include "graph/step.h"
+#include "plan/memory/schedule.h"
 #include "plan/runtimes/node_kinds.h"
 #include "plan/runtimes/runtime_table.h"
-#include "plan/schedule.h"
 
 namespace grapnel {
 namespace {

@@ -1,13 +1,13 @@
-#include "plan/chain.h"
+#include "plan/ops/chain.h"
 
 #include <algorithm>
 #include <array>
 #include <numeric>
 
 #include "kernels/cpu/families.h"
-#include "kernels/cpu/parallel.h"
 #include "kernels/cpu/quantized/finisher.h"
-#include "kernels/cpu/rows.h"
+#include "kernels/cpu/threads/parallel.h"
+#include "kernels/cpu/vector/rows.h"
 
 // A chain takes every step on one stretch of elements while that is in the first cache.
 

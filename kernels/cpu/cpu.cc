@@ -2,7 +2,7 @@
 
 #include "graph/op_traits.h"
 #include "kernels/cpu/families.h"
-#include "kernels/cpu/parallel.h"
+#include "kernels/cpu/threads/parallel.h"
 #include "kernels/reference/reference.h"
 
 namespace grapnel::cpu {

@@ -2,8 +2,8 @@
 
 #include "kernels/cpu/epilogue.h"
 #include "kernels/cpu/families.h"
-#include "kernels/cpu/rows.h"
 #include "kernels/cpu/strided.h"
+#include "kernels/cpu/vector/rows.h"
 
 namespace grapnel::cpu {
 namespace {

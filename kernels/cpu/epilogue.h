@@ -3,7 +3,7 @@
 
 #include "graph/op_traits.h"
 #include "kernels/cpu/families.h"
-#include "kernels/cpu/rows.h"
+#include "kernels/cpu/vector/rows.h"
 
 namespace grapnel::cpu {
 

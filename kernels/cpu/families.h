@@ -9,7 +9,7 @@
 #include "base/status.h"
 #include "kernels/backend.h"
 #include "kernels/packed_weights.h"
-#include "plan/quantized_products.h"
+#include "plan/ops/quantized_products.h"
 
 namespace grapnel::cpu {
 

@@ -2,7 +2,7 @@
 
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/strided.h"
-#include "plan/op_geometry.h"
+#include "plan/ops/op_geometry.h"
 
 namespace grapnel::cpu {
 namespace {

@@ -3,8 +3,8 @@
 #include <numeric>
 
 #include "graph/standard_bodies.h"
-#include "kernels/cpu/column_sums.h"
 #include "kernels/cpu/epilogue.h"
+#include "kernels/cpu/vector/column_sums.h"
 
 namespace grapnel::cpu {
 namespace {

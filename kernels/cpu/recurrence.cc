@@ -1,13 +1,13 @@
 // LSTM, GRU and RNN. The inputs' products were made for all times at once, so a step is one product
 // of the state with packed weights, and then all the gates of a series while they are in cache.
 
-#include "plan/recurrence.h"
+#include "plan/ops/recurrence.h"
 
 #include <algorithm>
 
 #include "kernels/cpu/families.h"
-#include "kernels/cpu/parallel.h"
-#include "kernels/cpu/rows.h"
+#include "kernels/cpu/threads/parallel.h"
+#include "kernels/cpu/vector/rows.h"
 
 namespace grapnel::cpu {
 namespace {

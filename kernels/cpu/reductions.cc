@@ -2,10 +2,10 @@
 #include <array>
 #include <cmath>
 
-#include "kernels/cpu/column_sums.h"
 #include "kernels/cpu/families.h"
-#include "kernels/cpu/rows.h"
-#include "plan/kernel_tables.h"
+#include "kernels/cpu/vector/column_sums.h"
+#include "kernels/cpu/vector/rows.h"
+#include "plan/tables/kernel_tables.h"
 
 namespace grapnel::cpu {
 namespace {

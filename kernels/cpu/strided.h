@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <array>
 
-#include "kernels/cpu/parallel.h"
-#include "plan/paired_axes.h"
+#include "kernels/cpu/threads/parallel.h"
+#include "plan/ops/paired_axes.h"
 
 namespace grapnel::cpu {
 

@@ -5,8 +5,8 @@
 
 #include "graph/types/cast_element.h"
 #include "kernels/cpu/families.h"
-#include "kernels/cpu/rows.h"
 #include "kernels/cpu/strided.h"
+#include "kernels/cpu/vector/rows.h"
 
 // Comparisons, logic, select, casts, logarithms, powers, running sums and the arithmetic of
 // indices. A model builds its attention mask and positions from these, once a run, so plain

@@ -2,9 +2,9 @@
 
 #include "graph/addressing/interpolation.h"
 #include "kernels/cpu/families.h"
-#include "kernels/cpu/parallel.h"
-#include "kernels/cpu/rows.h"
-#include "plan/op_geometry.h"
+#include "kernels/cpu/threads/parallel.h"
+#include "kernels/cpu/vector/rows.h"
+#include "plan/ops/op_geometry.h"
 
 // Pooling, resampling and morphology, vectorized over channels.
 

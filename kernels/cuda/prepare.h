@@ -2,7 +2,7 @@
 #define GRAPNEL_KERNELS_CUDA_PREPARE_H_
 
 #include "kernels/cuda/task.h"
-#include "kernels/cuda/tuner.h"
+#include "kernels/cuda/tuning/tuner.h"
 
 namespace grapnel::cuda {
 

@@ -8,7 +8,7 @@
 #include "graph/traversal.h"
 #include "kernels/reference/reference.h"
 #include "optimizers/passes.h"
-#include "plan/schedule.h"
+#include "plan/memory/schedule.h"
 
 namespace grapnel::passes {
 namespace {

@@ -7,7 +7,7 @@
 #include "graph/op_traits.h"
 #include "optimizers/fusion/channel_steps.h"
 #include "optimizers/passes.h"
-#include "plan/schedule.h"
+#include "plan/memory/schedule.h"
 
 // (conv(x, w) + b) * s + t, and any longer chain of such steps  ->  conv(x, w * s) + (b * s + t)
 //

@@ -5,7 +5,7 @@
 #include "graph/op_traits.h"
 #include "graph/standard_bodies.h"
 #include "optimizers/passes.h"
-#include "plan/chain.h"
+#include "plan/ops/chain.h"
 
 namespace grapnel::passes {
 namespace {

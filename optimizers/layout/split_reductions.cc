@@ -6,7 +6,7 @@
 
 #include "graph/addressing/indexing.h"
 #include "optimizers/passes.h"
-#include "plan/kernel_tables.h"
+#include "plan/tables/kernel_tables.h"
 
 namespace grapnel::passes {
 namespace {

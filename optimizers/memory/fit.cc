@@ -9,7 +9,7 @@
 #include "graph/step.h"
 #include "graph/traversal.h"
 #include "optimizers/memory/eviction.h"
-#include "plan/schedule.h"
+#include "plan/memory/schedule.h"
 
 namespace grapnel {
 namespace {

@@ -1,7 +1,7 @@
 #include "plan/convolution/filter_gradient.h"
 
 #include "plan/convolution/window_layout.h"
-#include "plan/op_geometry.h"
+#include "plan/ops/op_geometry.h"
 
 namespace grapnel {
 

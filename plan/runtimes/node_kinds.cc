@@ -8,9 +8,9 @@
 #include "graph/op_traits.h"
 #include "graph/standard_bodies.h"
 #include "graph/step.h"
-#include "plan/attention.h"
 #include "plan/execution_plan.h"
-#include "plan/op_geometry.h"
+#include "plan/ops/attention.h"
+#include "plan/ops/op_geometry.h"
 
 namespace grapnel {
 namespace {

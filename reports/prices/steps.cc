@@ -3,7 +3,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_join.h"
 #include "graph/op_traits.h"
-#include "plan/schedule.h"
+#include "plan/memory/schedule.h"
 
 namespace grapnel {
 

@@ -5,7 +5,7 @@
 #include "kernels/draws.h"
 #include "kernels/packed_weights.h"
 #include "kernels/reference/reference.h"
-#include "plan/schedule.h"
+#include "plan/memory/schedule.h"
 #include "runtime/dynamic/interpreter.h"
 #include "runtime/session_parts.h"
 

@@ -9,7 +9,7 @@
 #include "graph/editing/nesting.h"
 #include "graph/op_traits.h"
 #include "optimizers/specialization/specialize.h"
-#include "plan/schedule.h"
+#include "plan/memory/schedule.h"
 
 namespace grapnel {
 namespace {

@@ -9,7 +9,7 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "kernels/backend.h"
-#include "plan/schedule.h"
+#include "plan/memory/schedule.h"
 #include "runtime/verification/compare.h"
 #include "runtime/verification/nudge.h"
 #include "runtime/verification/probes.h"

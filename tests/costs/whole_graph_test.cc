@@ -4,8 +4,8 @@
 #include "calibration/synthetic/graphs.h"
 #include "costs/scheduling/simulation.h"
 #include "tests/support/harness.h"
-#include "workflows/input_shapes.h"
 #include "workflows/price.h"
+#include "workflows/sizes/input_shapes.h"
 
 namespace grapnel::testing {
 namespace {

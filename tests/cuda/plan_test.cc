@@ -1,5 +1,5 @@
 #include "costs/planner.h"
-#include "plan/gpu_storage.h"
+#include "plan/tables/gpu_storage.h"
 #include "tests/cuda/emulated_gpu.h"
 #include "tests/support/harness.h"
 #include "tests/support/random_graphs.h"

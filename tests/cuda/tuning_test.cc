@@ -3,7 +3,7 @@
 #include <thread>
 
 #include "absl/strings/str_replace.h"
-#include "kernels/cuda/autotune_cache.h"
+#include "kernels/cuda/tuning/autotune_cache.h"
 #include "runtime/verification/compare.h"
 #include "tests/cuda/emulated_gpu.h"
 #include "tests/support/harness.h"

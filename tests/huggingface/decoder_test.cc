@@ -2,9 +2,9 @@
 #include <set>
 
 #include "tests/huggingface/tiny_decoders.h"
-#include "workflows/input_shapes.h"
 #include "workflows/rewriting/quantize.h"
 #include "workflows/sessions/carried_state.h"
+#include "workflows/sizes/input_shapes.h"
 
 // tests/installed/test_huggingface.py compares each family with transformers.
 

@@ -2,8 +2,8 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "plan/chain.h"
 #include "plan/execution_plan.h"
+#include "plan/ops/chain.h"
 #include "runtime/verification/compare.h"
 #include "tests/kernels/drawn_conv.h"
 #include "tests/support/harness.h"

@@ -7,8 +7,9 @@ import onnx
 import pytest
 from command import SHARED, assert_close, attempt, grapnel, run
 from onnx import numpy_helper
-from onnx_models import models_in, random_feeds
 from small_models import compute
+
+from benchmarks.common.onnx_models import models_in, random_feeds
 
 WEIGHTS = {"w": (8, 8, 3, 3), "d": (8, 1, 3, 3), "v": (8,), "c": (8, 1, 1), "m": (8, 8)}
 NORM = "BatchNormalization(t, v, v, v, v)"

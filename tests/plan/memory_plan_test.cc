@@ -1,4 +1,4 @@
-#include "plan/memory_plan.h"
+#include "plan/memory/memory_plan.h"
 
 #include "absl/strings/str_replace.h"
 #include "tests/support/harness.h"

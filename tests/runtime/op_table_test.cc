@@ -15,7 +15,7 @@
 #include "formats/tensorflow/graph_def.h"
 #include "graph/op_traits.h"
 #include "plan/execution_plan.h"
-#include "plan/kernel_tables.h"
+#include "plan/tables/kernel_tables.h"
 #include "tests/runtime/op_meanings.h"
 #include "tests/support/harness.h"
 

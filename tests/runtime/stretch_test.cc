@@ -1,6 +1,6 @@
 #include "runtime/dynamic/stretch.h"
 
-#include "plan/schedule.h"
+#include "plan/memory/schedule.h"
 #include "runtime/verification/compare.h"
 #include "tests/support/harness.h"
 #include "tests/support/text_graph.h"

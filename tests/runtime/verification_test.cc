@@ -4,8 +4,8 @@
 #include "formats/model_file.h"
 #include "kernels/reference/reference.h"
 #include "tests/support/harness.h"
-#include "workflows/input_shapes.h"
 #include "workflows/rewriting/optimize.h"
+#include "workflows/sizes/input_shapes.h"
 
 namespace grapnel::testing {
 namespace {

@@ -7,9 +7,9 @@
 #include "base/status.h"
 #include "costs/profiles/profile.h"
 #include "graph/op_traits.h"
-#include "plan/schedule.h"
+#include "plan/memory/schedule.h"
 #include "workflows/advice/ideas.h"
-#include "workflows/input_shapes.h"
+#include "workflows/sizes/input_shapes.h"
 
 // The changes that leave the model's file as it is.
 

@@ -6,7 +6,7 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "graph/editing/nesting.h"
-#include "plan/schedule.h"
+#include "plan/memory/schedule.h"
 #include "workflows/weights.h"
 
 namespace grapnel::advice {

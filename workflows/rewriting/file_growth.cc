@@ -4,7 +4,7 @@
 
 #include "base/status.h"
 #include "graph/editing/pattern.h"
-#include "plan/schedule.h"
+#include "plan/memory/schedule.h"
 
 namespace grapnel {
 namespace {

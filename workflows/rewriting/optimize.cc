@@ -5,9 +5,9 @@
 #include "graph/step.h"
 #include "optimizers/memory/fit.h"
 #include "optimizers/training/derive.h"
-#include "plan/schedule.h"
-#include "workflows/input_shapes.h"
+#include "plan/memory/schedule.h"
 #include "workflows/rewriting/verification.h"
+#include "workflows/sizes/input_shapes.h"
 
 namespace grapnel {
 namespace {

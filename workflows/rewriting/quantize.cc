@@ -14,12 +14,12 @@
 #include "graph/editing/nesting.h"
 #include "graph/op_traits.h"
 #include "graph/step.h"
-#include "plan/schedule.h"
-#include "workflows/input_shapes.h"
+#include "plan/memory/schedule.h"
 #include "workflows/rewriting/file_growth.h"
 #include "workflows/rewriting/optimize.h"
 #include "workflows/rewriting/output_error.h"
 #include "workflows/rewriting/samples.h"
+#include "workflows/sizes/input_shapes.h"
 
 namespace grapnel {
 namespace {

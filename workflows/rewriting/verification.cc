@@ -15,7 +15,7 @@
 #include "runtime/verification/coverage.h"
 #include "runtime/verification/stand_ins.h"
 #include "runtime/verification/trial_sizes.h"
-#include "workflows/input_shapes.h"
+#include "workflows/sizes/input_shapes.h"
 
 namespace grapnel {
 namespace {

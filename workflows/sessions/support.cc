@@ -25,7 +25,7 @@
 #include "graph/editing/nesting.h"
 #include "graph/op_traits.h"
 #include "graph/traversal.h"
-#include "workflows/input_shapes.h"
+#include "workflows/sizes/input_shapes.h"
 #include "workflows/weights.h"
 
 namespace grapnel {

@@ -4,9 +4,9 @@
 
 #include "base/status.h"
 #include "graph/op_traits.h"
-#include "workflows/measured_sizes.h"
 #include "workflows/price.h"
 #include "workflows/sharded_step.h"
+#include "workflows/sizes/measured_sizes.h"
 #include "workflows/sizes/size_pattern.h"
 #include "workflows/training.h"
 

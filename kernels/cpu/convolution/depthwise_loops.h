@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "graph/kinds.h"
-#include "kernels/cpu/rows_of.h"
+#include "kernels/cpu/vector/rows_of.h"
 #include "plan/convolution/direct.h"
 
 // The vector loops of the common depthwise convolutions, which slide along a line of the image.

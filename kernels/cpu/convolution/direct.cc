@@ -3,7 +3,7 @@
 #include "base/transposed_copy.h"
 #include "kernels/cpu/convolution/running_moments.h"
 #include "kernels/cpu/products/packed_filter.h"
-#include "kernels/cpu/rows.h"
+#include "kernels/cpu/vector/rows.h"
 
 // A convolution or a matmul of floats, as the product of its windows with the packed filter.
 

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "kernels/cpu/families.h"
-#include "kernels/cpu/rows.h"
+#include "kernels/cpu/vector/rows.h"
 
 namespace grapnel::cpu {
 

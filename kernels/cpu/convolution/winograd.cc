@@ -3,7 +3,7 @@
 
 #include "kernels/cpu/convolution/winograd_tiles.h"
 #include "kernels/cpu/epilogue.h"
-#include "kernels/cpu/parallel.h"
+#include "kernels/cpu/threads/parallel.h"
 
 // Winograd's transforms mix all the inputs of a tile, and an input outside an output's window
 // cancels only up to rounding. So each output's error is about 1e-7 of the largest inputs in its

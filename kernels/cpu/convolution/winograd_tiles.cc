@@ -4,14 +4,14 @@
 #include <utility>
 
 #include "kernels/cpu/convolution/winograd_points.h"
-#include "kernels/cpu/instruction_sets.h"
+#include "kernels/cpu/vector/instruction_sets.h"
 #include "plan/convolution/winograd.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/convolution/winograd_tiles.cc"
 #include "hwy/foreach_target.h"
 #include "hwy/highway.h"
-#include "kernels/cpu/vector_math.h"
+#include "kernels/cpu/vector/vector_math.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace grapnel::cpu::HWY_NAMESPACE {

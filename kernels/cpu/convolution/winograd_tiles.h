@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "kernels/cpu/rows.h"
+#include "kernels/cpu/vector/rows.h"
 
 // The vector loops of one Winograd tile shape. Transformed data is one plane per point, `plane`
 // floats apart, and output channels go in panels of two vectors.

@@ -1,4 +1,4 @@
-#include "kernels/cpu/attention_parts.h"
+#include "kernels/cpu/attention/attention_parts.h"
 #include "kernels/cpu/decoding/loops.h"
 
 // Attention for a few queries, as when a decoder makes one token. Packing the keys and values would

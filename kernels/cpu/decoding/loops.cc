@@ -1,12 +1,12 @@
 #include "kernels/cpu/decoding/loops.h"
 
-#include "kernels/cpu/instruction_sets.h"
+#include "kernels/cpu/vector/instruction_sets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/decoding/loops.cc"
 #include "hwy/foreach_target.h"
 #include "hwy/highway.h"
-#include "kernels/cpu/vector_math.h"
+#include "kernels/cpu/vector/vector_math.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace grapnel::cpu::HWY_NAMESPACE {

@@ -1,7 +1,7 @@
 #ifndef GRAPNEL_KERNELS_CPU_DECODING_LOOPS_H_
 #define GRAPNEL_KERNELS_CPU_DECODING_LOOPS_H_
 
-#include "kernels/cpu/rows_of.h"
+#include "kernels/cpu/vector/rows_of.h"
 
 // The vector loops of attention for a few queries, which read keys and values where they lie.
 

@@ -5,8 +5,8 @@
 
 #include "kernels/cpu/experts/loops.h"
 #include "kernels/cpu/families.h"
-#include "kernels/cpu/parallel.h"
-#include "plan/experts_plan.h"
+#include "kernels/cpu/threads/parallel.h"
+#include "plan/ops/experts_plan.h"
 
 // The picks are sorted by expert, so that an expert's weights are read once for all its tokens, and
 // those of an expert that nobody picked are not read at all. A token is never copied: products take

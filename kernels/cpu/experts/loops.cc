@@ -4,14 +4,14 @@
 #include <cmath>
 #include <type_traits>
 
-#include "kernels/cpu/instruction_sets.h"
-#include "plan/experts_plan.h"
+#include "kernels/cpu/vector/instruction_sets.h"
+#include "plan/ops/experts_plan.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/experts/loops.cc"
 #include "hwy/foreach_target.h"
 #include "hwy/highway.h"
-#include "kernels/cpu/vector_math.h"
+#include "kernels/cpu/vector/vector_math.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace grapnel::cpu::HWY_NAMESPACE {

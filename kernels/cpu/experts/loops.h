@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "graph/ops.h"
-#include "kernels/cpu/rows_of.h"
+#include "kernels/cpu/vector/rows_of.h"
 
 // The vector loops of a layer of experts.
 

@@ -2,7 +2,7 @@
 
 #include "absl/strings/match.h"
 #include "kernels/cpu/onednn/onednn.h"
-#include "plan/op_geometry.h"
+#include "plan/ops/op_geometry.h"
 
 namespace grapnel::cpu {
 namespace {

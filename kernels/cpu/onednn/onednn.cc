@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "kernels/cpu/epilogue.h"
-#include "kernels/cpu/parallel.h"
+#include "kernels/cpu/threads/parallel.h"
 #include "oneapi/dnnl/dnnl_threadpool.hpp"
 
 namespace grapnel::cpu {

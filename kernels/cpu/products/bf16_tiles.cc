@@ -1,6 +1,6 @@
 #define GRAPNEL_WANTS_BF16
-#include "kernels/cpu/instruction_sets.h"
 #include "kernels/cpu/products/product.h"
+#include "kernels/cpu/vector/instruction_sets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/products/bf16_tiles.cc"

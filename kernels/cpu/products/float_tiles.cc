@@ -1,5 +1,5 @@
-#include "kernels/cpu/instruction_sets.h"
 #include "kernels/cpu/products/product.h"
+#include "kernels/cpu/vector/instruction_sets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/products/float_tiles.cc"

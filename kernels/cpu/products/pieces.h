@@ -6,8 +6,8 @@
 
 #include "absl/container/fixed_array.h"
 #include "absl/types/span.h"
-#include "kernels/cpu/parallel.h"
 #include "kernels/cpu/products/window_reader.h"
+#include "kernels/cpu/threads/parallel.h"
 
 namespace grapnel::cpu {
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "graph/kinds.h"
-#include "kernels/cpu/rows_of.h"
+#include "kernels/cpu/vector/rows_of.h"
 #include "plan/convolution/window_layout.h"
 
 // The one product that convolutions, matmuls and attention are made of. Its operands are 32-bit

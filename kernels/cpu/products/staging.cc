@@ -4,13 +4,13 @@
 #include <utility>
 
 #define GRAPNEL_WANTS_BF16
-#include "kernels/cpu/instruction_sets.h"
+#include "kernels/cpu/vector/instruction_sets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/products/staging.cc"
 #include "hwy/foreach_target.h"
 #include "hwy/highway.h"
-#include "kernels/cpu/vector_math.h"
+#include "kernels/cpu/vector/vector_math.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace grapnel::cpu::HWY_NAMESPACE {

@@ -1,7 +1,7 @@
 #ifndef GRAPNEL_KERNELS_CPU_PRODUCTS_STAGING_H_
 #define GRAPNEL_KERNELS_CPU_PRODUCTS_STAGING_H_
 
-#include "kernels/cpu/rows_of.h"
+#include "kernels/cpu/vector/rows_of.h"
 #include "plan/convolution/window_layout.h"
 
 // The vector loops that turn rows of n elements into the words that a product reads.

@@ -17,8 +17,8 @@
 #include "hwy/highway.h"
 #include "kernels/cpu/products/product.h"
 #include "kernels/cpu/quantized/byte_math.h"
-#include "kernels/cpu/rows.h"
-#include "kernels/cpu/vector_math.h"
+#include "kernels/cpu/vector/rows.h"
+#include "kernels/cpu/vector/vector_math.h"
 #include "plan/convolution/panels.h"
 
 HWY_BEFORE_NAMESPACE();

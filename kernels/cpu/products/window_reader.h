@@ -4,9 +4,9 @@
 #include <vector>
 
 #include "kernels/cpu/families.h"
-#include "kernels/cpu/parallel.h"
 #include "kernels/cpu/products/product.h"
 #include "kernels/cpu/products/staging.h"
+#include "kernels/cpu/threads/parallel.h"
 
 namespace grapnel::cpu {
 

@@ -3,7 +3,7 @@
 #include "base/overloaded.h"
 #include "graph/addressing/granules.h"
 #include "kernels/cpu/quantized/finisher.h"
-#include "plan/op_geometry.h"
+#include "plan/ops/op_geometry.h"
 
 // What lies between quantized products: conversions, and max pools of bytes.
 

@@ -9,7 +9,7 @@
 #include <array>
 
 #include "hwy/highway.h"
-#include "kernels/cpu/vector_math.h"
+#include "kernels/cpu/vector/vector_math.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace grapnel::cpu::HWY_NAMESPACE {

@@ -3,10 +3,10 @@
 
 #include "base/status.h"
 #include "kernels/cpu/families.h"
-#include "kernels/cpu/parallel.h"
 #include "kernels/cpu/quantized/loops.h"
-#include "kernels/cpu/rows.h"
-#include "plan/quantized_products.h"
+#include "kernels/cpu/threads/parallel.h"
+#include "kernels/cpu/vector/rows.h"
+#include "plan/ops/quantized_products.h"
 
 namespace grapnel::cpu {
 

@@ -4,15 +4,15 @@
 #include <cmath>
 #include <cstring>
 
-#include "kernels/cpu/instruction_sets.h"
-#include "kernels/cpu/rows.h"
+#include "kernels/cpu/vector/instruction_sets.h"
+#include "kernels/cpu/vector/rows.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/quantized/loops.cc"
 #include "hwy/foreach_target.h"
 #include "hwy/highway.h"
 #include "kernels/cpu/quantized/byte_math.h"
-#include "kernels/cpu/vector_math.h"
+#include "kernels/cpu/vector/vector_math.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace grapnel::cpu::HWY_NAMESPACE {

@@ -5,8 +5,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "kernels/cpu/rows_of.h"
-#include "plan/quantized_products.h"
+#include "kernels/cpu/vector/rows_of.h"
+#include "plan/ops/quantized_products.h"
 
 // The vector loops of a matmul whose input is rounded to bytes, a block of its depth at a time.
 

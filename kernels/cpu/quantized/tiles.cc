@@ -2,7 +2,7 @@
 #include <cstdint>
 
 #include "kernels/cpu/quantized/loops.h"
-#include "plan/quantized_products.h"
+#include "plan/ops/quantized_products.h"
 
 // Integer products on AMX. One instruction multiplies a tile of x, of 16 rows by 16 words, by a
 // tile of weights, of 16 words by 16 columns. Of the eight tile registers, 0 to 3 hold a square of

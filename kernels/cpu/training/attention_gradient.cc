@@ -1,4 +1,4 @@
-#include "kernels/cpu/attention_parts.h"
+#include "kernels/cpu/attention/attention_parts.h"
 #include "kernels/cpu/training/loops.h"
 
 // One head and one block of queries at a time, as in the forward kernel. The block's weights P are

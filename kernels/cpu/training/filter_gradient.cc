@@ -9,10 +9,10 @@
 #include <algorithm>
 #include <array>
 
-#include "kernels/cpu/column_sums.h"
 #include "kernels/cpu/products/staging.h"
-#include "kernels/cpu/rows.h"
 #include "kernels/cpu/training/winograd_gradient.h"
+#include "kernels/cpu/vector/column_sums.h"
+#include "kernels/cpu/vector/rows.h"
 #include "plan/convolution/window_layout.h"
 
 namespace grapnel::cpu {

@@ -4,7 +4,7 @@
 #include <span>
 
 #include "graph/ops.h"
-#include "kernels/cpu/rows_of.h"
+#include "kernels/cpu/vector/rows_of.h"
 
 // The vector loops of backward passes and updates.
 

@@ -1,10 +1,10 @@
 #include "base/overloaded.h"
 #include "base/status.h"
-#include "kernels/cpu/column_sums.h"
 #include "kernels/cpu/families.h"
-#include "kernels/cpu/parallel.h"
-#include "kernels/cpu/rows.h"
+#include "kernels/cpu/threads/parallel.h"
 #include "kernels/cpu/training/loops.h"
+#include "kernels/cpu/vector/column_sums.h"
+#include "kernels/cpu/vector/rows.h"
 #include "kernels/draws.h"
 
 // The single passes of a training step: a norm's gradient, an embedding's, a dropout's numbers, and

@@ -6,7 +6,7 @@
 
 #include "kernels/cpu/convolution/winograd_tiles.h"
 #include "kernels/cpu/families.h"
-#include "kernels/cpu/parallel.h"
+#include "kernels/cpu/threads/parallel.h"
 #include "kernels/cpu/training/loops.h"
 #include "plan/convolution/filter_gradient.h"
 

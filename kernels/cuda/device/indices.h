@@ -34,7 +34,8 @@ struct IntegerCast {
   }
 };
 
-// The kinds that plan/gpu_table.cc lists. Results wrap, and a division by zero raises the fault.
+// The kinds that plan/tables/gpu_table.cc lists. Results wrap, and a division by zero raises the
+// fault.
 struct IntegerBinary {
   enum { kY, kA, kB, kFault };
   Walk<2> walk;

@@ -1,0 +1,123 @@
+#include <optional>
+
+#include "kernels/cpu/attention/attention_parts.h"
+
+// One head at a time: its keys and values are packed as the direct kernel's weights, unless the
+// last head had the same. Then each block of queries goes through both products and the softmax
+// while its scores are in cache. The scores of a whole head are never stored, and no transpose is
+// made. Keys that a mask hides from a whole block are left out, if they come last, which halves the
+// work of causal attention.
+
+namespace grapnel::cpu {
+namespace {
+
+class Attention {
+ public:
+  Attention(const Task& task, AttentionPlan plan, ScratchLayout& scratch)
+      : plan_(std::move(plan)),
+        parts_(plan_.PartsOfHead(task.threads)),
+        key_floats_(PackedMatrix::Floats(plan_.depth, plan_.keys)),
+        value_floats_(PackedMatrix::Floats(plan_.keys, plan_.value_depth)),
+        thread_floats_(key_floats_ + value_floats_ +
+                       AttentionPlan::kQueriesAtOnce *
+                           Staggered(plan_.keys + plan_.body.has_sinks)),
+        work_at_(scratch.ReserveFloats(thread_floats_ * task.threads)) {}
+
+  void operator()(const Buffers& buffers) const {
+    const int64_t cost = SaturatingMul(plan_.queries * plan_.keys, plan_.depth) / 4 / parts_;
+    ParallelFor(plan_.heads * parts_, cost, [&](int64_t begin, int64_t end, int thread) {
+      using enum AttentionBody::Operand;
+      float* work = buffers.Scratch(work_at_) + thread * thread_floats_;
+      const PackedMatrix keys(plan_.depth, plan_.keys, work),
+          values(plan_.keys, plan_.value_depth, work + key_floats_);
+      const OutRows scores{work + key_floats_ + value_floats_,
+                           Staggered(plan_.keys + plan_.body.has_sinks)};
+      // Heads mostly share their mask, which is then searched once.
+      std::vector<SeenKeys> seen(plan_.queries >= AttentionPlan::kQueriesAtOnce ? plan_.queries
+                                                                                : 0);
+      for (int64_t i = begin; i < end; ++i) {
+        const int64_t head = i / parts_;
+        if (i == begin || i % (parts_ * plan_.group_size) == 0) {
+          keys.Pack({buffers.in[kK], plan_.k, head}, *buffers.In(kScale));
+          values.Pack({buffers.in[kV], plan_.v, head}, 1);
+        }
+        RunHead(buffers, head, Span{0, plan_.queries}.Share(i % parts_, parts_), keys, values,
+                scores, seen);
+      }
+    });
+  }
+
+ private:
+  // How many keys one query needs under these rows of the masks.
+  struct SeenKeys {
+    const uint8_t* flags = nullptr;
+    const float* bias = nullptr;
+    int64_t count = 0;
+  };
+
+  // Exporters mask with -inf or the lowest float. Beside any key that is not masked, such a key's
+  // weight is exactly zero. A query that sees no key needs them all, as its result is their mean or
+  // NaN.
+  int64_t KeysSeen(const Buffers& buffers, int64_t head, int64_t query, SeenKeys& last) const {
+    constexpr float kHidden = -1e37F, kVisible = -1e30F;
+    const AttentionBody& body = plan_.body;
+    const bool fills = body.fills != body.kNowhere;
+    if ((!fills && !body.adds_bias) || body.adds_positions) return plan_.keys;
+    const uint8_t* flags =
+        fills ? HeadMatrix<uint8_t>(buffers.in[body.condition_operand()], plan_.condition, head)
+                    .Row(query)
+              : nullptr;
+    const float* bias =
+        body.adds_bias
+            ? HeadMatrix<float>(buffers.in[body.bias_operand()], plan_.bias, head).Row(query)
+            : nullptr;
+    if (flags == last.flags && bias == last.bias) return last.count;
+    const float fill = fills ? *buffers.In(body.condition_operand() + 1) : 0;
+    const auto offset = [&](int64_t key) {
+      const bool filled = fills && (flags[key * plan_.condition.strides.back()] != 0) ==
+                                       (body.fills == body.kWhereTrue);
+      return (filled ? fill : 0) + (bias != nullptr ? bias[key * plan_.bias.strides.back()] : 0);
+    };
+    int64_t count = plan_.keys;
+    while (count > 0 && offset(count - 1) < kHidden) --count;
+    last = {flags, bias, count > 0 && offset(count - 1) > kVisible ? count : plan_.keys};
+    return last.count;
+  }
+
+  void RunHead(const Buffers& buffers, int64_t head, Span queries, const PackedMatrix& keys,
+               const PackedMatrix& values, OutRows scores, std::vector<SeenKeys>& seen) const {
+    const HeadMatrix<float> q(buffers.in[AttentionBody::kQ], plan_.q, head);
+    const OutRows result{buffers.Out() + plan_.result.At(head * plan_.queries * plan_.value_depth),
+                         plan_.result.strides.end()[-2]};
+    const int64_t blocks = CeilDiv(queries.size(), AttentionPlan::kQueriesAtOnce);
+    std::optional<bool> is_finite;
+    for (int64_t i = 0; i < blocks; ++i) {
+      const Span block = queries.Share(i, blocks);
+      int64_t n = seen.empty() ? plan_.keys : 0;
+      for (int64_t query = block.end - 1; query >= block.begin && n < plan_.keys; --query)
+        n = std::max(n, KeysSeen(buffers, head, query, seen[query]));
+      // A weight of zero does not cancel a NaN or an infinity.
+      if (n < plan_.keys && !is_finite) is_finite = keys.IsFinite() && values.IsFinite();
+      if (!is_finite.value_or(true)) n = plan_.keys;
+      keys.Multiply({q.Row(block.begin), q.row_step}, block.size(), plan_.depth, n, scores);
+      WeighScores(plan_, buffers, head, block, n, scores);
+      values.Multiply({scores.data, scores.stride}, block.size(), n, plan_.value_depth,
+                      result.From(block.begin));
+    }
+  }
+
+  AttentionPlan plan_;
+  int64_t parts_, key_floats_, value_floats_, thread_floats_, work_at_;
+};
+
+}  // namespace
+
+Prepared AttentionKernel(const Task& task) {
+  AttentionPlan plan = *AttentionPlan::Of(task.op, task.in);
+  if (plan.is_decoding()) return DecodingAttentionKernel(task, std::move(plan));
+  ScratchLayout scratch;
+  Attention attention(task, std::move(plan), scratch);
+  return Infallible(std::move(attention), scratch.bytes());
+}
+
+}  // namespace grapnel::cpu
