@@ -1,5 +1,5 @@
-#ifndef GRAPNEL_PLAN_ARENA_PACKING_H_
-#define GRAPNEL_PLAN_ARENA_PACKING_H_
+#ifndef GRAPNEL_PLAN_MEMORY_ARENA_PACKING_H_
+#define GRAPNEL_PLAN_MEMORY_ARENA_PACKING_H_
 
 #include "plan/memory/memory_plan.h"
 
@@ -11,4 +11,4 @@ void RepackArena(MemoryPlan& plan);
 
 }  // namespace grapnel
 
-#endif  // GRAPNEL_PLAN_ARENA_PACKING_H_
+#endif  // GRAPNEL_PLAN_MEMORY_ARENA_PACKING_H_

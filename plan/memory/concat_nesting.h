@@ -1,5 +1,5 @@
-#ifndef GRAPNEL_PLAN_CONCAT_NESTING_H_
-#define GRAPNEL_PLAN_CONCAT_NESTING_H_
+#ifndef GRAPNEL_PLAN_MEMORY_CONCAT_NESTING_H_
+#define GRAPNEL_PLAN_MEMORY_CONCAT_NESTING_H_
 
 #include <functional>
 #include <vector>
@@ -27,4 +27,4 @@ absl::flat_hash_map<const Value*, Nest> NestConcats(const std::vector<Node*>& or
 
 }  // namespace grapnel
 
-#endif  // GRAPNEL_PLAN_CONCAT_NESTING_H_
+#endif  // GRAPNEL_PLAN_MEMORY_CONCAT_NESTING_H_

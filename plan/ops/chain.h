@@ -1,5 +1,5 @@
-#ifndef GRAPNEL_PLAN_CHAIN_H_
-#define GRAPNEL_PLAN_CHAIN_H_
+#ifndef GRAPNEL_PLAN_OPS_CHAIN_H_
+#define GRAPNEL_PLAN_OPS_CHAIN_H_
 
 #include <optional>
 #include <vector>
@@ -30,4 +30,4 @@ std::optional<int> TableOperand(const std::vector<Facts>& in, const Type& result
 
 }  // namespace grapnel
 
-#endif  // GRAPNEL_PLAN_CHAIN_H_
+#endif  // GRAPNEL_PLAN_OPS_CHAIN_H_

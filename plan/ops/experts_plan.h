@@ -1,5 +1,5 @@
-#ifndef GRAPNEL_PLAN_EXPERTS_PLAN_H_
-#define GRAPNEL_PLAN_EXPERTS_PLAN_H_
+#ifndef GRAPNEL_PLAN_OPS_EXPERTS_PLAN_H_
+#define GRAPNEL_PLAN_OPS_EXPERTS_PLAN_H_
 
 #include <array>
 #include <optional>
@@ -38,4 +38,4 @@ struct ExpertsPlan {
 
 }  // namespace grapnel
 
-#endif  // GRAPNEL_PLAN_EXPERTS_PLAN_H_
+#endif  // GRAPNEL_PLAN_OPS_EXPERTS_PLAN_H_

@@ -1,5 +1,5 @@
-#ifndef GRAPNEL_PLAN_OP_GEOMETRY_H_
-#define GRAPNEL_PLAN_OP_GEOMETRY_H_
+#ifndef GRAPNEL_PLAN_OPS_OP_GEOMETRY_H_
+#define GRAPNEL_PLAN_OPS_OP_GEOMETRY_H_
 
 #include <vector>
 
@@ -15,4 +15,4 @@ Geometry GeometryOf(const Op& op, const std::vector<Facts>& in, const std::vecto
 
 }  // namespace grapnel
 
-#endif  // GRAPNEL_PLAN_OP_GEOMETRY_H_
+#endif  // GRAPNEL_PLAN_OPS_OP_GEOMETRY_H_

@@ -1,5 +1,5 @@
-#ifndef GRAPNEL_PLAN_PAIRED_AXES_H_
-#define GRAPNEL_PLAN_PAIRED_AXES_H_
+#ifndef GRAPNEL_PLAN_OPS_PAIRED_AXES_H_
+#define GRAPNEL_PLAN_OPS_PAIRED_AXES_H_
 
 #include <optional>
 #include <vector>
@@ -24,4 +24,4 @@ std::optional<size_t> AxisToTranspose(const std::vector<PairedAxis>& axes);
 
 }  // namespace grapnel
 
-#endif  // GRAPNEL_PLAN_PAIRED_AXES_H_
+#endif  // GRAPNEL_PLAN_OPS_PAIRED_AXES_H_

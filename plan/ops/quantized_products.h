@@ -1,5 +1,5 @@
-#ifndef GRAPNEL_PLAN_QUANTIZED_PRODUCTS_H_
-#define GRAPNEL_PLAN_QUANTIZED_PRODUCTS_H_
+#ifndef GRAPNEL_PLAN_OPS_QUANTIZED_PRODUCTS_H_
+#define GRAPNEL_PLAN_OPS_QUANTIZED_PRODUCTS_H_
 
 #include <optional>
 #include <vector>
@@ -96,4 +96,4 @@ struct NarrowPlan : QuantizedProduct {
 
 }  // namespace grapnel
 
-#endif  // GRAPNEL_PLAN_QUANTIZED_PRODUCTS_H_
+#endif  // GRAPNEL_PLAN_OPS_QUANTIZED_PRODUCTS_H_

@@ -1,5 +1,5 @@
-#ifndef GRAPNEL_PLAN_RECURRENCE_H_
-#define GRAPNEL_PLAN_RECURRENCE_H_
+#ifndef GRAPNEL_PLAN_OPS_RECURRENCE_H_
+#define GRAPNEL_PLAN_OPS_RECURRENCE_H_
 
 #include <vector>
 
@@ -32,4 +32,4 @@ inline std::vector<StepProduct> StepProducts(const op::Recurrent& recurrent,
 
 }  // namespace grapnel
 
-#endif  // GRAPNEL_PLAN_RECURRENCE_H_
+#endif  // GRAPNEL_PLAN_OPS_RECURRENCE_H_

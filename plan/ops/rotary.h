@@ -1,5 +1,5 @@
-#ifndef GRAPNEL_PLAN_ROTARY_H_
-#define GRAPNEL_PLAN_ROTARY_H_
+#ifndef GRAPNEL_PLAN_OPS_ROTARY_H_
+#define GRAPNEL_PLAN_OPS_ROTARY_H_
 
 #include <optional>
 #include <vector>
@@ -21,4 +21,4 @@ struct RotaryPlan {
 
 }  // namespace grapnel
 
-#endif  // GRAPNEL_PLAN_ROTARY_H_
+#endif  // GRAPNEL_PLAN_OPS_ROTARY_H_

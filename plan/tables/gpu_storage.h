@@ -1,5 +1,5 @@
-#ifndef GRAPNEL_PLAN_GPU_STORAGE_H_
-#define GRAPNEL_PLAN_GPU_STORAGE_H_
+#ifndef GRAPNEL_PLAN_TABLES_GPU_STORAGE_H_
+#define GRAPNEL_PLAN_TABLES_GPU_STORAGE_H_
 
 #include <vector>
 
@@ -23,4 +23,4 @@ absl::flat_hash_set<const Value*> ValuesToStoreChannelsFirst(
 
 }  // namespace grapnel
 
-#endif  // GRAPNEL_PLAN_GPU_STORAGE_H_
+#endif  // GRAPNEL_PLAN_TABLES_GPU_STORAGE_H_

@@ -1,5 +1,5 @@
-#ifndef GRAPNEL_PLAN_KERNEL_TABLES_H_
-#define GRAPNEL_PLAN_KERNEL_TABLES_H_
+#ifndef GRAPNEL_PLAN_TABLES_KERNEL_TABLES_H_
+#define GRAPNEL_PLAN_TABLES_KERNEL_TABLES_H_
 
 #include <optional>
 #include <string_view>
@@ -36,4 +36,4 @@ std::optional<ReducedExtents> ExtentsOfReduction(const std::vector<Facts>& in);
 
 }  // namespace grapnel
 
-#endif  // GRAPNEL_PLAN_KERNEL_TABLES_H_
+#endif  // GRAPNEL_PLAN_TABLES_KERNEL_TABLES_H_

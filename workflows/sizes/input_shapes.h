@@ -1,5 +1,5 @@
-#ifndef GRAPNEL_WORKFLOWS_INPUT_SHAPES_H_
-#define GRAPNEL_WORKFLOWS_INPUT_SHAPES_H_
+#ifndef GRAPNEL_WORKFLOWS_SIZES_INPUT_SHAPES_H_
+#define GRAPNEL_WORKFLOWS_SIZES_INPUT_SHAPES_H_
 
 #include "workflows/model.h"
 
@@ -18,4 +18,4 @@ absl::StatusOr<ShapeMap> ChooseShapes(const Model& model, UnknownSizes policy, N
 
 }  // namespace grapnel
 
-#endif  // GRAPNEL_WORKFLOWS_INPUT_SHAPES_H_
+#endif  // GRAPNEL_WORKFLOWS_SIZES_INPUT_SHAPES_H_

@@ -1,5 +1,5 @@
-#ifndef GRAPNEL_WORKFLOWS_MEASURED_SIZES_H_
-#define GRAPNEL_WORKFLOWS_MEASURED_SIZES_H_
+#ifndef GRAPNEL_WORKFLOWS_SIZES_MEASURED_SIZES_H_
+#define GRAPNEL_WORKFLOWS_SIZES_MEASURED_SIZES_H_
 
 #include "workflows/model.h"
 
@@ -18,4 +18,4 @@ decltype(Assumptions::measure) SizeMeasurer(const Model& model, const ShapeMap& 
 
 }  // namespace grapnel
 
-#endif  // GRAPNEL_WORKFLOWS_MEASURED_SIZES_H_
+#endif  // GRAPNEL_WORKFLOWS_SIZES_MEASURED_SIZES_H_

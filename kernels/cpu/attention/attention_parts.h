@@ -1,5 +1,5 @@
-#ifndef GRAPNEL_KERNELS_CPU_ATTENTION_PARTS_H_
-#define GRAPNEL_KERNELS_CPU_ATTENTION_PARTS_H_
+#ifndef GRAPNEL_KERNELS_CPU_ATTENTION_ATTENTION_PARTS_H_
+#define GRAPNEL_KERNELS_CPU_ATTENTION_ATTENTION_PARTS_H_
 
 #include <algorithm>
 #include <bit>
@@ -180,4 +180,4 @@ Prepared DecodingAttentionKernel(const Task& task, AttentionPlan plan);
 
 }  // namespace grapnel::cpu
 
-#endif  // GRAPNEL_KERNELS_CPU_ATTENTION_PARTS_H_
+#endif  // GRAPNEL_KERNELS_CPU_ATTENTION_ATTENTION_PARTS_H_

@@ -1,5 +1,5 @@
-#ifndef GRAPNEL_KERNELS_CPU_OWN_THREADS_H_
-#define GRAPNEL_KERNELS_CPU_OWN_THREADS_H_
+#ifndef GRAPNEL_KERNELS_CPU_THREADS_OWN_THREADS_H_
+#define GRAPNEL_KERNELS_CPU_THREADS_OWN_THREADS_H_
 
 #include "absl/functional/function_ref.h"
 
@@ -10,4 +10,4 @@ void RunOnOwnThreads(int threads, int count, absl::FunctionRef<void(int)> task);
 
 }  // namespace grapnel::cpu
 
-#endif  // GRAPNEL_KERNELS_CPU_OWN_THREADS_H_
+#endif  // GRAPNEL_KERNELS_CPU_THREADS_OWN_THREADS_H_

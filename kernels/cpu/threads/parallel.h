@@ -1,5 +1,5 @@
-#ifndef GRAPNEL_KERNELS_CPU_PARALLEL_H_
-#define GRAPNEL_KERNELS_CPU_PARALLEL_H_
+#ifndef GRAPNEL_KERNELS_CPU_THREADS_PARALLEL_H_
+#define GRAPNEL_KERNELS_CPU_THREADS_PARALLEL_H_
 
 #include <algorithm>
 #include <cstdint>
@@ -48,4 +48,4 @@ int ForEachShare(int64_t count, int64_t cost, LoopBody body);
 
 }  // namespace grapnel::cpu
 
-#endif  // GRAPNEL_KERNELS_CPU_PARALLEL_H_
+#endif  // GRAPNEL_KERNELS_CPU_THREADS_PARALLEL_H_

@@ -1,5 +1,5 @@
-#ifndef GRAPNEL_KERNELS_CPU_COLUMN_SUMS_H_
-#define GRAPNEL_KERNELS_CPU_COLUMN_SUMS_H_
+#ifndef GRAPNEL_KERNELS_CPU_VECTOR_COLUMN_SUMS_H_
+#define GRAPNEL_KERNELS_CPU_VECTOR_COLUMN_SUMS_H_
 
 #include <algorithm>
 #include <type_traits>
@@ -57,4 +57,4 @@ class ColumnSums {
 
 }  // namespace grapnel::cpu
 
-#endif  // GRAPNEL_KERNELS_CPU_COLUMN_SUMS_H_
+#endif  // GRAPNEL_KERNELS_CPU_VECTOR_COLUMN_SUMS_H_

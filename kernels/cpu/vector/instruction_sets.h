@@ -1,5 +1,5 @@
-#ifndef GRAPNEL_KERNELS_CPU_INSTRUCTION_SETS_H_
-#define GRAPNEL_KERNELS_CPU_INSTRUCTION_SETS_H_
+#ifndef GRAPNEL_KERNELS_CPU_VECTOR_INSTRUCTION_SETS_H_
+#define GRAPNEL_KERNELS_CPU_VECTOR_INSTRUCTION_SETS_H_
 
 // Include this before any Highway header.
 // AVX-512, AVX2 and the baseline are enough: the sets between them add nothing for floats.
@@ -20,4 +20,4 @@
 #define HWY_COMPILER_CLANG 1700
 #endif
 
-#endif  // GRAPNEL_KERNELS_CPU_INSTRUCTION_SETS_H_
+#endif  // GRAPNEL_KERNELS_CPU_VECTOR_INSTRUCTION_SETS_H_

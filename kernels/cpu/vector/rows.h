@@ -1,5 +1,5 @@
-#ifndef GRAPNEL_KERNELS_CPU_ROWS_H_
-#define GRAPNEL_KERNELS_CPU_ROWS_H_
+#ifndef GRAPNEL_KERNELS_CPU_VECTOR_ROWS_H_
+#define GRAPNEL_KERNELS_CPU_VECTOR_ROWS_H_
 
 #include <cstdint>
 
@@ -100,4 +100,4 @@ const RowKernels& Rows();
 
 }  // namespace grapnel::cpu
 
-#endif  // GRAPNEL_KERNELS_CPU_ROWS_H_
+#endif  // GRAPNEL_KERNELS_CPU_VECTOR_ROWS_H_

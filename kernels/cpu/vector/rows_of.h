@@ -1,5 +1,5 @@
-#ifndef GRAPNEL_KERNELS_CPU_ROWS_OF_H_
-#define GRAPNEL_KERNELS_CPU_ROWS_OF_H_
+#ifndef GRAPNEL_KERNELS_CPU_VECTOR_ROWS_OF_H_
+#define GRAPNEL_KERNELS_CPU_VECTOR_ROWS_OF_H_
 
 #include <cstdint>
 
@@ -20,4 +20,4 @@ using OutRows = RowsOf<float>;
 
 }  // namespace grapnel::cpu
 
-#endif  // GRAPNEL_KERNELS_CPU_ROWS_OF_H_
+#endif  // GRAPNEL_KERNELS_CPU_VECTOR_ROWS_OF_H_

@@ -1,9 +1,9 @@
 // Elementwise functions on vectors. Highway includes this once per instruction set.
-#if defined(GRAPNEL_KERNELS_CPU_VECTOR_MATH_H_) == defined(HWY_TARGET_TOGGLE)
-#ifdef GRAPNEL_KERNELS_CPU_VECTOR_MATH_H_
-#undef GRAPNEL_KERNELS_CPU_VECTOR_MATH_H_
+#if defined(GRAPNEL_KERNELS_CPU_VECTOR_VECTOR_MATH_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef GRAPNEL_KERNELS_CPU_VECTOR_VECTOR_MATH_H_
+#undef GRAPNEL_KERNELS_CPU_VECTOR_VECTOR_MATH_H_
 #else
-#define GRAPNEL_KERNELS_CPU_VECTOR_MATH_H_
+#define GRAPNEL_KERNELS_CPU_VECTOR_VECTOR_MATH_H_
 #endif
 
 #include <cmath>
@@ -400,4 +400,4 @@ HWY_INLINE void WithBinary(BinaryKind kind, float alpha, auto use) {
 }  // namespace grapnel::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#endif  // GRAPNEL_KERNELS_CPU_VECTOR_MATH_H_
+#endif  // GRAPNEL_KERNELS_CPU_VECTOR_VECTOR_MATH_H_

@@ -1,5 +1,5 @@
-#ifndef GRAPNEL_KERNELS_CUDA_STOPWATCH_H_
-#define GRAPNEL_KERNELS_CUDA_STOPWATCH_H_
+#ifndef GRAPNEL_KERNELS_CUDA_TUNING_STOPWATCH_H_
+#define GRAPNEL_KERNELS_CUDA_TUNING_STOPWATCH_H_
 
 #include "kernels/cuda/gpu.h"
 
@@ -30,4 +30,4 @@ class Stopwatch {
 
 }  // namespace grapnel::cuda
 
-#endif  // GRAPNEL_KERNELS_CUDA_STOPWATCH_H_
+#endif  // GRAPNEL_KERNELS_CUDA_TUNING_STOPWATCH_H_

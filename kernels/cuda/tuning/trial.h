@@ -1,5 +1,5 @@
-#ifndef GRAPNEL_KERNELS_CUDA_TRIAL_H_
-#define GRAPNEL_KERNELS_CUDA_TRIAL_H_
+#ifndef GRAPNEL_KERNELS_CUDA_TUNING_TRIAL_H_
+#define GRAPNEL_KERNELS_CUDA_TUNING_TRIAL_H_
 
 #include <vector>
 
@@ -54,4 +54,4 @@ class Trial {
 
 }  // namespace grapnel::cuda
 
-#endif  // GRAPNEL_KERNELS_CUDA_TRIAL_H_
+#endif  // GRAPNEL_KERNELS_CUDA_TUNING_TRIAL_H_

@@ -1,5 +1,5 @@
-#ifndef GRAPNEL_KERNELS_CUDA_TUNER_H_
-#define GRAPNEL_KERNELS_CUDA_TUNER_H_
+#ifndef GRAPNEL_KERNELS_CUDA_TUNING_TUNER_H_
+#define GRAPNEL_KERNELS_CUDA_TUNING_TUNER_H_
 
 #include <map>
 #include <string>
@@ -43,4 +43,4 @@ class Tuner {
 
 }  // namespace grapnel::cuda
 
-#endif  // GRAPNEL_KERNELS_CUDA_TUNER_H_
+#endif  // GRAPNEL_KERNELS_CUDA_TUNING_TUNER_H_
