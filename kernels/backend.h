@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -42,6 +43,7 @@ struct Buffers {
   absl::Span<const void* const> in;
   absl::Span<void* const> out;
   std::byte* scratch = nullptr;
+  std::span<const std::byte> streamed_next;  // Of the next kernel that has any, if that is known.
 
   // Null for operand -1.
   const float* In(int operand) const {
@@ -60,6 +62,11 @@ struct Kernel {
   int64_t packed_bytes = 0;  // Of the constants that it keeps in a form of its own.
   std::string engine;        // What a library chose, if one runs it.
   int unread_operand = -1;   // A constant that it has packed. A run may pass null for it.
+  // It keeps nothing of its large constants, if a run passes the address() of each. So it serves
+  // any node that differs only in their numbers.
+  bool takes_other_weights = false;
+  // Weights that its threads read once, each an equal share from the start, and wait for.
+  std::span<const std::byte> streamed;
 };
 
 class Backend {

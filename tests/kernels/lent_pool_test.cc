@@ -1,9 +1,11 @@
 // A host's pool may run a kernel's tasks on any threads and in any order. Under TSan these are the
 // tests of the real kernels' threads, since it cannot see how oneTBB orders its own.
 #include <algorithm>
+#include <array>
 #include <cfenv>
 #include <thread>
 
+#include "kernels/cpu/threads/team.h"
 #include "tests/support/harness.h"
 
 namespace grapnel::testing {
@@ -52,6 +54,32 @@ TEST(LentPool, GivesTheSameBitsInAnyOrderAndOnAnyThreads) {
     for (const auto& [name, tensor] : in_turn)
       EXPECT_TRUE(tensor.bytes().view == at_once.at(name).bytes().view) << text;
   }
+}
+
+// Its helpers are plain threads here, which TSan can follow. They come late, and leave and come
+// back.
+TEST(Team, RunsEachTaskOnceWhoeverHelps) {
+  constexpr int kSeats = 4;
+  cpu::Team team(kSeats);
+  std::vector<std::jthread> helpers;
+  const auto call = [&](int seat) {
+    if (seat != 2) helpers.emplace_back([&team, seat] { team.Help(seat); });
+  };
+  std::array<int, kSeats> runs{}, expected{};
+  for (int fork = 0; fork < 3000; ++fork) {
+    const int count = 1 + fork % kSeats;
+    const auto task = [&](int index) {
+      if (fork % 500 == 3) std::this_thread::sleep_for(std::chrono::milliseconds(index * 2));
+      ++runs[index];
+    };
+    team.Run(count, task, call);
+    for (int index = 0; index < count; ++index) ++expected[index];
+    ASSERT_EQ(runs, expected) << fork;
+  }
+  const auto exhaust = [](int index) {
+    if (index == 1) throw std::bad_alloc();
+  };
+  EXPECT_THROW(team.Run(kSeats, exhaust, call), std::bad_alloc);
 }
 
 TEST(OwnThreads, GiveTheBitsThatALentPoolGives) {

@@ -1,22 +1,24 @@
 // Grapnel's own threads are oneTBB's. All sessions of a process share its workers, of which there
-// is one fewer than cores. A caller takes the tasks that no worker has come for, so it never waits
-// for a thread that the system has put aside. Idle workers soon sleep.
+// is one fewer than cores. Each thread that runs a session leads a Team, which calls on them for
+// help. Idle workers soon sleep.
 
 #include "kernels/cpu/threads/own_threads.h"
 
 #include <pthread.h>
 
 #include <algorithm>
+#include <atomic>
+#include <memory>
 #include <optional>
 
+#include "kernels/cpu/threads/team.h"
 #include "oneapi/tbb/global_control.h"
-#include "oneapi/tbb/parallel_for.h"
 #include "oneapi/tbb/task_arena.h"
 
 namespace grapnel::cpu {
 namespace {
 
-// Where this thread's tasks wait for workers.
+// Where this thread's calls for help wait for workers.
 struct Arena {
   explicit Arena(int threads)
       : threads(threads),
@@ -25,6 +27,8 @@ struct Arena {
                                          tbb::global_control::max_allowed_parallelism))) {}
   int threads;
   tbb::task_arena slots;
+  int seats = slots.max_concurrency();
+  std::shared_ptr<Team> team = std::make_shared<Team>(seats);  // Its helpers may outlive this.
 };
 thread_local std::optional<Arena> arena;
 
@@ -51,8 +55,15 @@ void RunOnOwnThreads(int threads, int count, absl::FunctionRef<void(int)> task) 
     return;
   }
   if (!arena || arena->threads != threads) arena.emplace(threads);
-  // This partitioner offers a task to the same worker each time, whose cache then has its data.
-  arena->slots.execute([&] { tbb::parallel_for(0, count, task, tbb::static_partitioner()); });
+  const auto call_helper = [](int seat) {
+    arena->slots.enqueue([team = arena->team, seat] { team->Help(seat); });
+  };
+  if (count <= arena->seats) return arena->team->Run(count, task, call_helper);
+  std::atomic<int> next = 0;
+  const auto take_turns = [&](int) {
+    for (int i = next++; i < count; i = next++) task(i);
+  };
+  arena->team->Run(arena->seats, take_turns, call_helper);
 }
 
 }  // namespace grapnel::cpu

@@ -37,6 +37,10 @@ void RunTasks(int count, absl::FunctionRef<void(int)> task) {
     task(index);
     is_in_task = was_in_task;
   };
+  if (is_in_task) {
+    for (int index = 0; index < count; ++index) task(index);
+    return;
+  }
   const ThreadPool* lent = LentPool::Current();
   if (lent == nullptr) return RunOnOwnThreads(thread_count, count, marked);
   // A host's threads may flush tiny numbers to zero, or round another way.
