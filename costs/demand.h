@@ -37,7 +37,8 @@ enum class KernelClass {
   kConv, kMatMul, kElementwise, kConvBackpropInput, kConvBackpropFilter, kGroupedConv, kDirect,
   kWinograd, kDepthwise, kBlock, kReduction, kWindow, kBatchNorm, kMovement, kReference, kRowNorm,
   kAttention, kDecode, kInteger, kIntegerDepthwise, kNarrow, kDirectGradient, kWinogradGradient,
-  kAttentionGradient, kLinear, kExperts, kCollective, kRounded, kRecurrent, kResize, kBytes, kUpdate, kDepthwiseGradient,
+  kAttentionGradient, kLinear, kExperts, kCollective, kRounded, kRecurrent, kResize, kBytes, kUpdate,
+  kDepthwiseGradient, kPhased,
 };
 // clang-format on
 constexpr std::string_view EnumNames(KernelClass) {
@@ -45,7 +46,8 @@ constexpr std::string_view EnumNames(KernelClass) {
          "winograd depthwise "
          "block reduction window batch_norm movement reference row_norm attention decode "
          "integer integer_depthwise narrow direct_gradient winograd_gradient attention_gradient "
-         "linear experts collective rounded recurrent resize bytes update depthwise_gradient";
+         "linear experts collective rounded recurrent resize bytes update depthwise_gradient "
+         "phased";
 }
 
 // What a reference kernel spends on an element or a multiply-add, on one thread and in doubles. It

@@ -214,7 +214,7 @@ Cost Estimator::PriceKernel(const Query& query, const KernelChoice& kernel, Dema
   const Work work = cost.work;
   const CpuTask task{query, work, kernel, blocking, device_};
   const std::optional<InstructionCount> count =
-      device_.card ? std::nullopt : RecordOf(kernel.id).count(task);
+      device_.card ? std::nullopt : CountInstructions(task);
   cost.memory = count && count->memory ? *count->memory
                                        : MemoryOf(blocking, query.op, query.in, query.out, device_);
   if (count) {

@@ -1,196 +1,80 @@
 #include "costs/planner.h"
 
 #include <algorithm>
+#include <array>
 
 #include "costs/cpu/blocking_cost.h"
 #include "costs/cpu/kernel_records.h"
-#include "costs/cpu/loop_cost.h"
 #include "costs/products.h"
 #include "costs/profiles/profile.h"
-#include "graph/composite.h"
 #include "graph/op_traits.h"
 #include "plan/conversion.h"
 #include "plan/ops/attention.h"
-#include "plan/ops/quantized_products.h"
-#include "plan/ops/recurrence.h"
 #include "plan/tables/kernel_tables.h"
 
 namespace grapnel {
 namespace {
 
-// Winograd costs accuracy and memory, so it must win by this much.
-constexpr double kRequiredWinogradGain = 1.15;
-
-// A convolution's kernels, each with its cheapest blocking. One without a plan is oneDNN.
-using Candidates = absl::InlinedVector<BlockingCost, 3>;
-
-KernelId IdOf(const BlockingCost& blocking) {
-  if (const auto* block = std::get_if<BlockPlan>(&blocking.plan))
-    return block->expand || block->project ? KernelId::kDepthFirst : KernelId::kDepthwise;
-  if (std::holds_alternative<DirectPlan>(blocking.plan)) return KernelId::kDirect;
-  return blocking.is_own() ? KernelId::kWinograd : KernelId::kOneDnn;
-}
-
-// From instruction counts alone.
-double UncalibratedMicroseconds(const BlockingCost& blocking, const Query& query,
-                                const Candidates& rivals, const Device& device) {
-  if (IdOf(blocking) == KernelId::kWinograd)
-    return Overlapped(blocking.compute_us, blocking.extra_memory_us);
-  if (blocking.is_own()) return blocking.compute_us;
-  for (const BlockingCost& rival : rivals) {
-    if (const auto* direct = std::get_if<DirectPlan>(&rival.plan))
-      return LibraryMicroseconds(direct->conv, device);
-  }
-  return 2 * Real(CountWork(query.op, Operands(query.in), query.out).macs) / device.fma_gflops /
-         1e3;
-}
+using Offers = absl::InlinedVector<Offer, 4>;
 
 // Empty unless the kernel was measured on work like this, since an extrapolated time could win by
 // its error alone.
-std::optional<double> CalibratedMicroseconds(KernelId kernel, const BlockingCost& blocking,
-                                             const Query& query, const Work& work,
-                                             const Device& device) {
-  const Cpu* cpu = device.profile ? std::get_if<Cpu>(&device.profile->hardware) : nullptr;
-  if (cpu == nullptr || !device.profile_fits) return std::nullopt;
-  const Demand demand = CpuDemand({query, work, {kernel}, blocking, device}, *cpu);
+std::optional<double> CalibratedMicroseconds(const KernelChoice& kernel, const Query& query,
+                                             const Work& work, const Device& device) {
+  const BlockingCost blocking = BlockingCostOf(kernel, query.in, device);
+  const Demand demand =
+      CpuDemand({query, work, kernel, blocking, device}, std::get<Cpu>(device.profile->hardware));
   const auto fit = device.profile->fits.find({demand.kind, demand.arithmetic});
   if (fit == device.profile->fits.end() || !fit->second.Covers(demand)) return std::nullopt;
   const AlgorithmTime fastest = FastestAlgorithm(fit->second, demand);
   return fastest.total_us() * Correction(fit->second, FeaturesOf(demand, fastest));
 }
 
-// Empty unless the profile covers every candidate, since fitted times and counts do not compare.
-std::vector<double> CalibratedMicroseconds(const Candidates& candidates, const Query& query,
-                                           const Device& device) {
-  if (!device.profile) return {};
+// Fitted times and counts do not compare, so a profile is used only if it covers every offer.
+void UseCalibratedTimes(Offers& offers, const Query& query, const Device& device) {
+  if (!device.profile || !device.profile_fits ||
+      !std::holds_alternative<Cpu>(device.profile->hardware))
+    return;
   const Work work = CountWork(query.op, Operands(query.in), query.out);
-  std::vector<double> times;
-  for (const BlockingCost& blocking : candidates) {
-    const std::optional<double> us =
-        CalibratedMicroseconds(IdOf(blocking), blocking, query, work, device);
-    if (!us) return {};
+  absl::InlinedVector<double, 4> times;
+  for (const Offer& offer : offers) {
+    const std::optional<double> us = CalibratedMicroseconds(offer.kernel, query, work, device);
+    if (!us) return;
     times.push_back(*us);
   }
-  return times;
+  for (size_t i = 0; i < offers.size(); ++i) offers[i].us = times[i];
 }
 
-BlockingCost Fastest(const Candidates& candidates, const Query& query, const Device& device) {
-  const auto preferred = std::ranges::find(candidates, device.preferred_kernel, IdOf);
-  if (preferred != candidates.end()) return *preferred;
-  if (candidates.size() == 1) return candidates[0];
-  std::vector<double> times = CalibratedMicroseconds(candidates, query, device);
-  for (size_t i = times.size(); i < candidates.size(); ++i)
-    times.push_back(UncalibratedMicroseconds(candidates[i], query, candidates, device));
-  if (IdOf(candidates.back()) == KernelId::kWinograd) times.back() *= kRequiredWinogradGain;
-  return candidates[std::ranges::min_element(times) - times.begin()];
+// Where no rival can tell its time, it is taken to multiply at the device's full rate.
+Offer GeneralOffer(const Candidacy& node, const Offers& rivals) {
+  for (const Offer& rival : rivals) {
+    if (rival.general_us) return {.kernel = {node.general}, .us = *rival.general_us};
+  }
+  const Work work = CountWork(node.query.op, Operands(node.query.in), node.query.out);
+  return {.kernel = {node.general}, .us = 2 * Real(work.macs) / node.device.fma_gflops / 1e3};
 }
 
-// No plan leaves the op to the general kernel.
-BlockingCost ChooseConvolution(const Query& query, const Device& device) {
-  if (device.lanes == 0) return {};
-  // oneDNN generates code for each number of rows, and may pack the weights differently for each.
-  // Ours does neither, so it takes every constant matrix that it can, and all sizes share one copy.
-  // Packing a fed one pays only if enough rows read it.
-  if (Holds<op::MatMul>(query.op) && device.preferred_kernel != KernelId::kOneDnn) {
-    const BlockingCost direct = CheapestDirect(ConvStepsOf(query.op, query.in), device);
-    return query.in[1].constant || !direct.is_own()
-               ? direct
-               : Fastest({BlockingCost(), direct}, query, device);
+// Empty if no kernel makes an offer.
+std::optional<KernelChoice> BestOffer(Candidacy node) {
+#define GRAPNEL_KERNEL_ID(id, ...) KernelId::id,
+  static constexpr std::array kKernels = {GRAPNEL_CPU_KERNELS(GRAPNEL_KERNEL_ID)};
+#undef GRAPNEL_KERNEL_ID
+  Offers offers;
+  for (const KernelId kernel : kKernels) {
+    const auto make_offer = RecordOf(kernel).offer;
+    std::optional<Offer> offer = make_offer != nullptr ? make_offer(node) : std::nullopt;
+    if (!offer) continue;
+    if (offer->standing == Offer::kSole || kernel == node.device.preferred_kernel)
+      return std::move(offer->kernel);
+    offers.push_back(*std::move(offer));
   }
-  if (!Holds<op::Conv, op::ConvBackpropInput, op::Composite>(query.op)) return {};
-  const ConvSteps steps = ConvStepsOf(query.op, query.in);
-  if (BlockingCost block = CheapestBlock(steps, device); block.is_own()) return block;
-  const BlockingCost direct = CheapestDirect(steps, device);
-  if (Holds<op::Composite>(query.op) || GivesMoments(query.op)) return direct;
-  const BlockingCost winograd = CheapestWinograd(query.op, query.in, query.out, device);
-  Candidates candidates(1);
-  if (direct.is_own()) candidates.push_back(direct);
-  if (winograd.is_own()) candidates.push_back(winograd);
-  return Fastest(candidates, query, device);
-}
-
-// By instruction counts, or by a profile that has measured each kernel on work like this.
-KernelId ChooseFilterGradient(const Query& query, const Device& device) {
-  const Work work = CountWork(query.op, Operands(query.in), query.out);
-  std::vector<KernelId> kernels;
-  std::vector<double> times;
-  for (const KernelId kernel : {KernelId::kDirectGradient, KernelId::kWinogradGradient}) {
-    const std::optional<LoopCost> loop = LoopCost::Of(query, kernel, device);
-    if (!loop || device.lanes == 0 ||
-        (kernel == KernelId::kWinogradGradient && !device.uses_winograd))
-      continue;
-    kernels.push_back(kernel), times.push_back(loop->compute_us());
-  }
-  // oneDNN is no rival where ours apply. For some shapes, such as a patch embedding's, it falls
-  // back to loops that are a hundred times slower, and nothing tells which beforehand.
-  if (kernels.empty() || device.preferred_kernel == KernelId::kOneDnn) return KernelId::kOneDnn;
-  const KernelId preferred =
-      device.preferred_kernel == KernelId::kDirect     ? KernelId::kDirectGradient
-      : device.preferred_kernel == KernelId::kWinograd ? KernelId::kWinogradGradient
-                                                       : device.preferred_kernel;
-  if (std::ranges::count(kernels, preferred) > 0) return preferred;
-  std::vector<double> measured;
-  for (const KernelId kernel : kernels) {
-    if (const std::optional<double> us = CalibratedMicroseconds(kernel, {}, query, work, device))
-      measured.push_back(*us);
-  }
-  if (measured.size() == times.size()) times = measured;
-  return kernels[std::ranges::min_element(times) - times.begin()];
-}
-
-KernelChoice ChooseOnCpu(const Query& query, const Device& device);
-
-// Each step on the kernel that it would have as a node.
-KernelChoice ChooseSteps(const op::Composite& composite, const Query& query, const Device& device) {
-  const absl::StatusOr<std::vector<Facts>> values = InferComposite(composite, Operands(query.in));
-  if (!values.ok()) return {KernelId::kStepByStep};  // Sizes that were assumed may not fit.
-  KernelChoice choice{KernelId::kStepByStep};
-  for (const CompositeStep& step : *composite.steps) {
-    const Type& result = (*values)[query.in.size() + choice.steps.size()].type;
-    choice.steps.push_back(ChooseOnCpu({step.op, OperandsOf(step, *values), {result}}, device));
-    if (choice.steps.back().id == KernelId::kReference) return {KernelId::kReference};
-  }
-  return choice;
-}
-
-KernelChoice ChooseOnCpu(const Query& query, const Device& device) {
-  const KernelId general = GeneralCpuKernel(query.op, query.in, query.out);
-  if (general == KernelId::kNarrowWeights && device.precision == Precision::kInt8 &&
-      NarrowPlan::Of(query.op, query.in)->GainsFromRounding(device.multiplies_bytes))
-    return {KernelId::kRoundedInputs};
-  if (general == KernelId::kReference || general == KernelId::kStridedCopy ||
-      general == KernelId::kPatchCopy || general == KernelId::kRowGather ||
-      general == KernelId::kTypedLoop || general == KernelId::kInteger ||
-      general == KernelId::kNarrowWeights || general == KernelId::kByteLoop ||
-      general == KernelId::kExperts)
-    return {general};
-  if (const auto conversion = ConversionOf(query.op, query.in, query.out, /*widens=*/true)) {
-    // Converted types keep their own precision, and quantized sums must stay exact.
-    Device exact = device;
-    if (query.out[0].dtype != DType::kF32) exact.precision = Precision::kFp32;
-    if (query.out[0].dtype == DType::kQI8) exact.lanes = 0;
-    KernelChoice choice = ChooseOnCpu({conversion->op, conversion->in, conversion->out}, exact);
-    choice.converts = true;
-    return choice;
-  }
-  if (Holds<op::ConvBackpropFilter>(query.op)) return {ChooseFilterGradient(query, device)};
-  if (general == KernelId::kRecurrent) {
-    KernelChoice choice{general};
-    for (const StepProduct& product : StepProducts(std::get<op::Recurrent>(query.op), query.in))
-      choice.steps.push_back(ChooseOnCpu({product.op, product.in, product.out}, device));
-    return choice;
-  }
-  if (const BlockingCost own = ChooseConvolution(query, device); own.is_own()) {
-    const auto* direct = std::get_if<DirectPlan>(&own.plan);
-    return {
-        .id = IdOf(own),
-        .in_bf16 = direct ? RunsInBf16(direct->conv, device) : device.precision == Precision::kBf16,
-        .blocking = std::make_shared<const Blocking>(own.plan)};
-  }
-  if (GivesMoments(query.op)) return {KernelId::kReference};
-  return general == KernelId::kStepByStep
-             ? ChooseSteps(std::get<op::Composite>(query.op), query, device)
-             : KernelChoice{general};
+  if (offers.empty() || node.general == node.device.preferred_kernel) return std::nullopt;
+  if (std::ranges::count(offers, Offer::kBeatsGeneral, &Offer::standing) == 0)
+    offers.insert(offers.begin(), GeneralOffer(node, offers));
+  if (offers.size() > 1) UseCalibratedTimes(offers, node.query, node.device);
+  return std::ranges::min_element(offers, {},
+                                  [](const Offer& offer) { return offer.us * offer.required_gain; })
+      ->kernel;
 }
 
 KernelChoice ChooseForNode(const Node& node, const Device& device, const PlanOptions& options) {
@@ -209,6 +93,28 @@ KernelChoice ChooseForNode(const Node& node, const Device& device, const PlanOpt
 }
 
 }  // namespace
+
+KernelChoice ChooseOnCpu(const Query& query, const Device& device) {
+  const KernelId general = GeneralCpuKernel(query.op, query.in, query.out);
+  const CpuKernelRecord& record = RecordOf(general);
+  const std::optional<Conversion> conversion =
+      record.takes_stored_types ? std::nullopt
+                                : ConversionOf(query.op, query.in, query.out, /*widens=*/true);
+  if (conversion) {
+    // Converted types keep their own precision, and quantized sums must stay exact.
+    Device exact = device;
+    if (query.out[0].dtype != DType::kF32) exact.precision = Precision::kFp32;
+    if (query.out[0].dtype == DType::kQI8) exact.leaves_products_to_onednn = true;
+    KernelChoice choice = ChooseOnCpu({conversion->op, conversion->in, conversion->out}, exact);
+    choice.converts = true;
+    return choice;
+  }
+  if (std::optional<KernelChoice> offered = BestOffer({query, device, general}))
+    return *std::move(offered);
+  // Only our own convolution also gives moments.
+  if (GivesMoments(query.op)) return {KernelId::kReference};
+  return record.with_steps != nullptr ? record.with_steps(query, device) : KernelChoice{general};
+}
 
 KernelChoice ChooseKernel(const Query& query, const Device& device) {
   if (IsFree(query.op)) return {KernelId::kNone};

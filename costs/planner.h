@@ -11,6 +11,8 @@
 namespace grapnel {
 
 KernelChoice ChooseKernel(const Query& query, const Device& device);
+// The same for an op that computes, on a CPU.
+KernelChoice ChooseOnCpu(const Query& query, const Device& device);
 
 struct PlanOptions {
   bool reference_only = false;

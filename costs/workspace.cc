@@ -9,7 +9,8 @@ namespace grapnel {
 int64_t BytesKeptAsPanels(const Node& node, const Device& device) {
   int64_t bytes = 0;
   for (const Value* weights : node.inputs()) {
-    if (PanelsToKeep(*weights, device.lanes, device.threads)) bytes += KnownBytes(*weights);
+    if (device.has_own_products() && PanelsToKeep(*weights, device.lanes, device.threads))
+      bytes += KnownBytes(*weights);
   }
   return bytes;
 }

@@ -7,7 +7,7 @@
 namespace grapnel {
 
 std::string KernelChoice::Name() const {
-#define GRAPNEL_KERNEL_NAME(id, name) name,
+#define GRAPNEL_KERNEL_NAME(id, name, ...) name,
   static constexpr std::array kNames = {GRAPNEL_KERNELS(GRAPNEL_KERNEL_NAME)};
 #undef GRAPNEL_KERNEL_NAME
   std::string name = absl::StrCat(leaves_card ? "host: " : "", kNames[static_cast<size_t>(id)]);

@@ -12,44 +12,52 @@
 
 namespace grapnel {
 
-// The name of each kernel in reports.
+// Each of the CPU's kernels: its name in reports, the function in kernels/cpu that prepares it, and
+// the function in costs/cpu that gives its record. Without either, nothing links. The planner asks
+// for their offers in this order.
+// clang-format off
+#define GRAPNEL_CPU_KERNELS(ROW)                                                                  \
+  ROW(kReference,         "reference",          ReferenceKernel,         ReferenceRecord)         \
+  ROW(kStridedCopy,       "strided copy",       MovementKernel,          TypedLoopRecord)         \
+  ROW(kPatchCopy,         "patch copy",         MovementKernel,          TypedLoopRecord)         \
+  ROW(kRowGather,         "row gather",         MovementKernel,          TypedLoopRecord)         \
+  ROW(kTypedLoop,         "typed loop",         TypedLoopKernel,         TypedLoopRecord)         \
+  ROW(kByteLoop,          "byte loop",          ByteLoopKernel,          TypedLoopRecord)         \
+  ROW(kVectorLoop,        "vector loop",        VectorLoopKernel,        FloatLoopRecord)         \
+  ROW(kVectorSum,         "vector sum",         VectorLoopKernel,        FloatLoopRecord)         \
+  ROW(kVectorWindow,      "vector window",      WindowKernel,            FloatLoopRecord)         \
+  ROW(kSeparableTaps,     "separable taps",     WindowKernel,            FloatLoopRecord)         \
+  ROW(kRowNorm,           "row norm",           RowNormKernel,           FloatLoopRecord)         \
+  ROW(kVectorChain,       "vector chain",       ChainKernel,             ChainRecord)             \
+  ROW(kAttention,         "attention",          AttentionKernel,         AttentionRecord)         \
+  ROW(kRecurrent,         "recurrent",          RecurrentKernel,         RecurrentRecord)         \
+  ROW(kStepByStep,        "step by step",       StepByStepKernel,        StepByStepRecord)        \
+  ROW(kOneDnn,            "onednn",             OneDnnKernel,            OneDnnRecord)            \
+  ROW(kDepthwise,         "depthwise",          BlockKernel,             BlockRecord)             \
+  ROW(kDepthFirst,        "depth first",        BlockKernel,             BlockRecord)             \
+  ROW(kDirect,            "direct",             DirectKernel,            DirectRecord)            \
+  ROW(kWinograd,          "winograd",           WinogradKernel,          WinogradRecord)          \
+  ROW(kPhased,            "phased",             PhasedKernel,            PhasedRecord)            \
+  ROW(kAttentionGradient, "attention gradient", AttentionGradientKernel, AttentionGradientRecord) \
+  ROW(kDirectGradient,    "direct gradient",    FilterGradientKernel,    DirectGradientRecord)    \
+  ROW(kWinogradGradient,  "winograd gradient",  FilterGradientKernel,    WinogradGradientRecord)  \
+  ROW(kInteger,           "integer",            IntegerKernel,           IntegerRecord)           \
+  ROW(kNarrowWeights,     "narrow weights",     NarrowKernel,            NarrowRecord)            \
+  ROW(kRoundedInputs,     "rounded inputs",     RoundedKernel,           RoundedRecord)           \
+  ROW(kExperts,           "experts",            ExpertsKernel,           NarrowRecord)
+// clang-format on
+
 #define GRAPNEL_KERNELS(ROW)                                                \
   ROW(kUnknown, "unknown") /* The op or a shape is. */                      \
   ROW(kNone, "none")       /* A view, or a result that is there already. */ \
-  ROW(kReference, "reference")                                              \
-  ROW(kStridedCopy, "strided copy")                                         \
-  ROW(kPatchCopy, "patch copy")                                             \
-  ROW(kRowGather, "row gather")                                             \
-  ROW(kTypedLoop, "typed loop")                                             \
-  ROW(kVectorLoop, "vector loop")                                           \
-  ROW(kVectorSum, "vector sum")                                             \
-  ROW(kVectorWindow, "vector window")                                       \
-  ROW(kSeparableTaps, "separable taps")                                     \
-  ROW(kVectorChain, "vector chain")                                         \
-  ROW(kRowNorm, "row norm")                                                 \
-  ROW(kAttention, "attention")                                              \
-  ROW(kRecurrent, "recurrent")                                              \
   ROW(kControlFlow, "control flow")                                         \
-  ROW(kStepByStep, "step by step")                                          \
-  ROW(kOneDnn, "onednn")                                                    \
-  ROW(kDirect, "direct")                                                    \
-  ROW(kWinograd, "winograd")                                                \
-  ROW(kDepthwise, "depthwise")                                              \
-  ROW(kDepthFirst, "depth first")                                           \
-  ROW(kAttentionGradient, "attention gradient")                             \
-  ROW(kDirectGradient, "direct gradient")                                   \
-  ROW(kWinogradGradient, "winograd gradient")                               \
-  ROW(kInteger, "integer")                                                  \
-  ROW(kNarrowWeights, "narrow weights")                                     \
-  ROW(kRoundedInputs, "rounded inputs")                                     \
-  ROW(kByteLoop, "byte loop")                                               \
-  ROW(kExperts, "experts")                                                  \
+  GRAPNEL_CPU_KERNELS(ROW)                                                  \
   ROW(kGpuLoop, "own kernel")                                               \
   ROW(kCudnn, "cudnn")                                                      \
   ROW(kCublas, "cublas")
 
 enum class KernelId {
-#define GRAPNEL_KERNEL_ID(id, name) id,
+#define GRAPNEL_KERNEL_ID(id, ...) id,
   GRAPNEL_KERNELS(GRAPNEL_KERNEL_ID)
 #undef GRAPNEL_KERNEL_ID
 };

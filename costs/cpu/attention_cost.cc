@@ -30,7 +30,8 @@ AttentionCost AttentionCost::Of(const AttentionPlan& plan, const Device& device)
     const double floats =
         (scores + Real(plan.heads * plan.queries * plan.value_depth)) * device.threads;
     return {scores * (2 * (Real(CeilDiv(plan.depth, lanes)) + value_vectors) + 8) * instruction_us,
-            scores / lanes * per_score_vector * instruction_us, 2 * device.launch_us,
+            scores / lanes * per_score_vector * instruction_us,
+            plan.shares_out_heads() ? 0 : 2 * device.launch_us,
             static_cast<int64_t>(std::min(floats, 1e18)) * 4};
   }
   const double transposing = plan.k.strides.back() == 1 ? 0 : keys * Real(plan.depth);

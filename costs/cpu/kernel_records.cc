@@ -2,6 +2,8 @@
 
 #include "costs/cpu/attention_cost.h"
 #include "costs/cpu/loop_cost.h"
+#include "costs/planner.h"
+#include "graph/composite.h"
 #include "plan/ops/chain.h"
 #include "plan/ops/quantized_products.h"
 #include "plan/ops/recurrence.h"
@@ -10,12 +12,6 @@ namespace grapnel {
 namespace {
 
 using Count = std::optional<InstructionCount>;
-
-Count ByRoofline(const CpuTask&) { return std::nullopt; }
-
-Count CountBlocking(const CpuTask& task) {
-  return InstructionCount{task.blocking.compute_us, task.blocking.extra_memory_us};
-}
 
 Count CountReference(const CpuTask& task) {
   const Device& device = task.device;
@@ -158,64 +154,117 @@ void AddRecurrentTerms(CpuTerms& terms) {
   terms.demand.likeness = Likeness::Of(steps, {batch, Real(x[2]), 1}, cell.gates());
 }
 
+KernelChoice RecurrenceWithProducts(const Query& query, const Device& device) {
+  KernelChoice choice{KernelId::kRecurrent};
+  for (const StepProduct& product : StepProducts(std::get<op::Recurrent>(query.op), query.in))
+    choice.steps.push_back(ChooseOnCpu({product.op, product.in, product.out}, device));
+  return choice;
+}
+
+// Each step on the kernel that it would have as a node.
+KernelChoice CompositeWithSteps(const Query& query, const Device& device) {
+  const auto& composite = std::get<op::Composite>(query.op);
+  const absl::StatusOr<std::vector<Facts>> values = InferComposite(composite, Operands(query.in));
+  KernelChoice choice{KernelId::kStepByStep};
+  if (!values.ok()) return choice;  // Sizes that were assumed may not fit.
+  for (const CompositeStep& step : *composite.steps) {
+    const Type& result = (*values)[query.in.size() + choice.steps.size()].type;
+    choice.steps.push_back(ChooseOnCpu({step.op, OperandsOf(step, *values), {result}}, device));
+    if (choice.steps.back().id == KernelId::kReference) return {KernelId::kReference};
+  }
+  return choice;
+}
+
+// oneDNN is no rival where ours apply. For some shapes, such as a patch embedding's, it falls back
+// to loops that are a hundred times slower, and nothing tells which beforehand.
+template <KernelId kKernel, KernelId kForwardKernel>
+std::optional<Offer> OfferFilterGradient(Candidacy& node) {
+  const Device& device = node.device;
+  if (!node.is_float_product() || !Holds<op::ConvBackpropFilter>(node.query.op) ||
+      device.preferred_kernel == KernelId::kOneDnn ||
+      (kForwardKernel == KernelId::kWinograd && !device.uses_winograd))
+    return std::nullopt;
+  const std::optional<LoopCost> loop = LoopCost::Of(node.query, kKernel, device);
+  if (!loop) return std::nullopt;
+  return Offer{{kKernel},
+               device.preferred_kernel == kForwardKernel ? Offer::kSole : Offer::kBeatsGeneral,
+               loop->compute_us()};
+}
+
+// It changes results, so the precision must ask for it.
+std::optional<Offer> OfferRoundedInputs(Candidacy& node) {
+  if (node.general != KernelId::kNarrowWeights || node.device.precision != Precision::kInt8 ||
+      !NarrowPlan::Of(node.query.op, node.query.in)
+           ->GainsFromRounding(node.device.multiplies_bytes))
+    return std::nullopt;
+  return Offer{{KernelId::kRoundedInputs}, Offer::kSole};
+}
+
 }  // namespace
 
-// There is no default, so a kernel without a price does not compile.
-CpuKernelRecord RecordOf(KernelId kernel) {
-  using enum KernelId;
-  switch (kernel) {
-    case kDirect:
-      return {CountBlocking, AddDirectTerms};
-    case kDepthwise:
-    case kDepthFirst:
-      return {CountBlocking, AddBlockTerms};
-    case kWinograd:
-      return {CountBlocking, AddWinogradTerms};
-    case kOneDnn:
-      return {ByRoofline, AddLibraryTerms};
-    case kAttention:
-      return {CountAttention, AddAttentionTerms};
-    case kInteger:
-      return {CountLoop, AddIntegerTerms};
-    case kNarrowWeights:
-    case kRoundedInputs:
-    case kExperts:
-    case kAttentionGradient:
-    case kDirectGradient:
-    case kWinogradGradient:
-      return {CountLoop, AddCountedTerms};
-    case kRecurrent:
-      return {CountRecurrence, AddRecurrentTerms};
-    case kReference:
-      return {CountReference, AddLoopTerms};
-    case kVectorChain:
-      return {CountChain, AddLoopTerms};
-    case kStridedCopy:
-    case kPatchCopy:
-    case kRowGather:
-    case kTypedLoop:
-    case kByteLoop:
-    case kVectorLoop:
-    case kVectorSum:
-    case kVectorWindow:
-    case kSeparableTaps:
-    case kRowNorm:
-    case kStepByStep:
-    // These are no kernels of the CPU's.
-    case kUnknown:
-    case kNone:
-    case kControlFlow:
-    case kGpuLoop:
-    case kCudnn:
-    case kCublas:
-      break;
+CpuKernelRecord ReferenceRecord() {
+  return {.count = CountReference, .add_terms = AddLoopTerms, .takes_stored_types = true};
+}
+CpuKernelRecord TypedLoopRecord() {
+  return {.add_terms = AddLoopTerms, .takes_stored_types = true};
+}
+CpuKernelRecord FloatLoopRecord() { return {.add_terms = AddLoopTerms}; }
+CpuKernelRecord ChainRecord() { return {CountChain, AddLoopTerms}; }
+CpuKernelRecord AttentionRecord() { return {CountAttention, AddAttentionTerms}; }
+CpuKernelRecord RecurrentRecord() {
+  return {.count = CountRecurrence,
+          .add_terms = AddRecurrentTerms,
+          .with_steps = RecurrenceWithProducts};
+}
+CpuKernelRecord StepByStepRecord() {
+  return {.add_terms = AddLoopTerms, .with_steps = CompositeWithSteps};
+}
+CpuKernelRecord AttentionGradientRecord() { return {CountLoop, AddCountedTerms}; }
+CpuKernelRecord DirectGradientRecord() {
+  return {CountLoop, AddCountedTerms,
+          OfferFilterGradient<KernelId::kDirectGradient, KernelId::kDirect>};
+}
+CpuKernelRecord WinogradGradientRecord() {
+  return {CountLoop, AddCountedTerms,
+          OfferFilterGradient<KernelId::kWinogradGradient, KernelId::kWinograd>};
+}
+CpuKernelRecord IntegerRecord() {
+  return {.count = CountLoop, .add_terms = AddIntegerTerms, .takes_stored_types = true};
+}
+CpuKernelRecord NarrowRecord() {
+  return {.count = CountLoop, .add_terms = AddCountedTerms, .takes_stored_types = true};
+}
+CpuKernelRecord RoundedRecord() { return {CountLoop, AddCountedTerms, OfferRoundedInputs}; }
+
+const CpuKernelRecord& RecordOf(KernelId kernel) {
+  static const auto* const records = [] {
+    // What is no kernel of the CPU's is priced as a plain loop.
+    auto* by_id = new std::vector(static_cast<size_t>(KernelId::kCublas) + 1, FloatLoopRecord());
+#define GRAPNEL_LIST_RECORD(id, name, prepare, record) \
+  (*by_id)[static_cast<size_t>(KernelId::id)] = record();
+    GRAPNEL_CPU_KERNELS(GRAPNEL_LIST_RECORD)
+#undef GRAPNEL_LIST_RECORD
+    return by_id;
+  }();
+  return (*records)[static_cast<size_t>(kernel)];
+}
+
+const ConvSteps& Candidacy::steps() {
+  if (!steps_) {
+    const bool applies = device.has_own_products() && !RecordOf(general).takes_stored_types;
+    steps_ = applies ? ConvStepsOf(query.op, query.in) : ConvSteps();
   }
-  return {ByRoofline, AddLoopTerms};
+  return *steps_;
+}
+
+Count CountInstructions(const CpuTask& task) {
+  const auto count = RecordOf(task.kernel.id).count;
+  return count != nullptr ? count(task) : std::nullopt;
 }
 
 Demand CpuDemand(const CpuTask& task, const Cpu& cpu) {
   if (task.device.lanes == 0) {
-    // Without our own convolutions, the other loops still have vectors.
+    // A bare roofline that was given a profile takes the width of its vectors from that.
     Device with_lanes = task.device;
     with_lanes.lanes = cpu.lanes;
     return CpuDemand({task.query, task.work, task.kernel, task.blocking, with_lanes}, cpu);

@@ -12,7 +12,7 @@ namespace {
 
 class LoopCounter {
  public:
-  // A device without our own convolutions still has vectors.
+  // A bare roofline names no width of vector.
   explicit LoopCounter(const Device& device)
       : device_(device), lanes_(device.lanes > 0 ? device.lanes : 8) {}
 
@@ -125,7 +125,8 @@ class LoopCounter {
     if (plan.is_winograd) {
       // Each thread has a block's sums at every point. The direct kernel, which takes over if those
       // have cancelled, uses the same memory.
-      constexpr int64_t kBlockBytes = int64_t{48} * 64 * 4;
+      constexpr int64_t kBlockBytes =
+          FilterGradientPlan::kTiledInputsAtOnce * FilterGradientPlan::kOutputsAtOnce * 4;
       cost.memory.scratch_bytes =
           std::max(cost.memory.scratch_bytes + kBlockBytes * plan.kTilePoints * device_.threads,
                    DirectGradient(plan).memory.scratch_bytes);

@@ -24,7 +24,7 @@ struct Device {
   double launch_us = 0;  // Paid by each node that does any work.
   int threads = 1;
   bool uses_winograd = false;
-  int lanes = 0;  // Floats in a vector. Zero rules out our own CPU convolutions.
+  int lanes = 0;  // Floats in a CPU's vector. A card has none, and neither has a bare roofline.
   Precision precision = Precision::kFp32;
   int64_t memory_bytes = 0;
   std::optional<Card> card;
@@ -35,6 +35,7 @@ struct Device {
 
   // Taken wherever it can run a convolution, whatever its price, so that it can be measured.
   KernelId preferred_kernel = KernelId::kUnknown;
+  bool leaves_products_to_onednn = false;  // Convolutions and matmuls of floats, that is.
   // For a graph that its own framework will run, which needs none of our copies to channels last.
   bool takes_any_layout = false;
   // For a card that Grapnel itself runs on: what prices the nodes that leave it. Without one, they
@@ -56,6 +57,7 @@ struct Device {
   // priced by its instruction counts.
   std::optional<Cpu> cpu;
 
+  bool has_own_products() const { return lanes > 0 && !leaves_products_to_onednn; }
   // One whose memory is not known holds anything.
   bool Holds(int64_t bytes) const { return memory_bytes == 0 || bytes <= memory_bytes; }
 };

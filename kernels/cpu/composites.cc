@@ -6,7 +6,7 @@
 namespace grapnel::cpu {
 
 // The steps' results lie in scratch memory.
-Prepared StepByStep(const Task& task) {
+Prepared StepByStepKernel(const Task& task) {
   const auto& composite = std::get<op::Composite>(task.op);
   ASSIGN_OR_RETURN(const std::vector<Facts> values, InferComposite(composite, Operands(task.in)));
   ScratchLayout scratch;

@@ -61,24 +61,11 @@ std::optional<Prepared> Normalization(const Task& task);
 std::optional<Prepared> TrainingPasses(const Task& task);
 std::optional<Prepared> ByteLoops(const Task& task);
 
-// Our own convolutions, as the cost model planned them.
-Prepared WinogradKernel(const Task& task, const WinogradPlan& plan);
-Prepared DirectKernel(const Task& task, const DirectPlan& plan);
-Prepared BlockKernel(const Task& task, const BlockPlan& plan);
-// For a composite that those do not take.
-Prepared ChainKernel(const Task& task);
-Prepared RowNormKernel(const Task& task);
-Prepared AttentionKernel(const Task& task);
-Prepared StepByStep(const Task& task);
-Prepared RecurrentKernel(const Task& task);
+#define GRAPNEL_DECLARE_KERNEL(id, name, prepare, record) Prepared prepare(const Task& task);
+GRAPNEL_CPU_KERNELS(GRAPNEL_DECLARE_KERNEL)
+#undef GRAPNEL_DECLARE_KERNEL
 
-Prepared AttentionGradientKernel(const Task& task);
-Prepared FilterGradientKernel(const Task& task);
-Prepared IntegerKernel(const Task& task);
 Prepared IntegerDepthwiseKernel(const Task& task, const IntegerPlan& plan);
-Prepared NarrowKernel(const Task& task);
-Prepared RoundedKernel(const Task& task);
-Prepared ExpertsKernel(const Task& task);
 
 // Runs the task's kernel between the copies of its Conversion.
 Prepared Adapt(const Task& task);

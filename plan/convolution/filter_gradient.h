@@ -16,7 +16,7 @@ namespace grapnel {
 // 4x4 outputs, and 36 points take the place of 16 times 9 taps.
 struct FilterGradientPlan {
   static constexpr int kTileSide = 4, kTilePoints = 36;
-  static constexpr int64_t kOutputsAtOnce = 64;
+  static constexpr int64_t kOutputsAtOnce = 64, kTiledInputsAtOnce = 48;
   // So many pixels' gradients for one block of outputs fit the first cache.
   static constexpr int64_t kChunkPixels = 128;
 

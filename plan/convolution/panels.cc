@@ -99,7 +99,7 @@ absl::StatusOr<Tensor> PanelLayout::Packed(const Tensor& plain) const {
 
 std::optional<PanelLayout> PanelsToKeep(const Value& weights, int lanes, int threads) {
   constexpr int64_t kLeastBytes = 64 << 10;
-  if (lanes == 0 || !weights.node()->Is<op::Constant>() || weights.dtype() != DType::kF32 ||
+  if (!weights.node()->Is<op::Constant>() || weights.dtype() != DType::kF32 ||
       weights.shape().rank() != 2 || weights.facts.type.bytes() < kLeastBytes ||
       weights.uses().empty())
     return std::nullopt;

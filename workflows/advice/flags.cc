@@ -18,7 +18,7 @@ namespace {
 
 bool CpuHasBf16(const Device& device) {
   const Cpu* measured = device.profile ? std::get_if<Cpu>(&device.profile->hardware) : nullptr;
-  return device.lanes > 0 && (measured != nullptr ? *measured : HostCpu(1)).has_bf16;
+  return device.has_own_products() && (measured != nullptr ? *measured : HostCpu(1)).has_bf16;
 }
 
 // One step down from the precision of the price. A training step needs bf16's range, and cannot

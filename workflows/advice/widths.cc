@@ -44,7 +44,8 @@ std::optional<TiledWidth> NearestTiledWidth(int64_t width, const Device& device)
     return TiledWidth{tile, RoundUp(width, tile), 0.5};
   }
   // Dropping many channels would only be advice to use a smaller model.
-  const int64_t tile = device.lanes, excess = tile > 0 ? width % tile : 0;
+  const int64_t tile = device.has_own_products() ? device.lanes : 0,
+                excess = tile > 0 ? width % tile : 0;
   if (excess == 0 || 4 * excess > tile || 16 * excess > width) return std::nullopt;
   // A layer may have the width on both sides.
   return TiledWidth{tile, width - excess,

@@ -95,7 +95,7 @@ class Block {
       if (plan_.project) {
         const int64_t count = band.size() * width_.output;
         // Narrowing in place writes behind where it reads.
-        project_.Multiply(project_.panels(),
+        project_.Multiply(project_.own_weights(), project_.panels(),
                           project_.Operands({filtered.data, filtered.stride}, count, filtered),
                           count, side, y, work + thread_floats_ - spare_floats_);
       }
@@ -154,7 +154,8 @@ class Block {
 
 }  // namespace
 
-Prepared BlockKernel(const Task& task, const BlockPlan& plan) {
+Prepared BlockKernel(const Task& task) {
+  const auto& plan = std::get<BlockPlan>(*task.kernel.blocking);
   const auto pack = [&](const std::optional<ConvStep>& conv) -> absl::StatusOr<PackedFilter> {
     if (!conv) return PackedFilter();
     return PackedFilter::Of(

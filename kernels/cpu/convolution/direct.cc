@@ -38,13 +38,12 @@ class DirectConv {
 
   void operator()(const Buffers& buffers) const {
     for (int64_t i = 0; moments_ && i < threads_; ++i) moments_->Clear(buffers, i);
-    plan_.conv.filter_is_fed ? Run(buffers, filter_.Fed(buffers, buffers.scratch + fed_at_))
-                             : Run(buffers, filter_);
+    Run(buffers, filter_.ForRun(buffers, buffers.scratch + fed_at_));
     if (moments_) moments_->Finish(buffers, buffers.Out(1), buffers.Out(2));
   }
 
  private:
-  void Run(const Buffers& buffers, const PackedFilter& filter) const {
+  void Run(const Buffers& buffers, PackedFilter::Weights weights) const {
     const ConvStep& conv = plan_.conv;
     const auto work_of = [&](int task) {
       return buffers.scratch + work_at_ + task * thread_bytes_;
@@ -56,13 +55,13 @@ class DirectConv {
     const auto multiply = [&](const ProductPieces::Piece& piece, const BlockWindows& x) {
       const Span pixels = piece.pixels;
       const OutRows y = OutRows{buffers.Out(), y_stride_}.From(pixels.begin);
-      filter.Multiply(piece.panels, x, pixels.size(),
-                      InRows{buffers.In(conv.side), conv.geometry.out_channels}.From(pixels.begin),
-                      y, reinterpret_cast<float*>(work_of(piece.task) + spare_at_));
+      filter_.Multiply(weights, piece.panels, x, pixels.size(),
+                       InRows{buffers.In(conv.side), conv.geometry.out_channels}.From(pixels.begin),
+                       y, reinterpret_cast<float*>(work_of(piece.task) + spare_at_));
       if (conv.gate >= 0) ApplyGate(buffers, pixels, piece.panels);
       if (moments_) moments_->Add(buffers, piece.task, y.data, pixels.size());
     };
-    pieces_.ForEach(filter.panels(), read, multiply);
+    pieces_.ForEach(filter_.panels(), read, multiply);
   }
 
   void ApplyGate(const Buffers& buffers, Span pixels, Panels panels) const {
@@ -120,22 +119,25 @@ class DirectConv {
 
 }  // namespace
 
-Prepared DirectKernel(const Task& task, const DirectPlan& plan) {
+Prepared DirectKernel(const Task& task) {
+  const auto& plan = std::get<DirectPlan>(*task.kernel.blocking);
   const WindowLayout layout = plan.conv.Windows(task.kernel.in_bf16, Staging().lanes, plan.slices);
   // A wide filter is cut alike for any slices, so that every size of input shares one packing.
   const bool is_wide =
       PanelLayout::IsWideEnoughToShare(plan.conv.geometry.out_channels, layout.lanes, task.threads);
   const int64_t shares = is_wide && task.threads % plan.slices == 0 ? task.threads : plan.slices;
+  // A composite lists a value once, whatever else it is to the steps.
+  const ConvStep& step = plan.conv;
+  const bool skips_filter = !step.filter_is_fed && !plan.prologue && step.filter != step.image &&
+                            step.filter != step.side && step.filter != step.gate;
   ASSIGN_OR_RETURN(PackedFilter filter, PackedFilter::Of(task, plan.conv, layout, shares));
+  const bool reads_panels = skips_filter && filter.ReadPanelsFromOperand();
   const int64_t packed_bytes = filter.bytes();
   ScratchLayout scratch;
   DirectConv conv(task, plan, layout, std::move(filter), scratch);
   Kernel kernel = Infallible(std::move(conv), scratch.bytes(), packed_bytes);
-  // A composite lists a value once, whatever else it is to the steps.
-  const ConvStep& step = plan.conv;
-  if (!step.filter_is_fed && !plan.prologue && step.filter != step.image &&
-      step.filter != step.side && step.filter != step.gate)
-    kernel.unread_operand = step.filter;
+  if (skips_filter) kernel.unread_operand = step.filter;
+  kernel.takes_other_weights = reads_panels;
   return kernel;
 }
 

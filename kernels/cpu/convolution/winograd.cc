@@ -341,7 +341,8 @@ class WinogradConv {
 
 }  // namespace
 
-Prepared WinogradKernel(const Task& task, const WinogradPlan& plan) {
+Prepared WinogradKernel(const Task& task) {
+  const auto& plan = std::get<WinogradPlan>(*task.kernel.blocking);
   ScratchLayout scratch;
   WinogradConv conv(task, plan, scratch);
   if (task.Constant(1) != nullptr) RETURN_IF_ERROR(conv.PackConstantFilter(task));

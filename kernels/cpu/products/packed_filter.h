@@ -9,19 +9,36 @@
 
 namespace grapnel::cpu {
 
+// Where a product's weights lie in the operand that holds them. All count floats.
+struct FilterView {
+  Ints taps;  // The first weight of each.
+  // From one input to the next and from one output to the next, within a group.
+  int64_t input_step, output_step;
+  int64_t group_step;
+};
+
 // A convolution's weights as floats or in bf16, in panels, in the order that they are read.
 class PackedFilter {
  public:
-  // The output channels are cut into equal shares, each of which starts a panel of its own.
+  // The output channels are cut into equal shares, each of which starts a panel of its own. Without
+  // a view, the operand is the convolution's own filter.
   static absl::StatusOr<PackedFilter> Of(const Task& task, const ConvStep& conv,
-                                         const WindowLayout& layout, int64_t shares);
+                                         const WindowLayout& layout, int64_t shares,
+                                         std::optional<FilterView> view = std::nullopt);
 
   // What it holds beyond the graph's own constants.
   int64_t bytes() const { return bytes_; }
 
+  struct Weights {
+    const float *panels = nullptr, *bias = nullptr;
+  };
   // A filter that is fed is packed on each run, into so much scratch memory.
   int64_t fed_bytes() const { return conv_.filter_is_fed ? PackedBytes() : 0; }
-  PackedFilter Fed(const Buffers& buffers, std::byte* scratch) const;
+  // From now on, a run that passes the operand passes its panels. False, and without effect, unless
+  // the operand is held in this form already.
+  bool ReadPanelsFromOperand() { return reads_operand_ = is_packed_operand_; }
+  Weights own_weights() const { return own_; }
+  Weights ForRun(const Buffers& buffers, std::byte* scratch) const;
 
   Panels panels() const { return panels_; }
 
@@ -34,13 +51,13 @@ class PackedFilter {
 
   // With the epilogue, and without a side input. `y` starts at the panel's first channel.
   void Multiply(const Panel& panel, const WordRows& x, int64_t rows, OutRows y) const {
-    PanelProduct product = ProductOf(panel, x, rows, {0, depth_}, y);
-    AddEpilogue(panel, {}, product);
+    PanelProduct product = ProductOf(own_, panel, x, rows, {0, depth_}, y);
+    AddEpilogue(own_, panel, {}, product);
     multiply_(product);
   }
   // `side` and `y` start at channel 0, and may be the same. `spare` has SpareFloats(rows).
-  void Multiply(Panels panels, const BlockWindows& x, int64_t rows, InRows side, OutRows y,
-                float* spare) const;
+  void Multiply(Weights weights, Panels panels, const BlockWindows& x, int64_t rows, InRows side,
+                OutRows y, float* spare) const;
   int64_t SpareFloats(int64_t rows) const {
     return conv_.side >= 0 && depth_ > kDeepestPart ? rows * Staggered(conv_.geometry.out_channels)
                                                     : 0;
@@ -53,21 +70,21 @@ class PackedFilter {
   void Pack(const float* filter, std::byte* memory) const;
   void PackPanel(const float* filter, const Panel& panel, float* to) const;
 
-  const float* WeightsAt(const Panel& panel, int64_t word) const {
-    return weights_ + depth_ * panel.first_lane + word * panel.stride;
+  const float* WeightsAt(Weights weights, const Panel& panel, int64_t word) const {
+    return weights.panels + depth_ * panel.first_lane + word * panel.stride;
   }
-  PanelProduct ProductOf(const Panel& panel, const WordRows& x, int64_t rows, Span words,
-                         OutRows y) const {
+  PanelProduct ProductOf(Weights weights, const Panel& panel, const WordRows& x, int64_t rows,
+                         Span words, OutRows y) const {
     return {.x = x.For(panel, layout_.lanes).FromWord(words.begin),
             .y = y,
             .rows = rows,
             .depth = words.size(),
             .width = panel.channels,
-            .weights = WeightsAt(panel, words.begin),
-            .next_weights = WeightsAt(panel, depth_)};
+            .weights = WeightsAt(weights, panel, words.begin),
+            .next_weights = WeightsAt(weights, panel, depth_)};
   }
-  void AddEpilogue(const Panel& panel, InRows side, PanelProduct& product) const {
-    const InRows bias = InRows{bias_}.From(0, panel.first_channel);
+  void AddEpilogue(Weights weights, const Panel& panel, InRows side, PanelProduct& product) const {
+    const InRows bias = InRows{weights.bias}.From(0, panel.first_channel);
     if (!conv_.bias_last) product.Add(bias);
     product.Add(side.From(0, panel.first_channel), conv_.side_scale);
     if (conv_.bias_last) product.Add(bias);
@@ -77,6 +94,7 @@ class PackedFilter {
 
   ConvStep conv_;
   WindowLayout layout_;
+  FilterView view_{};
   int64_t depth_ = 0;  // In words.
   Multiplier multiply_ = nullptr;
   std::vector<Panel> panels_;
@@ -84,7 +102,8 @@ class PackedFilter {
   std::optional<PanelLayout> matrix_;
   std::shared_ptr<std::byte> memory_;
   std::optional<Tensor> constant_bias_;
-  const float *weights_ = nullptr, *bias_ = nullptr;
+  Weights own_;
+  bool is_packed_operand_ = false, reads_operand_ = false;
   int64_t bytes_ = 0;
 };
 

@@ -86,8 +86,6 @@ void AddLibraryConvolution(CpuTerms& terms, const ConvProblem& conv) {
   terms.DescribeMore(geometry.in_channels / geometry.groups);
 }
 
-}  // namespace
-
 void AddLibraryTerms(CpuTerms& terms) {
   const Query& query = terms.query;
   if (terms.work.macs == 0) return AddLoopTerms(terms);
@@ -95,5 +93,9 @@ void AddLibraryTerms(CpuTerms& terms) {
     return AddLibraryMatMul(terms, *product);
   AddLibraryConvolution(terms, *ConvProblem::Of(query.op, query.in, query.out));
 }
+
+}  // namespace
+
+CpuKernelRecord OneDnnRecord() { return {.add_terms = AddLibraryTerms}; }
 
 }  // namespace grapnel

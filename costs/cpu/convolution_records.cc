@@ -1,4 +1,4 @@
-// The terms of our own convolutions and matmuls.
+// The records of our own convolutions and matmuls.
 
 #include <algorithm>
 
@@ -21,38 +21,6 @@ void AddBlocking(CpuTerms& terms) {
 // A vector of such a pixel mostly lies in two cache lines.
 bool IsUnaligned(const CpuTerms& terms, int64_t channels) {
   return channels % terms.device.lanes != 0;
-}
-
-}  // namespace
-
-// What a product spends around its multiply-adds, in floats or in integers.
-void AddTileTerms(CpuTerms& terms, const WindowLayout& layout, int64_t slices) {
-  constexpr double kDeepestPart = 768;
-  const Geometry& geometry = layout.geometry;
-  const double threads = terms.device.threads, pixels = Real(layout.pixels()),
-               depth = Real(layout.depth()),
-               groups = layout.is_lanewise() ? 1 : Real(geometry.groups),
-               vectors = Real(layout.padded_outputs() / layout.lanes),
-               panels =
-                   groups * std::ceil(vectors / groups /
-                                      Real(PanelLayout::WidestPanel(layout.lanes) / layout.lanes)),
-               runs = threads / Real(slices),
-               blocks = runs * std::ceil(pixels / runs / Real(layout.block_pixels)),
-               tiles = std::max(pixels / WindowLayout::kRowsAtOnce, blocks) * panels,
-               parts = std::ceil(depth / kDeepestPart),
-               weight_bytes = 4 * depth * Real(layout.padded_outputs());
-  terms.AddSteps(kTileStarts, (30 * tiles + 100 * blocks * panels) * parts / threads);
-  // Each panel loads every input again, which only a wide one hides behind its multiply-adds.
-  terms.AddSteps(kNarrowTiles, pixels * depth * panels * panels / vectors / 2 / threads);
-  terms.AddSteps(kStaging, pixels * StagingSteps(layout) * Real(slices) / threads);
-  if (IsUnaligned(terms, geometry.out_channels))
-    terms.AddSteps(kSplitLines, 2 * pixels * vectors / threads);
-  // Each block of pixels reads its thread's weights again.
-  terms.AddRevisits(weight_bytes * (blocks - runs), weight_bytes * runs);
-  // With slices, a thread reads pixels that another has written, and writes beside another's.
-  if (slices > 1) terms.AddPass(kCrossCore, pixels * Real(layout.pixel_words));
-  terms.DescribeMore(vectors / panels, pixels / blocks, layout.is_staged,
-                     static_cast<int>(layout.reach));
 }
 
 void AddDirectTerms(CpuTerms& terms) {
@@ -164,5 +132,87 @@ void AddWinogradTerms(CpuTerms& terms) {
   terms.DescribeMore(ActivationSteps(activation), plan.blocks * plan.slices % terms.device.threads,
                      plan.blocks);
 }
+
+std::optional<InstructionCount> CountBlocking(const CpuTask& task) {
+  return InstructionCount{task.blocking.compute_us, task.blocking.extra_memory_us};
+}
+
+KernelChoice WithBlocking(KernelId kernel, const BlockingCost& cost, bool in_bf16) {
+  return {.id = kernel, .in_bf16 = in_bf16, .blocking = std::make_shared<Blocking>(cost.plan)};
+}
+
+std::optional<Offer> OfferBlock(Candidacy& node) {
+  const BlockingCost cost = CheapestBlock(node.steps(), node.device);
+  if (!cost.is_own()) return std::nullopt;
+  const auto& block = std::get<BlockPlan>(cost.plan);
+  return Offer{
+      WithBlocking(block.expand || block.project ? KernelId::kDepthFirst : KernelId::kDepthwise,
+                   cost, node.device.precision == Precision::kBf16),
+      Offer::kSole};
+}
+
+std::optional<Offer> OfferDirect(Candidacy& node) {
+  const Device& device = node.device;
+  const Op& op = node.query.op;
+  if (Holds<op::MatMul>(op) && device.preferred_kernel == KernelId::kOneDnn) return std::nullopt;
+  const BlockingCost cost = CheapestDirect(node.steps(), device);
+  if (!cost.is_own()) return std::nullopt;
+  const ConvStep& conv = std::get<DirectPlan>(cost.plan).conv;
+  const KernelChoice kernel = WithBlocking(KernelId::kDirect, cost, RunsInBf16(conv, device));
+  // oneDNN generates code for each number of rows, and may pack the weights differently for each.
+  // Ours does neither, so it takes every constant matrix that it can, and all sizes share one copy.
+  // Packing a fed one pays only if enough rows read it.
+  if (Holds<op::Composite>(op) || conv.gives_moments ||
+      (Holds<op::MatMul>(op) && !conv.filter_is_fed))
+    return Offer{kernel, Offer::kSole};
+  return Offer{kernel, Offer::kRival, cost.compute_us, LibraryMicroseconds(conv, device)};
+}
+
+std::optional<Offer> OfferWinograd(Candidacy& node) {
+  const auto& [op, in, out] = std::tie(node.query.op, node.query.in, node.query.out);
+  if (!node.is_float_product() || GivesMoments(op)) return std::nullopt;
+  const BlockingCost cost = CheapestWinograd(op, in, out, node.device);
+  if (!cost.is_own()) return std::nullopt;
+  return Offer{
+      .kernel = WithBlocking(KernelId::kWinograd, cost, node.device.precision == Precision::kBf16),
+      .us = Overlapped(cost.compute_us, cost.extra_memory_us),
+      .required_gain = 1.15};  // It costs accuracy and memory.
+}
+
+}  // namespace
+
+// What a product spends around its multiply-adds, in floats or in integers.
+void AddTileTerms(CpuTerms& terms, const WindowLayout& layout, int64_t slices) {
+  constexpr double kDeepestPart = 768;
+  const Geometry& geometry = layout.geometry;
+  const double threads = terms.device.threads, pixels = Real(layout.pixels()),
+               depth = Real(layout.depth()),
+               groups = layout.is_lanewise() ? 1 : Real(geometry.groups),
+               vectors = Real(layout.padded_outputs() / layout.lanes),
+               panels =
+                   groups * std::ceil(vectors / groups /
+                                      Real(PanelLayout::WidestPanel(layout.lanes) / layout.lanes)),
+               runs = threads / Real(slices),
+               blocks = runs * std::ceil(pixels / runs / Real(layout.block_pixels)),
+               tiles = std::max(pixels / WindowLayout::kRowsAtOnce, blocks) * panels,
+               parts = std::ceil(depth / kDeepestPart),
+               weight_bytes = 4 * depth * Real(layout.padded_outputs());
+  terms.AddSteps(kTileStarts, (30 * tiles + 100 * blocks * panels) * parts / threads);
+  // Each panel loads every input again, which only a wide one hides behind its multiply-adds.
+  terms.AddSteps(kNarrowTiles, pixels * depth * panels * panels / vectors / 2 / threads);
+  terms.AddSteps(kStaging, pixels * StagingSteps(layout) * Real(slices) / threads);
+  if (IsUnaligned(terms, geometry.out_channels))
+    terms.AddSteps(kSplitLines, 2 * pixels * vectors / threads);
+  // Each block of pixels reads its thread's weights again.
+  terms.AddRevisits(weight_bytes * (blocks - runs), weight_bytes * runs);
+  // With slices, a thread reads pixels that another has written, and writes beside another's.
+  if (slices > 1) terms.AddPass(kCrossCore, pixels * Real(layout.pixel_words));
+  terms.DescribeMore(vectors / panels, pixels / blocks, layout.is_staged,
+                     static_cast<int>(layout.reach));
+}
+
+CpuKernelRecord BlockRecord() { return {CountBlocking, AddBlockTerms, OfferBlock}; }
+CpuKernelRecord DirectRecord() { return {CountBlocking, AddDirectTerms, OfferDirect}; }
+CpuKernelRecord WinogradRecord() { return {CountBlocking, AddWinogradTerms, OfferWinograd}; }
 
 }  // namespace grapnel
