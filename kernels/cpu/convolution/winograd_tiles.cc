@@ -11,7 +11,7 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/convolution/winograd_tiles.cc"
 #include "hwy/foreach_target.h"
 #include "hwy/highway.h"
-#include "kernels/cpu/vector/vector_math.h"
+#include "kernels/cpu/products/tile_step.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace grapnel::cpu::HWY_NAMESPACE {
@@ -216,26 +216,23 @@ HWY_FLATTEN float PixelEnergy(const float* pixel, const float* gains, int64_t ch
   return hn::ReduceSum(kFloats, total);
 }
 
-// These products are shallow, and have no epilogue. With the general tile of products/tile.h,
+// These products are shallow, and have no epilogue. With the walk of products/tile.h around them,
 // layers of 64 channels took up to a fifth longer on Zen 5.
 template <int kRows>
 HWY_FLATTEN void MultiplyRows(const float* v, int64_t v_stride, const float* u, int64_t depth,
                               float* m, const float* ahead, int64_t ahead_step) {
-  Vec left[kRows], right[kRows];
-  Unroll<kRows>([&](auto row) { left[row] = right[row] = Splat(0); });
+  Vec sums[kRows][2];
+  Unroll<kRows>([&](auto row) { sums[row][0] = sums[row][1] = Splat(0); });
 #pragma GCC unroll 4
   for (int64_t k = 0; k < depth; ++k, u += kPanel, ahead += ahead_step) {
-    const Vec first = hn::Load(kFloats, u), second = hn::Load(kFloats, u + kLanes);
     __builtin_prefetch(ahead, 0, 2);
-    Unroll<kRows>([&](auto row) {
-      const Vec x = Splat(v[row * v_stride + k]);
-      left[row] = hn::MulAdd(x, first, left[row]);
-      right[row] = hn::MulAdd(x, second, right[row]);
-    });
+    StepTile<Dot::kFloats>(
+        sums, [&](auto half) { return hn::Load(kFloats, u + half * kLanes); },
+        [&](auto row) { return OneWord(v[row * v_stride + k]); });
   }
   Unroll<kRows>([&](auto row) {
-    hn::Store(left[row], kFloats, m + row * kPanel);
-    hn::Store(right[row], kFloats, m + row * kPanel + kLanes);
+    Unroll<2>(
+        [&](auto half) { hn::Store(sums[row][half], kFloats, m + row * kPanel + half * kLanes); });
   });
 }
 

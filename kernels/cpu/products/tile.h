@@ -16,7 +16,7 @@
 #include "absl/types/span.h"
 #include "hwy/highway.h"
 #include "kernels/cpu/products/product.h"
-#include "kernels/cpu/quantized/byte_math.h"
+#include "kernels/cpu/products/tile_step.h"
 #include "kernels/cpu/vector/rows.h"
 #include "kernels/cpu/vector/vector_math.h"
 #include "plan/convolution/panels.h"
@@ -43,35 +43,6 @@ constexpr int MostRows(Dot dot, Reach reach, int vectors) {
   // Lanewise rows share no inputs, so more of them gain little.
   if (reach != Reach::kBroadcast) return 4;
   return vectors == 1 && dot != Dot::kInt16Pairs ? 8 : 6;
-}
-
-// Without VNNI, bytes are widened to 16 bits first, since AVX2's own byte product saturates.
-template <Dot kDot>
-HWY_INLINE Vec AddProduct(Vec sum, Vec x, Vec w) {
-  if constexpr (kDot == Dot::kFloats) {
-    return hn::MulAdd(x, w, sum);
-  } else if constexpr (kDot == Dot::kBf16Pairs) {
-    const hn::Repartition<hwy::bfloat16_t, decltype(kFloats)> pairs;
-#if HWY_NATIVE_DOT_BF16
-    Vec unused = Splat(0);
-    return hn::ReorderWidenMulAccumulate(kFloats, hn::BitCast(pairs, x), hn::BitCast(pairs, w), sum,
-                                         unused);
-#else
-    return hn::Add(sum,
-                   hn::WidenMulPairwiseAdd(kFloats, hn::BitCast(pairs, x), hn::BitCast(pairs, w)));
-#endif
-  } else if constexpr (kDot == Dot::kInt16Pairs) {
-    const hn::Repartition<int16_t, decltype(kWords)> pairs;
-    sum = hn::BitCast(kFloats, hn::Add(hn::BitCast(kWords, sum),
-                                       hn::WidenMulPairwiseAdd(kWords, hn::BitCast(pairs, x),
-                                                               hn::BitCast(pairs, w))));
-    // GCC would otherwise regroup the sums of several steps, and spill their products.
-    KeepInRegister(sum);
-    return sum;
-  } else {
-    return hn::BitCast(kFloats, AddByteProducts(hn::BitCast(kWords, sum), hn::BitCast(kWords, x),
-                                                hn::BitCast(kWords, w)));
-  }
 }
 
 // Calls step(k, row k of the weights) along the depth, while it prefetches from `next` onwards.
@@ -111,6 +82,17 @@ HWY_INLINE void FinishTile(Vec (&sums)[kRows][kVectors], const PanelProduct& p, 
     });
   };
   for (const Addend& addend : absl::Span(p.addends.data(), p.addend_count)) {
+    // A bias is loaded once, and plain additions leave the multipliers to the next tile. That is
+    // several percent of a product as shallow as a mobile network's.
+    if (addend.rows.stride == 0 && addend.scale == 1) {
+      const auto add = [&](auto v, auto lanes) {
+        const Vec bias = lanes.Load(addend.rows.data);
+        Unroll<kRows>([&](auto row) { sums[row][v] = hn::Add(sums[row][v], bias); });
+      };
+      Unroll<kVectors - 1>([&](auto v) { add(v, WholeVector{v * kLanes}); });
+      add(kVectors - 1, last);
+      continue;
+    }
     const Vec scale = Splat(addend.scale);
     each(addend.rows, [&](Vec& sum, const float* row, auto lanes) {
       sum = hn::MulAdd(lanes.Load(row), scale, sum);
@@ -169,23 +151,22 @@ GRAPNEL_USES_EVERY_REGISTER HWY_FLATTEN const float* MultiplyTiles(const PanelPr
     }
     WalkDepth<kWidth>(p.depth, p.weights, ahead, ahead_step, [&](int64_t k, const float* w) {
       const int64_t offset = offsets[k];
-      Vec weights[kVectors];
-      Unroll<kVectors>([&](auto v) { weights[v] = hn::Load(kFloats, w + v * kLanes); });
-      Unroll<kRows>([&](auto row) {
-        float word = 0;  // Bytes that are read in place need not be aligned to words.
-        if constexpr (kReach == Reach::kBroadcast)
-          std::memcpy(&word, x[row] + offset, sizeof(word));
-        Vec input = Splat(word);
-        Unroll<kVectors>([&](auto v) {
-          if constexpr (kReach == Reach::kOwn)
-            input = hn::LoadU(kFloats, x[row] + offset + v * kLanes);
-          if constexpr (kReach == Reach::kPicked) {
+      const auto weights_at = [&](auto v) { return hn::Load(kFloats, w + v * kLanes); };
+      StepTile<kDot>(sums, weights_at, [&](auto row) {
+        const float* at = x[row] + offset;
+        if constexpr (kReach == Reach::kBroadcast) {
+          float word = 0;  // Bytes that are read in place need not be aligned to words.
+          std::memcpy(&word, at, sizeof(word));
+          return OneWord(word);
+        } else if constexpr (kReach == Reach::kOwn) {
+          return [at](auto v) { return hn::LoadU(kFloats, at + v * kLanes); };
+        } else {
+          return [at, &p](auto v) {
             const LanePicks& lanes = p.x.vectors[v];
-            input = hn::TableLookupLanes(hn::LoadU(kFloats, x[row] + lanes.first + offset),
-                                         hn::SetTableIndices(kFloats, lanes.picks.data()));
-          }
-          sums[row][v] = AddProduct<kDot>(sums[row][v], input, weights[v]);
-        });
+            return hn::TableLookupLanes(hn::LoadU(kFloats, at + lanes.first),
+                                        hn::SetTableIndices(kFloats, lanes.picks.data()));
+          };
+        }
       });
     });
     constexpr int64_t kLast = kWidth - kLanes;

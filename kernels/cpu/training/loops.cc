@@ -10,7 +10,7 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/training/loops.cc"
 #include "hwy/foreach_target.h"
 #include "hwy/highway.h"
-#include "kernels/cpu/vector/vector_math.h"
+#include "kernels/cpu/products/tile_step.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace grapnel::cpu::HWY_NAMESPACE {
@@ -34,18 +34,19 @@ HWY_INLINE void OuterTile(const OuterProducts& p, int64_t row, int64_t first_new
                 *y = p.y.data + line.y + column;
 #pragma GCC unroll 1
     for (int64_t k = p.depth; k > 0; --k, x += x_stride, y += y_stride) {
-      Vec across[kVectors];
-      each_vector([&](auto v, auto lanes) { across[v] = lanes.Load(y, 0); });
-      Unroll<kRows>([&](auto i) {
-        if constexpr (kIsLanewise) {
-          each_vector([&](auto v, auto lanes) {
-            sums[i][v] = hn::MulAdd(lanes.Load(x + i * lane_step, 0), across[v], sums[i][v]);
+      const auto load = [&](const float* from, auto v) {
+        if constexpr (decltype(v)::value == kVectors - 1) return last.Load(from, 0);
+        return hn::LoadU(kFloats, from + v * kLanes);
+      };
+      StepTile<Dot::kFloats>(
+          sums, [&](auto v) { return load(y, v); },
+          [&](auto i) {
+            if constexpr (kIsLanewise) {
+              return [&load, from = x + i * lane_step](auto v) { return load(from, v); };
+            } else {
+              return OneWord(x[i]);
+            }
           });
-        } else {
-          const Vec down = Splat(x[i]);
-          Unroll<kVectors>([&](auto v) { sums[i][v] = hn::MulAdd(down, across[v], sums[i][v]); });
-        }
-      });
     }
   }
   Unroll<kRows>([&](auto i) {

@@ -83,7 +83,7 @@ class WinogradGradient {
   }
 
  private:
-  static constexpr int64_t kRowsAtOnce = 6, kInputsAtOnce = 48,
+  static constexpr int64_t kRowsAtOnce = 6, kInputsAtOnce = FilterGradientPlan::kTiledInputsAtOnce,
                            kPoints = FilterGradientPlan::kTilePoints;
   static constexpr int64_t kSumsPlane = kInputsAtOnce * FilterGradientPlan::kOutputsAtOnce + 16;
 
