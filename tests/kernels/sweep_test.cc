@@ -1,6 +1,7 @@
 // Every CPU kernel against the reference, on seeded problems with unit and empty axes, at 1 to 7
 // threads. Each buffer lies between guard zones, so that a stray write fails even where the result
 // is right.
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <iostream>
@@ -157,6 +158,20 @@ TEST(MatMulKernel, StaysInItsMemoryWithADeepVectorAndASideInput) {
             absl::StrFormat("matmul{side}(f32[%1$d,1536], %3$sf32[1536,%2$d], f32[%1$d,%2$d])",
                             rows, columns, weights);
         EXPECT_EQ(CheckEachNode(text, {.threads = threads, .own_convolutions = false}), 1);
+      }
+    }
+  }
+}
+
+// As between a filter's layouts, where the taps are a short side of each tile.
+TEST(TransposeKernel, TakesEveryOrderOfShortAndLongAxes) {
+  for (const char* type : {"f32", "i64"}) {
+    for (const char* sizes : {"70,45,3,3", "5,37,2,66", "3,3,33,9"}) {
+      Ints order = {0, 1, 2, 3};
+      while (std::ranges::next_permutation(order).found) {
+        const std::string text =
+            absl::StrFormat("transpose(%s[%s], <%s>)", type, sizes, List(order));
+        EXPECT_EQ(CheckEachNode(text, {.threads = 2}), 1);
       }
     }
   }
