@@ -176,7 +176,7 @@ Prepared RowNormKernel(const Task& task) {
   if (task.InSizes(kScale).size() == 2) return GroupNormKernel(task);
   const NormBody body = *NormBody::Of(std::get<op::Composite>(task.op));
   const int64_t n = task.Channels(), rows = task.Elements() / n;
-  return Infallible([=](const Buffers& buffers) {
+  Kernel kernel = Infallible([=](const Buffers& buffers) {
     const NormTerms terms{body.centers, *buffers.In(kEpsilon), buffers.In(kScale),
                           buffers.In(kBias)};
     ParallelFor(rows, n, [&](int64_t begin, int64_t end, int) {
@@ -194,6 +194,8 @@ Prepared RowNormKernel(const Task& task) {
       }
     });
   });
+  kernel.takes_other_weights = true;
+  return kernel;
 }
 
 std::optional<Prepared> Normalization(const Task& task) {

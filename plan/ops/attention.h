@@ -1,5 +1,5 @@
-#ifndef GRAPNEL_PLAN_ATTENTION_H_
-#define GRAPNEL_PLAN_ATTENTION_H_
+#ifndef GRAPNEL_PLAN_OPS_ATTENTION_H_
+#define GRAPNEL_PLAN_OPS_ATTENTION_H_
 
 #include <algorithm>
 #include <numeric>
@@ -35,6 +35,9 @@ struct AttentionPlan {
            v.strides.back() == 1;
   }
 
+  // For decoding. Otherwise threads share out the keys.
+  bool shares_out_heads() const { return keys <= 256; }
+
   // For static types. Empty if the kernel does not take the op.
   static std::optional<AttentionPlan> Of(const op::Composite& composite,
                                          const std::vector<Facts>& in);
@@ -48,4 +51,4 @@ struct AttentionPlan {
 
 }  // namespace grapnel
 
-#endif  // GRAPNEL_PLAN_ATTENTION_H_
+#endif  // GRAPNEL_PLAN_OPS_ATTENTION_H_

@@ -25,6 +25,8 @@ class Attention {
 
   void operator()(const Buffers& buffers) const {
     const int64_t cost = SaturatingMul(plan_.queries * plan_.keys, plan_.depth) / 4 / parts_;
+    // Heads mostly share their mask, which each thread then searches once.
+    std::vector<std::vector<SeenKeys>> seen_by_thread(ThreadCount());
     ParallelFor(plan_.heads * parts_, cost, [&](int64_t begin, int64_t end, int thread) {
       using enum AttentionBody::Operand;
       float* work = buffers.Scratch(work_at_) + thread * thread_floats_;
@@ -32,9 +34,8 @@ class Attention {
           values(plan_.keys, plan_.value_depth, work + key_floats_);
       const OutRows scores{work + key_floats_ + value_floats_,
                            Staggered(plan_.keys + plan_.body.has_sinks)};
-      // Heads mostly share their mask, which is then searched once.
-      std::vector<SeenKeys> seen(plan_.queries >= AttentionPlan::kQueriesAtOnce ? plan_.queries
-                                                                                : 0);
+      std::vector<SeenKeys>& seen = seen_by_thread[thread];
+      if (plan_.queries >= AttentionPlan::kQueriesAtOnce) seen.resize(plan_.queries);
       for (int64_t i = begin; i < end; ++i) {
         const int64_t head = i / parts_;
         if (i == begin || i % (parts_ * plan_.group_size) == 0) {
@@ -79,6 +80,15 @@ class Attention {
       return (filled ? fill : 0) + (bias != nullptr ? bias[key * plan_.bias.strides.back()] : 0);
     };
     int64_t count = plan_.keys;
+    if (!fills && plan_.bias.strides.back() == 1) {
+      constexpr int64_t kStep = 32;
+      for (; count >= kStep; count -= kStep) {
+        int hidden = 0;
+#pragma omp simd reduction(+ : hidden)
+        for (int64_t key = 0; key < kStep; ++key) hidden += bias[count - kStep + key] < kHidden;
+        if (hidden < kStep) break;
+      }
+    }
     while (count > 0 && offset(count - 1) < kHidden) --count;
     last = {flags, bias, count > 0 && offset(count - 1) > kVisible ? count : plan_.keys};
     return last.count;

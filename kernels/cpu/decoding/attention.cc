@@ -8,6 +8,9 @@
 //   1. Each thread scores its keys for all queries.
 //   2. Each query's scores become weights.
 //   3. Each thread sums its weighted values for all queries, and the threads' sums are added.
+//
+// With few keys, passing the scores between threads would take longer than that. Each thread then
+// takes some heads through all three steps.
 
 namespace grapnel::cpu {
 namespace {
@@ -22,54 +25,87 @@ class DecodingAttention {
         sums_at_(scratch.ReserveFloats(sum_floats_ * task.threads)) {}
 
   void operator()(const Buffers& buffers) const {
-    using enum AttentionBody::Operand;
-    const DecodingLoops& loops = Decoding();
-    const OutRows scores{buffers.Scratch(scores_at_), Staggered(plan_.keys + plan_.body.has_sinks)};
+    const Span heads{0, plan_.heads}, keys{0, plan_.keys};
     float* sums = buffers.Scratch(sums_at_);
-    ParallelFor(plan_.keys, rows_ * plan_.depth, [&](int64_t begin, int64_t end, int) {
-      ForEachStretch({begin, end}, plan_.k.strides.back() > plan_.depth,
-                     [&](int64_t head, Span keys) {
-                       const HeadMatrix<float> q(buffers.in[kQ], plan_.q, head),
-                           k(buffers.in[kK], plan_.k, head);
-                       for (int64_t query = 0; query < plan_.queries; ++query)
-                         loops.score(q.Row(query), {k.Transposed().Row(keys.begin), k.column_step},
-                                     keys.size(), plan_.depth, *buffers.In(kScale),
-                                     scores.From(head * plan_.queries + query, keys.begin).data);
-                     });
-    });
-    ParallelFor(plan_.heads, 8 * plan_.queries * plan_.keys, [&](int64_t begin, int64_t end, int) {
-      for (int64_t head = begin; head < end; ++head)
-        WeighScores(plan_, buffers, head, {0, plan_.queries}, plan_.keys,
-                    scores.From(head * plan_.queries));
-    });
-    const int parts = ForEachShare(
-        plan_.keys, rows_ * plan_.value_depth, [&](int64_t begin, int64_t end, int part) {
-          float* own = sums + part * sum_floats_;
-          std::fill_n(own, sum_floats_, 0);
-          const bool interleaves = plan_.v.strides.end()[-2] > plan_.value_depth;
-          ForEachStretch({begin, end}, interleaves, [&](int64_t head, Span keys) {
-            const HeadMatrix<float> v(buffers.in[kV], plan_.v, head);
-            for (int64_t row = head * plan_.queries; row < (head + 1) * plan_.queries; ++row)
-              loops.mix(scores.From(row, keys.begin).data, {v.Row(keys.begin), v.row_step},
-                        keys.size(), plan_.value_depth, own + row * plan_.value_depth);
-          });
-        });
+    if (plan_.shares_out_heads()) {
+      ParallelFor(plan_.heads, 2 * plan_.queries * plan_.keys * plan_.depth,
+                  [&](int64_t begin, int64_t end, int) {
+                    Score(buffers, {begin, end}, keys);
+                    Weigh(buffers, {begin, end});
+                    Mix(buffers, {begin, end}, keys, sums);
+                    Store(buffers, {begin, end}, sums);
+                  });
+      return;
+    }
+    ParallelFor(plan_.keys, rows_ * plan_.depth,
+                [&](int64_t begin, int64_t end, int) { Score(buffers, heads, {begin, end}); });
+    ParallelFor(plan_.heads, 8 * plan_.queries * plan_.keys,
+                [&](int64_t begin, int64_t end, int) { Weigh(buffers, {begin, end}); });
+    const int parts = ForEachShare(plan_.keys, rows_ * plan_.value_depth,
+                                   [&](int64_t begin, int64_t end, int part) {
+                                     Mix(buffers, heads, {begin, end}, sums + part * sum_floats_);
+                                   });
     for (int part = 1; part < parts; ++part)
       Rows().binary(BinaryKind::kAdd, 0, sums, true, sums + part * sum_floats_, true, sums,
                     rows_ * plan_.value_depth);
-    for (int64_t at = 0; at < rows_ * plan_.value_depth; at += plan_.value_depth)
-      std::copy_n(sums + at, plan_.value_depth, buffers.Out() + plan_.result.At(at));
+    Store(buffers, heads, sums);
   }
 
  private:
+  using enum AttentionBody::Operand;
+
+  OutRows ScoresOf(const Buffers& buffers, int64_t head) const {
+    return OutRows{buffers.Scratch(scores_at_), Staggered(plan_.keys + plan_.body.has_sinks)}.From(
+        head * plan_.queries);
+  }
+
+  void Score(const Buffers& buffers, Span heads, Span all_keys) const {
+    const auto score = Decoding().score;
+    ForEachStretch(heads, all_keys, plan_.k.strides.back() > plan_.depth,
+                   [&](int64_t head, Span keys) {
+                     const HeadMatrix<float> q(buffers.in[kQ], plan_.q, head),
+                         k(buffers.in[kK], plan_.k, head);
+                     for (int64_t query = 0; query < plan_.queries; ++query)
+                       score(q.Row(query), {k.Transposed().Row(keys.begin), k.column_step},
+                             keys.size(), plan_.depth, *buffers.In(kScale),
+                             ScoresOf(buffers, head).From(query, keys.begin).data);
+                   });
+  }
+
+  void Weigh(const Buffers& buffers, Span heads) const {
+    for (int64_t head = heads.begin; head < heads.end; ++head)
+      WeighScores(plan_, buffers, head, {0, plan_.queries}, plan_.keys, ScoresOf(buffers, head));
+  }
+
+  // `sums` has a row for each query of all heads.
+  void Mix(const Buffers& buffers, Span heads, Span all_keys, float* sums) const {
+    const auto mix = Decoding().mix;
+    const int64_t each = plan_.queries * plan_.value_depth;
+    std::fill(sums + heads.begin * each, sums + heads.end * each, 0);
+    const bool interleaves = plan_.v.strides.end()[-2] > plan_.value_depth;
+    ForEachStretch(heads, all_keys, interleaves, [&](int64_t head, Span keys) {
+      const HeadMatrix<float> v(buffers.in[kV], plan_.v, head);
+      for (int64_t query = 0; query < plan_.queries; ++query)
+        mix(ScoresOf(buffers, head).From(query, keys.begin).data, {v.Row(keys.begin), v.row_step},
+            keys.size(), plan_.value_depth, sums + head * each + query * plan_.value_depth);
+    });
+  }
+
+  void Store(const Buffers& buffers, Span heads, const float* sums) const {
+    const int64_t each = plan_.queries * plan_.value_depth;
+    for (int64_t at = heads.begin * each; at < heads.end * each; at += plan_.value_depth)
+      std::copy_n(sums + at, plan_.value_depth, buffers.Out() + plan_.result.At(at));
+  }
+
   // Visits each head with each stretch of keys, in the order of their memory. Heads that share a
   // stretch follow each other, while it is in the first cache.
-  void ForEachStretch(Span keys, bool heads_interleave, const auto& visit) const {
+  void ForEachStretch(Span heads, Span keys, bool heads_interleave, const auto& visit) const {
     constexpr int64_t kStretch = 64;
     const int64_t together = heads_interleave ? plan_.heads : plan_.group_size;
-    for (int64_t first = 0; first < plan_.heads; first += together) {
+    for (int64_t first = heads.begin, end = 0; first < heads.end; first = end) {
+      end = std::min(RoundUp(first + 1, together), heads.end);
       for (int64_t key = keys.begin; key < keys.end; key += kStretch) {
-        for (int64_t head = first; head < first + together; ++head)
+        for (int64_t head = first; head < end; ++head)
           visit(head, Span{key, std::min(key + kStretch, keys.end)});
       }
     }

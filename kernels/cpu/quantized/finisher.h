@@ -36,18 +36,20 @@ class Finisher {
     for (const int scale : {scales_sums ? product.w.scale : -1, epilogue_.scale}) {
       if (scale >= 0) scales_.emplace_back(scale, task.in[scale].shape().elements() != 1);
     }
+    if (x_scale_ < 0 && scales_.empty()) ones_.assign(columns_, 1);
   }
 
   // Once a run. The result lacks the fields that Apply() sets.
   Finishing Begin(const Buffers& buffers) const {
+    // What one thread writes here, the others must fetch from its cache.
     float* factors = buffers.Scratch(factors_at_);
-    std::fill_n(factors, columns_, x_scale_ < 0 ? 1 : *buffers.In(x_scale_));
+    if (ones_.empty()) std::fill_n(factors, columns_, x_scale_ < 0 ? 1 : *buffers.In(x_scale_));
     for (const auto& [scale, steps] : scales_)
       Rows().binary(BinaryKind::kMul, 0, factors, true, buffers.In(scale), steps, factors,
                     columns_);
     ByteCode side = CodeOf(buffers, epilogue_.side.scale, epilogue_.side.zero, side_type_);
     if (epilogue_.side_scale >= 0) side.scale *= *buffers.In(epilogue_.side_scale);
-    return {.factors = factors,
+    return {.factors = ones_.empty() ? factors : ones_.data(),
             .bias = epilogue_.bias < 0 ? zeros_.data() : buffers.In(epilogue_.bias),
             .bias_last = epilogue_.bias_last,
             .term_code = epilogue_.term.scale < 0
@@ -100,7 +102,7 @@ class Finisher {
   int64_t columns_;
   int x_scale_;
   int64_t factors_at_;
-  std::vector<float> zeros_;
+  std::vector<float> zeros_, ones_;
   DType y_type_, term_type_, side_type_;
   std::vector<std::pair<int, bool>> scales_;  // Each with whether it has a number for each column.
 };

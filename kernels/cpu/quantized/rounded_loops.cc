@@ -83,6 +83,10 @@ HWY_FLATTEN void MultiplyRounded(const RoundedPanel& p, RowsOf<const RoundedBloc
   Vec totals[kRows][kVectors];
   Unroll<kRows>([&](auto row) { Unroll<kVectors>([&](auto v) { totals[row][v] = Splat(0); }); });
   const uint8_t* w = p.weights;
+  if constexpr (kRows <= 2) {
+    for (const auto* at = reinterpret_cast<const uint8_t*>(p.scales); at < w; at += 64)
+      __builtin_prefetch(at + RoundedPanel::kPrefetchedBytes);
+  }
   for (int64_t block = 0, scale_at = 0, left = p.blocks_per_scale; block < p.blocks; ++block) {
     const auto input = [&](int row) -> const RoundedBlock& {
       return x.data[row * x.stride + block];
@@ -102,9 +106,8 @@ HWY_FLATTEN void MultiplyRounded(const RoundedPanel& p, RowsOf<const RoundedBloc
       hn::Vec<decltype(kUnsigned)> weights[kVectors];
       const uint8_t* packed = w + kQuad * kBits / 8 * kRowBytes;
       Unroll<kVectors>([&](auto v) {
-        // A few rows wait for memory, and the processor's own prefetching stops at each page.
         if (kRows <= 2 && v * kLanes % 16 == 0 && (kBits == 8 || kQuad % 2 == 0))
-          __builtin_prefetch(packed + v * 4 * kLanes + 4096);
+          __builtin_prefetch(packed + v * 4 * kLanes + RoundedPanel::kPrefetchedBytes);
         weights[v] = hn::Load(kUnsigned, packed + v * 4 * kLanes);
         if constexpr (kBits == 4)
           weights[v] = kQuad % 2 == 0 ? hn::And(weights[v], hn::Set(kUnsigned, 15))

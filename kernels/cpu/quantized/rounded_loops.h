@@ -22,6 +22,10 @@ struct RoundedBlock {
 // Two vectors of columns. Its weights are unsigned, and each word holds four neighbours along the
 // depth. With 4 bits, those are the low halves of its bytes, and the next four the high halves.
 struct RoundedPanel {
+  // A few rows wait for memory, and the processor's own prefetching stops at each page. So they ask
+  // this far ahead.
+  static constexpr int64_t kPrefetchedBytes = 4096;
+
   const std::byte* scales;  // A row for each of the weights' own blocks, as f16 or as f32.
   const int32_t* zeros;     // Likewise, or null if they have one zero point.
   const uint8_t* weights;
