@@ -6,6 +6,7 @@
 #include "costs/planner.h"
 #include "graph/op_traits.h"
 #include "kernels/reference/reference.h"
+#include "plan/memory/schedule.h"
 #include "runtime/session_parts.h"
 
 namespace grapnel {
@@ -35,40 +36,72 @@ class HostSession : public Session {
     return results;
   }
 
+  int64_t own_bytes() const override { return plan_.arena_bytes + scratch_bytes_; }
+
  private:
   struct Call {
     Kernel kernel;
     std::vector<const void*> in;
     std::vector<void*> out;
     std::vector<std::pair<size_t, const Value*>> fed;  // The operands that each run's feeds set.
+    std::span<const std::byte> streamed_next;
   };
 
-  // The value that a kernel wrote, behind any views of it.
-  static const Value* Written(const Value* value) {
-    while (IsView(value->node()->op())) value = value->node()->input(value->index());
-    return value;
-  }
+  // A value that may be written to the destination of one of these outputs.
+  struct Redirection {
+    const Value* value;
+    std::vector<const std::string*> outputs;
+    void* memory = nullptr;  // In the last run.
+  };
 
   void* AddressOf(const Value* value) const {
-    const auto given = redirected_.find(Written(value));
+    const auto given = redirected_.find(BehindViews(value));
     return given != redirected_.end() ? given->second
                                       : arena_.get() + plan_.places.at(value).offset;
   }
 
   // Kernels write outputs straight into the caller's memory, unless a Concat is built in place.
   void Redirect(const RunControl& control) {
-    if (redirected_.empty() && control.destinations.empty()) return;
-    redirected_.clear();
-    for (const Node* output : outputs_) {
-      const auto destination = control.destinations.find(output->As<op::Output>()->tensor);
-      if (destination == control.destinations.end()) continue;
-      const Value* value = Written(output->input(0));
-      const MemoryPlan::Place& place = plan_.places.at(value);
-      if (place.external == nullptr && place.nested_in == nullptr &&
-          plan_.BytesInPlace(*value->node()) == 0)
-        redirected_.try_emplace(value, destination->second);
+    bool has_changed = false;
+    for (Redirection& redirection : redirections_) {
+      void* memory = nullptr;
+      for (const std::string* output : redirection.outputs) {
+        const auto destination = control.destinations.find(*output);
+        if (memory == nullptr && destination != control.destinations.end())
+          memory = destination->second;
+      }
+      has_changed |= std::exchange(redirection.memory, memory) != memory;
     }
-    for (size_t i = 0; i < calls_.size(); ++i) Address(*steps_[i].node, calls_[i]);
+    if (!has_changed) return;
+    redirected_.clear();
+    for (const auto& [value, outputs, memory] : redirections_) {
+      if (memory != nullptr) redirected_[value] = memory;
+    }
+    for (const size_t i : calls_with_outputs_) Address(*steps_[i].node, calls_[i]);
+  }
+
+  void ListRedirections() {
+    absl::flat_hash_map<const Value*, size_t> positions;
+    for (const Node* output : outputs_) {
+      if (output->inputs().empty()) continue;
+      const Value* value = BehindViews(output->input(0));
+      const MemoryPlan::Place& place = plan_.places.at(value);
+      if (place.external != nullptr || place.nested_in != nullptr ||
+          plan_.BytesInPlace(*value->node()) > 0)
+        continue;
+      const auto [entry, is_new] = positions.try_emplace(value, redirections_.size());
+      if (is_new) redirections_.push_back({value});
+      redirections_[entry->second].outputs.push_back(&output->As<op::Output>()->tensor);
+    }
+    const auto is_listed = [&](const Value* value) {
+      return positions.contains(BehindViews(value));
+    };
+    for (size_t i = 0; i < steps_.size(); ++i) {
+      const Node& node = *steps_[i].node;
+      bool touches = std::ranges::any_of(node.inputs(), is_listed);
+      for (int j = 0; j < node.output_count(); ++j) touches |= is_listed(node.output(j));
+      if (touches) calls_with_outputs_.push_back(i);
+    }
   }
 
   void Address(const Node& node, Call& call) const {
@@ -91,7 +124,9 @@ class HostSession : public Session {
                         {.reference_only = !backend_, .beside_plugin = host_backend_ != nullptr}));
     if (!backend_) backend_ = std::make_unique<reference::ReferenceBackend>();
     ASSIGN_OR_RETURN(arena_, Within(AllocateBytes(plan_.arena_bytes), "running the graph"));
-    return PrepareKernels(options);
+    RETURN_IF_ERROR(PrepareKernels(options));
+    ListRedirections();
+    return absl::OkStatus();
   }
 
   absl::StatusOr<Kernel> AddStep(const Node& node, Problem& problem) {
@@ -105,7 +140,6 @@ class HostSession : public Session {
   }
 
   absl::Status PrepareKernels(const SessionOptions& options) {
-    int64_t scratch_bytes = 0;
     held_bytes_ = plan_.weight_bytes + plan_.input_bytes + plan_.arena_bytes - plan_.updated_bytes;
     for (const Node* node : plan_.order) {
       if (plan_.KernelOf(*node).id == KernelId::kNone) continue;
@@ -123,7 +157,7 @@ class HostSession : public Session {
       problem.out_pitch = plan_.places[node->output()].pitch;
       ASSIGN_OR_RETURN(call.kernel, AddStep(*node, problem));
       held_bytes_ += call.kernel.packed_bytes;
-      scratch_bytes = std::max(scratch_bytes, call.kernel.scratch_bytes);
+      scratch_bytes_ = std::max(scratch_bytes_, call.kernel.scratch_bytes);
       call.out.resize(node->output_count());
       for (const Value* value : node->inputs()) {
         const Value* external = plan_.places[value].external;
@@ -134,8 +168,13 @@ class HostSession : public Session {
       }
       Address(*node, call);
     }
-    ASSIGN_OR_RETURN(scratch_, Within(AllocateBytes(scratch_bytes), "the kernels' scratch memory"));
-    held_bytes_ += scratch_bytes;
+    for (size_t i = calls_.size(); i-- > 1;) {
+      const std::span<const std::byte> streamed = calls_[i].kernel.streamed;
+      calls_[i - 1].streamed_next = streamed.empty() ? calls_[i].streamed_next : streamed;
+    }
+    ASSIGN_OR_RETURN(scratch_,
+                     Within(AllocateBytes(scratch_bytes_), "the kernels' scratch memory"));
+    held_bytes_ += scratch_bytes_;
     return absl::OkStatus();
   }
 
@@ -151,7 +190,8 @@ class HostSession : public Session {
         ASSIGN_OR_RETURN(const Tensor* tensor, GivenTensor(*input, feeds));
         call.in[operand] = tensor->data();
       }
-      const absl::Status status = call.kernel.run({call.in, call.out, scratch_.get()});
+      const absl::Status status =
+          call.kernel.run({call.in, call.out, scratch_.get(), call.streamed_next});
       if (!status.ok()) return Within(status, steps_[i].node->Label());
       if (!packs_weights_) ForgetAllPages();
       const auto end = std::chrono::steady_clock::now();
@@ -166,9 +206,12 @@ class HostSession : public Session {
   std::unique_ptr<Backend> backend_;
   std::shared_ptr<Backend> host_backend_;
   absl::flat_hash_map<const Value*, void*> redirected_;
-  std::vector<Call> calls_;  // One for each step.
+  std::vector<Redirection> redirections_;
+  std::vector<size_t> calls_with_outputs_;  // Those that read or write such a value.
+  std::vector<Call> calls_;                 // One for each step.
   std::vector<Node*> outputs_;
   std::shared_ptr<std::byte> arena_, scratch_;
+  int64_t scratch_bytes_ = 0;
 };
 
 }  // namespace

@@ -112,14 +112,16 @@ Device SessionOptions::device() const {
 Device SessionOptions::DeviceOn(const Cpu& cpu) const {
   Device host = DeviceOf(cpu, winograd);
   host.precision = precision;
-  if (!own_convolutions || !packs_weights) host.lanes = 0;
+  host.leaves_products_to_onednn = !own_convolutions || !packs_weights;
   return host;
 }
 
 void KeepOnlyPackedWeights(Graph& graph, const SessionOptions& options) {
   if (options.backend != BackendKind::kCpu || options.host_backend) return;
   const Device device = options.device();
-  if (device.precision == Precision::kBf16 || device.preferred_kernel == KernelId::kOneDnn) return;
+  if (!device.has_own_products() || device.precision == Precision::kBf16 ||
+      device.preferred_kernel == KernelId::kOneDnn)
+    return;
   for (Node* node : graph.NodesOf<op::Constant>()) {
     const std::optional<PanelLayout> panels =
         PanelsToKeep(*node->output(), device.lanes, device.threads);

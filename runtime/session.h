@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -58,6 +59,12 @@ struct SessionOptions {
 // Sets `options.gpu` for kCuda, so that all sessions with these options run on one stream.
 absl::Status OpenCard(SessionOptions& options);
 
+// A cache that a run reads and extends where it lies. It is neither fed nor among the results.
+struct CacheInPlace {
+  int input, output;  // As the session numbers them.
+  void* memory;
+};
+
 struct RunControl {
   // By output: the caller's memory, which nothing else may overlap.
   std::map<std::string, void*> destinations;
@@ -66,6 +73,8 @@ struct RunControl {
   // A session that finds its sizes as it runs may extend a tensor that starts one of these, and
   // give the longer one as the result of a concat.
   std::vector<Tensor> roomy_buffers;
+
+  std::span<const CacheInPlace> caches;  // Only for a ResizableSession.
 
   int64_t most_trips = kSaturated;  // Of all loops together. More are ResourceExhausted.
   BranchObserver observe;           // Is told of each body or side that runs.
@@ -119,11 +128,15 @@ class Session {
   const Graph& graph() const { return *graph_; }
   // Otherwise its sizes and kernels are found as it runs.
   virtual bool is_static() const { return true; }
+  // Of one of graph()'s values in the next run, as far as that is known.
+  virtual const Type& TypeOf(const Value& value) const { return value.facts.type; }
   const std::vector<Step>& steps() const { return steps_; }
   const std::string& card() const { return card_; }  // Empty on the host.
   const std::vector<std::string>& notes() const { return notes_; }
   // On the host: its weights, inputs, arena, packed filters and scratch memory.
   int64_t held_bytes() const { return held_bytes_; }
+  // The memory that its runs work in, which it shares with no other session.
+  virtual int64_t own_bytes() const { return 0; }
 
  protected:
   virtual absl::Status Prepare(const SessionOptions& options) = 0;
@@ -136,8 +149,6 @@ class Session {
   std::string card_;
   std::vector<std::string> notes_;
   int64_t held_bytes_ = 0;
-
- private:
   ThreadPool pool_;
 };
 

@@ -150,7 +150,11 @@ std::optional<Ints> Shape::SizesWithOneOpen() const {
 Dim Shape::elements() const {
   if (!ranked()) return {};
   Dim product = 1;
-  for (Dim dim : dims()) product = product * dim;
+  for (const Dim& dim : dims()) {
+    // Every run asks this of static shapes, for which it is a plain product.
+    product = product.known() && dim.known() ? SaturatingMul(product.value(), dim.value())
+                                             : product * dim;
+  }
   return product;
 }
 

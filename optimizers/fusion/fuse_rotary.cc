@@ -16,7 +16,7 @@ namespace grapnel::passes {
 namespace {
 
 // Steps back over reshapes that nothing else reads, and lists them.
-Value* BehindViews(Value* value, std::vector<Node*>& passed) {
+Value* PastViews(Value* value, std::vector<Node*>& passed) {
   while (IsView(value->node()->op()) && value->index() == 0 && SoleReader(value) != nullptr) {
     passed.push_back(value->node());
     value = value->node()->input(0);
@@ -60,11 +60,11 @@ absl::Status FuseRotation(Rewriter& rewriter, Node* sum, Value* straight, Value*
                           Value* turned, Value* sines) {
   using match::Any, match::Inner, match::Same;
   std::vector<Node*> absorbed;
-  Value* joined = BehindViews(turned, absorbed);
+  Value* joined = PastViews(turned, absorbed);
   const auto pair = JoinedPair(*joined->node());
   if (!pair || SoleReader(joined) == nullptr || !turned->shape().is_static())
     return absl::OkStatus();
-  Value *negated = BehindViews(pair->first, absorbed), *first = BehindViews(pair->second, absorbed),
+  Value *negated = PastViews(pair->first, absorbed), *first = PastViews(pair->second, absorbed),
         *second = nullptr, *cosines = nullptr;
   if (!Inner(match::Unary(UnaryKind::kNeg, Any(&second)))(negated) ||
       first->node()->inputs().empty())

@@ -14,12 +14,6 @@
 namespace grapnel {
 namespace {
 
-// The value whose memory this one is a view of.
-const Value* BehindViews(const Value* value) {
-  while (IsView(value->node()->op())) value = value->node()->input(value->index());
-  return value;
-}
-
 class MemoryFitter {
  public:
   MemoryFitter(const Graph& graph, const Estimator& estimator, const GraphCost& cost)
@@ -42,12 +36,12 @@ class MemoryFitter {
     const auto rank = [&](const eviction::Outcome& outcome) {
       return std::pair(std::max(outcome.peak_bytes, bytes), outcome.extra_us);
     };
-    for (const double caution : {0.0, 0.25, 1.0}) {
-      std::optional<eviction::Outcome> outcome = eviction::Play(program_, bytes, caution);
+    for (const double chain_weight : {0.0, 0.25, 1.0}) {
+      std::optional<eviction::Outcome> outcome = eviction::Simulate(program_, bytes, chain_weight);
       if (outcome && (!best || rank(*outcome) < rank(*best))) best = std::move(outcome);
       if (best && best->extra_us == 0) break;
     }
-    return Build(best ? *best : *eviction::Play(program_, kSaturated, 0));
+    return Build(best ? *best : *eviction::Simulate(program_, kSaturated, 0));
   }
 
   // Halves the gap between an aim that was met and one that was not.

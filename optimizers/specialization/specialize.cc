@@ -32,6 +32,11 @@ bool HasStaticOutputs(const Node& node) {
 class NamedSizes {
  public:
   absl::Status Add(const op::Input& input, const Shape& given) {
+    RETURN_IF_ERROR(Within(given.Validate(), "input ", Quoted(input.tensor)));
+    if (input.type.shape.Contradicts(given)) {
+      return Invalid("input ", Quoted(input.tensor), " is ", input.type.shape.ToString(),
+                     ", but is fed ", given.ToString());
+    }
     const std::vector<std::string> names = SizeNames(input);
     for (int axis = 0; axis < std::min<int>(std::ssize(names), given.rank()); ++axis) {
       if (names[axis].empty()) continue;
@@ -74,11 +79,6 @@ absl::Status SetInputShapes(Graph& graph, const ShapeMap& shapes, bool keeps_def
     op::Input input = *node->As<op::Input>();
     const auto given = shapes.find(input.tensor);
     if (given == shapes.end()) continue;
-    RETURN_IF_ERROR(Within(given->second.Validate(), "input ", Quoted(input.tensor)));
-    if (input.type.shape.Contradicts(given->second)) {
-      return Invalid("input ", Quoted(input.tensor), " is ", input.type.shape.ToString(),
-                     ", but is fed ", given->second.ToString());
-    }
     RETURN_IF_ERROR(named.Add(input, given->second));
     input.type.shape = given->second;
     std::vector<Value*> defaults = node->inputs();
@@ -294,7 +294,8 @@ bool MayRunWhole(const Graph& graph) {
 }
 
 absl::Status SpecializeInPlace(Graph& graph, const Request& request) {
-  // A trial can check the parts of a loop that cannot run, but only while they lie in the open.
+  // A loop with an unknown op cannot run. A trial can still check its other nodes, if they stay in
+  // this graph and do not become the body of a While.
   if (request.price || !request.trusts_declared_sizes || MayRunWhole(graph))
     RETURN_IF_ERROR(RaiseFrames(graph));
   // A flag may follow from shapes, and shapes from the branch that it picks.
@@ -345,6 +346,15 @@ absl::StatusOr<Graph> TrustingCopy(const Graph& graph, const ShapeMap& shapes, R
 absl::Status PinShapes(Graph& graph, const ShapeMap& shapes) {
   RETURN_IF_ERROR(SetInputShapes(graph, shapes, /*keeps_defaults=*/true));
   return graph.Reinfer();
+}
+
+absl::Status CheckInputShapes(const Graph& graph, const ShapeMap& shapes) {
+  NamedSizes named;
+  for (const Node* node : graph.NodesOf<op::Input>()) {
+    const op::Input& input = *node->As<op::Input>();
+    if (shapes.contains(input.tensor)) RETURN_IF_ERROR(named.Add(input, shapes.at(input.tensor)));
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Graph> Specialize(const Graph& graph, const ShapeMap& shapes,

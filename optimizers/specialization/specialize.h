@@ -18,6 +18,9 @@ using ShapeMap = std::map<std::string, Shape>;
 // default stays if it has the shape.
 absl::Status PinShapes(Graph& graph, const ShapeMap& shapes);
 
+// What that asks of the inputs themselves, without inferring what follows from them.
+absl::Status CheckInputShapes(const Graph& graph, const ShapeMap& shapes);
+
 // What it is worth spending on the reference kernels to know a size or a flag before the run.
 inline constexpr int64_t kCheapFlops = 1 << 22;
 

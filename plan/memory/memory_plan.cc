@@ -195,12 +195,17 @@ std::vector<int> OverwritableOperands(const Op& op, size_t operand_count) {
   return operands;
 }
 
-absl::StatusOr<MemoryPlan> PlanMemory(const Graph& graph, const MemoryRules& rules) {
-  MemoryPlan plan;
-  ASSIGN_OR_RETURN(plan.order, Schedule(graph));
+MemoryPlan PlanMemory(std::vector<Node*> order, const MemoryRules& rules) {
+  MemoryPlan plan{.order = std::move(order)};
   Planner planner(plan, rules);
   plan.places.reserve(plan.order.size());
   for (size_t step = 0; step < plan.order.size(); ++step) planner.Place(step);
+  return plan;
+}
+
+absl::StatusOr<MemoryPlan> PlanMemory(const Graph& graph, const MemoryRules& rules) {
+  ASSIGN_OR_RETURN(std::vector<Node*> order, Schedule(graph));
+  MemoryPlan plan = PlanMemory(std::move(order), rules);
   if (HasFixedOrder(graph)) RepackArena(plan);
   for (MemoryPlan::Block& block : plan.blocks) {
     if (!block.value->node()->Is<op::Update>()) continue;

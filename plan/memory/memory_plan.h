@@ -1,5 +1,5 @@
-#ifndef GRAPNEL_PLAN_MEMORY_PLAN_H_
-#define GRAPNEL_PLAN_MEMORY_PLAN_H_
+#ifndef GRAPNEL_PLAN_MEMORY_MEMORY_PLAN_H_
+#define GRAPNEL_PLAN_MEMORY_MEMORY_PLAN_H_
 
 #include <functional>
 #include <vector>
@@ -58,10 +58,12 @@ struct MemoryRules {
 // Views share their operand's place. A node's first output may overwrite an operand that
 // OverwritableOperands() lists, if that was its last read and it is neither fed nor fetched.
 absl::StatusOr<MemoryPlan> PlanMemory(const Graph& graph, const MemoryRules& rules = {});
+// The same for an order that Schedule() gave, without updates and without repacking.
+MemoryPlan PlanMemory(std::vector<Node*> order, const MemoryRules& rules);
 
 // Every kernel must be correct when its first output is one of these operands.
 std::vector<int> OverwritableOperands(const Op& op, size_t operand_count);
 
 }  // namespace grapnel
 
-#endif  // GRAPNEL_PLAN_MEMORY_PLAN_H_
+#endif  // GRAPNEL_PLAN_MEMORY_MEMORY_PLAN_H_

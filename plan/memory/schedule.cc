@@ -6,11 +6,17 @@
 #include "absl/container/flat_hash_map.h"
 #include "base/status.h"
 #include "graph/editing/nesting.h"
+#include "graph/op_traits.h"
 #include "graph/step.h"
 #include "graph/traversal.h"
 #include "graph/types/nibbles.h"
 
 namespace grapnel {
+
+const Value* BehindViews(const Value* value) {
+  while (IsView(value->node()->op())) value = value->node()->input(value->index());
+  return value;
+}
 
 int64_t KnownBytes(const Value& value) {
   return value.facts.type.is_static() ? value.facts.type.bytes() : 0;

@@ -1,5 +1,5 @@
-#ifndef GRAPNEL_PLAN_SCHEDULE_H_
-#define GRAPNEL_PLAN_SCHEDULE_H_
+#ifndef GRAPNEL_PLAN_MEMORY_SCHEDULE_H_
+#define GRAPNEL_PLAN_MEMORY_SCHEDULE_H_
 
 #include <vector>
 
@@ -13,6 +13,9 @@ namespace grapnel {
 // A graph that was fitted to a memory budget keeps the order that it was given.
 absl::StatusOr<std::vector<Node*>> Schedule(const Graph& graph);
 
+// The value that a kernel wrote, or the input or constant, behind any views of it.
+const Value* BehindViews(const Value* value);
+
 // Zero where the size is not known.
 int64_t KnownBytes(const Value& value);
 // Of the constants, in bodies too.
@@ -22,4 +25,4 @@ inline constexpr int64_t kLargeModelBytes = int64_t{256} << 20;
 
 }  // namespace grapnel
 
-#endif  // GRAPNEL_PLAN_SCHEDULE_H_
+#endif  // GRAPNEL_PLAN_MEMORY_SCHEDULE_H_

@@ -14,6 +14,9 @@ namespace {
 
 class DynamicSession : public Session {
   bool is_static() const override { return false; }
+  int64_t own_bytes() const override {
+    return context_.pool->idle_bytes() + context_.scratch.elements();
+  }
 
   absl::Status Prepare(const SessionOptions& options) override {
     context_.options = options;

@@ -10,6 +10,7 @@
 #include "graph/op_traits.h"
 #include "optimizers/specialization/specialize.h"
 #include "plan/memory/schedule.h"
+#include "runtime/resizing/sized_kernels.h"
 
 namespace grapnel {
 namespace {
@@ -28,9 +29,7 @@ bool IsStep(const Node& node) { return !IsFree(node.op()); }
 // A concat of two along the first axis, if its first operand has room after it. Only the one
 // concat that gives the carried output may take that room.
 std::optional<Tensor> AppendInPlace(const Node& node, const Data& in, const RunControl& control) {
-  if (control.roomy_buffers.empty() || !node.Is<op::Concat>() || in.size() != 3 ||
-      !node.input(0)->node()->Is<op::Input>() || node.input(2)->facts.KnownScalar() != 0 ||
-      !in[0].tensor || !in[1].tensor)
+  if (control.roomy_buffers.empty() || !AppendsToInput(node) || !in[0].tensor || !in[1].tensor)
     return std::nullopt;
   const Tensor &head = *in[0].tensor, &tail = *in[1].tensor;
   const std::string_view held = head.bytes().view, added = tail.bytes().view;

@@ -7,8 +7,8 @@
 
 #include "runtime/dynamic/late_kernel.h"
 
-// Most nodes of a graph whose sizes depend on data still have sizes that are known: in a decoder's
-// step, all but those that read the cache. Where their tensors are small, interpreting a node takes
+// Most nodes of a graph whose sizes depend on data still have sizes that are known: in a loop's
+// body, mostly all. Where their tensors are small, interpreting a node takes
 // as long as computing it. So each stretch of such nodes gets a plan and an arena of its own.
 
 namespace grapnel {

@@ -37,4 +37,11 @@ absl::StatusOr<Tensor> TensorPool::Allocate(DType dtype, const Ints& dims) {
       {{reinterpret_cast<char*>(block.second.get()), static_cast<size_t>(bytes)}, lent});
 }
 
+int64_t TensorPool::idle_bytes() {
+  const std::scoped_lock lock(mutex_);
+  int64_t total = 0;
+  for (const auto& [bytes, block] : idle_) total += bytes;
+  return total;
+}
+
 }  // namespace grapnel

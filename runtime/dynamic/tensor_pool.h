@@ -14,6 +14,7 @@ namespace grapnel {
 class TensorPool : public std::enable_shared_from_this<TensorPool> {
  public:
   absl::StatusOr<Tensor> Allocate(DType dtype, const Ints& dims);
+  int64_t idle_bytes();
 
  private:
   std::mutex mutex_;
