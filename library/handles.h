@@ -75,9 +75,6 @@ struct grapnel_session {
   std::mutex state_mutex;
   std::vector<grapnel_carry> shown;
   std::vector<grapnel::Tensor> shown_values;
-
-  // Those that a run takes its turn in.
-  grapnel::ShapedSessions& running() const { return state ? state->sessions() : *sessions; }
 };
 
 struct grapnel_results {

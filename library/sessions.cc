@@ -84,7 +84,7 @@ absl::Status RunInto(Session& session, const TensorMap& feeds, RunControl contro
       unplanned[name] = &tensor;
       continue;
     }
-    const Type& type = output->input(0)->facts.type;
+    const Type& type = session.TypeOf(*output->input(0));
     RETURN_IF_ERROR(provide(tensor, name, type));
     if (type.bytes() > 0) control.destinations[name] = tensor.data;
   }
@@ -97,11 +97,15 @@ absl::Status RunInto(Session& session, const TensorMap& feeds, RunControl contro
   return absl::OkStatus();
 }
 
-// A session with a state is locked until the result goes.
-absl::StatusOr<std::unique_lock<std::mutex>> FeedState(grapnel_session& session, Fed& fed,
-                                                       absl::Span<const grapnel_tensor> outputs) {
-  if (!session.state) return std::unique_lock<std::mutex>();
-  std::unique_lock turn(session.state_mutex);
+// A session with a state is locked meanwhile.
+absl::Status WithSession(grapnel_session& session, Fed fed,
+                         absl::Span<const grapnel_tensor> outputs, CarriedState::Use use) {
+  const ForkBarrier barrier;
+  if (!session.state) {
+    return session.sessions->With(fed.shapes, fed.values,
+                                  [&](Session& compiled) { return use(compiled, fed.values); });
+  }
+  const std::scoped_lock turn(session.state_mutex);
   for (const grapnel_tensor& output : outputs) {
     const std::string name = CanonicalName(session.sessions->graph(), TextOr(output.name));
     for (const CarriedState::Carry& carry : session.state->carries()) {
@@ -109,8 +113,7 @@ absl::StatusOr<std::unique_lock<std::mutex>> FeedState(grapnel_session& session,
         return Invalid(Quoted(name), " is a cache that the session keeps; read it from its state");
     }
   }
-  RETURN_IF_ERROR(session.state->Feed(fed.shapes, fed.values));
-  return turn;
+  return session.state->With(std::move(fed.shapes), std::move(fed.values), use);
 }
 
 std::function<bool()> IsSet(const int32_t* flag) {
@@ -162,12 +165,11 @@ absl::Status RunSession(grapnel_session& session, const grapnel_tensor* inputs, 
                         const OutputPlacer& place) {
   ASSIGN_OR_RETURN(Fed fed, FedBy(session.sessions->graph(), inputs, input_count));
   const RunControl control{.is_cancelled = std::move(is_cancelled)};
-  const ForkBarrier barrier;
   RETURN_IF_ERROR(control.CheckCancelled());
-  ASSIGN_OR_RETURN(const auto turn, FeedState(session, fed, outputs));
-  return session.running().With(fed.shapes, fed.values, [&](Session& compiled) {
-    return RunInto(compiled, fed.values, control, outputs, place, session.state);
-  });
+  return WithSession(session, std::move(fed), outputs,
+                     [&](Session& compiled, const TensorMap& feeds) {
+                       return RunInto(compiled, feeds, control, outputs, place, session.state);
+                     });
 }
 
 extern "C" {
@@ -190,24 +192,23 @@ grapnel_error* grapnel_session_prepare(grapnel_session* session, const grapnel_t
   return Guard({session}, [&] {
     RETURN_IF_ERROR(ListOf(outputs, output_count).status());
     ASSIGN_OR_RETURN(Fed fed, FedBy(session->sessions->graph(), inputs, input_count));
-    const ForkBarrier barrier;
-    ASSIGN_OR_RETURN(const auto turn, FeedState(*session, fed, {outputs, output_count}));
-    for (const auto& [name, value] : fed.values) fed.shapes[name] = value.dims();
-    return session->running().With(fed.shapes, fed.values, [&](Session& compiled) {
+    const bool has_data = fed.values.size() == fed.shapes.size();
+    const auto describe = [&](Session& compiled, const TensorMap& feeds) {
       std::optional<TensorMap> computed;
       for (grapnel_tensor& tensor : absl::MakeSpan(outputs, output_count)) {
         ASSIGN_OR_RETURN(const Node* output, OutputFor(compiled, tensor));
-        const Type& planned = output->input(0)->facts.type;
+        const Type& planned = compiled.TypeOf(*output->input(0));
         const std::string& name = output->As<op::Output>()->tensor;
-        if (!planned.is_static() && fed.values.size() < fed.shapes.size())
+        if (!planned.is_static() && !has_data)
           return Unsupported("the sizes of output ", Quoted(name), " depend on the inputs' data");
         if (!planned.is_static() && !computed) {
-          ASSIGN_OR_RETURN(computed, compiled.Run(fed.values));
+          ASSIGN_OR_RETURN(computed, compiled.Run(feeds));
         }
         SetType(computed ? computed->at(name).type() : planned, tensor);
       }
       return absl::OkStatus();
-    });
+    };
+    return WithSession(*session, std::move(fed), {outputs, output_count}, describe);
   });
 }
 
@@ -263,8 +264,8 @@ const grapnel_carry* grapnel_session_state(grapnel_session* session, size_t* cou
     const CarriedState::Carry& carry = session->state->carries()[i];
     grapnel_carry& shown = session->shown[i] = {carry.input.c_str(), carry.output.c_str()};
     // Without the memory for a cache's copy, it is shown as having no value.
-    const absl::StatusOr<Tensor> value = carry.value ? CarriedState::ValueOf(carry) : Unsupported();
-    if (!value.ok()) continue;
+    const std::optional<Tensor> value = session->state->ValueOf(carry).value_or(std::nullopt);
+    if (!value) continue;
     SetType(value->type(), shown.value);
     shown.value.name = shown.input;
     shown.value.data = session->shown_values.emplace_back(*value).mutable_data();

@@ -233,8 +233,8 @@ TEST_F(Hosting, LogsEachPlanOnce) {
                        static_cast<decltype(lines)*>(user)->emplace_back(message);
                    }};
   const Session session = NewSession(Parse(kProduct));
-  for (const int rows : {2, 3, 2}) RunOn(session, rows);
-  EXPECT_THAT(lines, ElementsAre(HasSubstr("'x'=[2,512]"), HasSubstr("'x'=[3,512]")));
+  for (const int rows : {2, 3, 2, 5}) RunOn(session, rows);
+  EXPECT_THAT(lines, ElementsAre(HasSubstr("'x'=[2,512]"), HasSubstr("'x'=[?,512]")));
 }
 
 TEST_F(Hosting, StopsWhenTheHostCancels) {

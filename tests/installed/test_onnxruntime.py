@@ -135,8 +135,8 @@ def test_one_plan_serves_a_decoders_steps_even_when_two_texts_take_turns(provide
     steps = [*map(step, (5, 6, 7, 20, 8, 21, 1, 2, 0)), step(9, batch=2), step(9)]
     steps.append(step(9) | {"mask": real(1)})
     assert not checked(provider, file, *steps, sess_options=options).left
-    # For the first step, for all that are like it, and for the three that are not.
-    assert capfd.readouterr().err.count("planned") == 5
+    # For the first step, for all that are like it, and for the four with other zeros and ones.
+    assert capfd.readouterr().err.count("planned") == 6
 
 
 def test_inputs_may_differ_in_a_size_that_they_name_alike(provider):

@@ -16,45 +16,59 @@ constexpr std::string_view kDecoder = R"(
     values = reshape(broadcast_to{mutual}(expand_dims(neg(present), i32[]{2}), <3,1,1>), <1,6,-1,16>);
     y = matmul(softmax(add(matmul{transpose_b}(q, keys), mask)), values); y; present)";
 
-TEST(CarriedState, GrowsACacheInPlaceWithOneSessionForAllSteps) {
-  const Graph graph = Parse(kDecoder);
+// An op whose sizes depend on data leaves the steps to the interpreter.
+constexpr std::string_view kSearch = "; found = non_zero(q); found";
+
+void ExpectCacheGrowsInPlace(const std::string& text, bool is_interpreted) {
+  const Graph graph = Parse(text);
   CarriedState state =
       CarriedState::Create(ShapedSessions::Create({graph.Clone()}, {{.threads = 2}}).value(),
                            {{"past", "present"}})
           .value();
   Tensor expected_cache = Tensor::Zeros(DType::kF32, {1, 2, 0, 16}).value();
   std::set<const Session*> stepping;
-  std::set<const void*> buffers;
+  int steps_naming_caches = 0;
+  // The long prompts outgrow the buffer.
   for (int step = 0; step < 40; ++step) {
-    const int64_t tokens = step == 0 || step == 30 ? 9 : 1,
+    const int64_t tokens = step == 0                 ? 9
+                           : step >= 30 && step < 37 ? 400
+                                                     : 1,
                   total = expected_cache.dims()[2] + tokens;
     ShapeMap shapes = {{"fresh", Ints{1, 2, tokens, 16}},
-                       {"q", Ints{1, 6, tokens, 16}},
+                       {"q", Ints{1, 6, 1, 16}},
                        {"mask", Ints{1, 1, 1, total}}};
     TensorMap whole = {{"past", expected_cache}};
     ASSERT_EQ(FillRandomFeeds(graph, shapes, whole, {step}), absl::OkStatus());
     const TensorMap expected = TryRun(graph, whole, {BackendKind::kReference}).value();
     expected_cache = expected.at("present");
 
-    TensorMap feeds = whole;
+    TensorMap given = whole;
     // Now and then the caller feeds the cache itself.
-    step == 20 ? void(shapes["past"] = whole.at("past").dims()) : void(feeds.erase("past"));
-    ASSERT_EQ(state.Feed(shapes, feeds), absl::OkStatus());
-    const absl::Status ran = state.sessions().With(shapes, feeds, [&](Session& session) {
+    step == 20 ? void(shapes["past"] = whole.at("past").dims()) : void(given.erase("past"));
+    const auto run = [&](Session& session, const TensorMap& feeds) {
+      // A run that fails leaves the state as it was.
+      const auto cancel_later = [asked = 0]() mutable { return ++asked > 3; };
+      EXPECT_FALSE(state.Run(session, feeds, {.is_cancelled = cancel_later}).ok());
       const TensorMap results = state.Run(session, feeds, {}).value();
       EXPECT_LT(Compare(results.at("y"), expected.at("y")).error, 2e-5) << step;
       if (step < 2 || step >= 30) return absl::OkStatus();
-      stepping.insert(&session), buffers.insert(state.carries()[0].value->data());
+      stepping.insert(&session), steps_naming_caches += feeds.contains("past");
+      EXPECT_EQ(session.is_static(), !is_interpreted);
       EXPECT_THAT(Expression(session.graph()),
                   ::testing::AllOf(HasSubstr("attention("), Not(HasSubstr("broadcast_to"))));
       return absl::OkStatus();
-    });
-    ASSERT_EQ(ran, absl::OkStatus());
-    EXPECT_EQ(CarriedState::ValueOf(state.carries()[0])->ToReals(), expected_cache.ToReals())
+    };
+    ASSERT_EQ(state.With(shapes, given, run), absl::OkStatus());
+    EXPECT_EQ(state.ValueOf(state.carries()[0]).value().value().ToReals(), expected_cache.ToReals())
         << step;
   }
   EXPECT_EQ(stepping.size(), 1);
-  EXPECT_LE(buffers.size(), 3);
+  EXPECT_EQ(steps_naming_caches, is_interpreted ? 28 : 2);
+}
+
+TEST(CarriedState, GrowsACacheInPlaceWithOneSessionForAllSteps) {
+  ExpectCacheGrowsInPlace(std::string(kDecoder), /*is_interpreted=*/false);
+  ExpectCacheGrowsInPlace(absl::StrCat(kDecoder, kSearch), /*is_interpreted=*/true);
 }
 
 }  // namespace

@@ -67,7 +67,7 @@ absl::Status CarriedState::InstallCaches() {
   }
   if (variant.empty()) return absl::OkStatus();
   RETURN_IF_ERROR(graph.Reinfer());
-  sessions_ = sessions_->Variant(variant, std::move(graph));
+  sessions_ = sessions_->WithGrowingCaches(variant, std::move(graph));
   return absl::OkStatus();
 }
 
@@ -95,47 +95,103 @@ absl::Status CarriedState::Feed(ShapeMap& shapes, TensorMap& feeds) {
       ASSIGN_OR_RETURN(fed->second, carry.cache->Stored(fed->second));
     }
   }
-  if (feeds.size() == shapes.size()) OpenGrowingSizes(shapes);
   return absl::OkStatus();
 }
 
-// Since the last run, each size must have stayed, or have grown just as the caches have. A mask
-// over the past and the new token is then the caches' length plus one.
-void CarriedState::OpenGrowingSizes(ShapeMap& shapes) const {
-  const auto first =
-      std::ranges::find_if(carries_, [](const Carry& carry) { return carry.cache.has_value(); });
-  if (first == carries_.end() || last_shapes_.size() != shapes.size()) return;
-  const int64_t length = shapes.at(first->input)[0].value(),
-                growth = length - last_shapes_.at(first->input)[0].value();
-  const Dim symbol = Dim::Derived("cache length", {});
-  ShapeMap opened = shapes;
-  for (auto& [name, shape] : opened) {
-    const auto last = last_shapes_.find(name);
-    if (last == last_shapes_.end() || last->second.rank() != shape.rank()) return;
-    for (int axis = 0; axis < shape.rank(); ++axis) {
-      const int64_t size = shape[axis].value(), change = size - last->second[axis].value();
-      if (change != 0 && (change != growth || growth < 0)) return;
-      if (change != 0) shape.at(axis) = size == length ? symbol : symbol + Dim(size - length);
-    }
+absl::Status CarriedState::With(ShapeMap shapes, TensorMap feeds, Use use) {
+  if (steady_) {
+    if (std::optional<absl::Status> status = WithSteadyCaches(shapes, feeds, use))
+      return *std::move(status);
+    for (Carry& carry : carries_) carry.value = Latest(carry);
+    steady_.reset();
   }
-  shapes = std::move(opened);
+  RETURN_IF_ERROR(Feed(shapes, feeds));
+  return sessions_->With(shapes, feeds, [&](Session& session) { return use(session, feeds); });
+}
+
+// Empty, without calling `use`, if this run is not like the last or the caches are full.
+std::optional<absl::Status> CarriedState::WithSteadyCaches(const ShapeMap& shapes,
+                                                           const TensorMap& feeds, Use use) {
+  const auto is_carried = [&](const auto& fed) {
+    return std::ranges::count(carries_, fed.first, &Carry::input) > 0;
+  };
+  if (shapes.size() != steady_->fed_count || std::ranges::any_of(shapes, is_carried))
+    return std::nullopt;
+  ShapeMap with_caches = shapes;
+  for (const Carry* example : steady_->examples)
+    (with_caches[example->input] = example->value->type().shape).at(0) = steady_->length;
+  bool has_room = false;
+  const std::optional<absl::Status> status =
+      sessions_->WithResized(steady_->shapes, with_caches, [&](Session& session) {
+        has_room = session.TypeOf(*steady_->grown).shape[0].value() <= steady_->capacity;
+        return has_room ? use(session, feeds) : absl::OkStatus();
+      });
+  return has_room ? status : std::nullopt;
+}
+
+std::optional<CarriedState::Steady> CarriedState::SteadyAfterRun(const Session& session,
+                                                                 size_t feed_count) const {
+  const auto* resizable = dynamic_cast<const ResizableSession*>(&session);
+  if (resizable == nullptr) return std::nullopt;
+  const ShapeMap& open = resizable->open_shapes()->with_symbols();
+  const auto grown = [&](const Carry& carry) {
+    return FindOutput(session.graph(), carry.output)->input(0);
+  };
+  Steady steady{.shapes = resizable->open_shapes(),
+                .fed_count = feed_count - carries_.size(),
+                .grown = grown(carries_[0]),
+                .capacity = kSaturated};
+  for (const Carry& carry : carries_) {
+    const std::optional<CacheInPlace> cache =
+        carry.cache && carry.value
+            ? resizable->CacheAt(carry.input, carry.output, Tensor(*carry.value).mutable_data())
+            : std::nullopt;
+    if (!cache || open.at(carry.input)[0] != open.at(carries_[0].input)[0] ||
+        grown(carry)->shape()[0] != steady.grown->shape()[0])
+      return std::nullopt;
+    steady.caches.push_back(*cache);
+    steady.length = carry.value->dims()[0];
+    steady.capacity = std::min(steady.capacity, carry.cache->Capacity(carry.value->type()));
+    if (std::ranges::none_of(steady.examples, [&](const Carry* example) {
+          return example->type.dtype == carry.type.dtype &&
+                 open.at(example->input) == open.at(carry.input);
+        }))
+      steady.examples.push_back(&carry);
+  }
+  return steady;
+}
+
+std::optional<Tensor> CarriedState::Latest(const Carry& carry) const {
+  if (!steady_) return carry.value;
+  Type type = carry.value->type();
+  type.shape.at(0) = steady_->length;
+  return carry.cache->StartOfBuffer(type);
 }
 
 absl::StatusOr<TensorMap> CarriedState::Run(Session& session, const TensorMap& feeds,
                                             RunControl control) {
+  if (steady_) {
+    control.caches = steady_->caches;
+    ASSIGN_OR_RETURN(TensorMap results, session.Run(feeds, control));
+    steady_->length = session.TypeOf(*steady_->grown).shape[0].value();
+    return results;
+  }
+  const auto* resizable = dynamic_cast<const ResizableSession*>(&session);
   std::vector<Carry> next = carries_;
   for (Carry& carry : next) {
     const std::optional<Tensor> last = std::exchange(carry.value, std::nullopt);
     if (carry.cache) control.roomy_buffers.push_back(carry.cache->buffer());
     if (!session.is_static() || control.destinations.contains(carry.output)) continue;
     const Value& made = *FindOutput(session.graph(), carry.output)->input(0);
-    if (made.facts.type.bytes() == 0) continue;
-    if (carry.is_writable && made.node()->Is<op::Update>()) {
-      carry.value = last;
-    } else {
-      ASSIGN_OR_RETURN(carry.value, carry.cache
-                                        ? carry.cache->Reserve(made.facts.type)
-                                        : Tensor::Allocate(made.dtype(), made.shape().sizes()));
+    const Type& type = session.TypeOf(made);
+    if (type.bytes() == 0) continue;
+    if (carry.is_writable && made.node()->Is<op::Update>()) carry.value = last;
+    if (carry.cache && resizable != nullptr && carry.cache->Holds(feeds.at(carry.input)) &&
+        resizable->CacheAt(carry.input, carry.output, nullptr))
+      carry.value = carry.cache->StartOfBuffer(type);
+    if (!carry.value) {
+      ASSIGN_OR_RETURN(carry.value, carry.cache ? carry.cache->Reserve(type)
+                                                : Tensor::Allocate(type.dtype, type.shape.sizes()));
     }
     control.destinations[carry.output] = carry.value->mutable_data();
   }
@@ -153,12 +209,14 @@ absl::StatusOr<TensorMap> CarriedState::Run(Session& session, const TensorMap& f
     carries_[i].value = std::move(next[i].value), carries_[i].cache = std::move(next[i].cache);
     carries_[i].is_writable = true;
   }
-  last_shapes_ = ShapesOf(feeds);
+  steady_ = SteadyAfterRun(session, feeds.size());
   return results;
 }
 
-absl::StatusOr<Tensor> CarriedState::ValueOf(const Carry& carry) {
-  return carry.cache ? carry.cache->AsInModel(carry.value.value()) : carry.value.value();
+absl::StatusOr<std::optional<Tensor>> CarriedState::ValueOf(const Carry& carry) const {
+  std::optional<Tensor> value = Latest(carry);
+  if (!value || !carry.cache) return value;
+  return carry.cache->AsInModel(*value);
 }
 
 }  // namespace grapnel

@@ -1,65 +1,32 @@
 #include "workflows/sessions/decoding_steps.h"
 
-#include <algorithm>
-#include <utility>
-
 namespace grapnel {
-namespace {
-
-bool HaveSameRanks(const ShapeMap& some, const ShapeMap& others) {
-  return std::ranges::equal(some, others, [](const auto& one, const auto& other) {
-    return one.first == other.first && one.second.rank() == other.second.rank();
-  });
-}
-
-}  // namespace
 
 std::optional<ShapeMap> DecodingSteps::WithOpenLength(const ShapeMap& shapes) {
   const std::scoped_lock lock(mutex_);
   if (shapes == last_) return std::nullopt;
-  if (!IsStep(shapes)) Learn(shapes);
+  const auto is_step = [&] { return steps_ && steps_->IsRelated(shapes) && steps_->Takes(shapes); };
+  if (!is_step() && FollowsLastRun(shapes)) steps_ = OpenShapes(last_).Widened(shapes);
   last_ = shapes;
-  return IsStep(shapes) ? std::optional(open_step_) : std::nullopt;
+  return is_step() ? std::optional(steps_->with_symbols()) : std::nullopt;
 }
 
-// Since the last run each size must have stayed or grown by one, and some input must have stayed as
-// the token does. An encoder's inputs all grow together.
-void DecodingSteps::Learn(const ShapeMap& shapes) {
-  if (!HaveSameRanks(shapes, last_) || std::ranges::none_of(shapes, [&](const auto& input) {
-        return input.second == last_.at(input.first);
-      }))
-    return;
-  const Dim length = Dim::Derived("cache length", {});
-  std::optional<int64_t> first;
-  ShapeMap opened = shapes;
-  for (auto& [name, shape] : opened) {
-    for (int axis = 0; axis < shape.rank(); ++axis) {
-      const int64_t size = shape[axis].value(), growth = size - last_.at(name)[axis].value();
-      if (growth == 0) continue;
-      if (growth != 1) return;
-      if (!first) first = size;
-      shape.at(axis) = size == *first ? length : length + Dim(size - *first);
-    }
-  }
-  step_ = shapes;
-  open_step_ = std::move(opened);
-}
-
-// The open sizes must all differ from the known step's by one amount. An empty cache is left to a
-// plan of its own, in which the nodes that read it fall away.
-bool DecodingSteps::IsStep(const ShapeMap& shapes) const {
-  if (!HaveSameRanks(shapes, step_)) return false;
-  std::optional<int64_t> shift;
+// Each size must have stayed or have grown as all the others have, and some input must have stayed
+// as the token does. An encoder's inputs all grow together.
+bool DecodingSteps::FollowsLastRun(const ShapeMap& shapes) const {
+  if (!OpenShapes(last_).IsRelated(shapes)) return false;
+  bool has_steady_input = false;
+  int64_t growth = knows_caches_ ? 0 : 1;
   for (const auto& [name, shape] : shapes) {
-    const Shape &seen = step_.at(name), &open = open_step_.at(name);
+    const Shape& before = last_.at(name);
+    has_steady_input |= shape == before;
     for (int axis = 0; axis < shape.rank(); ++axis) {
-      const int64_t size = shape[axis].value(), change = size - seen[axis].value();
-      if (open[axis].known() ? change != 0 : size == 0 || change != shift.value_or(change))
-        return false;
-      if (!open[axis].known()) shift = change;
+      const int64_t change = shape[axis].value() - before[axis].value();
+      if (growth == 0) growth = change;
+      if (change < 0 || (change != 0 && change != growth)) return false;
     }
   }
-  return shift.has_value();
+  return has_steady_input;
 }
 
 }  // namespace grapnel

@@ -4,31 +4,29 @@
 #include <mutex>
 #include <optional>
 
-#include "optimizers/specialization/specialize.h"
+#include "runtime/resizing/open_shapes.h"
 
 namespace grapnel {
 
-// Recognizes the steps of a decoder whose caller keeps its caches. Each step has new shapes, and a
-// plan for each would take longer than the step does. With the length left open, one plan serves
-// all:
-//
-//     token [1,1]   past [1,4,7,64]   mask [1,8]
-//     token [1,1]   past [1,4,8,64]   mask [1,9]    ->    [1,1]   [1,4,n,64]   [1,n+1]
-//
-// Any number of threads may use it.
+// Recognizes the steps of a decoder. Each has new shapes, and a plan for each would take longer
+// than the step does, so any session that leaves the cache's length open is better. Any number of
+// threads may use it.
 class DecodingSteps {
  public:
+  // Where the inputs that grow are not known to be caches, only growth by one marks a step.
+  explicit DecodingSteps(bool knows_caches) : knows_caches_(knows_caches) {}
+
   // Takes each run's static shapes. It gives nothing for a run that is no such step, or that
   // repeats the last one's shapes and so is better served by a plan of its own.
   std::optional<ShapeMap> WithOpenLength(const ShapeMap& shapes);
 
  private:
-  void Learn(const ShapeMap& shapes);
-  bool IsStep(const ShapeMap& shapes) const;
+  bool FollowsLastRun(const ShapeMap& shapes) const;
 
+  const bool knows_caches_;
   std::mutex mutex_;
   ShapeMap last_;
-  ShapeMap step_, open_step_;  // One step that was seen, and the same with its length open.
+  std::optional<OpenShapes> steps_;
 };
 
 }  // namespace grapnel

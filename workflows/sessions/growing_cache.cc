@@ -77,10 +77,22 @@ absl::StatusOr<Tensor> GrowingCache::AsInModel(const Tensor& stored) const {
 absl::StatusOr<Tensor> GrowingCache::Reserve(const Type& type) {
   // Doubling keeps the copies to one for each position on average. Pages that are never written
   // take no memory.
-  ASSIGN_OR_RETURN(buffer_, Tensor::Allocate(DType::kU8, {SaturatingMul(type.bytes(), 2) + 1}));
+  constexpr int64_t kLeastSpareBytes = 256 << 10;
+  const int64_t bytes = SaturatingAdd(type.bytes(), std::max(type.bytes(), kLeastSpareBytes));
+  ASSIGN_OR_RETURN(buffer_, Tensor::Allocate(DType::kU8, {bytes}));
+  return *StartOfBuffer(type);
+}
+
+std::optional<Tensor> GrowingCache::StartOfBuffer(const Type& type) const {
+  if (type.bytes() > buffer_.elements()) return std::nullopt;
   const SharedBytes& whole = buffer_.bytes();
-  return Tensor::Share(type.dtype, type.shape.sizes(),
-                       {whole.view.substr(0, type.bytes()), whole.owner});
+  return *Tensor::Share(type.dtype, type.shape.sizes(),
+                        {whole.view.substr(0, type.bytes()), whole.owner});
+}
+
+int64_t GrowingCache::Capacity(const Type& type) const {
+  const int64_t position_bytes = Product(type.shape.sizes(), 1) * SizeOf(type.dtype);
+  return position_bytes > 0 ? buffer_.elements() / position_bytes : 0;
 }
 
 }  // namespace grapnel

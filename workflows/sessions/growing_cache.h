@@ -26,6 +26,10 @@ class GrowingCache {
 
   // A tensor of this type at the start of a new buffer.
   absl::StatusOr<Tensor> Reserve(const Type& type);
+  // The same in the buffer that it has. Empty if that is too small.
+  std::optional<Tensor> StartOfBuffer(const Type& type) const;
+  // The positions that the buffer has room for, if the other sizes are these.
+  int64_t Capacity(const Type& type) const;
   // Whether the tensor lies at the start of the buffer.
   bool Holds(const Tensor& value) const { return value.bytes().view.data() == buffer_.data(); }
   const Tensor& buffer() const { return buffer_; }

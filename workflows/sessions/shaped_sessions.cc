@@ -40,11 +40,14 @@ std::string DescribePlan(const ShapeMap& shapes, const Session& session,
 
 }  // namespace
 
-ShapedSessions::ShapedSessions(Model model, ExecutionOptions options, HostServices host)
+ShapedSessions::ShapedSessions(Model model, ExecutionOptions options, HostServices host,
+                               bool grows_caches)
     : model_(std::move(model)),
       options_(std::move(options)),
       host_(std::move(host)),
-      most_at_once_(MostRunsAtOnce(model_, options_.session)) {}
+      most_at_once_(MostRunsAtOnce(model_, options_.session)),
+      decoding_(grows_caches),
+      open_plans_(model_, options_) {}
 
 absl::StatusOr<std::unique_ptr<ShapedSessions>> ShapedSessions::Create(Model model,
                                                                        ExecutionOptions options,
@@ -67,7 +70,7 @@ absl::StatusOr<std::unique_ptr<ShapedSessions>> ShapedSessions::Create(Model mod
   options.session.packed_weights = std::make_shared<PackedWeights>();
   options.session.seeds = std::make_shared<SeedSeries>();
   return std::unique_ptr<ShapedSessions>(
-      new ShapedSessions(std::move(model), std::move(options), host));
+      new ShapedSessions(std::move(model), std::move(options), host, /*grows_caches=*/false));
 }
 
 // This waits for the first use, by which time the caller may have let go of its model. Each matrix
@@ -80,101 +83,152 @@ const Graph& ShapedSessions::graph() const {
   return model_.graph;
 }
 
-std::shared_ptr<ShapedSessions> ShapedSessions::Variant(const std::string& name, Graph graph) {
+std::shared_ptr<ShapedSessions> ShapedSessions::WithGrowingCaches(const std::string& name,
+                                                                  Graph graph) {
   const std::scoped_lock lock(mutex_);
   std::shared_ptr<ShapedSessions>& variant = variants_[name];
+  HostServices host = host_;
+  host.keeps_caches = true;
   if (variant == nullptr)
     variant.reset(new ShapedSessions({.graph = std::move(graph), .extensions = model_.extensions},
-                                     options_, host_));
+                                     options_, std::move(host), /*grows_caches=*/true));
   return variant;
 }
 
-absl::Status ShapedSessions::With(const ShapeMap& shapes, const TensorMap& feeds,
-                                  absl::FunctionRef<absl::Status(Session&)> use) {
+absl::Status ShapedSessions::With(const ShapeMap& shapes, const TensorMap& feeds, Use use) {
+  return Lend([&] { return Take(shapes, feeds); }, use);
+}
+
+std::optional<absl::Status> ShapedSessions::WithResized(
+    const std::shared_ptr<const OpenShapes>& open, const ShapeMap& shapes, Use use) {
+  const std::optional<OpenPlan> plan = open_plans_.With(open.get());
+  if (!plan) return std::nullopt;
+  bool is_taken = false;
+  absl::Status status = Lend([&] { return TakeResized(*plan, shapes); },
+                             [&](Session& session) { return is_taken = true, use(session); });
+  return is_taken ? std::optional(std::move(status)) : std::nullopt;
+}
+
+absl::Status ShapedSessions::Lend(absl::FunctionRef<absl::StatusOr<KeptSession>()> take, Use use) {
+  size_t most_lent = 0;
   {
     std::unique_lock lock(mutex_);
     returned_.wait(lock, [&] { return lent_ < most_at_once_; });
-    most_lent_ = std::max(most_lent_, ++lent_);
+    most_lent = most_lent_ = std::max(most_lent_, ++lent_);
   }
   const LentAllocator allocator(host_.allocator);
-  absl::StatusOr<Bound> bound;
+  absl::StatusOr<KeptSession> kept;
   const absl::Cleanup give_back = [&] {
+    if (kept.ok()) idle_.Keep(*std::move(kept), most_lent);
     const std::scoped_lock lock(mutex_);
     --lent_;
     returned_.notify_one();
-    if (bound.ok()) idle_.push_front(*std::move(bound));
-    if (idle_.size() >= kKept + most_lent_) idle_.pop_back();
   };
-  bound = Take(shapes, feeds);
-  return bound.ok() ? use(*bound->session) : bound.status();
+  kept = take();
+  return kept.ok() ? use(*kept->session) : kept.status();
 }
 
-absl::StatusOr<ShapedSessions::Bound> ShapedSessions::Take(const ShapeMap& shapes,
-                                                           const TensorMap& feeds) {
-  const std::vector<Node*> inputs = graph().NodesOf<op::Input>();
-  RETURN_IF_ERROR(CheckLossIsChosen(inputs, shapes));
-  for (const Node* input : inputs) {
-    const std::string& name = input->As<op::Input>()->tensor;
-    if (input->used() && input->inputs().empty() && !shapes.contains(name))
-      return Invalid("input ", Quoted(name), " is not fed");
-  }
-  if (!std::ranges::all_of(shapes, [](const auto& fed) { return fed.second.is_static(); }))
-    return TakeOrBind(shapes, feeds, /*most_elements=*/-1, /*must_be_static=*/false);
-  if (host_.keeps_caches && MayLeaveSizesOpen() && feeds.size() == shapes.size()) {
-    if (const std::optional<ShapeMap> open = decoding_.WithOpenLength(shapes)) {
-      absl::StatusOr<Bound> step =
-          TakeOrBind(*open, feeds, /*most_elements=*/-1, /*must_be_static=*/false);
-      if (step.ok()) return step;
+absl::StatusOr<KeptSession> ShapedSessions::Take(const ShapeMap& shapes, const TensorMap& feeds) {
+  graph();  // Every plan is made from the packed weights.
+  const std::optional<ShapeMap> step =
+      host_.keeps_caches && MayLeaveSizesOpen() ? decoding_.WithOpenLength(shapes) : std::nullopt;
+  std::unique_ptr<ResizableSession> made;
+  const auto start =
+      host_.log ? std::chrono::steady_clock::now() : std::chrono::steady_clock::time_point();
+  if (const std::optional<OpenPlan> plan = open_plans_.For(shapes, made);
+      plan && (plan->is_as_fast || step)) {
+    if (made != nullptr && made->open_shapes() == plan->shapes) {
+      if (host_.log)
+        host_.log(DescribePlan(plan->shapes->with_symbols(), *made,
+                               std::chrono::steady_clock::now() - start));
+      idle_.Keep({.session = std::move(made), .open = plan->shapes.get()}, SIZE_MAX);
     }
+    // A plan of their own says best what is wrong with these sizes.
+    if (absl::StatusOr<KeptSession> resized = TakeResized(*plan, shapes); resized.ok())
+      return resized;
   }
+  if (step && feeds.size() == shapes.size()) {
+    absl::StatusOr<KeptSession> interpreted =
+        TakeOrCompile(*step, feeds, /*most_elements=*/-1, /*must_be_static=*/false);
+    if (interpreted.ok()) return interpreted;
+  }
+  return TakeOwnPlan(shapes, feeds);
+}
+
+absl::StatusOr<KeptSession> ShapedSessions::TakeResized(const OpenPlan& plan,
+                                                        const ShapeMap& shapes) {
+  std::optional<KeptSession> kept =
+      idle_.Take([&](const KeptSession& idle) { return idle.open == plan.shapes.get(); });
+  if (!kept) {
+    ASSIGN_OR_RETURN(std::unique_ptr<Session> session,
+                     ResizableSession::Create(plan.graph, plan.shapes, options_.session));
+    kept = {.session = std::move(session), .open = plan.shapes.get()};
+  }
+  absl::Status resized = static_cast<ResizableSession&>(*kept->session).Resize(shapes);
+  if (resized.ok()) return *std::move(kept);
+  idle_.Keep(*std::move(kept), SIZE_MAX);
+  return resized;
+}
+
+absl::StatusOr<KeptSession> ShapedSessions::TakeOwnPlan(const ShapeMap& shapes,
+                                                        const TensorMap& feeds) {
   // Most models compile from shapes alone, and others from their flags and sizes. The rest find
   // their sizes as they run, except on a GPU, where they are compiled for each feed's data.
   const bool on_card = options_.session.backend == BackendKind::kCuda;
-  absl::StatusOr<Bound> session;
-  for (const int64_t elements : Ints{0, 1, kMaxTrackedElements, kMaxElements}) {
+  absl::StatusOr<KeptSession> session;
+  for (const int64_t elements :
+       {int64_t{0}, int64_t{1}, int64_t{kMaxTrackedElements}, kMaxElements}) {
     if (elements < deciding_elements_) continue;
     if (is_dynamic_ || (elements == kMaxElements && !on_card)) {
-      session = TakeOrBind(shapes, feeds, deciding_elements_, /*must_be_static=*/false);
+      session = TakeOrCompile(shapes, feeds, deciding_elements_, /*must_be_static=*/false);
       // An op without a kernel may lie in a branch that the flags rule out.
       if (session.ok() && feeds.size() == shapes.size()) is_dynamic_ = true;
       if (!absl::IsUnimplemented(session.status())) break;
       if (elements < kMaxElements) continue;
     }
-    session = TakeOrBind(shapes, feeds, elements, /*must_be_static=*/elements < kMaxElements);
+    session = TakeOrCompile(shapes, feeds, elements, /*must_be_static=*/elements < kMaxElements);
     if (session.ok()) deciding_elements_ = elements;
     if (!absl::IsUnimplemented(session.status())) break;
   }
   return session;
 }
 
-absl::StatusOr<ShapedSessions::Bound> ShapedSessions::TakeOrBind(const ShapeMap& shapes,
-                                                                 const TensorMap& feeds,
-                                                                 int64_t most_elements,
-                                                                 bool must_be_static) {
-  std::string key;
+absl::Status ShapedSessions::CheckIsFed(const ShapeMap& shapes) const {
+  const std::vector<Node*> inputs = model_.graph.NodesOf<op::Input>();
+  RETURN_IF_ERROR(CheckLossIsChosen(inputs, shapes));
+  for (const Node* input : inputs) {
+    const std::string& name = input->As<op::Input>()->tensor;
+    if (input->used() && input->inputs().empty() && !shapes.contains(name))
+      return Invalid("input ", Quoted(name), " is not fed");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<KeptSession> ShapedSessions::TakeOrCompile(const ShapeMap& shapes,
+                                                          const TensorMap& feeds,
+                                                          int64_t most_elements,
+                                                          bool must_be_static) {
+  std::string deciding;
+  for (const auto& [name, feed] : feeds) {
+    if (feed.elements() <= most_elements)
+      absl::StrAppend(&deciding, Quoted(name), "=", feed.bytes().view);
+  }
+  std::optional<KeptSession> kept = idle_.Take([&](const KeptSession& idle) {
+    return idle.open == nullptr && idle.values == deciding && idle.shapes == shapes;
+  });
+  if (kept) return *std::move(kept);
+
+  RETURN_IF_ERROR(CheckIsFed(shapes));
   TensorMap values;
-  bool has_open_sizes = false;
-  for (const auto& [name, shape] : shapes) {
-    absl::StrAppend(&key, Quoted(name), shape.ToString());
-    for (const Dim size : shape.dims()) {
-      if (!size.known()) absl::StrAppend(&key, size.symbol(), ","), has_open_sizes = true;
-    }
-    const auto fed = feeds.find(name);
-    if (fed == feeds.end() || fed->second.elements() > most_elements) continue;
+  for (const auto& [name, feed] : feeds) {
+    if (feed.elements() > most_elements) continue;
     // The session outlives the caller's memory.
-    const absl::Cord copy(fed->second.bytes().view);
-    ASSIGN_OR_RETURN(values[name], Tensor::Share(fed->second.dtype(), fed->second.dims(),
-                                                 SharedBytes::FromCord(copy)));
-    absl::StrAppend(&key, "=", fed->second.bytes().view);
+    const absl::Cord copy(feed.bytes().view);
+    ASSIGN_OR_RETURN(values[name],
+                     Tensor::Share(feed.dtype(), feed.dims(), SharedBytes::FromCord(copy)));
   }
-  {
-    const std::scoped_lock lock(mutex_);
-    if (const auto kept = std::ranges::find(idle_, key, &Bound::key); kept != idle_.end()) {
-      Bound taken = std::move(*kept);
-      idle_.erase(kept);
-      return taken;
-    }
-  }
+  const bool has_open_sizes =
+      !std::ranges::all_of(shapes, [](const auto& fed) { return fed.second.is_static(); });
   const auto start = std::chrono::steady_clock::now();
   std::vector<Decision> unread;
   ASSIGN_OR_RETURN(Graph graph,
@@ -185,7 +239,9 @@ absl::StatusOr<ShapedSessions::Bound> ShapedSessions::TakeOrBind(const ShapeMap&
                                          has_open_sizes ? ShapesOf(feeds) : ShapeMap()));
   if (host_.log)
     host_.log(DescribePlan(shapes, *session, std::chrono::steady_clock::now() - start));
-  return Bound{std::move(key), std::move(session)};
+  if (!has_open_sizes) open_plans_.AddOwnPlan(shapes, *session);
+  const int64_t graph_bytes = BytesBeyond(session->graph(), model_.graph);
+  return KeptSession{std::move(session), nullptr, shapes, std::move(deciding), graph_bytes};
 }
 
 }  // namespace grapnel

@@ -4,7 +4,6 @@
 #include <atomic>
 #include <condition_variable>
 #include <functional>
-#include <list>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -13,6 +12,8 @@
 #include "base/lent_allocator.h"
 #include "workflows/execute.h"
 #include "workflows/sessions/decoding_steps.h"
+#include "workflows/sessions/idle_sessions.h"
+#include "workflows/sessions/open_plans.h"
 
 namespace grapnel {
 
@@ -24,11 +25,12 @@ struct HostServices {
 };
 
 // Runs a model at whatever sizes it is fed. Its weights are folded once and packed once, and what
-// pays at any size is fused once. Each new set of sizes then gets the other fusions, its kernels
-// and an arena, and the latest few are kept. Any number of threads may use it.
+// pays at any size is fused once. The first sizes then get the other fusions and a plan of their
+// own. Later ones share one of the OpenPlans, or else get their own too. Any number of threads may
+// use it.
 class ShapedSessions {
  public:
-  static constexpr size_t kKept = 4;
+  using Use = absl::FunctionRef<absl::Status(Session&)>;
 
   // Fails if an op that every run needs has no kernel.
   static absl::StatusOr<std::unique_ptr<ShapedSessions>> Create(Model model,
@@ -37,30 +39,32 @@ class ShapedSessions {
 
   // Lends `use` a session for these shapes, once there are cores for it. `feeds` has the values
   // that are known, and may lack some of `shapes`.
-  absl::Status With(const ShapeMap& shapes, const TensorMap& feeds,
-                    absl::FunctionRef<absl::Status(Session&)> use);
+  absl::Status With(const ShapeMap& shapes, const TensorMap& feeds, Use use);
+  // The same for a ResizableSession with these open shapes, as With() has lent before. It takes
+  // `shapes` as Resize() does. Empty if it cannot run them, and then `use` is not called.
+  std::optional<absl::Status> WithResized(const std::shared_ptr<const OpenShapes>& open,
+                                          const ShapeMap& shapes, Use use);
 
   const Graph& graph() const;
 
-  // Whether `shapes` may have symbols, with the actual sizes in `feeds`. Such a session finds its
-  // sizes as it runs, which neither a card nor a memory budget allows.
+  // Whether a session may find its sizes as it runs, which neither a card nor a memory budget
+  // allows.
   bool MayLeaveSizesOpen() const {
     return options_.session.backend != BackendKind::kCuda && !options_.max_bytes;
   }
-  // Sessions for an edited copy of graph(), which share the packed weights. Asking for one name
-  // again gives the first.
-  std::shared_ptr<ShapedSessions> Variant(const std::string& name, Graph graph);
+  // Sessions for a copy of graph() whose caches grow in place, which share the packed weights.
+  // Asking for one name again gives the first.
+  std::shared_ptr<ShapedSessions> WithGrowingCaches(const std::string& name, Graph graph);
 
  private:
-  struct Bound {
-    std::string key;
-    std::unique_ptr<Session> session;
-  };
-
-  ShapedSessions(Model model, ExecutionOptions options, HostServices host);
-  absl::StatusOr<Bound> Take(const ShapeMap& shapes, const TensorMap& feeds);
-  absl::StatusOr<Bound> TakeOrBind(const ShapeMap& shapes, const TensorMap& feeds,
-                                   int64_t most_elements, bool must_be_static);
+  ShapedSessions(Model model, ExecutionOptions options, HostServices host, bool grows_caches);
+  absl::Status Lend(absl::FunctionRef<absl::StatusOr<KeptSession>()> take, Use use);
+  absl::StatusOr<KeptSession> Take(const ShapeMap& shapes, const TensorMap& feeds);
+  absl::StatusOr<KeptSession> TakeResized(const OpenPlan& plan, const ShapeMap& shapes);
+  absl::StatusOr<KeptSession> TakeOwnPlan(const ShapeMap& shapes, const TensorMap& feeds);
+  absl::StatusOr<KeptSession> TakeOrCompile(const ShapeMap& shapes, const TensorMap& feeds,
+                                            int64_t most_elements, bool must_be_static);
+  absl::Status CheckIsFed(const ShapeMap& shapes) const;
 
   mutable Model model_;  // Only graph() changes it, once.
   mutable std::once_flag weights_packed_;
@@ -71,11 +75,12 @@ class ShapedSessions {
   std::atomic<int64_t> deciding_elements_ = 0;
   std::atomic<bool> is_dynamic_ = false;  // Even those values leave something open.
   DecodingSteps decoding_;
+  OpenPlans open_plans_;
+  IdleSessions idle_;
 
   std::mutex mutex_;  // For the rest.
   std::condition_variable returned_;
   size_t lent_ = 0, most_lent_ = 0;
-  std::list<Bound> idle_;  // The latest first.
   std::map<std::string, std::shared_ptr<ShapedSessions>> variants_;
 };
 
