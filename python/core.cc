@@ -8,40 +8,15 @@
 #include "nanobind/stl/pair.h"
 #include "nanobind/stl/string.h"
 #include "nanobind/stl/vector.h"
-#include "python/interrupt.h"
+#include "python/calls.h"
 
 namespace grapnel {
 namespace {
 
-namespace nb = nanobind;
-
-using Unlocked = nb::call_guard<nb::gil_scoped_release>;
 using Array = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
 
 // Borrowed from the module.
 PyObject* cancelled_error = nullptr;
-
-struct Failure : std::runtime_error {
-  explicit Failure(const Status& status)
-      : std::runtime_error(status.message()), code(status.code()) {}
-  grapnel_code code;
-};
-
-void Check(const Status& status) {
-  if (!status.ok()) throw Failure(status);
-}
-
-template <typename T>
-T Must(Result<T> result) {
-  Check(result.status());
-  return *std::move(result);
-}
-
-// A file's names need not be UTF-8.
-nb::str Decoded(const std::string& text) {
-  return nb::steal<nb::str>(
-      PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
-}
 
 void Raise(const std::exception_ptr& thrown, void*) {
   try {
@@ -59,43 +34,6 @@ void Raise(const std::exception_ptr& thrown, void*) {
 }
 
 std::string Copied(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
-
-// A type's name ends in its bits, unless its elements take a byte.
-size_t BytesOf(const auto& buffer) {
-  const std::string name(kDTypeNames[buffer.dtype]);
-  const size_t digits = name.find_first_of("1368");
-  return buffer.elements() * (digits == name.npos ? 1 : std::stoi(name.substr(digits)) / 8);
-}
-
-// Each is imported from a DLPack capsule, and keeps its producer's memory alive.
-using Exported = std::map<std::string, nb::ndarray<nb::ro>>;
-
-grapnel_dtype DTypeOf(nb::dlpack::dtype dtype) {
-  using enum nb::dlpack::dtype_code;
-  const auto code = static_cast<nb::dlpack::dtype_code>(dtype.code);
-  const std::map<nb::dlpack::dtype_code, std::string> kinds = {
-      {Int, "i"}, {UInt, "u"}, {Float, "f"}, {Bfloat, "bf"}};
-  if (dtype == nb::dtype<bool>()) return GRAPNEL_BOOL;
-  if (dtype.lanes != 1 || !kinds.contains(code)) return GRAPNEL_UNKNOWN;
-  return DTypeNamed(kinds.at(code) + std::to_string(dtype.bits));
-}
-
-template <typename Described>
-std::vector<Described> Describe(const Exported& arrays) {
-  std::vector<Described> tensors;
-  for (const auto& [name, array] : arrays) {
-    int64_t stride = 1;
-    for (size_t axis = array.ndim(); axis-- > 0; stride *= array.shape_ptr()[axis]) {
-      if (array.size() > 0 && array.shape(axis) > 1 && array.stride(axis) != stride)
-        throw nb::value_error(("'" + name + "' must be dense and row-major").c_str());
-    }
-    tensors.push_back({name,
-                       DTypeOf(array.dtype()),
-                       {array.shape_ptr(), array.shape_ptr() + array.ndim()},
-                       const_cast<void*>(array.data())});
-  }
-  return tensors;
-}
 
 void BindValues(nb::module_& module) {
   nb::class_<Tensor>(module, "Tensor")
@@ -386,80 +324,6 @@ void BindEstimator(nb::module_& module) {
             return Must(estimator.BatchesOf(model, feeds));
           },
           Unlocked());
-}
-
-// Empty if Ctrl-C stopped the run, and Python's handler for it then raised nothing.
-std::optional<Results> Compute(const Session& session, const std::vector<Tensor>& inputs,
-                               const std::vector<Buffer>& buffers, Cancellation& cancellation,
-                               bool is_main_thread) {
-  std::optional<CancelOnInterrupt> interrupt;
-  if (is_main_thread) interrupt.emplace(cancellation);
-  Result<Results> results = [&] {
-    const nb::gil_scoped_release unlocked;
-    return session.Compute(inputs, buffers, &cancellation);
-  }();
-  if (!interrupt || !interrupt->Stop() || results.status().code() != GRAPNEL_CANCELLED)
-    return Must(std::move(results));
-  if (PyErr_CheckSignals() != 0) throw nb::python_error();
-  return std::nullopt;
-}
-
-void BindSession(nb::module_& module) {
-  nb::class_<Cancellation>(module, "Cancellation")
-      .def(nb::init<>())
-      .def("cancel", &Cancellation::Cancel);
-  nb::class_<Session>(module, "Session")
-      .def_static(
-          "create",
-          [](const Model& model, const Options& options) {
-            return Must(Session::Create(model, options));
-          },
-          Unlocked())
-      .def("with_state",
-           [](const Session& session, const std::map<std::string, std::string>& pairs) {
-             return Must(session.WithState(pairs));
-           })
-      .def("state",
-           [](const Session& session) {
-             std::vector<std::pair<Tensor, nb::bytes>> copies;
-             for (const Tensor& value : session.State())
-               copies.emplace_back(Tensor{value.name, value.dtype, value.shape},
-                                   nb::bytes(value.data, BytesOf(value)));
-             return copies;
-           })
-      .def("run_on_card",
-           [](const Session& session, const Exported& inputs,
-              const std::vector<Tensor>& host_inputs, const Exported& outputs, uintptr_t stream) {
-             const auto on_card = Describe<Tensor>(inputs);
-             const auto buffers = Describe<Buffer>(outputs);
-             const nb::gil_scoped_release unlocked;
-             // NOLINTNEXTLINE(performance-no-int-to-ptr): Python holds a stream as a number.
-             void* const handle = reinterpret_cast<void*>(stream);
-             Check(session.RunOnCard(on_card, host_inputs, buffers, handle));
-           })
-      // The caller has checked that the outputs' arrays are writable. Each result has its bytes.
-      .def("run", [](const Session& session, const std::vector<Tensor>& inputs,
-                     const std::vector<Tensor>& outputs, Cancellation& cancellation,
-                     bool is_main_thread) {
-        std::vector<Buffer> buffers;
-        buffers.reserve(outputs.size());
-        for (const Tensor& output : outputs)
-          buffers.push_back(
-              {output.name, output.dtype, output.shape, const_cast<void*>(output.data)});
-        std::optional<std::vector<std::pair<Tensor, nb::ndarray<nb::numpy, uint8_t>>>> made;
-        const std::optional<Results> results =
-            Compute(session, inputs, buffers, cancellation, is_main_thread);
-        if (!results) return made;
-        made.emplace();
-        const nb::capsule owner(new Results(*results),
-                                [](void* held) noexcept { delete static_cast<Results*>(held); });
-        for (size_t i = outputs.size(); i < results->outputs.size(); ++i) {
-          const Buffer& output = results->outputs[i];
-          made->push_back(
-              {{output.name, output.dtype, output.shape}, {output.data, {BytesOf(output)}, owner}});
-        }
-        return made;
-      });
 }
 
 }  // namespace

@@ -14,19 +14,27 @@ namespace grapnel {
 class CancelOnInterrupt {
  public:
   explicit CancelOnInterrupt(Cancellation& cancellation) {
-    struct sigaction current{};
-    sigaction(SIGINT, nullptr, &current);
-    // A child that another thread forked during a run still has ours.
-    if (current.sa_handler != Handle) previous = current;
-    // Python's handler is a plain function. With any other disposition there is nothing to add.
-    if ((previous.sa_flags & SA_SIGINFO) != 0 || previous.sa_handler == SIG_DFL ||
-        previous.sa_handler == SIG_IGN)
-      return;
     has_fired = false;
     target = &cancellation;
-    struct sigaction ours = previous;
+    // Once Python's handler is known, one system call both replaces it and shows that it was there.
+    struct sigaction ours = previous, current{};
     ours.sa_handler = Handle;
-    sigaction(SIGINT, &ours, nullptr);
+    const bool is_known = IsPlainFunction(previous);
+    sigaction(SIGINT, is_known ? &ours : nullptr, &current);
+    // A child that another thread forked during a run still has ours.
+    if (!is_known || (current.sa_handler != Handle && current.sa_handler != previous.sa_handler)) {
+      if (is_known) sigaction(SIGINT, &current, nullptr);
+      ours = previous = current;
+      ours.sa_handler = Handle;
+      // With any other disposition than Python's there is nothing to add.
+      if (!IsPlainFunction(previous)) {
+        target = nullptr;
+        return;
+      }
+      sigaction(SIGINT, &ours, nullptr);
+    } else if (current.sa_handler != Handle) {
+      previous = current;  // Its flags may have changed.
+    }
     is_installed_ = true;
   }
   CancelOnInterrupt(const CancelOnInterrupt&) = delete;
@@ -45,6 +53,11 @@ class CancelOnInterrupt {
   }
 
  private:
+  static bool IsPlainFunction(const struct sigaction& action) {
+    return (action.sa_flags & SA_SIGINFO) == 0 && action.sa_handler != SIG_DFL &&
+           action.sa_handler != SIG_IGN;
+  }
+
   static void Handle(int signal) {
     previous.sa_handler(signal);
     if (Cancellation* cancellation = target.exchange(nullptr)) {

@@ -1,6 +1,5 @@
 """Running."""
 
-import threading
 from collections.abc import Mapping
 from typing import Any, Unpack
 
@@ -11,7 +10,16 @@ from grapnel import _core
 from grapnel._dlpack import exported, is_on_card
 from grapnel._model import Model, Source, opened
 from grapnel._options import Running, split
-from grapnel._tensors import Array, array_of, is_torch, memory_of, spec_of, torch_tensor_of, valued
+from grapnel._tensors import (
+    Array,
+    array_of,
+    as_arrays,
+    as_tensors,
+    is_torch,
+    memory_of,
+    spec_of,
+    valued,
+)
 
 
 class Session:
@@ -36,8 +44,6 @@ class Session:
         self._native = self._stateless = _core.Session.create(native, settings)
         self._pairs = dict(state) if isinstance(state, Mapping) else {} if state else None
         self.reset()
-        self._cancel_calls = 0
-        self._running: set[_core.Cancellation] = set()
 
     def run(
         self, feeds: Mapping[str, ArrayLike], out: Mapping[str, Any] | None = None
@@ -46,14 +52,16 @@ class Session:
 
         If any feed is a PyTorch tensor, so are the results.
         """
+        # Dense NumPy arrays need nothing done to them.
+        if not out and (made := self._native.run(dict(feeds), [])):
+            return as_arrays(*made) if made[1] else made[0]
         return self._run(feeds, out or {}, gives_tensors=any(map(is_torch, feeds.values())))
 
     def _run(
         self, feeds: Mapping[str, ArrayLike], out: Mapping[str, Any], gives_tensors: bool
     ) -> dict[str, Any]:
-        cancel_calls = self._cancel_calls
         arrays = {name: self._as_array(name, value) for name, value in feeds.items()}
-        inputs = [valued(name, array) for name, array in arrays.items()]
+        inputs = {name: valued(name, array) for name, array in arrays.items()}
 
         results = dict(out)
         for name, given in results.items():
@@ -71,12 +79,9 @@ class Session:
                 if is_quantized
                 else valued(name, array)
             )
-        # As with a system call, a run starts again if a handler for Ctrl-C raises nothing.
-        while (made := self._run_once(inputs, outputs, cancel_calls)) is None:
-            pass
-        for spec, data in made:
-            results[spec.name] = (torch_tensor_of if gives_tensors else array_of)(spec, data)
-        return results
+        made = self._native.run(inputs, outputs)
+        assert made is not None
+        return results | (as_tensors if gives_tensors else as_arrays)(*made)
 
     def state(self) -> dict[str, Array]:
         """Copies of what the next run will be fed, by input."""
@@ -106,23 +111,7 @@ class Session:
 
     def cancel(self) -> None:
         """Makes the runs that have begun raise Cancelled, before their next node."""
-        self._cancel_calls += 1
-        for cancellation in self._running.copy():
-            cancellation.cancel()
-
-    def _run_once(
-        self, inputs: list[_core.Tensor], outputs: list[_core.Tensor], cancel_calls: int
-    ) -> list[tuple[_core.Tensor, Array]] | None:
-        """Each run has a cancellation of its own, since Ctrl-C is for the main thread's alone."""
-        cancellation = _core.Cancellation()
-        try:
-            self._running.add(cancellation)
-            if self._cancel_calls != cancel_calls:
-                cancellation.cancel()
-            is_main_thread = threading.current_thread() is threading.main_thread()
-            return self._native.run(inputs, outputs, cancellation, is_main_thread)
-        finally:
-            self._running.discard(cancellation)
+        self._native.cancel()
 
     def _as_array(self, name: str, value: ArrayLike) -> ArrayLike:
         """Python's numbers take the input's type, while arrays keep their own."""

@@ -41,13 +41,19 @@ def spec_of(tensor: _core.Tensor) -> TensorSpec:
     return TensorSpec(tensor.name, NUMPY_TYPES.get(tensor.dtype), shape)
 
 
+def _widened(bf16: Array) -> Array:
+    return np.asarray(bf16.astype(np.uint32) << 16).view(np.float32)
+
+
 def array_of(tensor: _core.Tensor, data: Array) -> Array:
-    """A view of a result's bytes. NumPy has no bf16, so that is widened to f32."""
-    if tensor.dtype == "bf16":
-        values = (data.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
-    else:
-        values = data.view(NUMPY_TYPES[tensor.dtype])
+    """A view of a tensor's bytes. NumPy has no bf16, so that is widened to f32."""
+    is_bf16 = tensor.dtype == "bf16"
+    values = _widened(data.view(np.uint16)) if is_bf16 else data.view(NUMPY_TYPES[tensor.dtype])
     return values.reshape(tensor.shape or ())
+
+
+def as_arrays(results: dict[str, Array], in_bf16: list[str]) -> dict[str, Any]:
+    return results | {name: _widened(results[name]) for name in in_bf16}
 
 
 def is_torch(values: object) -> bool:
@@ -55,12 +61,15 @@ def is_torch(values: object) -> bool:
     return "torch" in sys.modules and isinstance(values, sys.modules["torch"].Tensor)
 
 
-def torch_tensor_of(tensor: _core.Tensor, data: Array) -> Any:
-    """A view of a result's bytes."""
+def as_tensors(results: dict[str, Array], in_bf16: list[str]) -> dict[str, Any]:
+    """PyTorch's views of them."""
     torch = sys.modules["torch"]
-    if tensor.dtype != "bf16":
-        return torch.from_numpy(array_of(tensor, data))
-    return torch.from_numpy(data.view(np.int16).reshape(tensor.shape or ())).view(torch.bfloat16)
+    return {
+        name: torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+        if name in in_bf16
+        else torch.from_numpy(array)
+        for name, array in results.items()
+    }
 
 
 def memory_of(values: Any) -> tuple[Array, bool]:
