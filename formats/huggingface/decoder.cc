@@ -76,6 +76,11 @@ absl::StatusOr<Graph> BuildDecoder(const Architecture& architecture, const Decod
     x = DecoderLayer(writer, attention, layer, x);
   writer.Enter(std::string(names.last_norm));
   if (options.gives_last_logits) x = x.Slice(1, -1, INT32_MAX);
+  if (options.has_optional_inputs && !options.gives_last_logits) {
+    const Expr kept = writer.Input("logits_to_keep", {DType::kI64, Shape::OfRank(1)}, "",
+                                   writer.build().Iota(ids.Size(1)));
+    x = x.Then(op::Gather{.wraps = true}, {kept, writer.Index(1)});
+  }
   x = writer.Norm(std::string(names.last_norm), x, architecture.epsilon);
   writer.Enter("lm_head");
   const Expr head =

@@ -13,6 +13,7 @@
 //   input_ids                 i64 [batch, sequence]
 //   attention_mask            i64 [batch, past + sequence], optional: 0 hides a token
 //   position_ids              i64 [batch or 1, sequence], optional: past, past + 1, ...
+//   logits_to_keep            i64 [kept], optional: the places in `sequence` whose logits it gives
 //   past_key_values.N.key     f32 [batch, kv_heads, past, head_depth], and likewise .value
 //   past_key_values.N.latent  f32 [batch, 1, past, rank + rotary_depth], in place of those two
 //                             The cache is optional too, and is then empty.

@@ -1,10 +1,20 @@
 #include <algorithm>
 
+#include "graph/editing/expression.h"
 #include "graph/op_traits.h"
 #include "optimizers/passes.h"
 
 namespace grapnel::passes {
 namespace {
+
+// Whether a gather's indices are 0, 1, 2 and so on. With as many as there are places, it takes all.
+bool CountsFromZero(const Value& indices) {
+  const Node& source = *indices.node();
+  if (source.Is<op::Range>())
+    return source.input(0)->facts.KnownScalar() == 0 && source.input(2)->facts.KnownScalar() == 1;
+  return indices.facts.constant && indices.shape().rank() == 1 &&
+         indices.facts.constant->ToInts() == Iota(0, indices.facts.constant->elements());
+}
 
 // Whether the node's one output always equals its first operand.
 bool ChangesNothing(const Node& node) {
@@ -16,6 +26,8 @@ bool ChangesNothing(const Node& node) {
   if (node.Is<op::Cast>()) return node.output()->dtype() == node.input(0)->dtype();
   if (node.Is<op::AddN, op::Concat>()) return node.inputs().size() == (node.Is<op::AddN>() ? 1 : 2);
   if (node.output()->facts.type != node.input(0)->facts.type) return false;
+  if (node.Is<op::Gather>())
+    return node.As<op::Gather>()->batch_dims == 0 && CountsFromZero(*node.input(1));
   if (node.Is<op::Transpose, op::StridedSlice>()) {
     const std::optional<Ints> order = node.inputs().back()->facts.KnownInts();
     const bool forward =

@@ -24,22 +24,33 @@ TEST(Decoder, StepsWithOneSessionThatNeverCopiesItsCache) {
     std::vector<double> logits;
     std::set<const Session*> stepping;
     for (size_t step = 0; step < ids.size(); ++step) {
-      TensorMap feeds = Tokens({ids[step]});
-      ShapeMap shapes = ShapesOf(feeds);
-      ASSERT_EQ(state.Feed(shapes, feeds), absl::OkStatus());
-      const absl::Status ran = state.sessions().With(shapes, feeds, [&](Session& session) {
-        std::ranges::copy(state.Run(session, feeds, {}).value().at("logits").ToReals(),
-                          std::back_inserter(logits));
-        if (step > 0) stepping.insert(&session);
-        for (const Node* transpose : session.graph().NodesOf<op::Transpose>())
-          EXPECT_TRUE(transpose->output()->shape().is_static()) << transpose->name();
-        return absl::OkStatus();
-      });
+      const TensorMap token = Tokens({ids[step]});
+      const absl::Status ran =
+          state.With(ShapesOf(token), token, [&](Session& session, const TensorMap& feeds) {
+            std::ranges::copy(state.Run(session, feeds, {}).value().at("logits").ToReals(),
+                              std::back_inserter(logits));
+            // Caches of no token, of one and of the first longer length each have a plan of their
+            // own.
+            if (step > 2) stepping.insert(&session);
+            for (const Node* transpose : session.graph().NodesOf<op::Transpose>())
+              EXPECT_TRUE(transpose->output()->shape().is_static()) << transpose->name();
+            return absl::OkStatus();
+          });
       ASSERT_EQ(ran, absl::OkStatus());
     }
     EXPECT_THAT(logits, AreNear(ReferenceLogits(graph, ids))) << family;
     EXPECT_EQ(stepping.size(), 1) << family;
   }
+}
+
+TEST(Decoder, GivesOnlyTheLogitsThatAreAskedFor) {
+  const Graph graph = RandomDecoder("{}");
+  const Ints ids = {4, 1, 33};
+  const std::vector<double> all = ReferenceLogits(graph, ids);
+  TensorMap feeds = Tokens(ids);
+  feeds["logits_to_keep"] = Tensor::FromInts(DType::kI64, {1}, {-1});
+  EXPECT_THAT(TryRun(graph, feeds, {}).value().at("logits").ToReals(),
+              AreNear({all.end() - std::ssize(all) / 3, all.end()}));
 }
 
 TEST(Decoder, HasTheSameLogitsInEachForm) {
