@@ -50,7 +50,9 @@ class QuantizeCommand : public ModelCommand {
             "By channel or by block. Without --data, only they are quantized")
         ->transform(CLI::IsMember({"int8", "int4"}, CLI::ignore_case))
         ->type_name("int8|int4");
-    command.add_option("--block", options_.weights.block, "How many 4-bit weights share a scale")
+    command
+        .add_option("--block", options_.weights.block,
+                    "How many weights share a scale, where they are in blocks")
         ->capture_default_str();
     command.add_flag("!--float-activations", options_.quantizes_activations,
                      "Quantize only the weights, and use the data to measure");

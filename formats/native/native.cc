@@ -34,11 +34,31 @@ constexpr size_t kHeaderOffset = kMagic.size() + sizeof(Prefix);
 void Align(absl::Cord& bytes) { bytes.Append(std::string(-bytes.size() % kAlignment, '\0')); }
 
 absl::StatusOr<Tensor> ReadWeights(const proto::Node& stored, const SharedBytes& weights) {
-  ASSIGN_OR_RETURN(const Type type, Type::Parse(stored.types().empty() ? "" : stored.types(0)));
+  ASSIGN_OR_RETURN(Type type, Type::Parse(stored.types().empty() ? "" : stored.types(0)));
   if (!type.is_static() || stored.weight_offset() > weights.view.size())
     return Invalid("its weights are misplaced");
-  return FromStored(
-      type, {weights.view.substr(stored.weight_offset(), StoredBytes(type)), weights.owner});
+  const bool is_narrowed = stored.is_stored_in_f16() && type.dtype == DType::kF32;
+  if (is_narrowed) type.dtype = DType::kF16;
+  ASSIGN_OR_RETURN(const Tensor tensor,
+                   FromStored(type, {weights.view.substr(stored.weight_offset(), StoredBytes(type)),
+                                     weights.owner}));
+  return is_narrowed ? Tensor::FromReals(DType::kF32, tensor.dims(), tensor.ToReals()) : tensor;
+}
+
+// The scales of weights in blocks, in f16 if that holds them. In f32 they would be a fifth of a
+// 4-bit model. Other constants are left as they are, so that they can be read where they lie.
+std::optional<Tensor> ScalesInF16(const Value& constant) {
+  const auto dequantizes = [](const Use& use) {
+    const auto* composite = use.node->As<op::Composite>();
+    return use.node->Is<op::Dequantize>() ||
+           (composite != nullptr && composite->kind == CompositeKind::kNarrowProduct);
+  };
+  if (constant.dtype() != DType::kF32 || constant.shape().rank() < 2 ||
+      std::ranges::none_of(constant.uses(), dequantizes))
+    return std::nullopt;
+  const std::vector<double> scales = constant.facts.constant->ToReals();
+  Tensor narrowed = Tensor::FromReals(DType::kF16, constant.shape().sizes(), scales);
+  return narrowed.ToReals() == scales ? std::optional(std::move(narrowed)) : std::nullopt;
 }
 
 absl::StatusOr<Node*> NodeAt(const Graph& graph, uint32_t position) {
@@ -153,7 +173,9 @@ absl::Status WriteNodes(const Graph& graph, StoredNodes& nodes, absl::Cord& weig
     if (const auto* constant = node->As<op::Constant>()) {
       Align(weights);
       stored.set_weight_offset(weights.size());
-      weights.Append(ToStored(constant->value));
+      const std::optional<Tensor> narrowed = ScalesInF16(*node->output());
+      stored.set_is_stored_in_f16(narrowed.has_value());
+      weights.Append(ToStored(narrowed.value_or(constant->value)));
     }
     for (const auto& body : BodiesOf(*node)) {
       proto::Body& inner = *stored.add_bodies();

@@ -162,9 +162,13 @@ class ConversionInserter {
     const auto part = [&](const std::string& role, const Tensor& tensor) {
       return SharedPart(build, layer, role, tensor);
     };
-    return build.Add(op::Dequantize{layer.granularity},
-                     {part("integers", layer.integers), part("scales", layer.scales),
-                      part("zeros", ZerosFor(layer.integers.dtype(), layer.scales))});
+    // ONNX wants a zero point for each scale.
+    const Tensor zeros = form_.suits_other_runtimes || layer.granularity.block == 0
+                             ? ZerosFor(layer.integers.dtype(), layer.scales)
+                             : Tensor::Scalar(layer.integers.dtype(), 0);
+    return build.Add(
+        op::Dequantize{layer.granularity},
+        {part("integers", layer.integers), part("scales", layer.scales), part("zeros", zeros)});
   }
 
   Value* Bias(Builder& build, const Layer& layer) const {

@@ -10,6 +10,7 @@
 
 #include "graph/graph.h"
 #include "optimizers/quantization/ranges.h"
+#include "optimizers/quantization/round_blocks.h"
 
 // The layers of a graph in standard ops (layers.cc), their weights as integers (round_weights.cc),
 // and the graph with some of them quantized (insert_conversions.cc).
@@ -17,8 +18,12 @@
 namespace grapnel {
 
 struct WeightFormat {
-  DType dtype = DType::kI8;  // By output channel, or kI4 by block.
+  DType dtype = DType::kI8;  // Or kI4.
   int64_t block = 32;
+  bool has_blocks_of_bytes = false;
+
+  // Otherwise each output channel has one scale.
+  bool has_blocks() const { return dtype == DType::kI4 || has_blocks_of_bytes; }
 };
 
 // One of the bodies of a loop or a branch.
@@ -77,6 +82,7 @@ struct ObservedLayer {
   Layer* layer = nullptr;
   // With it, the bias makes up for what rounding the weights adds to each output on average.
   const TensorStatistics* input = nullptr;
+  const SecondMoments* moments = nullptr;  // With them, weights in blocks make up for each other.
 };
 // Rounds the weights that `sharers` have in common, once. With `avoids_saturation`, 8-bit ones stay
 // within 64 of zero.

@@ -7,7 +7,7 @@
 #include "optimizers/quantization/layers.h"
 
 // Each weight becomes a small integer, times a scale that it shares with the others of its granule:
-// an output channel in 8 bits, or a block along the depth in 4.
+// an output channel here, or a block along the depth in round_blocks.cc.
 
 namespace grapnel {
 namespace {
@@ -19,8 +19,7 @@ struct IntegerRange {
 // Without VNNI, other runtimes multiply bytes with an instruction that adds two neighbouring
 // products in 16 bits, and saturates. An activation reaches 255, so two weights of 127 would give
 // 64,770. Two of 64 give 32,640, which fits.
-IntegerRange RangeOfIntegers(DType dtype, bool avoids_saturation) {
-  if (dtype == DType::kI4) return {-8, 7};
+IntegerRange RangeOfIntegers(bool avoids_saturation) {
   return avoids_saturation ? IntegerRange{-64, 64} : IntegerRange{-127, 127};
 }
 
@@ -53,8 +52,7 @@ std::vector<float> BestScales(const Tensor& weights, Granularity granularity, in
     largest[at] = std::max(largest[at], std::abs(w[i]));
   });
   std::vector<double> least_errors(count, INFINITY);
-  for (const float share :
-       range.greatest > 7 ? std::vector{1.0F, 0.97F} : std::vector{1.0F, 0.93F, 0.87F, 0.8F}) {
+  for (const float share : {1.0F, 0.97F}) {
     std::vector<double> errors(count);
     const float factor = share / range.greatest;
     ForEachInGranules(weights, granularity, [&](int64_t i, int64_t at) {
@@ -68,15 +66,6 @@ std::vector<float> BestScales(const Tensor& weights, Granularity granularity, in
     }
   }
   return best;
-}
-
-// Kernels hold scales in 16 bits if that loses nothing, which makes blocks of 4-bit weights a tenth
-// smaller. The integers are chosen afterwards, so they make up for this rounding.
-void RoundToHalves(std::vector<float>& scales) {
-  constexpr float kLeastHalf = 0x1p-24F;
-  const float largest = std::ranges::max(scales);
-  if (largest < 0x1p-10F || largest > 0x1p15F) return;  // Halves would be too coarse, or overflow.
-  for (float& scale : scales) scale = static_cast<_Float16>(std::max(scale, kLeastHalf));
 }
 
 std::vector<double> StoredBias(const Layer& layer) {
@@ -106,42 +95,51 @@ void CorrectBias(Layer& layer, const Tensor& weights, const std::vector<double>&
 Ints Layer::ShareScales(WeightFormat format) {
   const int axis = output_axis();
   Ints dims = weights.dims();
-  granularity =
-      format.dtype == DType::kI4 ? Granularity{1 - axis, format.block} : Granularity{axis};
+  granularity = format.has_blocks() ? Granularity{1 - axis, format.block} : Granularity{axis};
   if (granularity.block == 0) return {dims[axis]};
   dims[1 - axis] = CeilDiv(dims[1 - axis], format.block);
   return dims;
 }
 
-absl::Status QuantizeWeights(const std::vector<ObservedLayer>& sharers, WeightFormat format,
-                             bool avoids_saturation) {
-  ASSIGN_OR_RETURN(const Tensor weights, sharers[0].layer->WeightsInF32());
-  const bool in_blocks = format.dtype == DType::kI4;
-  const Ints scale_dims = sharers[0].layer->ShareScales(format);
+static absl::StatusOr<RoundedWeights> RoundByChannel(const std::vector<ObservedLayer>& sharers,
+                                                     const Tensor& weights,
+                                                     bool avoids_saturation) {
   const Granularity granularity = sharers[0].layer->granularity;
-
-  const IntegerRange range = RangeOfIntegers(format.dtype, avoids_saturation);
-  std::vector<float> scales = BestScales(weights, granularity, Product(scale_dims), range);
-  if (in_blocks && !scales.empty()) RoundToHalves(scales);
-  for (const auto& [layer, input] : sharers) {
-    if (input == nullptr || layer->bias == nullptr || in_blocks) continue;
+  const int64_t channels = weights.dims()[granularity.axis];
+  const IntegerRange range = RangeOfIntegers(avoids_saturation);
+  std::vector<float> scales = BestScales(weights, granularity, channels, range);
+  for (const ObservedLayer& sharer : sharers) {
+    if (sharer.input == nullptr || sharer.layer->bias == nullptr) continue;
     // A bias may be stored in 32 bits, in steps of the input's scale times this one.
-    const std::vector<double> bias = StoredBias(*layer);
-    const double reach = input->BestRange().scale * 0x1p29;
+    const std::vector<double> bias = StoredBias(*sharer.layer);
+    const double reach = sharer.input->BestRange().scale * 0x1p29;
     for (size_t i = 0; i < scales.size(); ++i)
       scales[i] = std::max(scales[i], static_cast<float>(std::abs(bias[i]) / reach));
   }
-  ASSIGN_OR_RETURN(Tensor integers, Tensor::Allocate(format.dtype, weights.dims()));
+  ASSIGN_OR_RETURN(Tensor integers, Tensor::Allocate(DType::kI8, weights.dims()));
   auto* rounded = integers.mutable_data<int8_t>();
   const auto* w = weights.data<float>();
   ForEachInGranules(weights, granularity, [&](int64_t i, int64_t at) {
     rounded[i] = static_cast<int8_t>(Rounded(w[i], scales[at], range));
   });
+  return RoundedWeights{integers,
+                        Tensor::FromReals(DType::kF32, {channels}, {scales.begin(), scales.end()})};
+}
 
-  const Tensor shared_scales =
-      Tensor::FromReals(DType::kF32, scale_dims, {scales.begin(), scales.end()});
-  for (const auto& [layer, input] : sharers) {
-    layer->integers = integers, layer->scales = shared_scales, layer->granularity = granularity;
+absl::Status QuantizeWeights(const std::vector<ObservedLayer>& sharers, WeightFormat format,
+                             bool avoids_saturation) {
+  ASSIGN_OR_RETURN(const Tensor weights, sharers[0].layer->WeightsInF32());
+  sharers[0].layer->ShareScales(format);
+  const Granularity granularity = sharers[0].layer->granularity;
+  // What suits one layer's inputs may not suit another's.
+  const SecondMoments* moments = sharers.size() == 1 ? sharers[0].moments : nullptr;
+  ASSIGN_OR_RETURN(const RoundedWeights rounded,
+                   format.has_blocks() ? RoundInBlocks(weights, static_cast<int>(granularity.axis),
+                                                       format.dtype, format.block, moments)
+                                       : RoundByChannel(sharers, weights, avoids_saturation));
+  for (const auto& [layer, input, unused] : sharers) {
+    layer->integers = rounded.integers, layer->scales = rounded.scales;
+    layer->granularity = granularity;
     if (input != nullptr && layer->bias != nullptr)
       CorrectBias(*layer, weights, input->ChannelMeans());
     for (Layer& other : layer->other_matrices)

@@ -71,6 +71,19 @@ TEST(Native, OpensVersion3) {
                                    TryRun(older, feeds, {}).value().at("y").ToReals()));
 }
 
+// This has its scales in f32.
+TEST(Native, OpensVersion4AndWritesItsScalesInHalves) {
+  const std::string path = "tests/formats/int4_layer.v4.grapnel";
+  const Graph stored = ReadModel(path).value().graph;
+  const absl::Cord written = native::Write(stored).value();
+  constexpr size_t kScales = 256;
+  EXPECT_LT(written.size(), std::filesystem::file_size(path) - kScales);
+  const Graph again = native::Read(SharedBytes::FromCord(written)).value();
+  const TensorMap feeds = RandomFeeds(stored);
+  EXPECT_EQ(TryRun(again, feeds, {}).value().at("y").ToReals(),
+            TryRun(stored, feeds, {}).value().at("y").ToReals());
+}
+
 TEST(Native, RefusesControlFlowWithoutABody) {
   for (const Op& op : {Op(op::Call{}), Op(op::If{}), Op(op::While{})}) {
     Graph graph = Parse("y = opaque{name=Foo gives=f32[2]}(f32[2])");

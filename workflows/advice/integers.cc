@@ -10,12 +10,12 @@
 namespace grapnel::advice {
 namespace {
 
-absl::Status GiveStandIns(Layer& layer) {
-  const Ints scale_sizes = layer.ShareScales({});
+absl::Status GiveStandIns(Layer& layer, const WeightFormat& format) {
+  const Ints scale_sizes = layer.ShareScales(format);
   ASSIGN_OR_RETURN(layer.integers, Tensor::Stripped(DType::kI8, layer.weights.dims()));
   layer.scales =
-      Tensor::FromReals(DType::kF32, scale_sizes, std::vector(Product(scale_sizes), 1.0 / 127));
-  for (Layer& other : layer.other_matrices) RETURN_IF_ERROR(GiveStandIns(other));
+      Tensor::FromReals(DType::kF32, scale_sizes, std::vector(Product(scale_sizes), 1.0 / 128));
+  for (Layer& other : layer.other_matrices) RETURN_IF_ERROR(GiveStandIns(other, format));
   return absl::OkStatus();
 }
 
@@ -39,7 +39,7 @@ absl::StatusOr<Advice> TryIntegers(Trials& trials, bool narrows_only_weights) {
   QuantizedForm form;
   for (Layer& layer : layers) {
     if (!layer.refusal.empty()) continue;
-    RETURN_IF_ERROR(GiveStandIns(layer));
+    RETURN_IF_ERROR(GiveStandIns(layer, {.has_blocks_of_bytes = narrows_only_weights}));
     chosen.push_back(&layer);
     const Value* input = layer.node->input(0);
     if (!narrows_only_weights && layer.path.empty() && !layer.node->Is<op::Experts>())

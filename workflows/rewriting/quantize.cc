@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <deque>
+#include <future>
 #include <set>
 #include <span>
 
@@ -201,6 +203,7 @@ class ModelQuantizer {
       if (form_.suits_other_runtimes && layer.node->Is<op::Conv>())
         RETURN_IF_ERROR(probe(layer.result, layer.input_axis()));
     }
+    for (const size_t i : outermost) RETURN_IF_ERROR(ProbeMoments(probed, layers_[i]));
     ASSIGN_OR_RETURN(const std::unique_ptr<Session> session, SessionFor(probed));
     RETURN_IF_ERROR(GatherStatistics(*session, probes));
     if (statistics_.empty())
@@ -219,6 +222,27 @@ class ModelQuantizer {
     return absl::OkStatus();
   }
 
+  static std::string MomentsOutput(const Value* value) { return "^moments " + value->name(); }
+  static std::string SizesOutput(const Value* value) { return "^sizes " + value->name(); }
+
+  // Eight bits round too finely to gain from them.
+  absl::Status ProbeMoments(Graph& probed, const Layer& layer) {
+    const auto* product = layer.node->As<op::MatMul>();
+    const Value* x = layer.node->input(0);
+    if (options_.weights.dtype != DType::kI4 || product == nullptr || product->transpose_a ||
+        moments_.contains(x))
+      return absl::OkStatus();
+    Builder build(probed, MomentsOutput(x));
+    const std::optional<SecondMoments::Probe> probe = SecondMoments::AddProbe(
+        build, build.Cast(probed.Find(x->node()->name())->output(x->index()), DType::kF32),
+        layer.weights.dims()[1 - layer.output_axis()], options_.weights.block);
+    RETURN_IF_ERROR(build.status());
+    if (!probe) return absl::OkStatus();
+    moments_[x];
+    RETURN_IF_ERROR(AddOutput(probed, SizesOutput(x), probe->sizes));
+    return AddOutput(probed, MomentsOutput(x), probe->sums);
+  }
+
   // Keeps only those of finite values, since bytes hold no others.
   absl::Status GatherStatistics(Session& session,
                                 const std::map<std::string, const Value*>& probes) {
@@ -231,6 +255,8 @@ class ModelQuantizer {
         i < observed_.size() ? statistics.Bound(values.at(name))
                              : statistics.Count(values.at(name));
       }
+      for (auto& [value, moments] : moments_)
+        moments.Add(values.at(MomentsOutput(value)), values.at(SizesOutput(value)));
     }
     std::erase_if(statistics_, [](const auto& entry) { return !entry.second.is_finite(); });
     // The only NaN may be in a run that was held out.
@@ -248,18 +274,32 @@ class ModelQuantizer {
   absl::Status RoundWeights(const Chosen& eligible) {
     std::map<std::string, std::vector<ObservedLayer>> by_weights;
     for (const size_t i : eligible) {
-      const auto input = statistics_.find(layers_[i].node->input(0));
+      const auto of_input = [&](const auto& observed) {
+        const auto found = observed.find(layers_[i].node->input(0));
+        return found != observed.end() ? &found->second : nullptr;
+      };
       by_weights[layers_[i].weights_key].push_back(
-          {&layers_[i], input != statistics_.end() ? &input->second : nullptr});
+          {&layers_[i], of_input(statistics_), of_input(moments_)});
     }
     const bool avoids_saturation =
         has_integer_activations_ && form_.suits_other_runtimes && !options_.uses_full_range;
-    for (size_t done = 0; const auto& [key, sharers] : by_weights) {
-      Report("weights", done++, by_weights.size());
-      const bool meets_bytes = std::ranges::any_of(
-          sharers, [](const ObservedLayer& sharer) { return sharer.layer->path.empty(); });
-      RETURN_IF_ERROR(QuantizeWeights(sharers, options_.weights, avoids_saturation && meets_bytes));
+    // Other runtimes read scales in blocks only from opset 21 on, and integer sums need one for a
+    // whole channel.
+    WeightFormat format = options_.weights;
+    format.has_blocks_of_bytes = !has_integer_activations_ && !form_.suits_other_runtimes;
+    std::deque<std::future<absl::Status>> begun;
+    auto next = by_weights.begin();
+    for (size_t done = 0; done < by_weights.size(); ++done, begun.pop_front()) {
+      Report("weights", done, by_weights.size());
+      for (; next != by_weights.end() && std::ssize(begun) < options_.threads; ++next) {
+        const bool meets_bytes = std::ranges::any_of(
+            next->second, [](const ObservedLayer& sharer) { return sharer.layer->path.empty(); });
+        begun.push_back(std::async(std::launch::async, QuantizeWeights, next->second, format,
+                                   avoids_saturation && meets_bytes));
+      }
+      RETURN_IF_ERROR(begun.front().get());
     }
+    moments_.clear();
     return absl::OkStatus();
   }
 
@@ -511,6 +551,7 @@ class ModelQuantizer {
   std::vector<Layer> layers_;
   std::map<std::string, size_t> index_of_;
   std::map<const Value*, TensorStatistics> statistics_;
+  std::map<const Value*, SecondMoments> moments_;
   QuantizedModel result_;
 };
 
