@@ -40,7 +40,8 @@ auto UnitRows(Value** x, double* epsilon, int axes = 1) {
   using match::Add, match::Any, match::AnyOf, match::Div, match::Inner, match::Mul, match::Same,
       match::Unary;
   using enum UnaryKind;
-  const auto square = Inner(AnyOf(Unary(kSquare, Same(x)), Mul(Same(x), Same(x))));
+  const auto square = Inner(AnyOf(Unary(kSquare, Same(x)), Mul(Same(x), Same(x)),
+                                  match::Binary(BinaryKind::kPow, Same(x), match::Number(2))));
   const auto variance = Inner(Add(Inner(MeanOfRows(square, axes)), match::AnyScalar(epsilon)));
   const auto root = Inner(Unary(kSqrt, variance));
   const auto inverse =

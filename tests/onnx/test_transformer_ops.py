@@ -80,12 +80,14 @@ def test_group_query_attention(held, new, lengths, more, tmp_path):
     check(tmp_path, f"{call}({', '.join(feeds)})", "y, keys, values", **feeds)
 
 
-def test_a_raised_opset_gets_whole_ops_and_proved_sizes(tmp_path):
+@pytest.mark.parametrize("square", ["Mul(d, d)", "Pow(d, two)"])
+def test_a_raised_opset_gets_whole_ops_and_proved_sizes(square, tmp_path):
     model = parse(
         "(float[B,S,8] x) => (float[B,S,8] y)",
-        """one = Constant<value_float = 1.0>() half = Constant<value_float = 0.5>()
+        f"""two = Constant<value_float = 2.0>()
+        one = Constant<value_float = 1.0>() half = Constant<value_float = 0.5>()
         root = Constant<value_float = 1.41421356>() tiny = Constant<value_float = 1e-5>()
-        m = ReduceMean<axes = [-1]>(x) d = Sub(x, m) s = Mul(d, d) v = ReduceMean<axes = [-1]>(s)
+        m = ReduceMean<axes = [-1]>(x) d = Sub(x, m) s = {square} v = ReduceMean<axes = [-1]>(s)
         e = Add(v, tiny) r = Sqrt(e) n = Div(d, r)
         a = Div(n, root) b = Erf(a) c = Add(b, one) g = Mul(n, c) y = Mul(g, half)""",
         opset=13,
