@@ -76,7 +76,7 @@ class Lifter {
     Guards guards;
   };
 
-  // Some of what decides whether it is live.
+  // The sides of switches that must be taken for this value to be computed. There may be others.
   Guards KnownGuards(const Value* value) const {
     Guards guards = guards_[value->node()->id()];
     if (IsSwitched(value)) Include(guards, {GuardOf(value)});

@@ -10,13 +10,13 @@
 namespace grapnel::eviction {
 namespace {
 
-class Player {
+class Simulation {
  public:
-  Player(const Program& program, int64_t budget, double caution)
+  Simulation(const Program& program, int64_t budget, double chain_weight)
       : buffers_(program.buffers),
         steps_(program.steps),
         budget_(budget),
-        caution_(caution),
+        chain_weight_(chain_weight),
         states_(buffers_.size()),
         is_pending_(steps_.size()),
         marks_(steps_.size()) {
@@ -25,7 +25,7 @@ class Player {
     }
   }
 
-  std::optional<Outcome> Play() && {
+  std::optional<Outcome> Run() && {
     for (now_ = 0; now_ < std::ssize(steps_); ++now_) {
       if (!RunWithOperands()) return std::nullopt;
     }
@@ -134,7 +134,7 @@ class Player {
     for (size_t i = 0; i < frontier_.size() && ++seen < kFarthest; ++i) {
       const Step& step = steps_[frontier_[i]];
       if (!step.may_repeat) return INFINITY;
-      us += step.us * (is_pending_[frontier_[i]] ? caution_ : 1);
+      us += step.us * (is_pending_[frontier_[i]] ? chain_weight_ : 1);
       for (const int read : step.reads) {
         if (!states_[read].is_present) visit(buffers_[read].producer);
       }
@@ -152,7 +152,7 @@ class Player {
     frontier_.clear();
     follow(buffer);
     for (size_t i = 0; i < frontier_.size() && i < kFarthest; ++i) {
-      us += steps_[frontier_[i]].us * caution_;
+      us += steps_[frontier_[i]].us * chain_weight_;
       for (const int written : steps_[frontier_[i]].writes) {
         if (!states_[written].is_present) follow(written);
       }
@@ -208,7 +208,7 @@ class Player {
   const std::vector<Buffer>& buffers_;
   const std::vector<Step>& steps_;
   int64_t budget_, used_ = 0;
-  double caution_;
+  double chain_weight_;
   int now_ = 0, mark_ = 0;
   size_t drops_until_scoring_ = 0;
   std::vector<State> states_;
@@ -222,8 +222,8 @@ class Player {
 
 }  // namespace
 
-std::optional<Outcome> Play(const Program& program, int64_t budget, double caution) {
-  return Player(program, budget, caution).Play();
+std::optional<Outcome> Simulate(const Program& program, int64_t budget, double chain_weight) {
+  return Simulation(program, budget, chain_weight).Run();
 }
 
 }  // namespace grapnel::eviction

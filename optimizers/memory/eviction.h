@@ -7,10 +7,10 @@
 
 // Decides what to compute again, so that a list of steps fits in less memory.
 //
-// It plays the steps through. Whenever the next results would not fit, it drops the buffer that is
-// cheapest to make again for the room that it frees, and a step that finds an operand gone first
-// repeats the steps that make it. This is Kirisame and others' dynamic tensor rematerialization,
-// with the advantage that all later reads are known.
+// It simulates a run of the steps. Whenever the next results would not fit, it drops the buffer
+// that is cheapest to make again for the room that it frees, and a step that finds an operand gone
+// first repeats the steps that make it. This is Kirisame and others' dynamic tensor
+// rematerialization, with the advantage that all later reads are known.
 
 namespace grapnel::eviction {
 
@@ -44,9 +44,10 @@ struct Outcome {
   int64_t peak_bytes = 0;  // It exceeds the budget if there was nothing more to drop.
 };
 
-// `caution` weighs the steps next to a buffer that are already to be repeated. With more of it,
-// the runs of repeated steps stay shorter. Empty if the steps would be repeated many times over.
-std::optional<Outcome> Play(const Program& program, int64_t budget, double caution);
+// `chain_weight` weighs the steps next to a buffer that are already to be repeated. With more of
+// it, the runs of repeated steps stay shorter. Empty if the steps would be repeated many times
+// over.
+std::optional<Outcome> Simulate(const Program& program, int64_t budget, double chain_weight);
 
 }  // namespace grapnel::eviction
 

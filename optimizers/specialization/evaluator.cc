@@ -92,7 +92,8 @@ absl::Status Evaluator::Compute(const Node& node) {
     return absl::OkStatus();
   flops_left_ -= flops;
   ASSIGN_OR_RETURN(const std::vector<Tensor> results, reference::Evaluate(node.op(), operands));
-  // A search that is priced at its bound does not give what its readers were promised.
+  // To price a search such as non_zero, its output was given the largest sizes that it can have.
+  // A real result with other sizes would not suit its readers, so it is not kept.
   for (int i = 0; i < node.output_count(); ++i) {
     if (!node.output(i)->shape().Contradicts(results[i].dims()))
       known_[node.output(i)] = results[i];

@@ -43,7 +43,7 @@ std::vector<std::string> OpsUntilMerge(const Value* side) {
 void Coverage::AddOps(const Graph& graph) {
   for (const Node* node : graph.nodes()) {
     if (Computes(node)) ops_.insert(node->name());
-    // The bodies that run are told of, as branches are.
+    // A body's ops count too. The session's observer says which bodies a run enters.
     for (int body = 0; body < std::ssize(BodiesOf(*node)); ++body) {
       for (std::string& name : OpsOfBody(*node, body)) ops_.insert(std::move(name));
     }
