@@ -95,14 +95,21 @@ absl::StatusOr<HostMeasurements> MeasureHost(const Cpu& cpu, double seconds,
     return QuietTimes::Of(visits, pace_us);
   };
   HostMeasurements measured;
-  std::vector<double> differences;
+  // No one run has every step at its best, and it is whole runs that the prices must add up to.
+  std::vector<double> runs_over_steps = {1}, differences;
+  for (const Trial& trial : trials) {
+    const QuietTimes times = summary(trial.visits);
+    if (times.steps_us > 0) runs_over_steps.push_back(times.run_us / times.steps_us);
+  }
+  const double run_over_steps = Quantile(runs_over_steps, 0.5);
   for (const auto& [seed, visits] : trials) {
     ASSIGN_OR_RETURN(SyntheticGraph synthetic, graphs.Draw(seed, device));
     // A profile without fits yields the demands, and leaves the kernels as they were measured.
     synthetic.device.profile = std::make_shared<Profile>(cpu);
     const auto add = [&](const Demand& demand, double, double us) {
       // Short kernels are noisy, and matter little.
-      measured.samples.push_back({demand, us, seed, std::clamp(std::sqrt(us / 150), 0.15, 1.5)});
+      measured.samples.push_back(
+          {demand, us * run_over_steps, seed, std::clamp(std::sqrt(us / 150), 0.15, 1.5)});
     };
     RETURN_IF_ERROR(ForEachTimedNode(synthetic.graph, synthetic.device, summary(visits), add));
     const std::span<const Visit> all = visits;
@@ -137,7 +144,6 @@ absl::StatusOr<ModelMeasurements> MeasureModel(Session& session, const TensorMap
     std::vector<Layer>& known = layers[{demand.kind, demand.arithmetic}];
     const auto found = std::ranges::find(known, demand.likeness, &Layer::likeness);
     Layer& layer = found != known.end() ? *found : known.emplace_back(demand.likeness);
-    // No one run has every step at its best, and it is whole runs that the prices must add up to.
     layer.priced_us += priced_us, layer.measured_us += measured_us * times.run_us / times.steps_us;
   };
   RETURN_IF_ERROR(ForEachTimedNode(session.graph(), device, times, add));

@@ -49,7 +49,7 @@ def draw(results: dict[str, list[Prediction]], path: Path) -> None:
         )
         panel.loglog(*[[min(measured), max(measured)]] * 2, color="black", linewidth=0.6)
         panel.set(xlabel="measured, µs", ylabel="predicted, µs")
-        panel.set_title(f"{title}: {np.mean([p.error for p in predictions]):.1%}", fontsize=9)
+        panel.set_title(f"{title}\n{np.mean([p.error for p in predictions]):.1%} off", fontsize=9)
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=80)
 

@@ -188,10 +188,15 @@ void AddLoopTerms(CpuTerms& terms) {
                each = 1.0 / device.lanes / device.threads;
   const bool is_gradient =
       Holds<op::PoolGrad, op::DilationGrad, op::BatchNormGrad, op::NormGrad>(query.op);
+  // A reference product is a tight loop, where the other reference kernels work out each element's
+  // indices. So its multiply-adds are far cheaper than the steps that this class is fitted to.
+  constexpr double kMacsInAReferenceStep = 16;
+  const double macs = kind == KernelClass::kReference ? Real(terms.work.macs) : 0,
+               steps = std::max(flops / 2 - macs, 0.0) + macs / kMacsInAReferenceStep;
   terms.AddSteps(is_gradient                      ? kGradient
                  : kernel == KernelId::kTypedLoop ? kStrided
                                                   : kProducts,
-                 flops * each * scalar / 2);
+                 steps * each * scalar);
   // A copy's instructions are all in its walk.
   if (kind == KernelClass::kReference && Holds<op::Pad>(query.op)) {
     terms.AddSteps(kTaps, PicksOfPadding(query) * each * scalar);

@@ -41,6 +41,8 @@ TEST(Advice, FindsAProductInF64) {
   const nlohmann::json advice = AdviceOn(absl::Substitute(text, "f64"), "f64");
   ExpectItHolds(advice, absl::Substitute(text, "f32"));
   EXPECT_THAT(advice["message"].get<std::string>(), HasSubstr("'slow'"));
+  // A chain of scalar multiply-adds takes a nanosecond or two for each.
+  EXPECT_NEAR(advice["saving_us"].get<double>() * 1e3 / (64 * 256 * 256), 2, 1.5);
   EXPECT_TRUE(AdviceOn(absl::Substitute(text, "f32"), "f64").is_null());
 }
 
