@@ -82,8 +82,7 @@ HWY_INLINE void FinishTile(Vec (&sums)[kRows][kVectors], const PanelProduct& p, 
     });
   };
   for (const Addend& addend : absl::Span(p.addends.data(), p.addend_count)) {
-    // A bias is loaded once, and plain additions leave the multipliers to the next tile. That is
-    // several percent of a product as shallow as a mobile network's.
+    // A bias is loaded once, and plain additions leave the multipliers to the next tile.
     if (addend.rows.stride == 0 && addend.scale == 1) {
       const auto add = [&](auto v, auto lanes) {
         const Vec bias = lanes.Load(addend.rows.data);
