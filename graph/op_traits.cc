@@ -38,6 +38,8 @@ std::string CoreName(const Op& op) {
             if (composite.kind == CompositeKind::kNarrowProduct)
               return HasStep<op::Experts>(composite) ? "narrow_experts" : "narrow_matmul";
             if (composite.kind == CompositeKind::kGatedProduct) return "gated_matmul";
+            if (composite.kind == CompositeKind::kBf16Product)
+              return HasStep<op::Conv>(composite) ? "conv" : "matmul";
             if (composite.kind == CompositeKind::kIntegerProduct)
               return HasStep<op::Conv>(composite) ? "integer_conv" : "integer_matmul";
             return composite.kind == CompositeKind::kPrologue ? "conv"

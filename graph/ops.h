@@ -78,12 +78,12 @@ struct Epilogue {
 // clang-format off
 enum class CompositeKind {
   kPrologue, kBlock, kChain, kLayerNorm, kRmsNorm, kAttention, kIntegerProduct, kNarrowProduct,
-  kRotary, kGatedProduct,
+  kRotary, kGatedProduct, kBf16Product, kQuantizedAttention,
 };
 // clang-format on
 constexpr std::string_view EnumNames(CompositeKind) {
   return "prologue block chain layer_norm rms_norm attention integer_product narrow_product rotary "
-         "gated_product";
+         "gated_product bf16_product quantized_attention";
 }
 
 // What is known of an op that is not understood: a rule for its shape, or its part in control flow

@@ -42,6 +42,7 @@ absl::Status FuseRegions(Rewriter& rewriter);
 absl::Status MergeSiblings(Rewriter& rewriter);
 absl::Status WidenHalves(Rewriter& rewriter);
 absl::Status SpellOutWidening(Rewriter& rewriter);
+absl::Status StoreInBf16(Rewriter& rewriter);
 absl::Status NarrowIntegerSums(Rewriter& rewriter);
 absl::Status MoveConversions(Rewriter& rewriter);
 absl::Status FuseQuantizedProducts(Rewriter& rewriter);

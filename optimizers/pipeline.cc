@@ -95,6 +95,8 @@ constexpr Pass kHalves{"halves", "keeps a 16-bit model's activations in f32 when
 constexpr Pass kSpellOutWidening{"half_casts",
                                  "puts casts around each 16-bit op that a CPU computes in f32",
                                  passes::SpellOutWidening};
+constexpr Pass kStoreBf16{"store_bf16", "stores in bf16 what only products in bf16 read",
+                          passes::StoreInBf16};
 constexpr Pass kQuantized{
     "quantized",
     "runs products of quantized tensors in integers, and keeps quantized weights narrow",
@@ -273,7 +275,8 @@ const std::vector<Pass>& OptionalPasses() {
                                                     kFuseRegions,
                                                     kFuseMoments,
                                                     kSiblings,
-                                                    kSpellOutWidening};
+                                                    kSpellOutWidening,
+                                                    kStoreBf16};
   return *passes;
 }
 
@@ -314,7 +317,7 @@ absl::StatusOr<std::vector<Decision>> RunPipeline(Graph& graph, const PipelineOp
   }
   RETURN_IF_ERROR(pipeline.Run({kReshapedProducts, kFoldBatchNorm, kLinearBranches}));
   RETURN_IF_ERROR(pipeline.Fuse());
-  if (options.is_about_to_run) RETURN_IF_ERROR(pipeline.Run({kSpellOutWidening}));
+  if (options.is_about_to_run) RETURN_IF_ERROR(pipeline.Run({kSpellOutWidening, kStoreBf16}));
   RETURN_IF_ERROR(pipeline.Run(options.extra_passes));
   if (options.target == Target::kStandard) RETURN_IF_ERROR(pipeline.Run({kLower, kFoldConstants}));
   RETURN_IF_ERROR(pipeline.Run({kAnchor}));

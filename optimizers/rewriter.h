@@ -51,6 +51,7 @@ class Rewriter {
 
   Graph& graph() const { return graph_; }
   Target target() const { return target_; }
+  const Device& device() const { return estimator_.device(); }
 
   const Dialect& dialect() const { return graph_.source.dialect; }
   // Whether the graph will be written in its own format's ops, and so is held to its dialect.

@@ -251,8 +251,10 @@ const CpuKernelRecord& RecordOf(KernelId kernel) {
 
 const ConvSteps& Candidacy::steps() {
   if (!steps_) {
-    const bool applies = device.has_own_products() && !RecordOf(general).takes_stored_types;
-    steps_ = applies ? ConvStepsOf(query.op, query.in) : ConvSteps();
+    const bool applies = Bf16Product::Of(query.op, query.in.size())
+                             ? device.precision == Precision::kBf16
+                             : !RecordOf(general).takes_stored_types;
+    steps_ = applies && device.has_own_products() ? ConvStepsOf(query.op, query.in) : ConvSteps();
   }
   return *steps_;
 }

@@ -158,9 +158,32 @@ ConvSteps StepsOfComposite(const op::Composite& composite, const std::vector<Fac
   return has_prologue && !found.prologue ? ConvSteps() : found;
 }
 
+// The kernel addresses whole words, so each group's channels must come in pairs.
+ConvSteps StepsOfBf16Product(const Bf16Product& product, std::vector<Facts> in) {
+  const Bf16Storage& stores = product.stores;
+  for (const int narrow :
+       {stores.image ? 0 : -1, stores.side ? LocateEpilogue(product.core, in.size()).side : -1}) {
+    if (narrow < 0) continue;
+    if (in[narrow].dtype() != DType::kBf16) return {};
+    in[narrow] = {{DType::kF32, in[narrow].shape()}};
+  }
+  ConvSteps steps = ConvStepsOf(product.core, in);
+  if (steps.convs.empty()) return {};
+  ConvStep& conv = steps.convs[0];
+  conv.in_bf16 = stores;
+  const auto is_odd = [&](int64_t channels) { return channels / conv.geometry.groups % 2 != 0; };
+  if (conv.filter_is_fed || conv.gives_moments ||
+      (stores.image && (is_odd(conv.geometry.in_channels) || conv.image_is_transposed)) ||
+      ((stores.side || stores.result) && is_odd(conv.geometry.out_channels)))
+    return {};
+  return steps;
+}
+
 }  // namespace
 
 ConvSteps ConvStepsOf(const Op& op, const std::vector<Facts>& in) {
+  if (const std::optional<Bf16Product> product = Bf16Product::Of(op, in.size()))
+    return StepsOfBf16Product(*product, in);
   if (const auto* composite = std::get_if<op::Composite>(&op))
     return StepsOfComposite(*composite, in);
   const bool starts_with_shape = Holds<op::ConvBackpropInput>(op);

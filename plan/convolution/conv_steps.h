@@ -5,11 +5,12 @@
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
+#include "graph/bf16_product.h"
 #include "graph/types/facts.h"
 #include "plan/convolution/window_layout.h"
 
 // A convolution, a matmul or a composite, read as the steps that our own direct kernels have. All
-// are f32 and channels last.
+// compute in f32, with channels last.
 
 namespace grapnel {
 
@@ -26,13 +27,14 @@ struct ConvStep {
   bool filter_is_fed = false;         // It is then packed on each run, and so is the bias.
   bool gives_moments = false;
   int gate = -1;  // Multiplies the result.
+  Bf16Storage in_bf16;
 
   bool is_pointwise() const { return IsPointwise(geometry); }
   int64_t pixels() const { return geometry.batch * geometry.output_pixels(); }
   int64_t depth() const { return geometry.taps() * (geometry.in_channels / geometry.groups); }
-  WindowLayout Windows(bool in_bf16, int64_t lanes, int64_t slices) const {
-    return WindowLayout::Of(geometry, in_bf16 ? Dot::kBf16Pairs : Dot::kFloats, lanes,
-                            /*converts=*/in_bf16, slices);
+  WindowLayout Windows(bool multiplies_bf16, int64_t lanes, int64_t slices) const {
+    return WindowLayout::Of(geometry, multiplies_bf16 ? Dot::kBf16Pairs : Dot::kFloats, lanes,
+                            /*converts=*/multiplies_bf16 && !in_bf16.image, slices);
   }
 };
 

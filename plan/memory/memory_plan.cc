@@ -7,6 +7,7 @@
 
 #include "base/memory.h"
 #include "base/status.h"
+#include "graph/bf16_product.h"
 #include "graph/op_traits.h"
 #include "graph/step.h"
 #include "plan/memory/arena_packing.h"
@@ -185,6 +186,8 @@ int64_t MemoryPlan::BytesInPlace(const Node& node) const {
 }
 
 std::vector<int> OverwritableOperands(const Op& op, size_t operand_count) {
+  if (const std::optional<Bf16Product> product = Bf16Product::Of(op, operand_count))
+    return OverwritableOperands(product->core, operand_count);
   std::vector<int> operands;
   if (const int side = LocateEpilogue(op, operand_count).side; side >= 0) operands.push_back(side);
   if (Holds<op::Unary, op::Binary, op::AddN, op::BiasAdd, op::Affine, op::BatchNorm,

@@ -3,6 +3,7 @@
 
 #include "base/overloaded.h"
 #include "graph/addressing/indexing.h"
+#include "graph/bf16_product.h"
 #include "graph/op_traits.h"
 #include "plan/ops/attention.h"
 #include "plan/ops/chain.h"
@@ -193,7 +194,8 @@ KernelId GeneralCpuKernel(const Op& op, const std::vector<Facts>& in,
       chain && chain->kind == CompositeKind::kChain && out[0].shape.elements() != 0 &&
       RunsAsChain(*chain, in))
     return KernelId::kVectorChain;
-  if (Holds<op::Quantize, op::Dequantize>(op)) return KernelId::kReference;
+  if (Holds<op::Quantize, op::Dequantize>(op) || Bf16Product::Of(op, in.size()))
+    return KernelId::kReference;
   const DType dtype = out[0].dtype;
   if ((dtype != DType::kF32 && !IsHalf(dtype) && dtype != DType::kQI8) ||
       std::ranges::count(in, DType::kF64, &Facts::dtype) > 0 || ComputesOnEmpty(op, in, out))

@@ -20,7 +20,7 @@ class DirectConv {
         pieces_(layout, task.threads, plan.slices, /*keeps_order=*/plan.conv.gives_moments),
         threads_(task.threads),
         x_stride_(task.InPitch(plan.conv.image)),
-        y_stride_(task.OutPitch()),
+        y_stride_(task.OutPitch() >> plan.conv.in_bf16.result),
         row_stride_(Staggered(plan.conv.depth())),
         fed_at_(scratch.Reserve(filter_.fed_bytes())),
         zeros_(plan.prologue ? plan.conv.depth() : 0) {
@@ -49,15 +49,17 @@ class DirectConv {
       return buffers.scratch + work_at_ + task * thread_bytes_;
     };
     const auto read = [&](Span pixels, int task) {
-      return windows_ ? windows_->Read({buffers.In(conv.image)}, pixels, work_of(task))
-                      : MakeRows(buffers, pixels, reinterpret_cast<float*>(work_of(task)));
+      return windows_
+                 ? windows_->Read({.data = buffers.In(conv.image), .in_bf16 = conv.in_bf16.image},
+                                  pixels, work_of(task))
+                 : MakeRows(buffers, pixels, reinterpret_cast<float*>(work_of(task)));
     };
     const auto multiply = [&](const ProductPieces::Piece& piece, const BlockWindows& x) {
       const Span pixels = piece.pixels;
       const OutRows y = OutRows{buffers.Out(), y_stride_}.From(pixels.begin);
-      filter_.Multiply(weights, piece.panels, x, pixels.size(),
-                       InRows{buffers.In(conv.side), conv.geometry.out_channels}.From(pixels.begin),
-                       y, reinterpret_cast<float*>(work_of(piece.task) + spare_at_));
+      const InRows side{buffers.In(conv.side), conv.geometry.out_channels >> conv.in_bf16.side};
+      filter_.Multiply(weights, piece.panels, x, pixels.size(), side.From(pixels.begin), y,
+                       reinterpret_cast<float*>(work_of(piece.task) + spare_at_));
       if (conv.gate >= 0) ApplyGate(buffers, pixels, piece.panels);
       if (moments_) moments_->Add(buffers, piece.task, y.data, pixels.size());
     };

@@ -116,13 +116,19 @@ void PackedFilter::PackPanel(const float* filter, const Panel& panel, float* to)
 // Each panel reads all the rows of x again, so those rows, the panel and the one being prefetched
 // must stay in the second cache together. A deep product is therefore summed in parts of its depth.
 // Each adds the total so far, and only the last applies the epilogue. The total waits in y, unless
-// the side input is still there. On an Ice Lake Xeon, parts of 512 to 1,024 words were equally
-// fast. Their bounds do not depend on the block, so leaving out its padding changes no sum.
+// the side input is still there or y is in bf16. On an Ice Lake Xeon, parts of 512 to 1,024 words
+// were equally fast. Their bounds do not depend on the block, so leaving out its padding changes no
+// sum.
 void PackedFilter::Multiply(Weights weights, Panels panels, const BlockWindows& x, int64_t rows,
                             InRows side, OutRows y, float* spare) const {
   const int64_t parts = CeilDiv(depth_, kDeepestPart);
-  const OutRows total =
-      side.data == y.data ? OutRows{spare, Staggered(conv_.geometry.out_channels)} : y;
+  const bool narrows = conv_.in_bf16.result,
+             // The tile's own activations are clamps. Others work on floats that it has stored.
+      narrows_after = narrows && !IsClamp(conv_.activation);
+  const auto total_of = [&](const Panel& panel) {
+    if (!narrows && side.data != y.data) return y.From(0, panel.first_channel);
+    return OutRows{spare, SpareStride()}.From(0, parts > 1 ? panel.first_channel : 0);
+  };
   for (int64_t part = 0; part < parts; ++part) {
     const Span whole = Span{0, depth_}.Share(part, parts),
                words{std::max(whole.begin, x.live_words.begin),
@@ -130,17 +136,21 @@ void PackedFilter::Multiply(Weights weights, Panels panels, const BlockWindows& 
     const bool is_last_part = words.end == x.live_words.end;
     for (size_t i = 0; i < panels.size() && words.size() > 0; ++i) {
       const Panel& panel = panels[i];
-      PanelProduct product = ProductOf(weights, panel, x.rows, rows, words,
-                                       (is_last_part ? y : total).From(0, panel.first_channel));
+      const OutRows total = total_of(panel), result = y.From(0, panel.first_channel >> narrows);
+      const bool stores_result = is_last_part && !narrows_after;
+      PanelProduct product =
+          ProductOf(weights, panel, x.rows, rows, words, stores_result ? result : total);
+      product.y_in_bf16 = stores_result && narrows;
       if (i + 1 < panels.size()) {
         product.next_weights = WeightsAt(weights, panels[i + 1], words.begin);
       } else if (!is_last_part) {
         product.next_weights = WeightsAt(weights, panels[0], words.end);
       }
-      if (words.begin > x.live_words.begin)
-        product.Add({total.data + panel.first_channel, total.stride});
+      if (words.begin > x.live_words.begin) product.Add(InRows{total.data, total.stride});
       if (is_last_part) AddEpilogue(weights, panel, side, product);
       multiply_(product);
+      if (is_last_part && narrows_after)
+        Staging().narrow({total.data, total.stride}, result, rows, panel.channels);
     }
   }
 }

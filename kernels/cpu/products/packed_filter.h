@@ -55,17 +55,23 @@ class PackedFilter {
     AddEpilogue(own_, panel, {}, product);
     multiply_(product);
   }
-  // `side` and `y` start at channel 0, and may be the same. `spare` has SpareFloats(rows).
+  // `side` and `y` start at channel 0, and may be the same. Their strides count words. `spare` has
+  // SpareFloats(rows).
   void Multiply(Weights weights, Panels panels, const BlockWindows& x, int64_t rows, InRows side,
                 OutRows y, float* spare) const;
   int64_t SpareFloats(int64_t rows) const {
-    return conv_.side >= 0 && depth_ > kDeepestPart ? rows * Staggered(conv_.geometry.out_channels)
-                                                    : 0;
+    const bool needs_totals = conv_.in_bf16.result || (conv_.side >= 0 && depth_ > kDeepestPart);
+    return needs_totals ? rows * SpareStride() : 0;
   }
 
  private:
   static constexpr int64_t kDeepestPart = 768;
 
+  // A shallow product finishes each panel before the next, so one panel's room serves them all.
+  int64_t SpareStride() const {
+    return depth_ > kDeepestPart ? Staggered(conv_.geometry.out_channels)
+                                 : PanelLayout::WidestPanel(layout_.lanes);
+  }
   int64_t PackedBytes() const { return depth_ * layout_.padded_outputs() * int64_t{sizeof(float)}; }
   void Pack(const float* filter, std::byte* memory) const;
   void PackPanel(const float* filter, const Panel& panel, float* to) const;
@@ -86,7 +92,8 @@ class PackedFilter {
   void AddEpilogue(Weights weights, const Panel& panel, InRows side, PanelProduct& product) const {
     const InRows bias = InRows{weights.bias}.From(0, panel.first_channel);
     if (!conv_.bias_last) product.Add(bias);
-    product.Add(side.From(0, panel.first_channel), conv_.side_scale);
+    product.Add({side.From(0, panel.first_channel >> conv_.in_bf16.side), conv_.side_scale,
+                 conv_.in_bf16.side});
     if (conv_.bias_last) product.Add(bias);
     product.activation = conv_.activation;
     product.alpha = conv_.alpha;

@@ -59,6 +59,7 @@ struct WordRows {
 struct Addend {
   InRows rows;
   float scale = 1;
+  bool in_bf16 = false;
 };
 
 // y = activation(x * weights + each addend in turn), for one panel of output channels. A sum that
@@ -76,11 +77,15 @@ struct PanelProduct {
   UnaryKind activation = UnaryKind::kIdentity;
   float alpha = 0;
   const int32_t* first_sums = nullptr;
+  // Only a product of bf16 takes it, or an addend in bf16. It needs offsets or a depth within
+  // kLongestConsecutive, and no activation but a clamp.
+  bool y_in_bf16 = false;
 
   // Does nothing for null rows.
-  void Add(InRows addend, float scale = 1) {
-    if (addend.data != nullptr) addends[addend_count++] = {addend, scale};
+  void Add(const Addend& addend) {
+    if (addend.rows.data != nullptr) addends[addend_count++] = addend;
   }
+  void Add(InRows rows, float scale = 1) { Add(Addend{rows, scale}); }
 };
 
 inline constexpr int64_t kLongestConsecutive = 1024;

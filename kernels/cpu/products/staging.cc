@@ -1,6 +1,7 @@
 #include "kernels/cpu/products/staging.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #define GRAPNEL_WANTS_BF16
@@ -29,18 +30,32 @@ void Copy(InRows x, OutRows y, int64_t rows, int64_t n) {
   }
 }
 
-void Narrow(InRows x, OutRows y, int64_t rows, int64_t n) {
-  const hn::Rebind<hwy::bfloat16_t, decltype(kFloats)> halves;
-  if (x.stride == n && 2 * y.stride == n) n *= std::exchange(rows, 1);
-  for (; rows > 0; --rows, x.data += x.stride, y.data += y.stride) {
-    auto* to = reinterpret_cast<hwy::bfloat16_t*>(y.data);
-    int64_t at = 0;
-    for (; at + kLanes <= n; at += kLanes)
-      hn::StoreU(hn::DemoteTo(halves, hn::LoadU(kFloats, x.data + at)), halves, to + at);
-    if (at < n)
-      hn::StoreN(hn::DemoteTo(halves, hn::LoadN(kFloats, x.data + at, n - at)), halves, to + at,
-                 n + n % 2 - at);
+// Gives each pixel of three colours two words. The result is how many pixels it has done.
+HWY_INLINE int64_t NarrowColours(const float* x, float* y, int64_t pixels) {
+  static constexpr auto kColours = [] {
+    std::array<int32_t, kLanes> order{};
+    for (int i = 0; i < kLanes; ++i) order[i] = i / 4 * 3 + i % 4;
+    return order;
+  }();
+  const auto order = hn::SetTableIndices(kFloats, kColours.data());
+  const auto is_padding = hn::RebindMask(
+      kFloats, hn::Eq(hn::And(hn::Iota(kWords, 0), hn::Set(kWords, 3)), hn::Set(kWords, 3)));
+  int64_t done = 0;
+  for (; 3 * done + kLanes <= 3 * pixels; done += kLanes / 4) {
+    const Vec spread = hn::TableLookupLanes(hn::LoadU(kFloats, x + 3 * done), order);
+    WholeVector{0}.StoreBf16(hn::IfThenZeroElse(is_padding, spread), y + 2 * done);
   }
+  return done;
+}
+
+HWY_FLATTEN void Narrow(InRows x, OutRows y, int64_t rows, int64_t n) {
+  if (kLanes >= 4 && n == 3 && x.stride == 3 && y.stride == 2) {
+    const int64_t done = NarrowColours(x.data, y.data, rows);
+    x = x.From(done), y = y.From(done), rows -= done;
+  }
+  if (x.stride == n && 2 * y.stride == n) n *= std::exchange(rows, 1);
+  for (; rows > 0; --rows, x.data += x.stride, y.data += y.stride)
+    ForLanes(n, [&](auto lanes) { lanes.StoreBf16(lanes.Load(x.data, 0), y.data); });
 }
 
 // Widens each byte to an `Element`, kStep at a time. Only the last steps must take care not to read

@@ -71,7 +71,7 @@ HWY_INLINE void WalkDepth(int64_t depth, const float* w, const float* next, int6
 }
 
 // Adds the addends, clamps and stores. `last` is the lanes of each row's last vector.
-template <int kRows, int kVectors>
+template <bool kMayHoldBf16, int kRows, int kVectors>
 HWY_INLINE void FinishTile(Vec (&sums)[kRows][kVectors], const PanelProduct& p, int64_t first_row,
                            auto last) {
   const auto each = [&](auto rows, auto body) {
@@ -93,6 +93,12 @@ HWY_INLINE void FinishTile(Vec (&sums)[kRows][kVectors], const PanelProduct& p, 
       continue;
     }
     const Vec scale = Splat(addend.scale);
+    if (kMayHoldBf16 && addend.in_bf16) {
+      each(addend.rows, [&](Vec& sum, const float* row, auto lanes) {
+        sum = hn::MulAdd(lanes.LoadBf16(row), scale, sum);
+      });
+      continue;
+    }
     each(addend.rows, [&](Vec& sum, const float* row, auto lanes) {
       sum = hn::MulAdd(lanes.Load(row), scale, sum);
     });
@@ -101,6 +107,8 @@ HWY_INLINE void FinishTile(Vec (&sums)[kRows][kVectors], const PanelProduct& p, 
     each(p.y, [](Vec& sum, float*, auto) { sum = Relu(sum); });
   if (p.activation == UnaryKind::kRelu6)
     each(p.y, [](Vec& sum, float*, auto) { sum = AtMost(sum, 6); });
+  if (kMayHoldBf16 && p.y_in_bf16)
+    return each(p.y, [](Vec& sum, float* row, auto lanes) { lanes.StoreBf16(sum, row); });
   each(p.y, [](Vec& sum, float* row, auto lanes) { lanes.Store(sum, row); });
 }
 
@@ -121,7 +129,8 @@ GRAPNEL_USES_EVERY_REGISTER HWY_FLATTEN const float* MultiplyTiles(const PanelPr
                                                                    const float* ahead,
                                                                    int64_t ahead_step) {
   constexpr int64_t kWidth = kVectors * kLanes;
-  constexpr bool kInIntegers = kDot == Dot::kInt16Pairs || kDot == Dot::kByteQuads;
+  constexpr bool kInIntegers = kDot == Dot::kInt16Pairs || kDot == Dot::kByteQuads,
+                 kInBf16 = kDot == Dot::kBf16Pairs;
   for (int64_t first = begin; first < end; first += kRows, ahead += p.depth * ahead_step) {
     Vec sums[kRows][kVectors];
     const float* x[kRows];
@@ -136,16 +145,17 @@ GRAPNEL_USES_EVERY_REGISTER HWY_FLATTEN const float* MultiplyTiles(const PanelPr
       });
     });
     if constexpr (!kInIntegers) {
-      const auto prefetch = [&](auto rows) {
+      const auto prefetch = [&](auto rows, bool in_bf16) {
+        const int64_t step = kInBf16 && in_bf16 ? 8 : 16;
         Unroll<kRows>([&](auto row) {
           Unroll<(kWidth + 15) / 16>([&](auto line) {
-            __builtin_prefetch(rows.data + (first + row) * rows.stride + line * 16);
+            __builtin_prefetch(rows.data + (first + row) * rows.stride + line * step);
           });
         });
       };
-      prefetch(p.y);
+      prefetch(p.y, p.y_in_bf16);
       for (const Addend& addend : absl::Span(p.addends.data(), p.addend_count)) {
-        if (addend.rows.stride != 0) prefetch(addend.rows);
+        if (addend.rows.stride != 0) prefetch(addend.rows, addend.in_bf16);
       }
     }
     WalkDepth<kWidth>(p.depth, p.weights, ahead, ahead_step, [&](int64_t k, const float* w) {
@@ -177,9 +187,10 @@ GRAPNEL_USES_EVERY_REGISTER HWY_FLATTEN const float* MultiplyTiles(const PanelPr
         });
       });
     } else if (kLanes < 16 && p.width == kWidth) {  // AVX-512 masks lanes at no cost.
-      FinishTile(sums, p, first, WholeVector{kLast});
+      FinishTile<kInBf16>(sums, p, first, WholeVector{kLast});
     } else {
-      FinishTile(sums, p, first, PartialVector{kLast, static_cast<size_t>(p.width - kLast)});
+      FinishTile<kInBf16>(sums, p, first,
+                          PartialVector{kLast, static_cast<size_t>(p.width - kLast)});
     }
   }
   return ahead;
@@ -214,9 +225,9 @@ void Multiply(const PanelProduct& p) {
                         p.width,
                         p.weights + done * vectors * kLanes};
       part.next_weights = part.weights + part.depth * vectors * kLanes;
-      if (done > 0) part.Add({p.y.data, p.y.stride});
+      if (done > 0) part.Add(InRows{p.y.data, p.y.stride});
       if (done + part.depth == p.depth) {
-        for (int i = 0; i < p.addend_count; ++i) part.Add(p.addends[i].rows, p.addends[i].scale);
+        for (int i = 0; i < p.addend_count; ++i) part.Add(p.addends[i]);
         part.activation = p.activation, part.alpha = p.alpha;
       }
       Multiply<kDot, kReach>(part);

@@ -154,7 +154,9 @@ void WindowReader::StageLine(const Image& image, int64_t input_line, Span column
 void WindowReader::Convert(const Image& image, int64_t first_pixel, int64_t pixels,
                            OutRows to) const {
   const auto convert = [&](int64_t first, int64_t stride, OutRows y, int64_t rows, int64_t n) {
-    if (layout_.dot == Dot::kFloats || layout_.dot == Dot::kBf16Pairs) {
+    if (image.in_bf16) {
+      loops_.copy({static_cast<const float*>(image.data) + first / 2, stride / 2}, y, rows, n / 2);
+    } else if (layout_.dot == Dot::kFloats || layout_.dot == Dot::kBf16Pairs) {
       (layout_.dot == Dot::kFloats ? loops_.copy : loops_.narrow)(
           {static_cast<const float*>(image.data) + first, stride}, y, rows, n);
     } else {

@@ -20,9 +20,10 @@ struct BlockWindows {
 class WindowReader {
  public:
   struct Image {
-    const void* data;  // Floats, or bytes for the integer dot steps.
+    const void* data;  // Floats or bf16, or bytes for the integer dot steps.
     bool is_signed = false;
     uint8_t zero = 0;  // The byte that stands for padding.
+    bool in_bf16 = false;
   };
 
   // The image's pixels are `pitch` elements apart. `work` is one thread's scratch memory.

@@ -131,7 +131,7 @@ class NarrowProduct {
                            .width = loops_.panel,
                            .weights = widened,
                            .next_weights = widened};
-      if (i > 0) product.Add({sums.data, sums.stride});
+      if (i > 0) product.Add(InRows{sums.data, sums.stride});
       FloatMultiplier()(product);
     }
   }

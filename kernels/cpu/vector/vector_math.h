@@ -61,11 +61,21 @@ HWY_INLINE Vecs<kCount> InStep(auto step) {
   }(std::make_integer_sequence<int, kCount>());
 }
 
+constexpr hn::Rebind<hwy::bfloat16_t, decltype(kFloats)> kHalves;  // One bf16 for each float.
+
+// The lanes of one vector within a row. A row of bf16 is given as the words that hold it.
 struct WholeVector {
   int64_t at;
   static constexpr size_t count = kLanes;
   HWY_INLINE Vec Load(const float* row, float = 1) const { return hn::LoadU(kFloats, row + at); }
   HWY_INLINE void Store(Vec value, float* row) const { hn::StoreU(value, kFloats, row + at); }
+  HWY_INLINE Vec LoadBf16(const float* row) const {
+    return hn::PromoteTo(kFloats,
+                         hn::LoadU(kHalves, reinterpret_cast<const hwy::bfloat16_t*>(row) + at));
+  }
+  HWY_INLINE void StoreBf16(Vec value, float* row) const {
+    hn::StoreU(hn::DemoteTo(kHalves, value), kHalves, reinterpret_cast<hwy::bfloat16_t*>(row) + at);
+  }
 };
 
 struct PartialVector {
@@ -77,6 +87,15 @@ struct PartialVector {
   }
   HWY_INLINE void Store(Vec value, float* row) const {
     hn::StoreN(value, kFloats, row + at, count);
+  }
+  HWY_INLINE Vec LoadBf16(const float* row) const {
+    return hn::PromoteTo(
+        kFloats, hn::LoadN(kHalves, reinterpret_cast<const hwy::bfloat16_t*>(row) + at, count));
+  }
+  // An odd count is followed by one more lane, which completes the last word.
+  HWY_INLINE void StoreBf16(Vec value, float* row) const {
+    hn::StoreN(hn::DemoteTo(kHalves, value), kHalves, reinterpret_cast<hwy::bfloat16_t*>(row) + at,
+               count + count % 2);
   }
 };
 
