@@ -9,8 +9,8 @@
 
 namespace grapnel {
 
-// The first is the most that a pass joins of its own choice. A standard body may have more.
-inline constexpr int kMaxCompositeSteps = 16, kMaxBodySteps = 24;
+// The first is the most that a pass joins of its own choice. Attention may have more.
+inline constexpr int kMaxCompositeSteps = 16, kMaxBodySteps = 32;
 
 // Checks the steps, and gives the facts about the operands followed by those about each result.
 absl::StatusOr<std::vector<Facts>> InferComposite(const op::Composite& composite,

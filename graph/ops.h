@@ -73,8 +73,9 @@ struct Epilogue {
 // convolution with a pointwise one before it, after it, or both. kChain is elementwise ops.
 // kIntegerProduct is a convolution or a matmul of dequantized operands, which may quantize its
 // result. kNarrowProduct is a matmul or a layer of experts that only widens its weights, and
-// kGatedProduct a matmul that is then multiplied by a tensor of its shape. The others have the
-// bodies of standard_bodies.h.
+// kGatedProduct a matmul that is then multiplied by a tensor of its shape. kBf16Product is in
+// bf16_product.h. kQuantizedAttention is attention between the conversions that a quantized file
+// puts around each of its ops. The others have the bodies of standard_bodies.h.
 // clang-format off
 enum class CompositeKind {
   kPrologue, kBlock, kChain, kLayerNorm, kRmsNorm, kAttention, kIntegerProduct, kNarrowProduct,

@@ -46,6 +46,7 @@ absl::Status StoreInBf16(Rewriter& rewriter);
 absl::Status NarrowIntegerSums(Rewriter& rewriter);
 absl::Status MoveConversions(Rewriter& rewriter);
 absl::Status FuseQuantizedProducts(Rewriter& rewriter);
+absl::Status FuseQuantizedAttention(Rewriter& rewriter);
 absl::Status DequantizeConstants(Rewriter& rewriter);
 absl::Status LowerToStandard(Rewriter& rewriter);
 absl::Status AnchorConstants(Rewriter& rewriter);

@@ -101,6 +101,9 @@ constexpr Pass kQuantized{
     "quantized",
     "runs products of quantized tensors in integers, and keeps quantized weights narrow",
     passes::FuseQuantizedProducts};
+constexpr Pass kQuantizedAttention{"quantized_attention",
+                                   "forms attention from its ops and the roundings between them",
+                                   passes::FuseQuantizedAttention};
 constexpr Pass kMoveConversions{
     "move_conversions",
     "moves quantizing past the ops that only move data, so that conversions cancel",
@@ -171,6 +174,7 @@ class Pipeline {
       RETURN_IF_ERROR(CleanUp());
       if (options_.host.takes_regions) RETURN_IF_ERROR(Run({kQuantized}));
       RETURN_IF_ERROR(Run({kWidenConstants}));
+      if (options_.host.takes_regions) RETURN_IF_ERROR(Run({kQuantizedAttention}));
     }
     if (awaits_sizes) return CleanUp();
     RETURN_IF_ERROR(Run({kFuseGradients}));
@@ -268,6 +272,7 @@ const std::vector<Pass>& OptionalPasses() {
                                                     kFuseEpilogues,
                                                     kQuantized,
                                                     kWidenConstants,
+                                                    kQuantizedAttention,
                                                     kFuseGradients,
                                                     kSwapPools,
                                                     kStrides,

@@ -16,8 +16,8 @@ std::string KernelChoice::Name() const {
     absl::StrAppend(&name, " F(", rows.outputs, "x", columns.outputs, ",", rows.taps, "x",
                     columns.taps, ")");
   }
-  return absl::StrCat(name, id == KernelId::kDirect && in_bf16 ? " bf16" : "",
-                      converts ? ", converted" : "");
+  const bool names_bf16 = in_bf16 && (id == KernelId::kDirect || id == KernelId::kAttention);
+  return absl::StrCat(name, names_bf16 ? " bf16" : "", converts ? ", converted" : "");
 }
 
 }  // namespace grapnel

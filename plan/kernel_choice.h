@@ -30,6 +30,7 @@ namespace grapnel {
   ROW(kRowNorm,           "row norm",           RowNormKernel,           FloatLoopRecord)         \
   ROW(kVectorChain,       "vector chain",       ChainKernel,             ChainRecord)             \
   ROW(kAttention,         "attention",          AttentionKernel,         AttentionRecord)         \
+  ROW(kByteAttention,     "byte attention",     ByteAttentionKernel,     ByteAttentionRecord)     \
   ROW(kRecurrent,         "recurrent",          RecurrentKernel,         RecurrentRecord)         \
   ROW(kStepByStep,        "step by step",       StepByStepKernel,        StepByStepRecord)        \
   ROW(kOneDnn,            "onednn",             OneDnnKernel,            OneDnnRecord)            \

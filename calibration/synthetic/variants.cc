@@ -15,8 +15,12 @@ constexpr ByteRange kRange = {0.01F, 128};
 // ONNX Runtime's quantizer also rounds the results of the ops between the layers.
 absl::Status RoundOtherResults(Graph& graph) {
   for (Node* node : graph.nodes()) {
-    if (!node->Is<op::Binary, op::Unary, op::Pool, op::Concat, op::Reduce, op::Composite>())
+    const bool is_attention_step = node->Is<op::Softmax, op::Transpose>() ||
+                                   (node->Is<op::MatMul>() && node->input(1)->shape().rank() > 2);
+    if (!is_attention_step &&
+        !node->Is<op::Binary, op::Unary, op::Pool, op::Concat, op::Reduce, op::Composite>())
       continue;
+    if (node->output()->dtype() != DType::kF32) continue;
     Value* x = node->output();
     const std::vector<Use> uses = x->uses();
     if (std::ranges::any_of(

@@ -7,7 +7,7 @@
 
 namespace grapnel {
 
-AttentionCost AttentionCost::Of(const AttentionPlan& plan, const Device& device) {
+AttentionCost AttentionCost::Of(const AttentionPlan& plan, const Device& device, bool in_bf16) {
   const int lanes = std::max(device.lanes, 1);
   const int64_t parts = plan.PartsOfHead(device.threads);
   const double turns = Real(CeilDiv(plan.heads * parts, device.threads)),
@@ -37,11 +37,27 @@ AttentionCost AttentionCost::Of(const AttentionPlan& plan, const Device& device)
   const double transposing = plan.k.strides.back() == 1 ? 0 : keys * Real(plan.depth);
   const double floats =
       (packed + key_vectors * AttentionPlan::kQueriesAtOnce) * lanes * device.threads;
-  return {turns * queries * packed * instruction_us * 2 * device.vector_gflops / device.fma_gflops,
-          turns * queries * key_vectors * per_score_vector * instruction_us,
-          std::ceil(turns / Real(plan.group_size * parts)) * (2 * packed + transposing) *
-              instruction_us,
+  return {turns * queries * packed * instruction_us * (in_bf16 ? 1 : 2) * device.vector_gflops /
+              device.fma_gflops,
+          turns * queries * key_vectors * (per_score_vector + 3 * in_bf16) * instruction_us,
+          std::ceil(turns / Real(plan.group_size * parts)) *
+              ((2 + 2 * in_bf16) * packed + transposing) * instruction_us,
           static_cast<int64_t>(std::min(floats, 1e18)) * 4};
+}
+
+AttentionCost AttentionCost::Of(const ByteAttentionPlan& plan, const Device& device, bool in_bf16) {
+  // For one vector: a pass over scores that are in cache, and turning bytes into levels or back.
+  constexpr double kPassSteps = 6, kLevelSteps = 8;
+  const AttentionPlan& heads = plan.heads;
+  AttentionCost cost = Of(heads, device, in_bf16);
+  const double element_us = Real(heads.heads) / device.vector_gflops / 1e3;
+  cost.softmax_us += Real(heads.queries) * Real(heads.keys) * Real(std::ssize(plan.on_scores) + 1) *
+                     kPassSteps * element_us;
+  cost.packing_us += Real(heads.queries + heads.keys) * Real(heads.depth + heads.value_depth) *
+                     kLevelSteps * element_us;
+  cost.scratch_bytes += 5 * std::max(heads.keys, AttentionPlan::kQueriesAtOnce) *
+                        std::max(heads.depth, heads.value_depth) * device.threads;
+  return cost;
 }
 
 }  // namespace grapnel

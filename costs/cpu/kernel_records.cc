@@ -27,22 +27,39 @@ Count CountChain(const CpuTask& task) {
   return TableOperand(task.query.in, task.query.out[0]) ? Count(InstructionCount()) : std::nullopt;
 }
 
-AttentionPlan AttentionOf(const CpuTask& task) {
-  return *AttentionPlan::Of(task.query.op, task.query.in);
+// For either kernel of attention.
+std::pair<AttentionPlan, AttentionCost> AttentionOf(const CpuTask& task) {
+  const auto& [op, in] = std::tie(task.query.op, task.query.in);
+  if (const std::optional<ByteAttentionPlan> plan = ByteAttentionPlan::Of(op, in))
+    return {plan->heads, AttentionCost::Of(*plan, task.device, task.kernel.in_bf16)};
+  const AttentionPlan plan = *AttentionPlan::Of(op, in);
+  return {plan, AttentionCost::Of(plan, task.device, task.kernel.in_bf16)};
 }
 
 Count CountAttention(const CpuTask& task) {
-  const AttentionCost cost = AttentionCost::Of(AttentionOf(task), task.device);
+  const AttentionCost cost = AttentionOf(task).second;
   return InstructionCount{.compute_us = cost.compute_us(),
                           .memory = KernelMemory{0, cost.scratch_bytes}};
 }
 
+// Decoding is bound by reading its cache, and would gain nothing from rounding that.
+KernelChoice AttentionAtPrecision(const Query& query, const Device& device) {
+  return {.id = KernelId::kAttention,
+          .in_bf16 = device.precision == Precision::kBf16 &&
+                     !AttentionPlan::Of(query.op, query.in)->is_decoding()};
+}
+
+KernelChoice ByteAttentionOnHost(const Query&, const Device& device) {
+  return {.id = KernelId::kByteAttention, .in_bf16 = device.multiplies_bf16};
+}
+
 void AddAttentionTerms(CpuTerms& terms) {
-  const AttentionPlan plan = AttentionOf(terms);
-  const AttentionCost cost = AttentionCost::Of(plan, terms.device);
+  const auto [plan, cost] = AttentionOf(terms);
   const double queries = Real(plan.heads * plan.queries),
                key_vectors = terms.Vectors(Real(plan.keys));
   terms.demand.kind = plan.is_decoding() ? KernelClass::kDecode : KernelClass::kAttention;
+  if (terms.kernel.in_bf16) terms.demand.arithmetic = Arithmetic::kBf16;
+  if (terms.kernel.id == KernelId::kByteAttention) terms.demand.arithmetic = Arithmetic::kInt8;
   terms.AddCompute(kProducts, cost.product_us);
   terms.AddCompute(kActivations, cost.softmax_us);
   terms.AddCompute(kRepack, cost.packing_us);
@@ -210,7 +227,16 @@ CpuKernelRecord TypedLoopRecord() {
 }
 CpuKernelRecord FloatLoopRecord() { return {.add_terms = AddLoopTerms}; }
 CpuKernelRecord ChainRecord() { return {CountChain, AddLoopTerms}; }
-CpuKernelRecord AttentionRecord() { return {CountAttention, AddAttentionTerms}; }
+CpuKernelRecord AttentionRecord() {
+  return {
+      .count = CountAttention, .add_terms = AddAttentionTerms, .with_steps = AttentionAtPrecision};
+}
+CpuKernelRecord ByteAttentionRecord() {
+  return {.count = CountAttention,
+          .add_terms = AddAttentionTerms,
+          .with_steps = ByteAttentionOnHost,
+          .takes_stored_types = true};
+}
 CpuKernelRecord RecurrentRecord() {
   return {.count = CountRecurrence,
           .add_terms = AddRecurrentTerms,

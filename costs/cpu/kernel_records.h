@@ -60,7 +60,7 @@ struct CpuKernelRecord {
   void (*add_terms)(CpuTerms&) = nullptr;
   // For a kernel that is no node's general one. Empty if it does not take the node.
   std::optional<Offer> (*offer)(Candidacy&) = nullptr;
-  // For a general kernel that calls others: chooses those.
+  // For a general kernel that calls others, or has a choice of arithmetic: chooses those.
   KernelChoice (*with_steps)(const Query&, const Device&) = nullptr;
   // Otherwise it takes only f32 with channels last, and other tensors are converted around it.
   bool takes_stored_types = false;

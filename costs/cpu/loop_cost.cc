@@ -144,7 +144,7 @@ class LoopCounter {
 
   // It has five products where the forward kernel has two, and packs three matrices.
   LoopCost operator()(const AttentionPlan& plan) const {
-    const AttentionCost forward = AttentionCost::Of(plan, device_);
+    const AttentionCost forward = AttentionCost::Of(plan, device_, /*in_bf16=*/false);
     return {.kind = KernelClass::kAttentionGradient,
             .product_us = 2.5 * forward.product_us,
             .activation_us = 1.3 * forward.softmax_us,

@@ -25,6 +25,7 @@ Device DeviceOf(const Cpu& cpu, bool uses_winograd) {
           .lanes = cpu.lanes,
           .memory_bytes = cpu.memory_bytes,
           .multiplies_bytes = cpu.multiplies_bytes,
+          .multiplies_bf16 = cpu.has_bf16,
           .has_tiles = cpu.has_tiles};
 }
 

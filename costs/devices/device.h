@@ -51,7 +51,8 @@ struct Device {
   // do. By default it is 0 for a trainer, and otherwise 1.
   std::optional<double> routing_skew;
   bool multiplies_bytes = false;  // A CPU with VNNI.
-  bool has_tiles = false;         // A CPU with AMX.
+  bool multiplies_bf16 = false;
+  bool has_tiles = false;  // A CPU with AMX.
 
   // With it, the built-in fits price whatever the profile has not measured. Otherwise that is
   // priced by its instruction counts.

@@ -85,6 +85,25 @@ absl::Status SinkDequantize(Rewriter& rewriter, Node* node) {
   return rewriter.Replace(node, build, build.Add(dequantize, parameters));
 }
 
+// split(dequantize(q))  ->  dequantize(each part of split(q))
+absl::Status SinkDequantizePastCut(Rewriter& rewriter, Node* cut, int data) {
+  const Node& before = *cut->input(data)->node();
+  if (!IsPerTensorConversion(before) || !before.Is<op::Dequantize>() || before.pinned())
+    return absl::OkStatus();
+  Builder build(rewriter.graph(), *cut);
+  std::vector<Value*> inputs = cut->inputs(), parts(cut->output_count());
+  inputs[data] = before.input(0);
+  const Node* moved = build.AddNode("bytes", cut->op(), inputs);
+  RETURN_IF_ERROR(build.status());
+  for (size_t i = 0; i < parts.size(); ++i) {
+    if (!cut->output(i)->uses().empty())
+      parts[i] = build.Add(before.op(), {moved->output(i), before.input(1), before.input(2)});
+  }
+  RETURN_IF_ERROR(build.status());
+  rewriter.Replace(cut, parts);
+  return absl::OkStatus();
+}
+
 // Whether it is integers less their zero point, in doubles.
 bool IsExactDifference(const Value* value) {
   const Node& node = *value->node();
@@ -100,6 +119,9 @@ absl::Status MoveConversions(Rewriter& rewriter) {
     if (node->pinned() || node->conditional() || node->inputs().empty()) return absl::OkStatus();
     if (node->Is<op::Quantize>() && IsFaithfulConversion(*node))
       return CancelConversions(rewriter, node) ? absl::OkStatus() : HoistQuantize(rewriter, node);
+    if (node->Is<op::Split, op::Unpack>())
+      return SinkDequantizePastCut(rewriter, node,
+                                   node->Is<op::Split>() && !node->As<op::Split>()->sized);
     const bool moves =
         IsMaxPool(*node) || node->Is<op::Transpose, op::Reshape, op::Squeeze, op::ExpandDims,
                                      op::Slice, op::StridedSlice, op::Gather>();

@@ -6,6 +6,32 @@
 
 namespace grapnel {
 
+bool AttentionPlan::FindHeads() {
+  const int rank = static_cast<int>(result.dims.size());
+  // Keys and values may be shared by heads, and the kernel's rows must be contiguous.
+  for (StridedView* view : {&k, &v}) {
+    for (int axis = 0; std::ssize(view->dims) == rank && axis < rank - 2; ++axis) {
+      if (view->dims[axis] == 1) view->dims[axis] = result.dims[axis], view->strides[axis] = 0;
+    }
+  }
+  const auto has_the_heads = [&](const StridedView& view) {
+    return std::ssize(view.dims) == rank &&
+           std::equal(view.dims.begin(), view.dims.end() - 2, result.dims.begin());
+  };
+  if (!has_the_heads(q) || !has_the_heads(k) || !has_the_heads(v) ||
+      q.dims[rank - 2] != result.dims[rank - 2] || k.dims.back() != v.dims[rank - 2] ||
+      q.strides.back() != 1 || result.strides.back() != 1)
+    return false;
+  heads = Product(q.dims, 0, rank - 2);
+  for (int axis = rank - 3; axis >= 0 && k.strides[axis] == 0 && v.strides[axis] == 0; --axis)
+    group_size *= q.dims[axis];
+  queries = q.dims[rank - 2];
+  depth = q.dims.back();
+  keys = k.dims.back();
+  value_depth = v.dims.back();
+  return true;
+}
+
 std::optional<AttentionPlan> AttentionPlan::Of(const op::Composite& composite,
                                                const std::vector<Facts>& in) {
   using enum AttentionBody::Operand;
@@ -37,29 +63,7 @@ std::optional<AttentionPlan> AttentionPlan::Of(const op::Composite& composite,
     plan.v.dims.back() = plan.result.dims.back();
   }
 
-  // Keys and values may be shared by heads, and the kernel's rows must be contiguous.
-  for (StridedView* view : {&plan.k, &plan.v}) {
-    for (int axis = 0; std::ssize(view->dims) == rank && axis < rank - 2; ++axis) {
-      if (view->dims[axis] == 1) view->dims[axis] = plan.result.dims[axis], view->strides[axis] = 0;
-    }
-  }
-  const auto has_the_heads = [&](const StridedView& view) {
-    return std::ssize(view.dims) == rank &&
-           std::equal(view.dims.begin(), view.dims.end() - 2, plan.result.dims.begin());
-  };
-  if (!has_the_heads(plan.q) || !has_the_heads(plan.k) || !has_the_heads(plan.v) ||
-      plan.q.dims[rank - 2] != plan.result.dims[rank - 2] ||
-      plan.k.dims.back() != plan.v.dims[rank - 2] || plan.q.strides.back() != 1 ||
-      plan.result.strides.back() != 1)
-    return std::nullopt;
-  plan.heads = Product(plan.q.dims, 0, rank - 2);
-  for (int axis = rank - 3; axis >= 0 && plan.k.strides[axis] == 0 && plan.v.strides[axis] == 0;
-       --axis)
-    plan.group_size *= plan.q.dims[axis];
-  plan.queries = plan.q.dims[rank - 2];
-  plan.depth = plan.q.dims.back();
-  plan.keys = plan.k.dims.back();
-  plan.value_depth = plan.v.dims.back();
+  if (!plan.FindHeads()) return std::nullopt;
 
   const auto is_number = [&](int operand) { return in[operand].shape().elements() == 1; };
   const bool fills = body->fills != body->kNowhere;

@@ -22,6 +22,7 @@ struct AttentionPlan {
   StridedView q, k, v, result, condition, bias, positions, sinks;
   int64_t heads = 0, queries = 0, keys = 0, depth = 0, value_depth = 0;
   int64_t group_size = 1;  // So many heads in a row share their keys and values.
+  bool holds_bytes = false;
 
   // Where heads do not go evenly among the threads, each head's queries are shared out too.
   int64_t PartsOfHead(int threads) const {
@@ -31,12 +32,16 @@ struct AttentionPlan {
 
   // With so few queries for each key, the keys and values are read where they lie, and not packed.
   bool is_decoding() const {
-    return queries <= 2 && queries * group_size <= 16 && keys > 0 && k.strides.end()[-2] == 1 &&
-           v.strides.back() == 1;
+    return !holds_bytes && queries <= 2 && queries * group_size <= 16 && keys > 0 &&
+           k.strides.end()[-2] == 1 && v.strides.back() == 1;
   }
 
   // For decoding. Otherwise threads share out the keys.
   bool shares_out_heads() const { return keys <= 256; }
+
+  // Sets the sizes from q, k, v and the result. False unless those agree, and the rows of q and of
+  // the result are contiguous.
+  bool FindHeads();
 
   // For static types. Empty if the kernel does not take the op.
   static std::optional<AttentionPlan> Of(const op::Composite& composite,

@@ -6,6 +6,7 @@
 #include "graph/bf16_product.h"
 #include "graph/op_traits.h"
 #include "plan/ops/attention.h"
+#include "plan/ops/byte_attention.h"
 #include "plan/ops/chain.h"
 #include "plan/ops/experts_plan.h"
 #include "plan/ops/quantized_products.h"
@@ -188,6 +189,7 @@ KernelId GeneralCpuKernel(const Op& op, const std::vector<Facts>& in,
   if (IsTypedLoop(op, in)) return KernelId::kTypedLoop;
   if (ExpertsPlan::Of(op, in)) return KernelId::kExperts;
   if (IntegerPlan::Of(op, in)) return KernelId::kInteger;
+  if (ByteAttentionPlan::Of(op, in)) return KernelId::kByteAttention;
   if (NarrowPlan::Of(op, in)) return KernelId::kNarrowWeights;
   if (IsByteLoop(op, in)) return KernelId::kByteLoop;
   if (const auto* chain = std::get_if<op::Composite>(&op);

@@ -9,9 +9,13 @@ namespace grapnel {
 
 std::string StepLabel(const Op& op) {
   const auto* composite = std::get_if<op::Composite>(&op);
+  if (composite != nullptr && composite->kind == CompositeKind::kQuantizedAttention)
+    return "int8 attention";
   const bool in_integers =
       composite != nullptr && composite->kind == CompositeKind::kIntegerProduct;
-  if (!in_integers && (composite == nullptr || composite->kind != CompositeKind::kNarrowProduct))
+  const bool is_narrow = composite != nullptr && composite->kind == CompositeKind::kNarrowProduct;
+  if (!in_integers && !is_narrow &&
+      (composite == nullptr || composite->kind != CompositeKind::kBf16Product))
     return OpSummary(op);
   // The conversions only spell out what the kernel's integers mean.
   std::vector<std::string> steps;
@@ -20,7 +24,7 @@ std::string StepLabel(const Op& op) {
       steps.push_back(OpSummary(step.op));
   }
   return absl::StrCat(in_integers ? "int8 " : "", absl::StrJoin(steps, ">"),
-                      in_integers ? "" : ", narrow weights");
+                      is_narrow ? ", narrow weights" : "");
 }
 
 std::string ResultText(const Node& node) {

@@ -15,10 +15,12 @@ class Attention {
  public:
   Attention(const Task& task, AttentionPlan plan, ScratchLayout& scratch)
       : plan_(std::move(plan)),
+        in_bf16_(task.kernel.in_bf16),
         parts_(plan_.PartsOfHead(task.threads)),
         key_floats_(PackedMatrix::Floats(plan_.depth, plan_.keys)),
         value_floats_(PackedMatrix::Floats(plan_.keys, plan_.value_depth)),
-        thread_floats_(key_floats_ + value_floats_ +
+        query_floats_(in_bf16_ ? AttentionPlan::kQueriesAtOnce * Staggered(plan_.depth) : 0),
+        thread_floats_(key_floats_ + value_floats_ + query_floats_ +
                        AttentionPlan::kQueriesAtOnce *
                            Staggered(plan_.keys + plan_.body.has_sinks)),
         work_at_(scratch.ReserveFloats(thread_floats_ * task.threads)) {}
@@ -30,9 +32,9 @@ class Attention {
     ParallelFor(plan_.heads * parts_, cost, [&](int64_t begin, int64_t end, int thread) {
       using enum AttentionBody::Operand;
       float* work = buffers.Scratch(work_at_) + thread * thread_floats_;
-      const PackedMatrix keys(plan_.depth, plan_.keys, work),
-          values(plan_.keys, plan_.value_depth, work + key_floats_);
-      const OutRows scores{work + key_floats_ + value_floats_,
+      const PackedMatrix keys(plan_.depth, plan_.keys, work, in_bf16_),
+          values(plan_.keys, plan_.value_depth, work + key_floats_, in_bf16_);
+      const OutRows scores{work + key_floats_ + value_floats_ + query_floats_,
                            Staggered(plan_.keys + plan_.body.has_sinks)};
       std::vector<SeenKeys>& seen = seen_by_thread[thread];
       if (plan_.queries >= AttentionPlan::kQueriesAtOnce) seen.resize(plan_.queries);
@@ -109,15 +111,19 @@ class Attention {
       // A weight of zero does not cancel a NaN or an infinity.
       if (n < plan_.keys && !is_finite) is_finite = keys.IsFinite() && values.IsFinite();
       if (!is_finite.value_or(true)) n = plan_.keys;
-      keys.Multiply({q.Row(block.begin), q.row_step}, block.size(), plan_.depth, n, scores);
+      const OutRows narrowed{scores.data - query_floats_, Staggered(plan_.depth)};
+      keys.Multiply(
+          keys.Operands({q.Row(block.begin), q.row_step}, block.size(), plan_.depth, narrowed),
+          block.size(), plan_.depth, n, scores);
       WeighScores(plan_, buffers, head, block, n, scores);
-      values.Multiply({scores.data, scores.stride}, block.size(), n, plan_.value_depth,
-                      result.From(block.begin));
+      values.Multiply(values.Operands({scores.data, scores.stride}, block.size(), n, scores),
+                      block.size(), n, plan_.value_depth, result.From(block.begin));
     }
   }
 
   AttentionPlan plan_;
-  int64_t parts_, key_floats_, value_floats_, thread_floats_, work_at_;
+  bool in_bf16_;
+  int64_t parts_, key_floats_, value_floats_, query_floats_, thread_floats_, work_at_;
 };
 
 }  // namespace

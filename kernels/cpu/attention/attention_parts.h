@@ -26,6 +26,9 @@ struct HeadMatrix {
         row_step(view.strides.end()[-2]),
         column_step(view.strides.back()) {}
 
+  HeadMatrix(const T* data, int64_t row_step, int64_t column_step)
+      : data(data), row_step(row_step), column_step(column_step) {}
+
   const T* Row(int64_t row) const { return data + row * row_step; }
 
   HeadMatrix Transposed() const {
@@ -38,16 +41,18 @@ struct HeadMatrix {
   int64_t row_step, column_step;
 };
 
-// A [depth, width] matrix in the panels that PanelProduct reads.
+// A [depth, width] matrix in the panels that PanelProduct reads, as floats or in bf16.
 class PackedMatrix {
  public:
   static int64_t Floats(int64_t depth, int64_t width) {
     return RoundUp(depth * RoundUp(width, Staging().lanes), kAlignment / sizeof(float));
   }
 
-  PackedMatrix(int64_t depth, int64_t width, float* memory)
+  // It needs as much memory in bf16, where each panel is first packed as floats.
+  PackedMatrix(int64_t depth, int64_t width, float* memory, bool in_bf16 = false)
       : loops_(Staging()),
-        multiply_(FloatMultiplier()),
+        multiply_(in_bf16 ? Bf16Multiplier(Reach::kBroadcast) : FloatMultiplier()),
+        in_bf16_(in_bf16),
         depth_(depth),
         width_(width),
         memory_(memory) {}
@@ -70,7 +75,16 @@ class PackedMatrix {
         }
       }
       if (scale != 1) Rows().binary(BinaryKind::kMul, 0, panel, true, &scale, false, panel, floats);
+      if (in_bf16_) loops_.narrow_pairs(panel, depth_, stride);
     }
+  }
+
+  // Rows of floats as Multiply() takes them: themselves, or in bf16 their copy in `spare`, which
+  // may be the same memory.
+  InRows Operands(InRows x, int64_t rows, int64_t depth, OutRows spare) const {
+    if (!in_bf16_) return x;
+    loops_.narrow(x, spare, rows, depth);
+    return {spare.data, spare.stride};
   }
 
   // y = x * this, with only the first `depth` rows, and the panels of the first `width` columns.
@@ -80,35 +94,50 @@ class PackedMatrix {
       multiply_({.x = x,
                  .y = y.From(0, first),
                  .rows = rows,
-                 .depth = depth,
+                 .depth = Words(depth),
                  .width = columns,
                  .weights = PanelAt(first),
-                 .next_weights = PanelAt(first) + depth_ * columns});
+                 .next_weights = PanelAt(first + columns)});
     }
   }
 
   bool IsFinite() const {
     // Adding one to an exponent of all ones carries into the sign bit. This form vectorizes.
-    constexpr uint32_t kExponent = 0x7F800000, kExponentOne = 0x00800000;
-    const int64_t floats = depth_ * RoundUp(width_, loops_.lanes);
+    const uint32_t each = in_bf16_ ? 0x00010001 : 0x00010000, exponents = 0x7F80 * each,
+                   ones = 0x0080 * each;
+    const int64_t floats = Words(depth_) * RoundUp(width_, loops_.lanes);
     uint32_t carries = 0;
 #pragma omp simd reduction(| : carries)
     for (int64_t i = 0; i < floats; ++i)
-      carries |= (std::bit_cast<uint32_t>(memory_[i]) & kExponent) + kExponentOne;
-    return carries >> 31 == 0;
+      carries |= (std::bit_cast<uint32_t>(memory_[i]) & exponents) + ones;
+    return (carries & 0x8000 * each) == 0;
   }
 
  private:
-  float* PanelAt(int64_t column) const { return memory_ + depth_ * column; }
+  int64_t Words(int64_t depth) const { return in_bf16_ ? CeilDiv(depth, 2) : depth; }
+  float* PanelAt(int64_t column) const { return memory_ + Words(depth_) * column; }
   int64_t WidthAt(int64_t column) const {
     return PanelLayout::NextPanel(width_ - column, loops_.lanes);
   }
 
   const StagingLoops& loops_;
   Multiplier multiply_;
+  bool in_bf16_;
   int64_t depth_, width_;
   float* memory_;
 };
+
+// A mask of -100, as Swin's, would give subnormal weights, which multiply a hundred times slower.
+// Weights under 2e-35 of the largest cannot show in a sum of floats, and are taken as zero.
+inline constexpr float kLeastExponent = -80;
+
+inline void AddToScores(const HeadMatrix<float>& addend, Span queries, int64_t n, OutRows scores) {
+  for (int64_t i = 0; i < queries.size(); ++i) {
+    float* row = scores.From(i).data;
+    Rows().binary(BinaryKind::kAdd, 0, row, true, addend.Row(queries.begin + i),
+                  addend.column_step != 0, row, n);
+  }
+}
 
 // Where the body's condition says so.
 inline void FillMaskedScores(const AttentionPlan& plan, const Buffers& buffers, int64_t head,
@@ -139,12 +168,7 @@ inline uint64_t WeighScores(const AttentionPlan& plan, const Buffers& buffers, i
     rows.binary(BinaryKind::kMul, 0, row, true, buffers.In(body.cap_operand()), false, row, n);
   }
   const auto add = [&](int operand, const StridedView& view) {
-    const HeadMatrix<float> bias(buffers.in[operand], view, head);
-    for (int64_t i = 0; i < queries.size(); ++i) {
-      float* row = scores.From(i).data;
-      rows.binary(BinaryKind::kAdd, 0, row, true, bias.Row(queries.begin + i),
-                  bias.column_step != 0, row, n);
-    }
+    AddToScores({buffers.in[operand], view, head}, queries, n, scores);
   };
   if (body.adds_positions) add(body.positions_operand(), plan.positions);
   if (body.fills != body.kNowhere)
@@ -163,9 +187,6 @@ inline uint64_t WeighScores(const AttentionPlan& plan, const Buffers& buffers, i
     *scores.From(i, n).data = *HeadMatrix<float>(buffers.in[body.sinks_operand()], plan.sinks, head)
                                    .Row(queries.begin + i);
   }
-  // A mask of -100, as Swin's, would give subnormal weights, which multiply a hundred times slower.
-  // Weights under 2e-35 of the largest cannot show in a sum of floats, and are taken as zero.
-  constexpr float kLeastExponent = -80;
   const uint64_t nan_rows = rows.softmax({scores.data, scores.stride}, addend, scores,
                                          queries.size(), n + body.has_sinks, kLeastExponent);
   const uint64_t replaced = body.replaces_nan ? nan_rows : 0;

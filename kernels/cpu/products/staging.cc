@@ -58,6 +58,21 @@ HWY_FLATTEN void Narrow(InRows x, OutRows y, int64_t rows, int64_t n) {
     ForLanes(n, [&](auto lanes) { lanes.StoreBf16(lanes.Load(x.data, 0), y.data); });
 }
 
+HWY_FLATTEN void NarrowPairs(float* x, int64_t rows, int64_t n) {
+  const auto bits = [](const float* at) {
+    const hn::Rebind<uint16_t, decltype(kFloats)> shorts;
+    return hn::PromoteTo(kWords,
+                         hn::BitCast(shorts, hn::DemoteTo(kHalves, hn::LoadU(kFloats, at))));
+  };
+  for (int64_t row = 0; row < rows; row += 2) {
+    for (int64_t at = 0; at < n; at += kLanes) {
+      auto words = bits(x + row * n + at);
+      if (row + 1 < rows) words = hn::Or(words, hn::ShiftLeft<16>(bits(x + (row + 1) * n + at)));
+      hn::StoreU(hn::BitCast(kFloats, words), kFloats, x + row / 2 * n + at);
+    }
+  }
+}
+
 // Widens each byte to an `Element`, kStep at a time. Only the last steps must take care not to read
 // past the end, so short rows need no masks.
 template <typename Element, size_t kStep>
@@ -139,7 +154,7 @@ HWY_FLATTEN void Interleave(const void* x, int64_t stride, int64_t rows, int64_t
 }
 
 const StagingLoops* StagingTable() {
-  static constexpr StagingLoops kTable = {kLanes, Copy, Narrow, FromBytes, Interleave};
+  static constexpr StagingLoops kTable = {kLanes, Copy, Narrow, NarrowPairs, FromBytes, Interleave};
   return &kTable;
 }
 

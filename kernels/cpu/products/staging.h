@@ -13,6 +13,9 @@ struct StagingLoops {
   void (*copy)(InRows x, OutRows y, int64_t rows, int64_t n);
   // Rounds to bf16. A row of odd length gains a zero.
   void (*narrow)(InRows x, OutRows y, int64_t rows, int64_t n);
+  // Rounds rows of n floats, in whole vectors, to bf16. Each pair of rows becomes one row of words,
+  // in their place. An odd row is paired with zeros.
+  void (*narrow_pairs)(float* x, int64_t rows, int64_t n);
   // Makes bytes unsigned, by adding 128 to signed ones, and widens them if the dot step takes
   // pairs. It may write any bytes to the eight words after a row's elements.
   void (*from_bytes)(RowsOf<const uint8_t> x, bool is_signed, Dot dot, OutRows y, int64_t rows,

@@ -247,6 +247,18 @@ HWY_FLATTEN void Dequantize(const uint8_t* x, ByteCode code, float* y, int64_t n
            [&](auto lanes) { lanes.Store(hn::Mul(bytes.Load(lanes, x), Splat(code.scale)), y); });
 }
 
+HWY_FLATTEN void RoundRows(OutRows x, int64_t rows, int64_t n, float factor, ByteCode code,
+                           float step) {
+  const ByteWriter bytes(code.zero, code.is_signed);
+  const Vec inverse = Splat(factor / code.scale), size = Splat(step);
+  for (; rows > 0; --rows, x.data += x.stride) {
+    ForLanes(n, [&](auto lanes) {
+      lanes.Store(hn::Mul(hn::Round(bytes.Bound(hn::Mul(lanes.Load(x.data), inverse))), size),
+                  x.data);
+    });
+  }
+}
+
 constexpr hn::ScalableTag<uint8_t> kVectorOfBytes;
 
 // y = f(load), where load(row) gives the bytes of a row that lie where y's do.
@@ -297,9 +309,9 @@ HWY_FLATTEN void LookUp(const uint8_t* table, const uint8_t* x, uint8_t* y, int6
 }  // namespace
 
 const QuantizedLoops* QuantizedTable() {
-  static constexpr QuantizedLoops kTable = {kPanelWidth, SubtractTotals, MultiplyRow,
-                                            Widen,       Finish,         Quantize,
-                                            Dequantize,  LargestBytes,   LookUp};
+  static constexpr QuantizedLoops kTable = {kPanelWidth,  SubtractTotals, MultiplyRow, Widen,
+                                            Finish,       Quantize,       Dequantize,  RoundRows,
+                                            LargestBytes, LookUp};
   return &kTable;
 }
 

@@ -66,6 +66,8 @@ struct QuantizedLoops {
   void (*finish)(const Finishing& finishing);
   void (*quantize)(const float* x, ByteCode code, uint8_t* y, int64_t n);
   void (*dequantize)(const uint8_t* x, ByteCode code, float* y, int64_t n);
+  // Replaces x with how many of the code's steps x * factor is quantized to, times `step`.
+  void (*round)(OutRows x, int64_t rows, int64_t n, float factor, ByteCode code, float step);
   // The largest of so many rows.
   void (*window_max)(const uint8_t* const* rows, int64_t count, bool is_signed, uint8_t* y,
                      int64_t n);
