@@ -6,6 +6,7 @@
 
 #include "graph/composite.h"
 #include "graph/op_traits.h"
+#include "plan/convolution/direct.h"
 
 namespace grapnel {
 namespace {
@@ -19,17 +20,27 @@ struct Step {
   int Position(int operand) const { return operand < 0 ? -1 : static_cast<int>(operands[operand]); }
   const Facts& Operand(int operand) const { return values[operands[operand]]; }
 
-  // A pointwise convolution's input gradient is dy times the transposed filter.
+  // A pointwise convolution's input gradient is dy times the transposed filter. That of a depthwise
+  // one without strides is a convolution of dy with the taps in reverse.
   std::optional<Geometry> GeometryOfGradient(const op::ConvBackpropInput& gradient) const {
     const std::optional<Ints> image = Operand(0).KnownInts();
     if (!image || image->size() != gradient.window.rank() + 2 ||
-        gradient.filter != FilterLayout::kHwio || ToChannelsLast(op, operands.size()) ||
+        ToChannelsLast(op, operands.size()) ||
         !ConvOutputShape(gradient.window, gradient.filter, *image, Operand(1).shape()).ok())
       return std::nullopt;
     Geometry geometry =
         Geometry::OfConv(gradient.window, gradient.filter, *image, Operand(1).shape());
     std::swap(geometry.in_channels, geometry.out_channels);
-    return geometry.groups == 1 && IsPointwise(geometry) ? std::optional(geometry) : std::nullopt;
+    if (gradient.filter == FilterLayout::kHwio && geometry.groups == 1 && IsPointwise(geometry))
+      return geometry;
+    for (Geometry::Axis& axis : geometry.axes) {
+      if (axis.stride != 1 || std::min(axis.before, axis.after) < 0 ||
+          std::max(axis.before, axis.after) >= axis.size)
+        return std::nullopt;
+      std::swap(axis.input, axis.output);
+      axis.before = axis.size - 1 - axis.before, axis.after = axis.size - 1 - axis.after;
+    }
+    return HasDepthwiseLoop(geometry) ? std::optional(geometry) : std::nullopt;
   }
 
   // A product with one matrix is a pointwise convolution of an image that is one row of pixels.
@@ -78,6 +89,7 @@ struct Step {
         .bias_last = epilogue.side && epilogue.bias_last,
         .filter_is_transposed = is_gradient || (product != nullptr && product->transpose_b),
         .image_is_transposed = product != nullptr && product->transpose_a,
+        .taps_are_reversed = is_gradient && geometry->groups > 1,
         .filter_is_fed = is_fed,
         .gives_moments = GivesMoments(op)};
     return step.pixels() > 0 ? std::optional(step) : std::nullopt;

@@ -24,6 +24,7 @@ struct ConvStep {
   bool bias_last = false;             // It is added after the side input.
   bool filter_is_transposed = false;  // A matmul's may be [outputs, depth].
   bool image_is_transposed = false;   // And its rows may be [depth, pixels].
+  bool taps_are_reversed = false;     // As a depthwise convolution's input gradient reads them.
   bool filter_is_fed = false;         // It is then packed on each run, and so is the bias.
   bool gives_moments = false;
   int gate = -1;  // Multiplies the result.

@@ -9,7 +9,7 @@ namespace {
 constexpr int64_t kCachedFloats = 48 << 10;
 
 bool IsDepthwise(const ConvStep& conv) {
-  return !conv.filter_is_fed && !conv.gives_moments && HasDepthwiseLoop(conv.geometry);
+  return !conv.gives_moments && HasDepthwiseLoop(conv.geometry);
 }
 
 bool IsDensePointwise(const ConvStep& conv) {
@@ -52,7 +52,9 @@ int64_t BlockPlan::ring_rows() const {
 std::vector<DirectPlan> DirectCandidates(const ConvSteps& steps, int threads) {
   if (steps.convs.size() != 1) return {};
   const ConvStep& conv = steps.convs[0];
-  if ((steps.prologue && !IsDensePointwise(conv)) || !WindowLayout::Fits(conv.geometry)) return {};
+  if ((steps.prologue && !IsDensePointwise(conv)) || conv.taps_are_reversed ||
+      !WindowLayout::Fits(conv.geometry))
+    return {};
   std::vector<DirectPlan> plans;
   // Moments are summed over whole rows.
   for (int slices = 1; slices <= (conv.gives_moments ? 1 : threads); ++slices) {

@@ -46,6 +46,25 @@ TEST_P(Phased, MatchesTheReference) {
   EXPECT_GT(phased, 45);
 }
 
+TEST_P(Phased, ADepthwiseGradientWithoutStridesSlidesAlongItsLines) {
+  for (int seed = 0; seed < 20; ++seed) {
+    Draw draw(seed);
+    const int64_t channels = draw.Pick({2, 16, 37}), rows = draw.Pick({1, 3, 5}),
+                  columns = draw.Pick({3, 5, 7});
+    const Ints pads = {draw.Between(0, rows - 1), draw.Between(0, rows - 1),
+                       draw.Between(0, columns - 1), draw.Between(0, columns - 1)},
+               image = {2, rows + draw.Between(0, 6), columns + draw.Between(0, 19), channels};
+    const std::string text = absl::StrFormat(
+        "conv_backprop_input{padding=explicit pads=%s}(<%s>, %sf32[%d,%d,1,%d], f32[%s])",
+        List(pads), List(image), draw.Pick({"#", ""}), rows, columns, channels,
+        List({2, image[1] + pads[0] + pads[1] - rows + 1,
+              image[2] + pads[2] + pads[3] - columns + 1, channels}));
+    const Graph graph = Parse(text);
+    EXPECT_EQ(KernelsOf(graph, {.threads = 2}).back(), "depthwise") << text;
+    EXPECT_TRUE(SameResults(graph, graph, 2e-5, 1 + seed % 3)) << text;
+  }
+}
+
 TEST_P(Phased, SumsADeepProductInPartsAndInBf16) {
   const Graph graph = Parse(
       "y = conv_backprop_input{padding=same strides=2,2}(<1,6,6,70>, #f32[3,3,70,401], "

@@ -118,6 +118,8 @@ class Block {
   void Filter(const Buffers& buffers, InRows x, int64_t held_rows, Span band, Span channels,
               InRows side, OutRows y) const {
     const ConvStep& conv = plan_.depthwise;
+    InRows taps{buffers.In(conv.filter), channels_};
+    if (conv.taps_are_reversed) taps = {taps.From(conv.geometry.taps() - 1).data, -channels_};
     DepthwiseRow row{
         .x_stride = x.stride,
         .input_width = width_.input,
@@ -135,8 +137,8 @@ class Block {
       for (int64_t i = 0, slot = inputs.begin % held_rows; i < inputs.size();
            ++i, slot = slot + 1 < held_rows ? slot + 1 : 0)
         row.x[i] = x.From(slot * width_.input).data;
-      row.weights = InRows{buffers.In(conv.filter), channels_}.From(
-          (inputs.begin - height_.Source(output, 0)) * width_.size, channels.begin);
+      row.weights =
+          taps.From((inputs.begin - height_.Source(output, 0)) * width_.size, channels.begin);
       row.y = y.From((output - band.begin) * width_.output, channels.begin);
       row.side = side.From((output - band.begin) * width_.output, channels.begin);
       depthwise_(row);
