@@ -23,6 +23,7 @@ absl::Status UseChannelsLast(Rewriter& rewriter);
 absl::Status SimplifyTransposes(Rewriter& rewriter);
 absl::Status ReshapeIdleTransposes(Rewriter& rewriter);
 absl::Status HoistReshapesOverProducts(Rewriter& rewriter);
+absl::Status CutProducts(Rewriter& rewriter);
 absl::Status JoinLinearBranches(Rewriter& rewriter);
 absl::Status Precompute(Rewriter& rewriter);
 absl::Status RecoverDilation(Rewriter& rewriter);

@@ -49,6 +49,9 @@ constexpr Pass kIdleTransposes{kTransposes.name, "", passes::ReshapeIdleTranspos
 constexpr Pass kReshapedProducts{
     "reshaped_products", "moves a reshape before a matmul, so that what follows can join that",
     passes::HoistReshapesOverProducts};
+constexpr Pass kCutProducts{"cut_products",
+                            "cuts a product's weights where only parts of its result are read",
+                            passes::CutProducts};
 constexpr Pass kLinearBranches{"linear_branches",
                                "adds up the filters of convolutions whose results are added",
                                passes::JoinLinearBranches};
@@ -179,13 +182,16 @@ class Pipeline {
     if (awaits_sizes) return CleanUp();
     RETURN_IF_ERROR(Run({kFuseGradients}));
     RETURN_IF_ERROR(CleanUp());
+    // A session's sizes share their packed weights, which new ones, cut or joined, would undo.
+    const bool may_change_weights = options_.stage == Stage::kWhole;
+    if (may_change_weights) RETURN_IF_ERROR(Run({kCutProducts}));
+    RETURN_IF_ERROR(CleanUp());
     // These price kernels that need constant biases, so they follow the folding.
     RETURN_IF_ERROR(Run({kSwapPools, kStrides}));
     if (!options_.host.takes_regions) return absl::OkStatus();
     RETURN_IF_ERROR(Run({kSplitReductions, kFuseRegions}));
     if (options_.is_about_to_run) RETURN_IF_ERROR(Run({kFuseMoments}));
-    // A session's sizes share their packed weights, which new joined ones would undo.
-    if (options_.stage != Stage::kWhole) return absl::OkStatus();
+    if (!may_change_weights) return absl::OkStatus();
     const int64_t revision = graph_.revision();
     RETURN_IF_ERROR(Run({kSiblings}));
     return graph_.revision() == revision ? absl::OkStatus() : Run({kFoldConstants});
@@ -274,6 +280,7 @@ const std::vector<Pass>& OptionalPasses() {
                                                     kWidenConstants,
                                                     kQuantizedAttention,
                                                     kFuseGradients,
+                                                    kCutProducts,
                                                     kSwapPools,
                                                     kStrides,
                                                     kSplitReductions,

@@ -158,5 +158,23 @@ TEST(Reductions, OverAxesThatLieApartRunOnVectorLoops) {
   }
 }
 
+TEST(CutProducts, CutTheWeightsWhereOnlyRunsOfColumnsAreRead) {
+  const auto cut = [](std::string_view readers) {
+    return Optimize(
+               absl::StrCat("x = f32[2,50,32]; p = relu(add(matmul(x, #f32[32,384]), #f32[384]));"
+                            "r = reshape(p, <2,50,3,4,32>);",
+                            readers),
+               Target::kCpu, VectorDevice())
+        .expression;
+  };
+  const std::string part = "matmul+bias+relu(x, #, #)", shaped = "reshape(" + part + ", #)";
+  EXPECT_EQ(cut("s = split{count=2}(i32[]{2}, p); s; s:1"), part + "; " + part);
+  EXPECT_EQ(cut("u = unpack{axis=2 count=3}(r); u:2; u"), shaped + "; " + shaped);
+  EXPECT_EQ(cut("gather(r, i32[]{1}, i32[]{2})"), shaped);
+  // These take a stretch of each head, and only some rows.
+  EXPECT_THAT(cut("s = split{count=2}(i32[]{4}, r); s; s:1"), HasSubstr("split"));
+  EXPECT_THAT(cut("s = split{count=2}(i32[]{1}, p); s; s:1"), HasSubstr("split"));
+}
+
 }  // namespace
 }  // namespace grapnel::testing
