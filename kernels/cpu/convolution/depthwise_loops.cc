@@ -10,7 +10,7 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/convolution/depthwise_loops.cc"
 #include "hwy/foreach_target.h"
 #include "hwy/highway.h"
-#include "kernels/cpu/quantized/byte_math.h"
+#include "kernels/cpu/quantized/finishing_math.h"
 #include "kernels/cpu/vector/vector_math.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -18,9 +18,20 @@ namespace grapnel::cpu::HWY_NAMESPACE {
 
 constexpr int kDepthwisePixels = BlockPlan::kPixelsAtOnce;
 
+// What a row of bytes needs beyond one of floats.
+struct ByteMath {
+  HWY_INLINE ByteMath(const DepthwiseRow& row, const Finishing& f)
+      : inputs(row.zero, row.is_signed), math(f), results(f), y{f.BytesAt(0), f.y_stride} {}
+
+  ByteReader inputs;
+  FinishingMath math;
+  Requantizer results;
+  RowsOf<uint8_t> y;
+};
+
 // Each input is loaded once for all the outputs that read it.
 template <typename Element, int kTaps, int kStride, bool kAtEdge>
-HWY_INLINE void DepthwiseTile(const DepthwiseRow& row, const ByteReader& bytes, const Clamp& clamp,
+HWY_INLINE void DepthwiseTile(const DepthwiseRow& row, const ByteMath& bytes, const Clamp& clamp,
                               int64_t first, auto lanes) {
   constexpr bool kReadsBytes = sizeof(Element) == 1;
   constexpr int kColumns = (kDepthwisePixels - 1) * kStride + kTaps;
@@ -39,7 +50,7 @@ HWY_INLINE void DepthwiseTile(const DepthwiseRow& row, const ByteReader& bytes, 
       if (kAtEdge && ((column < kTaps - 1 && column < inside_from) || column >= inside_to)) return;
       Vec input;
       if constexpr (kReadsBytes) {
-        input = bytes.Load(lanes, x);
+        input = bytes.inputs.Load(lanes, x);
       } else {
         input = lanes.Load(x);
       }
@@ -59,7 +70,19 @@ HWY_INLINE void DepthwiseTile(const DepthwiseRow& row, const ByteReader& bytes, 
     });
   };
   if constexpr (kReadsBytes) {
-    each_pixel(row.y, [&](Vec& sum, float* y) { lanes.Store(sum, y); });
+    if (row.finishing == nullptr)
+      return each_pixel(row.y, [&](Vec& sum, float* y) { lanes.Store(sum, y); });
+    // Pixels past the end of the row go to y, which is otherwise unused.
+    bytes.results.StoreAll<kDepthwisePixels>(
+        [&](int pixel) {
+          return bytes.math.ValueOf(FinishingSteps{kNo, kNo, kNo, kNo, kNo}, sums[pixel], 0, lanes);
+        },
+        lanes,
+        [&](int pixel) {
+          return !kAtEdge || first + pixel < row.output_width
+                     ? bytes.y.From(first + pixel).data
+                     : reinterpret_cast<uint8_t*>(row.y.data);
+        });
   } else {
     Vec bias = lanes.Load(row.bias);
     if (row.side.data != nullptr) {
@@ -75,7 +98,8 @@ HWY_INLINE void DepthwiseTile(const DepthwiseRow& row, const ByteReader& bytes, 
 template <typename Element, int kTaps, int kStride>
 HWY_FLATTEN void Depthwise(const DepthwiseRow& given) {
   const DepthwiseRow row = given;
-  const ByteReader bytes(row.zero, row.is_signed);
+  static constexpr Finishing kUnused{};
+  const ByteMath bytes(row, sizeof(Element) == 1 && row.finishing ? *row.finishing : kUnused);
   const Clamp clamp(row.activation);
   for (int64_t first = 0; first < row.output_width; first += kDepthwisePixels) {
     const int64_t origin = first * kStride - row.before;

@@ -12,6 +12,8 @@
 
 namespace grapnel::cpu {
 
+struct Finishing;
+
 // One output row, for some of its channels: activation(sums + bias + side_scale * side).
 struct DepthwiseRow {
   std::array<const void*, kMaxDepthwiseRows> x;  // The input row under each row of taps.
@@ -25,9 +27,11 @@ struct DepthwiseRow {
   InRows side;  // May be null.
   float side_scale;
   bool bias_last;
-  // Inputs that are bytes are taken less this zero point. Their sums have no epilogue.
+  // Inputs that are bytes are taken less this zero point. Their sums go to y as they are, unless
+  // there is a plain finishing, which starts at this row.
   int zero;
   bool is_signed;
+  const Finishing* finishing;
 };
 
 using DepthwiseLoop = void (*)(const DepthwiseRow& row);

@@ -13,6 +13,8 @@
 
 namespace grapnel::cpu {
 
+struct Finishing;
+
 // For one vector of outputs with Reach::kPicked: lane j reads word first + picks[j].
 struct LanePicks {
   int64_t first;
@@ -77,6 +79,9 @@ struct PanelProduct {
   UnaryKind activation = UnaryKind::kIdentity;
   float alpha = 0;
   const int32_t* first_sums = nullptr;
+  // In the place of y, for a broadcast product of bytes whose width is whole vectors. It starts at
+  // the panel's first row and column, and has one of the forms that suit registers.
+  const Finishing* finishing = nullptr;
   // Only a product of bf16 takes it, or an addend in bf16. It needs offsets or a depth within
   // kLongestConsecutive, and no activation but a clamp.
   bool y_in_bf16 = false;

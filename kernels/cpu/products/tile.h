@@ -17,6 +17,7 @@
 #include "hwy/highway.h"
 #include "kernels/cpu/products/product.h"
 #include "kernels/cpu/products/tile_step.h"
+#include "kernels/cpu/quantized/finishing_math.h"
 #include "kernels/cpu/vector/rows.h"
 #include "kernels/cpu/vector/vector_math.h"
 #include "plan/convolution/panels.h"
@@ -112,6 +113,33 @@ HWY_INLINE void FinishTile(Vec (&sums)[kRows][kVectors], const PanelProduct& p, 
   each(p.y, [](Vec& sum, float* row, auto lanes) { lanes.Store(sum, row); });
 }
 
+// The constants that turn a panel's sums of bytes into bytes, made once for all its tiles.
+class TileRequantizer {
+ public:
+  HWY_INLINE explicit TileRequantizer(const Finishing& f)
+      : math_(f), bytes_(f), y_{f.BytesAt(0), f.y_stride}, is_plain_(f.is_plain()) {}
+
+  template <int kRows, int kVectors>
+  HWY_INLINE void Finish(const Vec (&sums)[kRows][kVectors], int64_t first_row) const {
+    const auto finish = [&, y = y_.From(first_row)](auto steps) {
+      bytes_.StoreAll<kRows * kVectors, /*kAreAdjacent=*/kVectors == 4>(
+          [&](int i) {
+            return math_.ValueOf(steps, sums[i / kVectors][i % kVectors], first_row + i / kVectors,
+                                 WholeVector{i % kVectors * kLanes});
+          },
+          WholeVector{0}, [&](int i) { return y.From(i / kVectors, i % kVectors * kLanes).data; });
+    };
+    is_plain_ ? finish(FinishingSteps{kYes, kNo, kNo, kNo, kNo})
+              : finish(FinishingSteps{kYes, kYes, kYes, kNo, kNo});
+  }
+
+ private:
+  FinishingMath math_;
+  Requantizer bytes_;
+  RowsOf<uint8_t> y_;
+  bool is_plain_;
+};
+
 // With AVX2 no register is spare, and GCC's usual way of assigning them spills some of the sums.
 #undef GRAPNEL_USES_EVERY_REGISTER
 #if HWY_COMPILER_GCC_ACTUAL && HWY_TARGET == HWY_AVX2
@@ -131,6 +159,12 @@ GRAPNEL_USES_EVERY_REGISTER HWY_FLATTEN const float* MultiplyTiles(const PanelPr
   constexpr int64_t kWidth = kVectors * kLanes;
   constexpr bool kInIntegers = kDot == Dot::kInt16Pairs || kDot == Dot::kByteQuads,
                  kInBf16 = kDot == Dot::kBf16Pairs;
+  constexpr bool kMayRequantize = kDot == Dot::kByteQuads && kReach == Reach::kBroadcast;
+  static constexpr Finishing kUnused{};
+  [[maybe_unused]] const auto requantizer = [&] {
+    if constexpr (kMayRequantize) return TileRequantizer(p.finishing ? *p.finishing : kUnused);
+    if constexpr (!kMayRequantize) return nullptr;
+  }();
   for (int64_t first = begin; first < end; first += kRows, ahead += p.depth * ahead_step) {
     Vec sums[kRows][kVectors];
     const float* x[kRows];
@@ -178,6 +212,12 @@ GRAPNEL_USES_EVERY_REGISTER HWY_FLATTEN const float* MultiplyTiles(const PanelPr
         }
       });
     });
+    if constexpr (kMayRequantize) {
+      if (p.finishing != nullptr) {
+        requantizer.Finish(sums, first);
+        continue;
+      }
+    }
     constexpr int64_t kLast = kWidth - kLanes;
     if constexpr (kInIntegers) {
       const OutRows y = p.y;

@@ -59,7 +59,21 @@ struct ByteWriter {
   HWY_INLINE ByteWriter(int zero_point, bool is_signed)
       : zero(hn::Set(kWords, zero_point)),
         low(Splat(static_cast<float>((is_signed ? -128 : 0) - zero_point))),
-        high(hn::Add(low, Splat(255))) {}
+        high(hn::Add(low, Splat(255))),
+        low_in_halves(zero),
+        low_in_bytes(zero) {
+    Narrow(low, high);
+  }
+
+  // From now on it rounds to what lies between these.
+  HWY_INLINE void Narrow(Vec least, Vec most) {
+    most = Bound(most);
+    low = Bound(least), high = most;
+    const Words steps = hn::ConvertTo(kWords, low);
+    low_in_halves = hn::Mul(hn::And(steps, hn::Set(kWords, 0xFFFF)), hn::Set(kWords, 0x00010001));
+    low_in_bytes =
+        hn::Mul(hn::And(hn::Add(steps, zero), hn::Set(kWords, 0xFF)), hn::Set(kWords, 0x01010101));
+  }
 
   HWY_INLINE Vec Bound(Vec steps) const {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE2
@@ -80,20 +94,22 @@ struct ByteWriter {
   HWY_INLINE void Store(Vec steps, PartialVector lanes, uint8_t* row) const {
     hn::StoreN(Of(steps), kBytes, row + lanes.at, lanes.count);
   }
-  template <int kRows>
-  HWY_INLINE void Store(const Vecs<kRows>& steps, auto lanes, uint8_t* row, int64_t stride) const {
+  // Vector i goes to row_of(i). With kAreAdjacent, each follows the last in memory.
+  template <bool kAreAdjacent = false, int kCount>
+  HWY_INLINE void Store(const Vecs<kCount>& steps, auto lanes, auto row_of) const {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-    if constexpr (kRows == 4 && std::is_same_v<decltype(lanes), WholeVector>)
-      return StoreFour(steps, row + lanes.at, stride);
+    if constexpr (kCount == 4 && std::is_same_v<decltype(lanes), WholeVector>)
+      return StoreFour<kAreAdjacent>(steps, [&](int i) { return row_of(i) + lanes.at; });
 #endif
-    Unroll<kRows>([&](auto i) { Store(steps[i], lanes, row + i * stride); });
+    Unroll<kCount>([&](auto i) { Store(steps[i], lanes, row_of(i)); });
   }
 
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
   // Four vectors are packed into one of bytes, in which the remaining steps cost a quarter. Packing
   // saturates, and NaN and huge negative numbers convert to the least integer, so only the upper
   // bound must be applied in floats.
-  HWY_INLINE void StoreFour(const Vecs<4>& steps, uint8_t* row, int64_t stride) const {
+  template <bool kAreAdjacent>
+  HWY_INLINE void StoreFour(const Vecs<4>& steps, auto address_of) const {
     const hn::Repartition<int16_t, decltype(kWords)> halves;
     const hn::Repartition<uint8_t, decltype(kWords)> quarters;
     const auto rounded = [&](int i) {
@@ -104,13 +120,12 @@ struct ByteWriter {
 #endif
     };
     // Counted from the lower bound, the bytes are unsigned, and packing clamps them at 0.
-    const int least = static_cast<int>(hn::GetLane(low));
     const auto above_low = [&](int i) {
       return hn::SaturatedSub(hn::ReorderDemote2To(halves, rounded(i), rounded(i + 1)),
-                              hn::Set(halves, static_cast<int16_t>(least)));
+                              hn::BitCast(halves, low_in_halves));
     };
     const auto packed = hn::Add(hn::ReorderDemote2To(quarters, above_low(0), above_low(2)),
-                                hn::Set(quarters, static_cast<uint8_t>(least + hn::GetLane(zero))));
+                                hn::BitCast(quarters, low_in_bytes));
     // Each block of 16 bytes now has a word of each row.
     static constexpr auto kByRow = [] {
       std::array<int32_t, kLanes> order{};
@@ -121,17 +136,19 @@ struct ByteWriter {
         hn::BitCast(quarters, hn::TableLookupLanes(hn::BitCast(kWords, packed),
                                                    hn::SetTableIndices(kWords, kByRow.data())));
     const hn::Half<decltype(quarters)> two_rows;
-    const auto store_two = [&](auto both, uint8_t* to) {
-      hn::StoreU(hn::LowerHalf(kBytes, both), kBytes, to);
-      hn::StoreU(hn::UpperHalf(kBytes, both), kBytes, to + stride);
+    const auto store_two = [&](auto both, int first) {
+      hn::StoreU(hn::LowerHalf(kBytes, both), kBytes, address_of(first));
+      hn::StoreU(hn::UpperHalf(kBytes, both), kBytes, address_of(first + 1));
     };
-    store_two(hn::LowerHalf(two_rows, bytes), row);
-    store_two(hn::UpperHalf(two_rows, bytes), row + 2 * stride);
+    if constexpr (kAreAdjacent) return hn::StoreU(bytes, quarters, address_of(0));
+    store_two(hn::LowerHalf(two_rows, bytes), 0);
+    store_two(hn::UpperHalf(two_rows, bytes), 2);
   }
 #endif
 
   Words zero;
   Vec low, high;
+  Words low_in_halves, low_in_bytes;  // The second is the byte itself, with its zero point.
 };
 
 }  // namespace grapnel::cpu::HWY_NAMESPACE

@@ -36,20 +36,22 @@ class Finisher {
     for (const int scale : {scales_sums ? product.w.scale : -1, epilogue_.scale}) {
       if (scale >= 0) scales_.emplace_back(scale, task.in[scale].shape().elements() != 1);
     }
-    if (x_scale_ < 0 && scales_.empty()) ones_.assign(columns_, 1);
+    // What one thread writes during a run, the others must fetch from its cache.
+    const auto is_constant = [&](int operand) { return operand < 0 || task.in[operand].constant; };
+    if (is_constant(x_scale_) && std::ranges::all_of(scales_, is_constant, &Scale::first)) {
+      constant_factors_.resize(columns_);
+      MultiplyScales([&](int operand) { return task.Constant(operand); }, constant_factors_.data());
+    }
   }
 
   // Once a run. The result lacks the fields that Apply() sets.
   Finishing Begin(const Buffers& buffers) const {
-    // What one thread writes here, the others must fetch from its cache.
     float* factors = buffers.Scratch(factors_at_);
-    if (ones_.empty()) std::fill_n(factors, columns_, x_scale_ < 0 ? 1 : *buffers.In(x_scale_));
-    for (const auto& [scale, steps] : scales_)
-      Rows().binary(BinaryKind::kMul, 0, factors, true, buffers.In(scale), steps, factors,
-                    columns_);
+    if (constant_factors_.empty())
+      MultiplyScales([&](int operand) { return buffers.In(operand); }, factors);
     ByteCode side = CodeOf(buffers, epilogue_.side.scale, epilogue_.side.zero, side_type_);
     if (epilogue_.side_scale >= 0) side.scale *= *buffers.In(epilogue_.side_scale);
-    return {.factors = ones_.empty() ? factors : ones_.data(),
+    return {.factors = constant_factors_.empty() ? factors : constant_factors_.data(),
             .bias = epilogue_.bias < 0 ? zeros_.data() : buffers.In(epilogue_.bias),
             .bias_last = epilogue_.bias_last,
             .term_code = epilogue_.term.scale < 0
@@ -85,26 +87,39 @@ class Finisher {
     prefetch(f.y, f.y_stride, f.y_is_bytes ? 1 : sizeof(float));
   }
 
-  static void Apply(const QuantizedLoops& loops, Finishing f, OutRows sums, Span rows,
-                    Span columns) {
-    f.sums = sums, f.rows = rows.size(), f.width = columns.size();
+  static Finishing PartOf(Finishing f, Span rows, Span columns) {
+    f.rows = rows.size(), f.width = columns.size();
     f.factors += columns.begin, f.bias += columns.begin;
     if (f.side != nullptr)
       f.side = static_cast<const char*>(f.side) +
                (rows.begin * f.side_stride + columns.begin) * (f.side_is_bytes ? 1 : sizeof(float));
     f.y = static_cast<char*>(f.y) +
           (rows.begin * f.y_stride + columns.begin) * (f.y_is_bytes ? 1 : sizeof(float));
-    loops.finish(f);
+    return f;
+  }
+  static void Apply(const QuantizedLoops& loops, const Finishing& f, OutRows sums, Span rows,
+                    Span columns) {
+    Finishing part = PartOf(f, rows, columns);
+    part.sums = sums;
+    loops.finish(part);
   }
 
  private:
+  using Scale = std::pair<int, bool>;  // An operand, and whether it has a number for each column.
+
+  void MultiplyScales(absl::FunctionRef<const float*(int)> values_of, float* factors) const {
+    std::fill_n(factors, columns_, x_scale_ < 0 ? 1 : *values_of(x_scale_));
+    for (const auto& [scale, steps] : scales_)
+      Rows().binary(BinaryKind::kMul, 0, factors, true, values_of(scale), steps, factors, columns_);
+  }
+
   QuantizedEpilogue epilogue_;
   int64_t columns_;
   int x_scale_;
   int64_t factors_at_;
-  std::vector<float> zeros_, ones_;
+  std::vector<float> zeros_, constant_factors_;
   DType y_type_, term_type_, side_type_;
-  std::vector<std::pair<int, bool>> scales_;  // Each with whether it has a number for each column.
+  std::vector<Scale> scales_;
 };
 
 // A constant filter of small integers, by depth and column.

@@ -55,9 +55,13 @@ Prepared IntegerDepthwiseKernel(const Task& task, const IntegerPlan& plan) {
           row.x[tap] = lines.From(first_input + tap).data;
         row.before = width.before - first * width.stride;
         row.output_width = std::min(stretch, width.output - first);
-        depthwise(row);
         const int64_t pixel = line * width.output + first;
-        Finisher::Apply(loops, finishing, row.y, {pixel, pixel + row.output_width}, {0, channels});
+        Finishing part =
+            Finisher::PartOf(finishing, {pixel, pixel + row.output_width}, {0, channels});
+        part.sums = row.y;
+        row.finishing = finishing.is_plain() ? &part : nullptr;
+        depthwise(row);
+        if (row.finishing == nullptr) loops.finish(part);
       }
     };
     ParallelFor(plan.geometry.batch * height.output * stretches,

@@ -71,18 +71,20 @@ class IntegerProduct {
                                           task.threads, " ", plan_.filter_is_transposed);
     ASSIGN_OR_RETURN(packed_,
                      task.Pack({plan_.w.values, plan_.w.zero}, form, packed_bytes(), pack));
+    if (plan_.x.zero < 0 || task.in[plan_.x.zero].constant) {
+      const void* zero =
+          plan_.x.zero < 0 ? nullptr : task.in[plan_.x.zero].constant->data<uint8_t>();
+      constant_first_sums_.resize(lanes_);
+      FindFirstSums(CodeOf({.in = {&zero, 1}}, -1, zero == nullptr ? -1 : 0, x_type_),
+                    constant_first_sums_.data());
+    }
     return absl::OkStatus();
   }
 
   void operator()(const Buffers& buffers) const {
     const ByteCode code = CodeOf(buffers, -1, plan_.x.zero, x_type_);
-    auto* first_sums = buffers.Scratch<uint32_t>(first_sums_at_);
-    const uint32_t unsigned_zero = code.zero + (code.is_signed ? 128 : 0);
-    const int32_t* column_sums = packed();
-    const int64_t lanes = lanes_;
-#pragma omp simd
-    for (int64_t lane = 0; lane < lanes; ++lane)
-      first_sums[lane] = -unsigned_zero * column_sums[lane];
+    int32_t* first_sums = buffers.Scratch<int32_t>(first_sums_at_);
+    if (constant_first_sums_.empty()) FindFirstSums(code, first_sums);
     Finishing finishing = finisher_.Begin(buffers);
     finishing.sums_are_integers = true;
     const WindowReader::Image image{buffers.in[plan_.x.values], code.is_signed,
@@ -104,6 +106,16 @@ class IntegerProduct {
   const WindowLayout& layout() const { return windows_.layout(); }
   const int32_t* packed() const { return reinterpret_cast<const int32_t*>(packed_.get()); }
   int64_t WeightsAt(const Panel& panel) const { return 2 * lanes_ + words_ * panel.first_lane; }
+
+  // -a sum(w - b), which wraps around as the sums do.
+  void FindFirstSums(ByteCode code, int32_t* first_sums) const {
+    const uint32_t unsigned_zero = code.zero + (code.is_signed ? 128 : 0);
+    const int32_t* column_sums = packed();
+    const int64_t lanes = lanes_;
+#pragma omp simd
+    for (int64_t lane = 0; lane < lanes; ++lane)
+      first_sums[lane] = static_cast<int32_t>(-unsigned_zero * column_sums[lane]);
+  }
 
   void PackPanel(const StoredFilter& filter, int shift, const Panel& panel, int32_t* to) const {
     const int64_t in_word = ElementsInWord(layout().dot), bits = 32 / in_word;
@@ -155,19 +167,31 @@ class IntegerProduct {
     const OutRows sums{reinterpret_cast<float*>(work + sums_at_), panel_},
         totals{reinterpret_cast<float*>(work + totals_at_), panel_};
     const int64_t rows = piece.pixels.size();
+    const int32_t* first_sums = constant_first_sums_.empty()
+                                    ? buffers.Scratch<int32_t>(first_sums_at_)
+                                    : constant_first_sums_.data();
+    const bool suits_registers = !in_tiles_ && ones_.empty() && layout().dot == Dot::kByteQuads &&
+                                 !layout().is_lanewise() &&
+                                 (finishing.is_plain() || finishing.adds_bytes());
     int64_t totalled_word = -1;
     for (const Panel& panel : piece.panels) {
       const auto* weights = reinterpret_cast<const float*>(packed() + WeightsAt(panel));
-      PanelProduct product{
-          .x = x.For(panel, layout().lanes),
-          .y = sums,
-          .rows = rows,
-          .depth = in_tiles_ ? words_ : layout().depth(),
-          .width = panel.channels,
-          .weights = weights,
-          .next_weights = weights + words_ * panel.stride,
-          .first_sums = buffers.Scratch<int32_t>(first_sums_at_) + panel.first_lane};
+      PanelProduct product{.x = x.For(panel, layout().lanes),
+                           .y = sums,
+                           .rows = rows,
+                           .depth = in_tiles_ ? words_ : layout().depth(),
+                           .width = panel.channels,
+                           .weights = weights,
+                           .next_weights = weights + words_ * panel.stride,
+                           .first_sums = first_sums + panel.first_lane};
       Finisher::Prefetch(finishing, piece.pixels, {panel.first_channel, panel.end_channel()});
+      if (suits_registers && panel.channels == panel.stride) {
+        const Finishing part =
+            Finisher::PartOf(finishing, piece.pixels, {panel.first_channel, panel.end_channel()});
+        product.finishing = &part;
+        multiply_(product);
+        continue;
+      }
       in_tiles_ ? MultiplyInTiles(product) : multiply_(product);
       if (!ones_.empty()) {
         if (std::exchange(totalled_word, panel.first_word) != panel.first_word ||
@@ -216,8 +240,9 @@ class IntegerProduct {
   // Where there are tiles, weights are padded for them at any size, so that all share one packing.
   bool has_tiles_, in_tiles_;
   int64_t words_, sums_at_, totals_at_, gathered_at_, first_sums_at_, work_at_;
-  std::vector<int32_t> consecutive_;  // The offsets within gathered rows.
-  std::vector<WidestVector> ones_;    // Empty unless the weights have zero points.
+  std::vector<int32_t> consecutive_;          // The offsets within gathered rows.
+  std::vector<int32_t> constant_first_sums_;  // Empty if the zero point of x is fed.
+  std::vector<WidestVector> ones_;            // Empty unless the weights have zero points.
   std::shared_ptr<std::byte> packed_;
 };
 

@@ -11,7 +11,7 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/quantized/loops.cc"
 #include "hwy/foreach_target.h"
 #include "hwy/highway.h"
-#include "kernels/cpu/quantized/byte_math.h"
+#include "kernels/cpu/quantized/finishing_math.h"
 #include "kernels/cpu/vector/vector_math.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -144,42 +144,14 @@ void Widen(const NarrowPanel& p, int64_t first, int64_t last, float* y) {
   p.bits == 4 ? WidenOf<4>(p, first, last, y) : WidenOf<8>(p, first, last, y);
 }
 
-// Which steps an epilogue has. Each is a bool, or a constant that takes its test out of the loop.
-template <typename Integers, typename RoundsTerm, typename ByteSide, typename FloatSide,
-          typename BiasLast>
-struct FinishingSteps {
-  Integers integers;
-  RoundsTerm rounds_term;
-  ByteSide byte_side;
-  FloatSide float_side;
-  BiasLast bias_last;
-};
-
 // Calls use(lanes, first row, values) with the values of a few rows, before their activation.
 HWY_INLINE void ForEachFinished(const Finishing& f, auto steps, auto use) {
-  const ByteCode term_code = f.term_code.value_or(ByteCode());
-  const ByteReader side_bytes(f.side_code.zero, f.side_code.is_signed);
-  const ByteWriter term(term_code.zero, term_code.is_signed);
-  const Vec term_scale = Splat(term_code.scale), term_inverse = Splat(1 / term_code.scale),
-            side_scale = Splat(f.side_code.scale);
+  const FinishingMath math(f);
   ForRowGroups<4>(f.rows, [&](int64_t first, auto count) {
     ForLanes(f.width, [&](auto lanes) {
-      const Vec bias = lanes.Load(f.bias), factor = lanes.Load(f.factors);
       use(lanes, first, InStep<decltype(count)::value>([&](int i) {
-            const int64_t side_at = (first + i) * f.side_stride;
-            Vec sum = lanes.Load(f.sums.data + (first + i) * f.sums.stride);
-            if (steps.integers) sum = hn::ConvertTo(kFloats, hn::BitCast(kWords, sum));
-            Vec value = steps.bias_last ? hn::Mul(sum, factor) : hn::MulAdd(sum, factor, bias);
-            if (steps.rounds_term)
-              value = hn::Mul(hn::Round(term.Bound(hn::Mul(value, term_inverse))), term_scale);
-            if (steps.byte_side)
-              value =
-                  hn::MulAdd(side_bytes.Load(lanes, static_cast<const uint8_t*>(f.side) + side_at),
-                             side_scale, value);
-            if (steps.float_side)
-              value = hn::MulAdd(lanes.Load(static_cast<const float*>(f.side) + side_at),
-                                 side_scale, value);
-            return steps.bias_last ? hn::Add(value, bias) : value;
+            return math.ValueOf(steps, lanes.Load(f.sums.data + (first + i) * f.sums.stride),
+                                first + i, lanes);
           }));
     });
   });
@@ -187,8 +159,6 @@ HWY_INLINE void ForEachFinished(const Finishing& f, auto steps, auto use) {
 
 // The same, with loops of their own for the epilogues that quantized files mostly have.
 HWY_INLINE void ForEachFinished(const Finishing& f, auto use) {
-  constexpr std::true_type kYes;
-  constexpr std::false_type kNo;
   const bool has_side = f.side != nullptr, rounds_term = f.term_code.has_value();
   if (!has_side && !rounds_term && !f.bias_last) {
     return f.sums_are_integers ? ForEachFinished(f, FinishingSteps{kYes, kNo, kNo, kNo, kNo}, use)
@@ -206,20 +176,12 @@ HWY_INLINE void ForEachFinished(const Finishing& f, auto use) {
 
 HWY_FLATTEN void Finish(const Finishing& given) {
   const Finishing f = given;
-  ByteWriter bytes(f.y_code.zero, f.y_code.is_signed);
   const Clamp clamp(f.activation);
-  const Vec inverse = Splat(1 / f.y_code.scale);
+  const Requantizer bytes(f);
   const auto store = [&]<int kRows>(auto lanes, int64_t row, const Vecs<kRows>& values) {
-    bytes.Store(InStep<kRows>([&](int i) { return hn::Mul(values[i], inverse); }), lanes,
-                static_cast<uint8_t*>(f.y) + row * f.y_stride, f.y_stride);
+    bytes.Store(values, lanes, [&](int i) { return f.BytesAt(row + i); });
   };
-  if (f.y_is_bytes && IsClamp(f.activation) && f.y_code.scale > 0) {
-    // One pair of bounds serves both the activation and the range of a byte.
-    const Vec high = bytes.Bound(hn::Mul(clamp.high, inverse));
-    bytes.low = bytes.Bound(hn::Mul(clamp.low, inverse));
-    bytes.high = high;
-    return ForEachFinished(f, store);
-  }
+  if (f.is_requantizing()) return ForEachFinished(f, store);
   const OutRows reals = f.y_is_bytes ? f.sums : OutRows{static_cast<float*>(f.y), f.y_stride};
   ForEachFinished(f, [&]<int kRows>(auto lanes, int64_t row, const Vecs<kRows>& values) {
     Unroll<kRows>(

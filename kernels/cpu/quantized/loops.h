@@ -51,6 +51,15 @@ struct Finishing {
   bool y_is_bytes;
   ByteCode y_code;
   int64_t side_stride, y_stride;
+
+  // Whether it gives bytes, whose range can apply the activation too.
+  bool is_requantizing() const { return y_is_bytes && IsClamp(activation) && y_code.scale > 0; }
+  // The two forms that loops of products can apply to sums that are still in registers.
+  bool is_plain() const { return is_requantizing() && !bias_last && side == nullptr && !term_code; }
+  bool adds_bytes() const {
+    return is_requantizing() && !bias_last && side != nullptr && side_is_bytes && term_code;
+  }
+  uint8_t* BytesAt(int64_t row) const { return static_cast<uint8_t*>(y) + row * y_stride; }
 };
 
 struct QuantizedLoops {
