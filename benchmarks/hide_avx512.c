@@ -1,6 +1,7 @@
 // Preloaded into a process, this makes an AVX-512 host look like an AVX2 one to every library in
 // it. Linux turns each CPUID instruction into a SIGSEGV, and the handler answers it with AVX-512,
-// AVX10 and AMX left out. It needs `cpuid_fault` among the flags in /proc/cpuinfo.
+// AVX10, AMX and VNNI left out, as on Zen 3. It needs `cpuid_fault` among the flags in
+// /proc/cpuinfo.
 #if defined(__x86_64__)
 #define _GNU_SOURCE  // NOLINT(bugprone-reserved-identifier)
 #include <asm/prctl.h>
@@ -36,7 +37,7 @@ static void AnswerCpuid(int number, siginfo_t* cause, void* context) {
     const unsigned amx = 1U << 22 | 1U << 24 | 1U << 25;
     d &= ~(bit_AVX512FP16 | amx);
   }
-  if (leaf == 7 && subleaf == 1) a &= ~bit_AVX512BF16, d = 0;
+  if (leaf == 7 && subleaf == 1) a &= ~(bit_AVX512BF16 | bit_AVXVNNI), d = 0;
   registers[REG_RAX] = a, registers[REG_RBX] = b, registers[REG_RCX] = c, registers[REG_RDX] = d;
   registers[REG_RIP] += 2;
 }

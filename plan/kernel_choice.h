@@ -43,6 +43,7 @@ namespace grapnel {
   ROW(kDirectGradient,    "direct gradient",    FilterGradientKernel,    DirectGradientRecord)    \
   ROW(kWinogradGradient,  "winograd gradient",  FilterGradientKernel,    WinogradGradientRecord)  \
   ROW(kInteger,           "integer",            IntegerKernel,           IntegerRecord)           \
+  ROW(kIntegerWinograd,   "integer winograd",   IntegerWinogradKernel,   IntegerWinogradRecord)   \
   ROW(kNarrowWeights,     "narrow weights",     NarrowKernel,            NarrowRecord)            \
   ROW(kRoundedInputs,     "rounded inputs",     RoundedKernel,           RoundedRecord)           \
   ROW(kExperts,           "experts",            ExpertsKernel,           NarrowRecord)

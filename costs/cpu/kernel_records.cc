@@ -208,13 +208,33 @@ std::optional<Offer> OfferFilterGradient(Candidacy& node) {
                loop->compute_us()};
 }
 
-// It changes results, so the precision must ask for it.
+// It changes results, so the precision or the model must ask for it.
 std::optional<Offer> OfferRoundedInputs(Candidacy& node) {
-  if (node.general != KernelId::kNarrowWeights || node.device.precision != Precision::kInt8 ||
-      !NarrowPlan::Of(node.query.op, node.query.in)
-           ->GainsFromRounding(node.device.multiplies_bytes))
-    return std::nullopt;
+  if (node.general != KernelId::kNarrowWeights) return std::nullopt;
+  const Device& device = node.device;
+  const NarrowPlan plan = *NarrowPlan::Of(node.query.op, node.query.in);
+  const bool is_allowed =
+      device.precision == Precision::kInt8 || (plan.may_round && !device.keeps_inputs_exact);
+  if (!is_allowed || !plan.GainsFromRounding(device.multiplies_bytes)) return std::nullopt;
   return Offer{{KernelId::kRoundedInputs}, Offer::kSole};
+}
+
+// It is exact, so --no-winograd does not rule it out. With VNNI, bytes multiply so much faster than
+// 16-bit integers that it would gain nothing.
+std::optional<Offer> OfferIntegerWinograd(Candidacy& node) {
+  const Device& device = node.device;
+  if (node.general != KernelId::kInteger ||
+      (device.multiplies_bytes && device.preferred_kernel != KernelId::kIntegerWinograd))
+    return std::nullopt;
+  const auto time_us = [&](KernelId kernel) -> std::optional<double> {
+    const std::optional<LoopCost> loop = LoopCost::Of(node.query, kernel, device);
+    if (!loop) return std::nullopt;
+    return Overlapped(loop->compute_us(),
+                      Real(loop->memory.packed_bytes) / device.gigabytes_per_second / 1e3);
+  };
+  const std::optional<double> us = time_us(KernelId::kIntegerWinograd);
+  if (!us) return std::nullopt;
+  return Offer{{KernelId::kIntegerWinograd}, Offer::kRival, *us, time_us(KernelId::kInteger)};
 }
 
 }  // namespace
@@ -228,8 +248,10 @@ CpuKernelRecord TypedLoopRecord() {
 CpuKernelRecord FloatLoopRecord() { return {.add_terms = AddLoopTerms}; }
 CpuKernelRecord ChainRecord() { return {CountChain, AddLoopTerms}; }
 CpuKernelRecord AttentionRecord() {
-  return {
-      .count = CountAttention, .add_terms = AddAttentionTerms, .with_steps = AttentionAtPrecision};
+  return {.count = CountAttention,
+          .add_terms = AddAttentionTerms,
+          .with_steps = AttentionAtPrecision,
+          .takes_stored_types = true};
 }
 CpuKernelRecord ByteAttentionRecord() {
   return {.count = CountAttention,
@@ -256,6 +278,9 @@ CpuKernelRecord WinogradGradientRecord() {
 }
 CpuKernelRecord IntegerRecord() {
   return {.count = CountLoop, .add_terms = AddIntegerTerms, .takes_stored_types = true};
+}
+CpuKernelRecord IntegerWinogradRecord() {
+  return {CountLoop, AddCountedTerms, OfferIntegerWinograd};
 }
 CpuKernelRecord NarrowRecord() {
   return {.count = CountLoop, .add_terms = AddCountedTerms, .takes_stored_types = true};

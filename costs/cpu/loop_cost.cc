@@ -34,9 +34,8 @@ class LoopCounter {
     const double rows = Real(CeilDiv(plan.rows(), device_.threads / slices)),
                  sums = rows * Real(CeilDiv(layout.padded_outputs() / lanes_, slices));
     LoopCost cost = Finishing(plan, sums);
-    // VNNI takes four products a lane in one instruction. Without it two take a multiply and an
-    // add, for which AVX2 has a third port.
-    const double steps_a_word = device_.multiplies_bytes ? 1 : lanes_ == 8 ? 1.5 : 2;
+    // VNNI takes four products a lane in one instruction.
+    const double steps_a_word = device_.multiplies_bytes ? 1 : StepsForPair();
     // A tile takes a cycle for each row, in which vectors take two steps. Loading its operands
     // takes as long again.
     constexpr double kStepsATileRow = 4;
@@ -51,6 +50,23 @@ class LoopCounter {
     const int64_t thread_words = (layout.is_staged ? layout.stage_words() : 0) +
                                  layout.block_pixels * (2 * Panel() + (in_tiles ? words : 0));
     cost.memory = {(2 + words) * layout.padded_outputs() * 4, thread_words * 4 * device_.threads};
+    return cost;
+  }
+
+  LoopCost operator()(const IntegerWinogradPlan& plan) const {
+    // Loading, adding and storing a tile's vectors: 16 of 16-bit inputs, or 16 of sums that give 4.
+    constexpr double kInputSteps = 100, kOutputSteps = 50;
+    const int64_t slices = plan.Slices(device_.threads), blocks = plan.Blocks(device_.threads),
+                  block_tiles = CeilDiv(plan.tiles(), blocks);
+    const double tiles = Real(block_tiles * blocks * slices) / device_.threads,
+                 outputs = Real(CeilDiv(CeilDiv(plan.columns(), lanes_), slices));
+    LoopCost cost = Finishing(plan, 4 * tiles * outputs);
+    cost.product_us =
+        Products(tiles * outputs * Real(plan.kPoints * plan.words()) * StepsForPair());
+    cost.copy_us = Steps(tiles * (kInputSteps * Vectors(plan.words()) + kOutputSteps * outputs));
+    cost.memory = {plan.kPoints * plan.words() * RoundUp(plan.columns(), lanes_) * 4,
+                   block_tiles * plan.kPoints * (plan.words() + 2 * Panel()) * 4 * device_.threads};
+    cost.unread_bytes = Real(plan.depth() * plan.columns() - cost.memory.packed_bytes);
     return cost;
   }
 
@@ -191,6 +207,8 @@ class LoopCounter {
                                      device_.threads * plan.kChunkPixels * plan.kOutputsAtOnce)}};
   }
 
+  // Two products of 16 bits take a multiply and an add, for which AVX2 has a third port.
+  double StepsForPair() const { return lanes_ == 8 ? 1.5 : 2; }
   int64_t Panel() const { return int64_t{lanes_} * (lanes_ == 8 ? 2 : 4); }
   double Vectors(int64_t floats) const { return Real(CeilDiv(floats, lanes_)); }
   double Steps(double count) const {
@@ -222,6 +240,8 @@ std::optional<LoopCost> LoopCost::Of(const Query& query, KernelId kernel, const 
     return plan ? std::optional(LoopCounter(device)(*plan)) : std::nullopt;
   };
   if (kernel == KernelId::kInteger) return count(IntegerPlan::Of(query.op, query.in));
+  if (kernel == KernelId::kIntegerWinograd)
+    return count(IntegerWinogradPlan::Of(query.op, query.in));
   if (kernel == KernelId::kNarrowWeights) return count(NarrowPlan::Of(query.op, query.in));
   if (kernel == KernelId::kRoundedInputs)
     return LoopCounter(device).WithRoundedInputs(*NarrowPlan::Of(query.op, query.in));

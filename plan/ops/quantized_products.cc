@@ -196,6 +196,20 @@ std::optional<IntegerPlan> IntegerPlan::Of(const Op& op, const std::vector<Facts
   return IntegerPlan{*product, in[product->x.values].dtype() != DType::kU8};
 }
 
+std::optional<IntegerWinogradPlan> IntegerWinogradPlan::Of(const Op& op,
+                                                           const std::vector<Facts>& in) {
+  // The kernel's sums are four times the true ones, and must still fit in 31 bits.
+  constexpr int64_t kDeepest = 1 << 13;
+  const std::optional<IntegerPlan> plan = IntegerPlan::Of(op, in);
+  const auto suits = [](const Geometry::Axis& axis) {
+    return axis.size == 3 && axis.stride == 1 && axis.dilation == 1;
+  };
+  if (!plan || plan->geometry.rank != 2 || plan->geometry.groups != 1 || plan->depth() > kDeepest ||
+      !suits(plan->geometry.axes[1]) || !suits(plan->geometry.axes[2]))
+    return std::nullopt;
+  return IntegerWinogradPlan{*plan};
+}
+
 int64_t NarrowPlan::block_rows() const {
   constexpr int64_t kCachedFloats = 128 << 10;
   return std::min(RoundUp(std::clamp<int64_t>(kCachedFloats / depth(), 48, 192), 6), rows());
@@ -212,13 +226,17 @@ std::optional<NarrowPlan> NarrowPlan::Of(const Op& op, const std::vector<Facts>&
     return std::nullopt;
   const DType stored = in[product->w.values].dtype();
   if (IsHalf(stored) && product->depth() % kWeightsInAWord == 0)
-    return NarrowPlan{*product, 16, product->depth()};
+    return NarrowPlan{*product, false, 16, product->depth()};
   if (product->w.zero < 0) return std::nullopt;
   const bool in_blocks =
       !steps.IsPerTensor(product->w) && steps.AreScalesAlong(*product, /*in_blocks=*/true);
   const Tensor& zeros = *in[product->w.zero].constant;
+  const auto may_round = [](const Op& step) {
+    return Holds<op::MatMul>(step) && std::get<op::MatMul>(step).may_round_a;
+  };
   const NarrowPlan plan{
-      *product, IsNibble(stored) ? 4 : 8,
+      *product, std::ranges::any_of(*composite->steps, may_round, &CompositeStep::op),
+      IsNibble(stored) ? 4 : 8,
       in_blocks ? std::min(product->w.granularity.block, product->depth()) : product->depth(),
       !zeros.stripped() && !zeros.IsUniform()};
   const bool suits =

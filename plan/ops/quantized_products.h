@@ -68,6 +68,24 @@ struct IntegerPlan : QuantizedProduct {
   static std::optional<IntegerPlan> Of(const Op& op, const std::vector<Facts>& in);
 };
 
+// The same for a 3x3 convolution, in tiles of 2x2 outputs. Threads take blocks of tiles times
+// slices of the output channels.
+struct IntegerWinogradPlan : IntegerPlan {
+  static constexpr int64_t kPoints = 16, kMostTilesInBlock = 36;
+
+  int64_t tile_lines() const { return CeilDiv(geometry.axes[1].output, 2); }
+  int64_t tiles_in_line() const { return CeilDiv(geometry.axes[2].output, 2); }
+  int64_t tiles() const { return geometry.batch * tile_lines() * tiles_in_line(); }
+  int64_t words() const { return CeilDiv(geometry.in_channels, 2); }
+  // Each slice transforms the inputs again, and each block reads the weights again.
+  int64_t Slices(int threads) const { return tiles() < kMostTilesInBlock * threads ? threads : 1; }
+  int64_t Blocks(int threads) const {
+    return RoundUp(CeilDiv(tiles(), kMostTilesInBlock), threads / Slices(threads));
+  }
+
+  static std::optional<IntegerWinogradPlan> Of(const Op& op, const std::vector<Facts>& in);
+};
+
 // Floats by constant floats of 16 bits or integers of 8 or 4, which are widened as they are read.
 struct NarrowPlan : QuantizedProduct {
   // Up to so many rows, each widens the weights in registers. More share a widened copy.
@@ -76,6 +94,7 @@ struct NarrowPlan : QuantizedProduct {
   // If the floats may be rounded to bytes, so many of a row share a step.
   static constexpr int64_t kRoundedBlock = 32;
 
+  bool may_round = false;  // The model allows it.
   int bits = 8;
   int64_t block = 0;       // The stretch of the depth that shares a scale.
   bool has_zeros = false;  // Otherwise all blocks have one zero point.
