@@ -585,7 +585,9 @@ struct MatMul {           // (a, b, epilogue...)
   bool transpose_a = false;
   bool transpose_b = false;
   Epilogue epilogue;
-  GRAPNEL_OP("matmul", matrices, transpose_a, transpose_b, epilogue)
+  // Beside quantized weights, a kernel may round each block of 32 numbers in a row of a to bytes.
+  bool may_round_a = false;
+  GRAPNEL_OP("matmul", matrices, transpose_a, transpose_b, epilogue, may_round_a)
 };
 // (logits, [bias]) -> shares, ids: each token's best experts, best first. An expert's score is a
 // softmax or a sigmoid of the logits. The bias is added only to rank them. With groups, they come

@@ -112,6 +112,7 @@ Device SessionOptions::device() const {
 Device SessionOptions::DeviceOn(const Cpu& cpu) const {
   Device host = DeviceOf(cpu, winograd);
   host.precision = precision;
+  host.keeps_inputs_exact = keeps_inputs_exact;
   host.leaves_products_to_onednn = !own_convolutions || !packs_weights;
   return host;
 }

@@ -31,6 +31,7 @@ struct SessionOptions {
   int threads = 1;
   ThreadPool pool;  // If set, runs use it in place of Grapnel's own threads.
   bool winograd = true;
+  bool keeps_inputs_exact = false;  // Even of matmuls that allow them to be rounded.
   Precision precision = Precision::kFp32;
   // For kCuda: the card's number, unless it is open already. One session may use `gpu` at a time.
   int card = 0;

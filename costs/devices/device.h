@@ -36,6 +36,7 @@ struct Device {
   // Taken wherever it can run a convolution, whatever its price, so that it can be measured.
   KernelId preferred_kernel = KernelId::kUnknown;
   bool leaves_products_to_onednn = false;  // Convolutions and matmuls of floats, that is.
+  bool keeps_inputs_exact = false;         // Even of matmuls that allow them to be rounded.
   // For a graph that its own framework will run, which needs none of our copies to channels last.
   bool takes_any_layout = false;
   // For a card that Grapnel itself runs on: what prices the nodes that leave it. Without one, they

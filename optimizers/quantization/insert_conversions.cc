@@ -262,6 +262,10 @@ class ConversionInserter {
       x = RoundTrip(build, input, x);
     } else if (form_.mimics_other_runtimes) {
       x = RoundedInBlocks(build, x, layer);
+    } else if (form_.may_round_inputs && node->Is<op::MatMul>()) {
+      op::MatMul product = *node->As<op::MatMul>();
+      product.may_round_a = true;
+      graph_.SetOp(node, product);
     }
     const bool is_fetched =
         std::ranges::any_of(layer.result->uses(), &Node::Is<op::Output>, &Use::node);

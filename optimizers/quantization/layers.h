@@ -95,6 +95,7 @@ struct QuantizedForm {
   bool suits_other_runtimes = false;
   // For a graph that is only measured: it also rounds what ONNX Runtime rounds of its own accord.
   bool mimics_other_runtimes = false;
+  bool may_round_inputs = false;  // Of the matmuls whose input has no range.
 };
 // A copy in which `layers`, which are in the order of FindLayers(), read dequantized operands.
 absl::StatusOr<Graph> WithQuantizedLayers(const Graph& graph,

@@ -84,6 +84,7 @@ absl::StatusOr<TensorMap> Verifier::Run(const Graph& graph, const TensorMap& fee
   SessionOptions options{.backend = backend,
                          .threads = options_.threads,
                          .winograd = false,
+                         .keeps_inputs_exact = true,
                          .packs_weights = WeightBytes(graph) <= kLargeModelBytes,
                          .host_backend = options_.host_backend};
   if (options.host_backend && backend == BackendKind::kReference)

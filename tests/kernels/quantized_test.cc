@@ -64,7 +64,9 @@ void ExpectOneKernel(Draw& draw, std::string text, const std::string& dims, int6
     text = absl::StrCat("quantize(", text, ", ", draw.Pick({"0.125", "2"}), ", ",
                         DrawnIntegers(draw, draw.Pick({"u8", "i8"}), {}), ")");
   const Optimized result = Optimize(text, Target::kCpu, VectorDevice());
-  EXPECT_THAT(KernelsOf(result.graph, {}), ElementsAre(kernel)) << result.expression;
+  // Without VNNI, the integer kernel may be Winograd's.
+  EXPECT_THAT(KernelsOf(result.graph, {}), ElementsAre(::testing::StartsWith(kernel)))
+      << result.expression;
 }
 
 TEST_P(QuantizedKernels, ConvolutionsAreExact) {
@@ -101,6 +103,65 @@ TEST_P(QuantizedKernels, ConvolutionsOfAnyRankAndGroupingAreExact) {
                         DrawnFilter(draw, conv.filter, static_cast<int>(conv.filter.size()) - 1)),
         List(conv.output), conv.output.back(), "integer");
   }
+}
+
+// Panels of whole vectors are requantized in registers, in tiles of every height.
+TEST_P(QuantizedKernels, WholeVectorsAreExact) {
+  Draw draw(8);
+  for (int i = 0; i < 60; ++i) {
+    const int64_t rows = draw.Between(2, 20), columns = 16 * draw.Between(1, 8);
+    ExpectOneKernel(draw,
+                    absl::StrFormat("matmul(%s, dequantize(%s, 0.015625, i8[]{0}))",
+                                    DrawnActivation(draw, List({rows, 12})),
+                                    DrawnIntegers(draw, "i8", {12, columns})),
+                    List({rows, columns}), columns, "integer");
+  }
+}
+
+TEST_P(QuantizedKernels, WinogradIsExact) {
+  Draw draw(9);
+  for (int i = 0; i < 30; ++i) {
+    const Ints image = {draw.Between(1, 2), draw.Between(3, 15), draw.Between(3, 15),
+                        draw.Pick({1, 7, 32, 45})};
+    const std::string product = absl::StrFormat(
+        "relu(conv{padding=explicit pads=%s}(%s, %s))",
+        List({draw.Between(0, 2), draw.Between(0, 1), draw.Between(0, 2), draw.Between(0, 1)}),
+        DrawnActivation(draw, List(image)),
+        DrawnFilter(draw, {3, 3, image.back(), draw.Pick({5, 24, 70})}, 3));
+    const Graph graph =
+        Optimize(i % 2 == 0 ? product : absl::StrCat("quantize(", product, ", 2, u8[]{3})"),
+                 Target::kCpu, VectorDevice())
+            .graph;
+    const TensorMap feeds = RandomFeeds(graph);
+    const auto on = [&](KernelId kernel) {
+      SessionOptions options{.threads = 1 + i % 3};
+      options.priced_as = options.device();
+      options.priced_as->preferred_kernel = kernel;
+      EXPECT_THAT(KernelsOf(graph, options), ElementsAre(KernelChoice{kernel}.Name()));
+      return TryRun(graph, feeds, options).value().begin()->second.ToReals();
+    };
+    EXPECT_EQ(on(KernelId::kIntegerWinograd), on(KernelId::kInteger)) << List(image);
+  }
+}
+
+// The deepest that it takes, with every factor as far from its zero point as can be.
+TEST_P(QuantizedKernels, WinogradsSumsDoNotOverflow) {
+  const auto kernel_and_sum = [](int channels) {
+    const Graph graph =
+        Optimize(absl::StrFormat("conv(dequantize(max(u8[1,4,4,%1$d], u8[]{255}), 1, u8[]{0}),"
+                                 "dequantize(u8[3,3,%1$d,2]{0}, 1, u8[]{255}))",
+                                 channels),
+                 Target::kCpu, VectorDevice())
+            .graph;
+    SessionOptions options;
+    options.priced_as = options.device();
+    options.priced_as->preferred_kernel = KernelId::kIntegerWinograd;
+    EXPECT_FLOAT_EQ(TryRun(graph, RandomFeeds(graph), options)->begin()->second.FirstReal(),
+                    -255.0 * 255 * 9 * channels);
+    return KernelsOf(graph, options).back();
+  };
+  EXPECT_EQ(kernel_and_sum(910), "integer winograd");
+  EXPECT_EQ(kernel_and_sum(920), "integer");
 }
 
 TEST_P(QuantizedKernels, DepthwiseLinesAreTakenInStretches) {
@@ -238,6 +299,18 @@ TEST_P(QuantizedKernels, RoundedInputsMatchTheReference) {
   }
 }
 
+TEST(RoundedInputs, NeedThePrecisionOrTheModelsConsent) {
+  const auto kernel = [](bool may_round, const SessionOptions& options) {
+    Graph graph = Parse(absl::StrCat("matmul{may_round_a=", may_round,
+                                     "}(f32[3,64], dequantize(i4[64,8]{3}, 0.5, i4[]{0}))"));
+    EXPECT_TRUE(RunPipeline(graph, {Target::kCpu, VectorDevice()}).ok());
+    return KernelsOf(graph, options).back();
+  };
+  EXPECT_EQ(kernel(false, {}), "narrow weights");
+  EXPECT_EQ(kernel(true, {}), "rounded inputs");
+  EXPECT_EQ(kernel(true, {.keeps_inputs_exact = true}), "narrow weights");
+}
+
 TEST_P(QuantizedKernels, ConversionsRoundToEvenAndSaturate) {
   for (const BackendKind backend : {BackendKind::kCpu, BackendKind::kReference}) {
     EXPECT_THAT(ValuesOf("quantize(f32[8]{1,3,5,-3,1e9,-1e9,nan,inf}, 2, i8[]{3})", backend),
@@ -263,6 +336,9 @@ TEST_P(QuantizedKernels, OpsBetweenProductsStayInBytes) {
   EXPECT_THAT(kernels("quantize(relu(add(dequantize(u8[90,51], 2, u8[]{9}), dequantize(i8[90,51], "
                       "0.5, i8[]{-4}))), 4, u8[]{7})"),
               ElementsAre("vector chain"));
+  EXPECT_THAT(kernels("parts = split{count=2}(i32[]{1}, dequantize(u8[2,6], 2, u8[]{1}));"
+                      "quantize(parts, 2, u8[]{1}); quantize(parts:1, 2, u8[]{1})"),
+              ElementsAre("strided copy"));
   // Another zero point is another tensor.
   EXPECT_THAT(kernels("quantize(dequantize(u8[90,51], 2, u8[]{9}), 2, u8[]{8})"),
               ElementsAre("vector chain"));

@@ -36,7 +36,7 @@ absl::StatusOr<Advice> TryIntegers(Trials& trials, bool narrows_only_weights) {
           .status());
   ASSIGN_OR_RETURN(std::vector<Layer> layers, FindLayers(model.graph, narrows_only_weights));
   std::vector<const Layer*> chosen;
-  QuantizedForm form;
+  QuantizedForm form{.may_round_inputs = true};
   for (Layer& layer : layers) {
     if (!layer.refusal.empty()) continue;
     RETURN_IF_ERROR(GiveStandIns(layer, {.has_blocks_of_bytes = narrows_only_weights}));

@@ -56,7 +56,8 @@ class ModelQuantizer {
         format_(FormatFor(options.target)),
         has_integer_activations_(options.data && options.quantizes_activations &&
                                  options.weights.dtype == DType::kI8),
-        form_{.suits_other_runtimes = options.target == Target::kStandard} {
+        form_{.suits_other_runtimes = options.target == Target::kStandard,
+              .may_round_inputs = options.target == Target::kCpu && options.quantizes_activations} {
     execution_.session.threads = options.threads;
   }
 

@@ -20,7 +20,9 @@ struct QuantizeOptions {
 
   std::optional<TensorMap> data;  // See samples.h.
   WeightFormat weights;
-  bool quantizes_activations = true;  // Only beside 8-bit weights, and only with data.
+  // Beside 8-bit weights and with data, each gets a range. Otherwise Grapnel's own format lets
+  // matmuls round them in blocks as they run.
+  bool quantizes_activations = true;
   // Gives standard ONNX weights of up to 127 beside quantized activations, and not 64. Their
   // products then saturate in other runtimes, on a processor without VNNI.
   bool uses_full_range = false;

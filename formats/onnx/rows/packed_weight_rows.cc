@@ -73,7 +73,9 @@ Results BlockMatMul(Call& call) {
   enum { kX, kWeights, kScales, kZeros, kGroups, kBias };
   const int64_t depth = call.Int("K", 0), columns = call.Int("N", 0), bits = call.Int("bits", 4),
                 block = call.Int("block_size", 0);
-  call.Find("accuracy_level");
+  constexpr int64_t kAccuracyOfBytes = 4;
+  const op::MatMul product{.transpose_b = true,
+                           .may_round_a = call.Int("accuracy_level", 0) == kAccuracyOfBytes};
   if (!FillsBytes(bits) || std::min({depth, columns, block}) < 1 ||
       std::max({depth, columns, block}) > INT32_MAX || call.Int("weight_prepacked", 0) != 0)
     return Unsupported("this form of its weights");
@@ -109,9 +111,8 @@ Results BlockMatMul(Call& call) {
   } else {
     weights = DequantizedBlocks(weights, by_block(kScales), zeros, {1, block});
   }
-  const Expr y = x.Rank() == 1
-                     ? x.ExpandDims(0).MatMul(weights, /*transposes_other=*/true).Squeeze(0)
-                     : x.MatMul(weights, /*transposes_other=*/true);
+  const Expr y = x.Rank() == 1 ? x.ExpandDims(0).Then(product, {weights}).Squeeze(0)
+                               : x.Then(product, {weights});
   return GiveWithBias(call, y.As(call.dtype()), kBias);
 }
 
