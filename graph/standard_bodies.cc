@@ -62,8 +62,11 @@ op::Composite Spell(const AttentionBody& body) {
   using enum AttentionBody::Operand;
   StepWriter step(body.operand_count());
   const int64_t q = step(op::Transpose{}, {kQ, kQAxes});
-  const int64_t k = step(kMul, step(op::Transpose{}, {kK, kKAxes}), kScale);
-  int64_t v = step(op::Transpose{}, {kV, kVAxes});
+  const auto in_floats = [&](int64_t cache) {
+    return body.widens_cache ? step(op::Cast{DType::kF32}, {cache}) : cache;
+  };
+  const int64_t k = step(kMul, step(op::Transpose{}, {in_floats(kK), kKAxes}), kScale);
+  int64_t v = step(op::Transpose{}, {in_floats(kV), kVAxes});
   if (body.slices_values)
     v = step(op::Slice{}, {v, body.slice_operand(), body.slice_operand() + 1});
   int64_t scores = step(op::MatMul{}, {q, k});
@@ -146,10 +149,10 @@ const Spellings<AttentionBody>& AttentionSpellings() {
   static const auto* const all = [] {
     using enum AttentionBody::Filling;
     std::vector<AttentionBody> bodies;
-    for (int flags = 0; flags < 64; ++flags) {
+    for (int flags = 0; flags < 128; ++flags) {
       const auto has = [&](int bit) { return (flags >> bit & 1) != 0; };
       for (const AttentionBody::Filling fills : {kNowhere, kWhereTrue, kWhereFalse})
-        bodies.push_back({fills, has(0), has(1), has(2), has(3), has(4), has(5)});
+        bodies.push_back({fills, has(0), has(1), has(2), has(3), has(4), has(5), has(6)});
     }
     return new Spellings(bodies);
   }();

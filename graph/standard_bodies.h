@@ -42,10 +42,13 @@ struct AttentionBody {
   // (begin, sizes): only this slice of the transposed v is read. That is latent attention, whose
   // values are the first numbers of its keys, so that k and v are one cache.
   bool slices_values = false;
+  bool widens_cache = false;  // k and v are in f16.
   bool operator==(const AttentionBody&) const = default;
 
   // The gradient's kernel and the GPU's library take only this much.
-  bool is_basic() const { return !caps && !adds_positions && !has_sinks && !slices_values; }
+  bool is_basic() const {
+    return !caps && !adds_positions && !has_sinks && !slices_values && !widens_cache;
+  }
 
   int condition_operand() const { return kFirstOptional; }
   int bias_operand() const { return kFirstOptional + (fills != kNowhere ? 2 : 0); }

@@ -82,6 +82,8 @@ absl::StatusOr<Settings> SettingsOf(const grapnel_options* options) {
   settings.optimize.verify = !given.no_verify;
   settings.optimize.require_verify = given.require_verify;
   settings.optimize.fix_shapes = given.fix_shapes;
+  SetUnlessZero(given.opset, settings.optimize.opset);
+  settings.execution.fp16_cache = given.fp16_cache;
   if (given.tolerance > 0) settings.optimize.tolerance = given.tolerance;
   return settings;
 }

@@ -65,6 +65,8 @@ void BindValues(nb::module_& module) {
       .def_rw("verify", &Options::verify)
       .def_rw("require_verify", &Options::require_verify)
       .def_rw("tolerance", &Options::tolerance)
+      .def_rw("opset", &Options::opset)
+      .def_rw("fp16_cache", &Options::fp16_cache)
       .def_rw("fix_shapes", &Options::fix_shapes);
   nb::class_<LoadOptions>(module, "LoadOptions")
       .def("__init__", [](LoadOptions* self, const std::string& signature,

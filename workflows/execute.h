@@ -18,6 +18,7 @@ struct ExecutionOptions {
   SessionOptions session;
   bool optimize = true;
   std::set<std::string, std::less<>> disabled_passes;
+  bool fp16_cache = false;  // For the caches that a session with a state keeps.
   Stage stage = Stage::kWhole;
   std::optional<int64_t> max_bytes;  // The model's.
   ChoiceLog* choices = nullptr;      // As in PipelineOptions.

@@ -15,7 +15,7 @@
 extern "C" {
 #endif
 
-#define GRAPNEL_VERSION "1.0.0"
+#define GRAPNEL_VERSION "2.0.0"
 #define GRAPNEL_MAX_RANK 32
 
 // Of the library that is loaded.
@@ -140,6 +140,8 @@ typedef struct grapnel_options {
   bool require_verify;  // Fails unless every op was checked.
   // To price on a card: "fused" for a graph runtime, "eager" for PyTorch op by op, or "compiled".
   const char* runtime;
+  int32_t opset;    // That grapnel_optimize() raises an ONNX model to.
+  bool fp16_cache;  // A session with a state keeps a decoder's f32 keys and values in f16.
 } grapnel_options;
 
 typedef struct grapnel_compare_options {

@@ -144,13 +144,13 @@ grapnel_error* WithNode(const std::string& name, const std::string& op,
 template <typename Call>
 grapnel_error* WithOptions(const Options& options, const Call& call) {
   const auto passes = ToC(options.disabled_passes);
-  const grapnel_options c{sizeof(c), options.device.c_str(), options.precision.c_str(),
-                          passes.data(), passes.size(), options.threads, !options.optimize,
-                          !options.winograd, !options.verify, options.fix_shapes,
-                          options.target.c_str(),
-                          // To C, zero means the default.
-                          options.tolerance == 0 ? 1e-300 : options.tolerance,
-                          options.require_verify, options.runtime.c_str()};
+  const grapnel_options c{
+      sizeof(c), options.device.c_str(), options.precision.c_str(), passes.data(), passes.size(),
+      options.threads, !options.optimize, !options.winograd, !options.verify, options.fix_shapes,
+      options.target.c_str(),
+      // To C, zero means the default.
+      options.tolerance == 0 ? 1e-300 : options.tolerance, options.require_verify,
+      options.runtime.c_str(), options.opset, options.fp16_cache};
   return call(&c);
 }
 

@@ -109,6 +109,8 @@ struct Options {
   bool fix_shapes = false;
   bool require_verify = false;
   std::string runtime = "fused";  // To price on a card; or "eager" or "compiled".
+  int opset = 0;                  // That Optimize() raises an ONNX model to.
+  bool fp16_cache = false;  // A session with a state keeps a decoder's f32 keys and values in f16.
 };
 
 // See grapnel_training_options.

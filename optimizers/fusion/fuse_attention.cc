@@ -296,20 +296,54 @@ absl::Status AbsorbTransposes(Rewriter& rewriter, Node* attention) {
   return rewriter.Replace(attention, build, build.Add("attention", attention->op(), operands));
 }
 
+// The f16 tensor that `value` widens, in the shape of `value`. Null if there is none.
+Value* HalvesBehind(Builder& build, const Value* value) {
+  const Node& node = *value->node();
+  if (node.pinned()) return nullptr;
+  if (node.Is<op::Cast>()) return node.input(0)->dtype() == DType::kF16 ? node.input(0) : nullptr;
+  if (!node.Is<op::ExpandDims, op::Reshape>() || !node.input(0)->node()->Is<op::Cast>())
+    return nullptr;
+  Value* halves = HalvesBehind(build, node.input(0));
+  return halves != nullptr ? build.Add(node.op(), {halves, node.input(1)}) : nullptr;
+}
+
+// attention(q, cast(k), cast(v))  ->  attention(q, k, v), which widens what it reads
+absl::Status AbsorbWidening(Rewriter& rewriter, Node* attention) {
+  using enum AttentionBody::Operand;
+  std::optional<AttentionBody> body = AttentionBody::Of(*attention->As<op::Composite>());
+  if (!body || body->widens_cache || attention->output()->dtype() != DType::kF32)
+    return absl::OkStatus();
+  Builder build(rewriter.graph(), *attention);
+  std::vector<Value*> operands = attention->inputs();
+  for (const int cache : {kK, kV}) operands[cache] = HalvesBehind(build, operands[cache]);
+  body->widens_cache = true;
+  const bool are_halves = operands[kK] != nullptr && operands[kV] != nullptr;
+  Value* widening = are_halves ? build.Add("attention", body->ToOp(), operands) : nullptr;
+  if (widening != nullptr && rewriter.Price(*widening->node()).kernel.IsOnePass())
+    return rewriter.Replace(attention, build, widening);
+  rewriter.Discard(build);
+  return build.status();
+}
+
 }  // namespace
 
 absl::Status FuseAttention(Rewriter& rewriter) {
   if (rewriter.writes_standard()) return absl::OkStatus();
-  return rewriter.ForEachNode([&](Node* node) {
+  const bool takes_every_form = rewriter.target() == Target::kCpu && !rewriter.awaits_gradients;
+  RETURN_IF_ERROR(rewriter.ForEachNode([&](Node* node) {
     if (const auto* whole = node->As<op::Composite>();
-        whole != nullptr && rewriter.target() == Target::kCpu && !rewriter.awaits_gradients &&
-        !node->pinned() && AttentionBody::Of(*whole))
+        whole != nullptr && takes_every_form && !node->pinned() && AttentionBody::Of(*whole))
       return AbsorbTransposes(rewriter, node);
     const auto* softmax = node->As<op::Softmax>();
     if (softmax == nullptr || softmax->log || node->pinned() ||
         node->output()->dtype() != DType::kF32)
       return absl::OkStatus();
     return AttentionFinder(rewriter, node).Fuse();
+  }));
+  if (!takes_every_form) return absl::OkStatus();
+  return rewriter.ForEachNode([&](Node* node) {
+    return node->Is<op::Composite>() && !node->pinned() ? AbsorbWidening(rewriter, node)
+                                                        : absl::OkStatus();
   });
 }
 

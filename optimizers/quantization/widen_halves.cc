@@ -43,6 +43,10 @@ Value* InFloats(Graph& graph, Value* value) {
 // These give halves whatever they read, or must read what they always did.
 bool KeepsItsHalves(const Node& node) {
   if (node.Is<op::Gather>() && ConstantOf(node.input(0)) != nullptr) return true;
+  // A cache that grows in place is extended without being read.
+  if (node.Is<op::Concat>() && node.input(0)->node()->Is<op::Input>() &&
+      node.inputs().back()->facts.KnownScalar() == 0)
+    return true;
   return node.verbatim() != nullptr || node.pinned() || node.conditional() ||
          node.Is<op::Input, op::Output, op::Constant, op::BitCast, op::Random, op::List,
                  op::Quantize, op::Dequantize, op::Composite>() ||

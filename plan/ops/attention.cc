@@ -64,6 +64,10 @@ std::optional<AttentionPlan> AttentionPlan::Of(const op::Composite& composite,
   }
 
   if (!plan.FindHeads()) return std::nullopt;
+  const DType cache = body->widens_cache ? DType::kF16 : in[kQ].dtype();
+  if (in[kK].dtype() != cache || in[kV].dtype() != cache ||
+      (body->widens_cache && !plan.has_dense_cache_rows()))
+    return std::nullopt;
 
   const auto is_number = [&](int operand) { return in[operand].shape().elements() == 1; };
   const bool fills = body->fills != body->kNowhere;

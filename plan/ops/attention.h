@@ -30,10 +30,12 @@ struct AttentionPlan {
     return queries >= even * kQueriesAtOnce ? even : std::min(CeilDiv(threads, heads), queries);
   }
 
+  // Whether the numbers of each key lie together, and those of each value.
+  bool has_dense_cache_rows() const { return k.strides.end()[-2] == 1 && v.strides.back() == 1; }
   // With so few queries for each key, the keys and values are read where they lie, and not packed.
   bool is_decoding() const {
     return !holds_bytes && queries <= 2 && queries * group_size <= 16 && keys > 0 &&
-           k.strides.end()[-2] == 1 && v.strides.back() == 1;
+           has_dense_cache_rows();
   }
 
   // For decoding. Otherwise threads share out the keys.

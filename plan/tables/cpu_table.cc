@@ -74,11 +74,13 @@ struct CpuRows {
     const auto is_unconverted = [](DType dtype) {
       return dtype == DType::kF32 || dtype == DType::kBool || IsIndex(dtype);
     };
+    if (const auto attention = AttentionPlan::Of(composite, in);
+        attention && in[AttentionBody::kQ].dtype() == DType::kF32)
+      return kAttention;
     if (!std::ranges::all_of(in, is_unconverted, &Facts::dtype)) return kReference;
     if (const auto norm = NormBody::Of(composite);
         norm && (NormalizesRows(*norm) || NormalizesGroups(*norm)))
       return kRowNorm;
-    if (AttentionPlan::Of(composite, in)) return kAttention;
     if (RotaryPlan::Of(composite, in)) return kVectorLoop;
     return RunsAsChain(composite, in) ? kVectorChain : kStepByStep;
   }

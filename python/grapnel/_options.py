@@ -101,6 +101,10 @@ class Execution(Device, Tuning, total=False): ...
 class Running(Interface, Execution, total=False): ...
 
 
+class Stateful(Running, total=False):
+    fp16_cache: bool
+
+
 class Placing(Interface, Tuning, total=False): ...
 
 
@@ -114,6 +118,7 @@ class Optimizing(Interface, Device, Pipeline, total=False):
     require_verify: bool
     tolerance: float
     fix_shapes: bool
+    opset: int
 
 
 class Quantizing(Interface, Device, total=False):

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from grapnel import _core
 from grapnel._dlpack import exported, is_on_card
 from grapnel._model import Model, Source, opened
-from grapnel._options import Running, split
+from grapnel._options import Stateful, split
 from grapnel._tensors import (
     Array,
     array_of,
@@ -30,13 +30,13 @@ class Session:
         model: Model | Source,
         *,
         state: bool | Mapping[str, str] = False,
-        **options: Unpack[Running],
+        **options: Unpack[Stateful],
     ) -> None:
         """With `state`, some inputs are fed from outputs of the last run, which it does not return.
 
         True pairs NAME with NAME.next, and past with present. A mapping gives each input's output.
         """
-        interface, settings = split(options, Running)
+        interface, settings = split(options, Stateful)
         native, _ = opened(model, interface)
         self.inputs = [spec_of(tensor) for tensor in native.inputs()]
         self.outputs = [spec_of(tensor) for tensor in native.outputs()]

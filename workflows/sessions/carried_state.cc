@@ -62,7 +62,8 @@ absl::Status CarriedState::InstallCaches() {
   Graph graph = sessions_->graph().Clone();
   std::string variant;
   for (Carry& carry : carries_) {
-    ASSIGN_OR_RETURN(carry.cache, GrowingCache::Install(graph, carry.input, carry.output));
+    ASSIGN_OR_RETURN(carry.cache, GrowingCache::Install(graph, carry.input, carry.output,
+                                                        sessions_->stores_caches_in_f16()));
     if (carry.cache) absl::StrAppend(&variant, Quoted(carry.input), Quoted(carry.output));
   }
   if (variant.empty()) return absl::OkStatus();

@@ -12,9 +12,12 @@
 namespace grapnel {
 namespace {
 
-absl::StatusOr<Tensor> TransposedCopy(const Tensor& value, const Ints& permutation) {
-  ASSIGN_OR_RETURN(const std::vector<Tensor> results,
+absl::StatusOr<Tensor> TransposedCopy(const Tensor& value, const Ints& permutation, DType dtype) {
+  ASSIGN_OR_RETURN(std::vector<Tensor> results,
                    reference::Evaluate(op::Transpose{}, {value, Tensor::Indices(permutation)}));
+  if (dtype != value.dtype()) {
+    ASSIGN_OR_RETURN(results, reference::Evaluate(op::Cast{dtype}, results));
+  }
   return results[0];
 }
 
@@ -22,7 +25,8 @@ absl::StatusOr<Tensor> TransposedCopy(const Tensor& value, const Ints& permutati
 
 absl::StatusOr<std::optional<GrowingCache>> GrowingCache::Install(Graph& graph,
                                                                   const std::string& input,
-                                                                  const std::string& output) {
+                                                                  const std::string& output,
+                                                                  bool in_f16) {
   Node *past = FindInput(graph, input), *present = FindOutput(graph, output);
   Node* join = present->input(0)->node();
   const int rank = past->output()->shape().rank();
@@ -42,13 +46,18 @@ absl::StatusOr<std::optional<GrowingCache>> GrowingCache::Install(Graph& graph,
   std::vector<std::string> names = SizeNames(stored);
   std::rotate(names.begin(), names.begin() + axis, names.begin() + axis + 1);
   stored.type.shape = cache.Stored(stored.type.shape);
+  cache.model_dtype_ = stored.type.dtype;
+  if (in_f16 && stored.type.dtype == DType::kF32) stored.type.dtype = DType::kF16;
+  cache.stored_dtype_ = stored.type.dtype;
   stored.size_names = absl::StrJoin(names, ",");
 
   ArrayBuilder build(graph, *join);
   const Ints back = InversePermutation(cache.permutation_);
   const Expr before = build.Of(build.Add("stored", stored, {}));
-  const Expr after = before.Concat(build.Of(join->input(1)).Transpose(cache.permutation_), 0);
-  Value *old_before = before.Transpose(back), *old_after = after.Transpose(back);
+  const Expr after = before.Concat(
+      build.Of(join->input(1)).Transpose(cache.permutation_).As(cache.stored_dtype_), 0);
+  Value *old_before = before.As(cache.model_dtype_).Transpose(back),
+        *old_after = after.As(cache.model_dtype_).Transpose(back);
   RETURN_IF_ERROR(build.status());
   graph.SetInput(present, 0, after);
   graph.ReplaceAllUses(join->output(), old_after);
@@ -67,11 +76,11 @@ Shape GrowingCache::Stored(const Shape& shape) const {
 }
 
 absl::StatusOr<Tensor> GrowingCache::Stored(const Tensor& value) const {
-  return TransposedCopy(value, permutation_);
+  return TransposedCopy(value, permutation_, stored_dtype_);
 }
 
 absl::StatusOr<Tensor> GrowingCache::AsInModel(const Tensor& stored) const {
-  return TransposedCopy(stored, InversePermutation(permutation_));
+  return TransposedCopy(stored, InversePermutation(permutation_), model_dtype_);
 }
 
 absl::StatusOr<Tensor> GrowingCache::Reserve(const Type& type) {

@@ -15,11 +15,13 @@ namespace grapnel {
 // position is written after the last. Attention reads either order without a copy.
 class GrowingCache {
  public:
-  // If `output` is `input` with something joined to its end, changes both to the new order.
+  // If `output` is `input` with something joined to its end, changes both to the new order. With
+  // `in_f16`, one of f32 is stored in f16.
   static absl::StatusOr<std::optional<GrowingCache>> Install(Graph& graph, const std::string& input,
-                                                             const std::string& output);
+                                                             const std::string& output,
+                                                             bool in_f16);
 
-  // Between the model's order of axes and the stored one.
+  // Between the model's order of axes and type, and the stored ones.
   Shape Stored(const Shape& shape) const;
   absl::StatusOr<Tensor> Stored(const Tensor& value) const;
   absl::StatusOr<Tensor> AsInModel(const Tensor& stored) const;
@@ -36,6 +38,7 @@ class GrowingCache {
 
  private:
   Ints permutation_;
+  DType model_dtype_ = DType::kF32, stored_dtype_ = DType::kF32;
   Tensor buffer_;
 };
 

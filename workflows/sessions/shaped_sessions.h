@@ -52,6 +52,7 @@ class ShapedSessions {
   bool MayLeaveSizesOpen() const {
     return options_.session.backend != BackendKind::kCuda && !options_.max_bytes;
   }
+  bool stores_caches_in_f16() const { return options_.fp16_cache; }
   // Sessions for a copy of graph() whose caches grow in place, which share the packed weights.
   // Asking for one name again gives the first.
   std::shared_ptr<ShapedSessions> WithGrowingCaches(const std::string& name, Graph graph);

@@ -20,7 +20,8 @@ class Attention {
         key_floats_(PackedMatrix::Floats(plan_.depth, plan_.keys)),
         value_floats_(PackedMatrix::Floats(plan_.keys, plan_.value_depth)),
         query_floats_(in_bf16_ ? AttentionPlan::kQueriesAtOnce * Staggered(plan_.depth) : 0),
-        thread_floats_(key_floats_ + value_floats_ + query_floats_ +
+        widened_floats_(plan_.body.widens_cache ? std::max(key_floats_, value_floats_) : 0),
+        thread_floats_(key_floats_ + value_floats_ + query_floats_ + widened_floats_ +
                        AttentionPlan::kQueriesAtOnce *
                            Staggered(plan_.keys + plan_.body.has_sinks)),
         work_at_(scratch.ReserveFloats(thread_floats_ * task.threads)) {}
@@ -41,8 +42,9 @@ class Attention {
       for (int64_t i = begin; i < end; ++i) {
         const int64_t head = i / parts_;
         if (i == begin || i % (parts_ * plan_.group_size) == 0) {
-          keys.Pack({buffers.in[kK], plan_.k, head}, *buffers.In(kScale));
-          values.Pack({buffers.in[kV], plan_.v, head}, 1);
+          float* widened = work + thread_floats_ - widened_floats_;
+          keys.Pack(InFloats(buffers, kK, head, widened), *buffers.In(kScale));
+          values.Pack(InFloats(buffers, kV, head, widened), 1);
         }
         RunHead(buffers, head, Span{0, plan_.queries}.Share(i % parts_, parts_), keys, values,
                 scores, seen);
@@ -57,6 +59,22 @@ class Attention {
     const float* bias = nullptr;
     int64_t count = 0;
   };
+
+  // One head's keys or values: themselves, or for a cache in f16 their copy in `spare`.
+  HeadMatrix<float> InFloats(const Buffers& buffers, int operand, int64_t head,
+                             float* spare) const {
+    const bool are_keys = operand == AttentionBody::kK;
+    const StridedView& view = are_keys ? plan_.k : plan_.v;
+    if (!plan_.body.widens_cache) return {buffers.in[operand], view, head};
+    const HeadMatrix<_Float16> stored(buffers.in[operand], view, head),
+        by_key = are_keys ? stored.Transposed() : stored;
+    const int64_t depth = are_keys ? plan_.depth : plan_.value_depth;
+    const auto widen = Rows().from_f16;
+    for (int64_t key = 0; key < plan_.keys; ++key)
+      widen(by_key.Row(key), spare + key * depth, depth);
+    const HeadMatrix<float> widened(spare, depth, 1);
+    return are_keys ? widened.Transposed() : widened;
+  }
 
   // Exporters mask with -inf or the lowest float. Beside any key that is not masked, such a key's
   // weight is exactly zero. A query that sees no key needs them all, as its result is their mean or
@@ -123,7 +141,8 @@ class Attention {
 
   AttentionPlan plan_;
   bool in_bf16_;
-  int64_t parts_, key_floats_, value_floats_, query_floats_, thread_floats_, work_at_;
+  int64_t parts_, key_floats_, value_floats_, query_floats_, widened_floats_, thread_floats_,
+      work_at_;
 };
 
 }  // namespace

@@ -15,6 +15,7 @@
 namespace grapnel::cpu {
 namespace {
 
+template <typename Cached>
 class DecodingAttention {
  public:
   DecodingAttention(const Task& task, AttentionPlan plan, ScratchLayout& scratch)
@@ -60,11 +61,11 @@ class DecodingAttention {
   }
 
   void Score(const Buffers& buffers, Span heads, Span all_keys) const {
-    const auto score = Decoding().score;
+    const auto score = Decoding<Cached>().score;
     ForEachStretch(heads, all_keys, plan_.k.strides.back() > plan_.depth,
                    [&](int64_t head, Span keys) {
-                     const HeadMatrix<float> q(buffers.in[kQ], plan_.q, head),
-                         k(buffers.in[kK], plan_.k, head);
+                     const HeadMatrix<float> q(buffers.in[kQ], plan_.q, head);
+                     const HeadMatrix<Cached> k(buffers.in[kK], plan_.k, head);
                      for (int64_t query = 0; query < plan_.queries; ++query)
                        score(q.Row(query), {k.Transposed().Row(keys.begin), k.column_step},
                              keys.size(), plan_.depth, *buffers.In(kScale),
@@ -79,12 +80,12 @@ class DecodingAttention {
 
   // `sums` has a row for each query of all heads.
   void Mix(const Buffers& buffers, Span heads, Span all_keys, float* sums) const {
-    const auto mix = Decoding().mix;
+    const auto mix = Decoding<Cached>().mix;
     const int64_t each = plan_.queries * plan_.value_depth;
     std::fill(sums + heads.begin * each, sums + heads.end * each, 0);
     const bool interleaves = plan_.v.strides.end()[-2] > plan_.value_depth;
     ForEachStretch(heads, all_keys, interleaves, [&](int64_t head, Span keys) {
-      const HeadMatrix<float> v(buffers.in[kV], plan_.v, head);
+      const HeadMatrix<Cached> v(buffers.in[kV], plan_.v, head);
       for (int64_t query = 0; query < plan_.queries; ++query)
         mix(ScoresOf(buffers, head).From(query, keys.begin).data, {v.Row(keys.begin), v.row_step},
             keys.size(), plan_.value_depth, sums + head * each + query * plan_.value_depth);
@@ -119,8 +120,12 @@ class DecodingAttention {
 
 Prepared DecodingAttentionKernel(const Task& task, AttentionPlan plan) {
   ScratchLayout scratch;
-  DecodingAttention attention(task, std::move(plan), scratch);
-  return Infallible(std::move(attention), scratch.bytes());
+  const auto kernel = [&](auto attention) {
+    return Infallible(std::move(attention), scratch.bytes());
+  };
+  if (plan.body.widens_cache)
+    return kernel(DecodingAttention<_Float16>(task, std::move(plan), scratch));
+  return kernel(DecodingAttention<float>(task, std::move(plan), scratch));
 }
 
 }  // namespace grapnel::cpu

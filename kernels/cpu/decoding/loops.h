@@ -7,16 +7,19 @@
 
 namespace grapnel::cpu {
 
+template <typename Element>
 struct DecodingLoops {
   // scores[i] = scale * (query . keys[i])
-  void (*score)(const float* query, InRows keys, int64_t count, int64_t depth, float scale,
-                float* scores);
+  void (*score)(const float* query, RowsOf<const Element> keys, int64_t count, int64_t depth,
+                float scale, float* scores);
   // Adds the sum of weights[i] * values[i] to `sums`.
-  void (*mix)(const float* weights, InRows values, int64_t count, int64_t depth, float* sums);
+  void (*mix)(const float* weights, RowsOf<const Element> values, int64_t count, int64_t depth,
+              float* sums);
 };
 
-// For the widest vectors that this processor has.
-const DecodingLoops& Decoding();
+// For a cache of float or _Float16, and the widest vectors that this processor has.
+template <typename Element>
+const DecodingLoops<Element>& Decoding();
 
 }  // namespace grapnel::cpu
 

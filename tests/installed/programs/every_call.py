@@ -13,7 +13,7 @@ import grapnel
 path, scratch = sys.argv[1:]
 shapes = {"image": (4, 56, 56, 4)}
 tuning = {"threads": 1, "disabled_passes": ["cse"], "optimize": True, "winograd": False}
-assert grapnel.__version__.startswith("1.")
+assert grapnel.__version__.startswith("2.")
 assert issubclass(grapnel.Cancelled, RuntimeError)
 
 model = grapnel.Model(path, fetches=["output"], bind={}, signature="")
