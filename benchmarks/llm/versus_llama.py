@@ -1,6 +1,7 @@
 """A Llama's prefill and decoding in 8 and 4 bits, through the Python package and in llama.cpp.
 
-Both give the last token's logits. llama.cpp has its defaults, and Q8_0 or Q4_0 in every matrix.
+Both give the last token's logits, and keep their cache in f16. llama.cpp has its defaults, and Q8_0
+or Q4_0 in every matrix.
 With --text, each file's divergence from fp32 is the mean over that text of KL(fp32 || it).
 """
 
@@ -90,8 +91,8 @@ def in_llama_cpp(path: Path, args: argparse.Namespace) -> Decoder:
     return Decoder(lambda: llama_cpp.llama_memory_clear(memory, True), logits, path)
 
 
-def in_grapnel(path: Path, args: argparse.Namespace, precision: Any = "int8") -> Decoder:
-    session = grapnel.Session(path, state=True, threads=args.threads, precision=precision)
+def in_grapnel(path: Path, args: argparse.Namespace, fp16_cache: bool = True) -> Decoder:
+    session = grapnel.Session(path, state=True, threads=args.threads, fp16_cache=fp16_cache)
     last = np.array([-1])
 
     def logits(tokens: Any, of_all: bool) -> Any:
@@ -167,7 +168,7 @@ def main() -> None:
     llama_cpp.llama_backend_init()
     if args.text:
         text = tokens_of(args.text, args.folder, SCORED_PARTS, SCORED_TOKENS)
-        exact = log_probabilities(in_grapnel(args.folder, args, "fp32"), text)
+        exact = log_probabilities(in_grapnel(args.folder, args, fp16_cache=False), text)
     print_header(
         *("Bits", "Runner", "File, MiB", "Prefill, tokens/s", "speed-up"),
         *("Decoding", "speed-up", "Divergence"),

@@ -272,22 +272,27 @@ class AttentionFinder {
   std::string_view obstacle_;
 };
 
-// Attention that came whole may read its keys and values through a transpose and a new unit axis,
-// as it does once a session stores a cache in another order. The kernel can read them where they
-// lie.
+// Attention that came whole may read its keys and values through a transpose, and perhaps a new
+// unit axis, as it does once a session stores a cache in another order. The kernel can read them
+// where they lie.
 absl::Status AbsorbTransposes(Rewriter& rewriter, Node* attention) {
   using enum AttentionBody::Operand;
   Builder build(rewriter.graph(), *attention);
   std::vector<Value*> operands = attention->inputs();
   for (const auto& [values, axes] : {std::pair{kK, kKAxes}, {kV, kVAxes}}) {
-    const Node& adding = *operands[values]->node();
-    if (!adding.Is<op::ExpandDims>() || !adding.output()->shape().ranked()) continue;
-    const std::optional<Ints> order = operands[axes]->facts.KnownInts(),
-                              unit_axis = adding.input(1)->facts.KnownInts();
-    if (!order || !unit_axis || std::ranges::min(*order) < 0) continue;
+    const Node& producer = *operands[values]->node();
+    const std::optional<Ints> order = operands[axes]->facts.KnownInts();
+    if (!producer.Is<op::ExpandDims, op::Transpose>() || producer.pinned() ||
+        !producer.output()->shape().ranked() || !order || std::ranges::min(*order) < 0)
+      continue;
+    const std::optional<Ints> listed = producer.input(1)->facts.KnownInts();
+    if (!listed) continue;
     Transposed operand(operands[values]);
-    operand.axes = *order, operand.unit_axis = static_cast<int>(unit_axis->front());
-    operand.StepOverUnitAxis(build);
+    operand.axes = *order;
+    if (std::vector<Node*> passed; !operand.StepBack(passed) && producer.Is<op::ExpandDims>()) {
+      operand.unit_axis = static_cast<int>(listed->front());
+      operand.StepOverUnitAxis(build);
+    }
     if (operand.source == operands[values]) continue;
     operands[values] = operand.source;
     operands[axes] = build.Constant("axes", Tensor::Indices(operand.axes));

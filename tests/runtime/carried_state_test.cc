@@ -71,5 +71,34 @@ TEST(CarriedState, GrowsACacheInPlaceWithOneSessionForAllSteps) {
   ExpectCacheGrowsInPlace(absl::StrCat(kDecoder, kSearch), /*is_interpreted=*/true);
 }
 
+TEST(CarriedState, KeepsACacheInF16OnRequest) {
+  const Graph graph = Parse(R"(
+      past = f32[1,2,?,16]; past_v = f32[1,2,?,16]; fresh = f32[1,2,?,16]; q = f32[1,2,?,16];
+      present = concat(past, fresh, i32[]{2}); present_v = concat(past_v, fresh, i32[]{2});
+      y = matmul(softmax(matmul{transpose_b}(q, present)), present_v); y; present; present_v)");
+  const ExecutionOptions options{.session = {.threads = 2}, .fp16_cache = true};
+  CarriedState state =
+      CarriedState::Create(ShapedSessions::Create({graph.Clone()}, options).value(), {}).value();
+  Tensor cache = Tensor::Zeros(DType::kF32, {1, 2, 0, 16}).value();
+  for (const int64_t tokens : {9, 1, 1, 1, 5, 1}) {
+    const ShapeMap shapes = {{"fresh", Ints{1, 2, tokens, 16}}, {"q", Ints{1, 2, tokens, 16}}};
+    TensorMap feeds = {{"past", cache}, {"past_v", cache}};
+    ASSERT_EQ(FillRandomFeeds(graph, shapes, feeds), absl::OkStatus());
+    const TensorMap expected = TryRun(graph, feeds, {BackendKind::kReference}).value();
+    cache = expected.at("present");
+    feeds.erase("past"), feeds.erase("past_v");
+    const auto run = [&](Session& session, const TensorMap& given) {
+      EXPECT_LT(Compare(state.Run(session, given, {})->at("y"), expected.at("y")).error, 5e-3);
+      // Only the new positions are converted and transposed.
+      EXPECT_LE(session.graph().NodesOf<op::Transpose>().size(), 1);
+      EXPECT_EQ(session.graph().NodesOf<op::Cast>().size(), 1) << Expression(session.graph());
+      return absl::OkStatus();
+    };
+    ASSERT_EQ(state.With(shapes, feeds, run), absl::OkStatus());
+    EXPECT_EQ(state.ValueOf(state.carries()[0]).value().value().ToReals(),
+              Tensor::FromReals(DType::kF16, cache.dims(), cache.ToReals()).ToReals());
+  }
+}
+
 }  // namespace
 }  // namespace grapnel::testing
