@@ -89,7 +89,7 @@ void AddManyCards(CLI::App& command, Arguments& arguments) {
        AddCount(command, "--micro-batches", cards.micro_batches,
                 "How many of the batch that is fed each replica takes in a step"),
        AddCount(command, "--global-batch", cards.global_batch,
-                "For --parallel auto: the samples in a step"),
+                "The samples in a step, in place of --micro-batches"),
        AddChoice(command, "--checkpoint", arguments.training.options.checkpoint,
                  "What the backward pass computes again"),
        AddChoice(command, "--framework", cards.framework,

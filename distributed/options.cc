@@ -20,4 +20,13 @@ absl::Status DistributedOptions::Validate() const {
   return absl::OkStatus();
 }
 
+Card DistributedOptions::Linked(Card card) const {
+  Links& links = card.links;
+  links.cards_in_node = gpus_per_node.value_or(links.cards_in_node);
+  if (node_gigabytes_per_second)
+    links.network_gigabytes_per_second =
+        *node_gigabytes_per_second / static_cast<double>(links.cards_in_node);
+  return card;
+}
+
 }  // namespace grapnel

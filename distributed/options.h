@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "absl/status/status.h"
+#include "costs/devices/hardware.h"
 
 // How a training step is spread over cards.
 
@@ -54,8 +55,10 @@ struct DistributedOptions {
   // Whether it asks for more than copies of the step that sum their gradients.
   bool is_sharded() const {
     return !parallel.empty() || shard || micro_batches != 1 || global_batch || framework ||
-           fp8_row_scales;
+           fp8_row_scales || overlaps_tensor_parallel;
   }
+  // The card, with the links that these options give it.
+  Card Linked(Card card) const;
   absl::Status Validate() const;
 };
 

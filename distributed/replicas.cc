@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "costs/gpu/collectives.h"
 #include "costs/products.h"
 #include "graph/op_traits.h"
 #include "graph/step.h"
@@ -11,11 +12,6 @@
 
 namespace grapnel {
 namespace {
-
-struct AllReduceTime {
-  double us = 0;
-  bool is_measured = false;  // Otherwise it is a ring over links of an assumed speed.
-};
 
 // NCCL's times within one node, at 512 bytes and each double of that.
 struct AllReduceCurve {
@@ -36,33 +32,22 @@ double TimeOnCurve(const AllReduceCurve& curve, double bytes) {
   return curve.us[below] * std::pow(curve.us[below + 1] / curve.us[below], position - Real(below));
 }
 
-// Each member sends all but its own share twice: to sum the shares, and to hand them out.
-double RingMicroseconds(double members, double bytes, Link link) {
-  return 2 * (members - 1) * (link.latency_us + bytes / members / link.gigabytes_per_second / 1e3);
-}
-
-AllReduceTime WithinNode(const Card& card, int64_t gpus, double bytes) {
-  if (gpus <= 1) return {0, true};
+// By the card's own curve within one node, and otherwise over its links.
+TransferTime PriceAllReduce(const Device& device, const DistributedOptions& parallel,
+                            double bytes) {
+  const Card card = parallel.Linked(*device.card);
   // Curves are listed by their count, and the next one up stands for a count between two.
   for (const AllReduceCurve& curve : kAllReduceCurves) {
-    if (curve.card == card.model && curve.gpus >= gpus)
-      return {TimeOnCurve(curve, bytes), curve.gpus == gpus};
+    if (curve.card == card.model && curve.gpus >= parallel.gpus &&
+        parallel.gpus <= card.links.cards_in_node)
+      return {.us = TimeOnCurve(curve, bytes), .is_measured = curve.gpus == parallel.gpus};
   }
-  return {RingMicroseconds(Real(gpus), bytes, Link())};
-}
-
-// Each node sums its own cards' first, and the nodes then form a ring.
-AllReduceTime PriceAllReduce(const Card& card, const DistributedOptions& parallel, int64_t bytes) {
-  const int64_t nodes = CeilDiv(parallel.gpus, parallel.gpus_per_node.value_or(8));
-  const AllReduceTime within = WithinNode(card, CeilDiv(parallel.gpus, nodes), Real(bytes));
-  if (nodes == 1) return within;
-  const Link network{.gigabytes_per_second = parallel.node_gigabytes_per_second.value_or(50)};
-  return {within.us + RingMicroseconds(Real(nodes), Real(bytes), network)};
+  return PriceTransfer(card, {.bytes = bytes, .group = {parallel.gpus}}, device.profile.get());
 }
 
 // As in PyTorch's DistributedDataParallel, gradients are sent in buckets as they are made, while
 // the backward pass goes on. The update waits for the last.
-void AddAllReduce(const Graph& step, const GraphCost& cost, const Card& card,
+void AddAllReduce(const Graph& step, const GraphCost& cost, const Device& device,
                   const DistributedOptions& parallel, StepCost& parts) {
   constexpr int64_t kBucketBytes = 25 << 20;
   absl::flat_hash_map<const Node*, int64_t> made_by;
@@ -74,7 +59,7 @@ void AddAllReduce(const Graph& step, const GraphCost& cost, const Card& card,
   int64_t waiting = 0;
   parts.is_measured = true;
   const auto send = [&] {
-    const AllReduceTime time = PriceAllReduce(card, parallel, std::exchange(waiting, 0));
+    const TransferTime time = PriceAllReduce(device, parallel, Real(std::exchange(waiting, 0)));
     link_free = std::max(link_free, now) + time.us;
     parts.all_reduce_us += time.us, parts.is_measured &= time.is_measured, ++parts.buckets;
   };
@@ -115,7 +100,7 @@ StepCost CostOfReplicas(const Graph& step, const GraphCost& cost, const Device& 
   const int64_t rest = cost.activation_bytes - memory.optimizer_bytes;
   memory.gradient_bytes = std::min(memory.gradient_bytes, rest);
   memory.activation_bytes = rest - memory.gradient_bytes;
-  if (options.gpus > 1 && device.card) AddAllReduce(step, cost, *device.card, options, parts);
+  if (options.gpus > 1 && device.card) AddAllReduce(step, cost, device, options, parts);
   parts.CountSamples(step);
   parts.SetUtilization(2 * Real(cost.work.macs) * Real(options.gpus), device);
   return parts;

@@ -40,11 +40,7 @@ double FittedShare(const PlacedStep& step, const Node& node) {
 
 StepPricer::StepPricer(TrainedModel model, Device device, const DistributedOptions& options)
     : model_(std::move(model)), device_(std::move(device)) {
-  Links& links = device_.card->links;
-  links.cards_in_node = options.gpus_per_node.value_or(links.cards_in_node);
-  if (options.node_gigabytes_per_second)
-    links.network_gigabytes_per_second =
-        *options.node_gigabytes_per_second / Real(links.cards_in_node);
+  device_.card = options.Linked(*device_.card);
 }
 
 Type StepPricer::FedType(const ShapeMap& shapes) const {
