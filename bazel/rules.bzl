@@ -49,3 +49,7 @@ def joined_library(name, srcs, implementation_deps = [], **kwargs):
 def joined_test(name, srcs, deps, **kwargs):
     """The same for a cc_test."""
     cc_test(name = name, srcs = _join(name, srcs), deps = deps + [name + "_sources"], **kwargs)
+
+# oneDNN would crash without SSE4.1 as it loads, before any code of ours could check. With this
+# mark, glibc's loader refuses first and says why.
+REFUSE_OLDER_PROCESSORS = ["-Wl,-z,x86-64-v2"]
