@@ -137,11 +137,9 @@ std::optional<InstructionCount> CountBlocking(const CpuTask& task) {
   return InstructionCount{task.blocking.compute_us, task.blocking.extra_memory_us};
 }
 
-KernelChoice WithBlocking(KernelId kernel, const BlockingCost& cost, bool in_bf16) {
-  return {.id = kernel, .in_bf16 = in_bf16, .blocking = std::make_shared<Blocking>(cost.plan)};
-}
-
 std::optional<Offer> OfferBlock(Candidacy& node) {
+  if (Holds<op::Conv>(node.query.op) && node.device.preferred_kernel == KernelId::kDirect)
+    return std::nullopt;
   const BlockingCost cost = CheapestBlock(node.steps(), node.device);
   if (!cost.is_own()) return std::nullopt;
   const auto& block = std::get<BlockPlan>(cost.plan);
@@ -180,6 +178,10 @@ std::optional<Offer> OfferWinograd(Candidacy& node) {
 }
 
 }  // namespace
+
+KernelChoice WithBlocking(KernelId kernel, const BlockingCost& cost, bool in_bf16) {
+  return {.id = kernel, .in_bf16 = in_bf16, .blocking = std::make_shared<Blocking>(cost.plan)};
+}
 
 // What a product spends around its multiply-adds, in floats or in integers.
 void AddTileTerms(CpuTerms& terms, const WindowLayout& layout, int64_t slices) {

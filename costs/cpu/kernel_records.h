@@ -76,6 +76,7 @@ std::optional<InstructionCount> CountInstructions(const CpuTask& task);
 Demand CpuDemand(const CpuTask& task, const Cpu& cpu);
 
 // What several records share.
+KernelChoice WithBlocking(KernelId kernel, const BlockingCost& cost, bool in_bf16);
 void AddTileTerms(CpuTerms& terms, const WindowLayout& layout, int64_t slices);
 void AddLoopTerms(CpuTerms& terms);
 

@@ -48,9 +48,7 @@ std::optional<KernelChoice> PhasesOf(const Query& query, const Device& device) {
     if (conv.geometry.taps() == 0) continue;
     const BlockingCost cost = CheapestDirect({.convs = {conv}}, device);
     if (!cost.is_own()) return std::nullopt;
-    step = {.id = KernelId::kDirect,
-            .in_bf16 = RunsInBf16(conv, device),
-            .blocking = std::make_shared<Blocking>(cost.plan)};
+    step = WithBlocking(KernelId::kDirect, cost, RunsInBf16(conv, device));
   }
   return choice;
 }

@@ -48,7 +48,9 @@ TEST(Synthetic, GraphsSampleEveryKernelAndEachHasABuiltInFit) {
   const SyntheticGraphs graphs = SyntheticGraphs::Create(1e8).value();
   std::set<KernelId> sampled;
   for (uint32_t seed = 0; seed < 4 * SyntheticGraphs::TurnCount(); ++seed) {
-    const SyntheticGraph drawn = graphs.Draw(seed, WithBuiltInFits(Server())).value();
+    Device device = WithBuiltInFits(Server());
+    device.multiplies_bytes = seed / SyntheticGraphs::TurnCount() % 2 == 0;
+    const SyntheticGraph drawn = graphs.Draw(seed, device).value();
     std::vector<Demand> demands;
     const GraphCost cost =
         Estimator(drawn.device, Estimator::kLeaveUnpriced).Price(drawn.graph, &demands).value();
