@@ -225,6 +225,9 @@ absl::StatusOr<WrittenModel> WriteModel(const Graph& graph, ModelFormat format,
   for (int attempt = 1; attempt < kMaxAttempts && absl::IsAlreadyExists(written.status());
        ++attempt)
     written = WriteOnce(graph, format, path);
+  if (written.ok() && format == ModelFormat::kNative && EndsIn(path, ".onnx"))
+    written->notes.push_back(absl::StrCat(
+        Printable(path), " is in Grapnel's own format, which other runtimes do not read"));
   return written;
 }
 
