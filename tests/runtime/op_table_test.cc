@@ -80,7 +80,7 @@ std::string OperandsOf(const Op& op) {
       header.rfind("\nstruct ", header.find("GRAPNEL_OP(\"" + ToText(op).name + "\""));
   std::string comment = header.substr(start + 1, header.find('\n', start + 1) - start - 1);
   if (comment.find("//") == std::string::npos) {
-    const size_t above = header.rfind("};", start) + 2;
+    const size_t above = std::max(header.rfind("};", start) + 2, header.rfind("\n\n", start - 1));
     comment = header.substr(above, start - above);
   }
   return std::regex_replace(comment.substr(comment.find("//") + 3), std::regex("\\s*//\\s*"), " ");
@@ -120,7 +120,7 @@ TEST(Manual, ListsEveryOpAsTheCodeHasIt) {
 
 These are the names that [the library](library.md), [Python](python.md) and [`grapnel query`](query.md) take. Operands in
 brackets are optional, and attributes show their defaults. The last two columns are for an ordinary use in f32; other types
-and forms may take the [reference kernels](runtime.md#kernels). No kernel [has run on a GPU](cuda.md).
+and forms may take the [reference kernels](runtime.md#kernels). [cuda.md](cuda.md) says what has run on a GPU.
 
 An op with `bias`, `side`, `scale` and `activation` has an epilogue: `activation(scale * op + side_scale * side + bias)`.
 Each flag that is set adds an operand, in the order bias, side, scale, side_scale.
