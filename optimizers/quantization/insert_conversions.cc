@@ -134,27 +134,32 @@ class ConversionInserter {
     std::vector<Use> uses = table->uses();
     if (table->node()->Is<op::Cast>())
       std::ranges::copy(table->node()->input(0)->uses(), std::back_inserter(uses));
-    const Ints& dims = layer.integers.dims();
-    const int64_t block = layer.granularity.block > 0 ? layer.granularity.block : dims[1];
     for (const auto& [lookup, operand] : uses) {
       const auto* gather = lookup->As<op::Gather>();
-      if (gather == nullptr || operand != 0 || gather->batch_dims != 0 ||
-          lookup->input(2)->facts.KnownInts() != Ints{0})
-        continue;
-      Builder build(graph_, *lookup);
-      const auto rows_of = [&](Value* matrix) {
-        return build.Add(*gather, {matrix, lookup->input(1), lookup->input(2)});
-      };
-      Value* scales = build.Reshape(SharedPart(build, layer, "scales", layer.scales),
-                                    {dims[0], CeilDiv(dims[1], block)});
-      Value* rows =
-          build.Add(op::Dequantize{{-1, block}},
-                    {rows_of(SharedPart(build, layer, "integers", layer.integers)), rows_of(scales),
-                     build.Constant("zero", Tensor::Scalar(layer.integers.dtype(), 0))});
-      rows = build.Cast(rows, lookup->output()->dtype());
-      RETURN_IF_ERROR(build.status());
-      graph_.ReplaceAllUses(lookup->output(), rows);
+      if (gather != nullptr && operand == 0 && gather->batch_dims == 0 &&
+          lookup->input(2)->facts.KnownInts() == Ints{0})
+        RETURN_IF_ERROR(LookUpIntegers(lookup, layer));
     }
+    return absl::OkStatus();
+  }
+
+  // Only the rows that are asked for are widened.
+  absl::Status LookUpIntegers(Node* lookup, const Layer& layer) {
+    const Ints& dims = layer.integers.dims();
+    const int64_t block = layer.granularity.block > 0 ? layer.granularity.block : dims[1];
+    Builder build(graph_, *lookup);
+    const auto rows_of = [&](Value* matrix) {
+      return build.Add(lookup->op(), {matrix, lookup->input(1), lookup->input(2)});
+    };
+    Value* scales = build.Reshape(SharedPart(build, layer, "scales", layer.scales),
+                                  {dims[0], CeilDiv(dims[1], block)});
+    Value* rows =
+        build.Add(op::Dequantize{{-1, block}},
+                  {rows_of(SharedPart(build, layer, "integers", layer.integers)), rows_of(scales),
+                   build.Constant("zero", Tensor::Scalar(layer.integers.dtype(), 0))});
+    rows = build.Cast(rows, lookup->output()->dtype());
+    RETURN_IF_ERROR(build.status());
+    graph_.ReplaceAllUses(lookup->output(), rows);
     return absl::OkStatus();
   }
 
@@ -249,6 +254,7 @@ class ConversionInserter {
 
   absl::Status Insert(const Layer& layer) {
     Node* node = Twin(layer.node);
+    if (layer.is_embedding()) return LookUpIntegers(node, layer);
     Builder build(graph_, *node);
     if (node->Is<op::Experts>()) return InsertExperts(build, node, layer);
     const Value* input = layer.node->input(0);

@@ -155,9 +155,25 @@ void FindTail(Layer& layer) {
     layer.result = reader->output();
 }
 
+// A table that a head reads too gets its integers from that. A small one, such as that of
+// positions or of segments, would save little, and its error would reach every token.
+bool IsLargeEmbedding(const Node& node) {
+  constexpr int64_t kLeastRows = 4096;
+  const auto looks_up_rows = [](const Use& use) {
+    const auto* gather = use.node->As<op::Gather>();
+    return gather != nullptr && use.operand == 0 && gather->batch_dims == 0 &&
+           !use.node->pinned() && use.node->input(2)->facts.KnownInts() == Ints{0};
+  };
+  const Tensor* table = node.Is<op::Gather>() ? ConstantOf(node.input(0)) : nullptr;
+  return table != nullptr && (table->dtype() == DType::kF32 || IsHalf(table->dtype())) &&
+         table->dims().size() == 2 && table->dims()[0] >= kLeastRows &&
+         std::ranges::all_of(node.input(0)->uses(), looks_up_rows);
+}
+
 class LayerFinder {
  public:
-  explicit LayerFinder(bool only_matmuls) : only_matmuls_(only_matmuls) {}
+  LayerFinder(bool only_matmuls, bool with_embeddings)
+      : only_matmuls_(only_matmuls), with_embeddings_(with_embeddings) {}
 
   absl::Status Visit(const Graph& graph, const BodyPath& path) {
     ASSIGN_OR_RETURN(const std::vector<Node*> order, TopologicalOrder(graph));
@@ -169,6 +185,9 @@ class LayerFinder {
         Layer& layer = layers.emplace_back(Layer{node, path, RefusalOf(*node, path)});
         if (layer.refusal.empty())
           RETURN_IF_ERROR(node->Is<op::Experts>() ? ReadExperts(layer) : ReadWeights(layer));
+      } else if (with_embeddings_ && path.empty() && IsLargeEmbedding(*node)) {
+        RETURN_IF_ERROR(
+            ReadWeights(layers.emplace_back(Layer{.node = node, .weights_operand = 0})));
       }
     }
     return absl::OkStatus();
@@ -270,7 +289,7 @@ class LayerFinder {
       layer.weights = layer.weights.Reshaped(dims);
     }
     absl::StrAppend(&layer.weights_key, layer.weights.type().ToString(), layer.output_axis());
-    FindTail(layer);
+    if (!layer.is_embedding()) FindTail(layer);
     return absl::OkStatus();
   }
 
@@ -286,7 +305,7 @@ class LayerFinder {
     return absl::OkStatus();
   }
 
-  const bool only_matmuls_;
+  const bool only_matmuls_, with_embeddings_;
   std::map<std::string, Tensor> moved_;  // By the key of the route so far.
 };
 
@@ -299,7 +318,7 @@ int Layer::input_axis() const {
 }
 
 int Layer::output_axis() const {
-  if (node->Is<op::Experts>()) return 0;
+  if (node->Is<op::Experts, op::Gather>()) return 0;
   const auto* conv = node->As<op::Conv>();
   const bool comes_first =
       conv != nullptr ? conv->filter == FilterLayout::kOihw : node->As<op::MatMul>()->transpose_b;
@@ -345,9 +364,10 @@ absl::Status OpenProducts(Graph& graph, const std::function<bool(const Graph&)>&
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<Layer>> FindLayers(Graph& graph, bool only_matmuls) {
+absl::StatusOr<std::vector<Layer>> FindLayers(Graph& graph, bool only_matmuls,
+                                              bool with_embeddings) {
   RETURN_IF_ERROR(NameNestedProducts(graph, {}));
-  LayerFinder finder(only_matmuls);
+  LayerFinder finder(only_matmuls, with_embeddings);
   RETURN_IF_ERROR(finder.Visit(graph, {}));
   return std::move(finder.layers);
 }

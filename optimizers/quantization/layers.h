@@ -33,7 +33,7 @@ struct EnclosingBody {
   bool operator==(const EnclosingBody&) const = default;
 };
 
-// A convolution, a matmul, a layer of experts, or an op that holds one.
+// A convolution, a matmul, a layer of experts, an op that holds one, or an embedding.
 struct Layer {
   static constexpr std::string_view kQuantizedAlready = "it is quantized already";
 
@@ -58,6 +58,7 @@ struct Layer {
 
   // Unique among all layers. A price lists it among the names behind the layer's kernel.
   std::string name() const;
+  bool is_embedding() const { return node->Is<op::Gather>(); }
   int input_axis() const;    // Of its operand's channels.
   int output_axis() const;   // Of its weights.
   int bias_operand() const;  // The operand of `bias` that is its constant.
@@ -75,8 +76,10 @@ bool HoldsProduct(const Node& node);
 absl::Status OpenProducts(Graph& graph, const std::function<bool(const Graph&)>& can_be_written);
 
 // Lists every product, at any depth, and gives those in bodies their names. With `only_matmuls`,
-// for a model whose activations stay floats, convolutions are refused.
-absl::StatusOr<std::vector<Layer>> FindLayers(Graph& graph, bool only_matmuls);
+// for a model whose activations stay floats, convolutions are refused. `with_embeddings` adds the
+// large tables that are only looked up.
+absl::StatusOr<std::vector<Layer>> FindLayers(Graph& graph, bool only_matmuls,
+                                              bool with_embeddings = false);
 
 struct ObservedLayer {
   Layer* layer = nullptr;

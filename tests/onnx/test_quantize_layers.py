@@ -74,6 +74,22 @@ def test_a_tied_embedding_shares_the_integers_in_our_own_format(weights, bound, 
     assert 0 < error_of(run(output, feeds, ["y"], tmp_path)[0], expected) < bound
 
 
+@pytest.mark.parametrize(("weights", "bound"), [("int8", 0.02), ("int4", 0.25)])
+def test_a_large_embedding_of_its_own_is_quantized_too(weights, bound, tmp_path):
+    model = model_of(
+        "(int64[N] x) => (float[N,512] y)",
+        "a = Gather(table, x) y = MatMul(a, w)",
+        table=normal(5000, 128),
+        w=normal(128, 512),
+    )
+    source, output = saved(model, tmp_path), tmp_path / "out.grapnel"
+    grapnel("quantize", source, "-o", output, "--target=cpu", f"--weights={weights}")
+    assert output.stat().st_size < 0.3 * source.stat().st_size
+    feeds = {"x": np.array([3, 4999, -2, 0])}
+    (expected,) = in_stock_runtime(source, feeds)
+    assert 0 < error_of(run(output, feeds, ["y"], tmp_path)[0], expected) < bound
+
+
 def test_a_model_with_nothing_to_gain_is_copied(tmp_path):
     model = model_of("(float[N,2] x) => (float[N,2] y)", "y = MatMul(x, w)", w=normal(2, 2))
     assert quantize(model, tmp_path, "--weights=int8")["quantized_layers"] == 0

@@ -137,7 +137,9 @@ class ModelQuantizer {
     // Batch norms are folded first, since their scales belong in the weights' own.
     RETURN_IF_ERROR(RunPipelineWithoutCopies(
         model_.graph, {.device = options_.device, .host = model_.extensions.rules}));
-    ASSIGN_OR_RETURN(layers_, FindLayers(model_.graph, /*only_matmuls=*/!has_integer_activations_));
+    ASSIGN_OR_RETURN(layers_, FindLayers(model_.graph, /*only_matmuls=*/!has_integer_activations_,
+                                         /*with_embeddings=*/!has_integer_activations_ &&
+                                             !form_.suits_other_runtimes));
     for (const Layer& layer : layers_) {
       index_of_[layer.name()] = result_.layers.size();
       result_.layers.push_back(
@@ -193,7 +195,8 @@ class ModelQuantizer {
       return AddOutput(probed, name, floats);
     };
     Chosen outermost = Eligible();
-    std::erase_if(outermost, [&](size_t i) { return !layers_[i].path.empty(); });
+    std::erase_if(outermost,
+                  [&](size_t i) { return !layers_[i].path.empty() || layers_[i].is_embedding(); });
     if (outermost.empty()) return absl::OkStatus();
     for (const size_t i : outermost) {
       const Layer& layer = layers_[i];
@@ -405,7 +408,9 @@ class ModelQuantizer {
         result_.layers[i].reason = "it is not predicted to be faster";
       }
       if (std::erase_if(chosen, [&](size_t i) {
-            return price.layer_us[i] >= result_.layers[i].float_us * allowance(i);
+            // An embedding gains only size, and takes next to no time either way.
+            return !layers_[i].is_embedding() &&
+                   price.layer_us[i] >= result_.layers[i].float_us * allowance(i);
           }) == 0)
         break;
     }
