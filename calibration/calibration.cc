@@ -133,6 +133,9 @@ absl::StatusOr<ModelMeasurements> MeasureModel(Session& session, const TensorMap
         visits.emplace_back(),
         stopwatch.Time(session, feeds, std::max(kEnoughMicroseconds, seconds * 1e6 / 50)));
   }
+  // The lower decile of so many runs is a quiet time already. Correcting them by their paces first
+  // would make it pick those that a noisy pace had corrected too far, which were a tenth too low.
+  for (Visit& visit : visits) visit.pace_us = stopwatch.quiet_pace_us();
   const QuietTimes times = QuietTimes::Of(visits, stopwatch.quiet_pace_us());
 
   struct Layer {

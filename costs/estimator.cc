@@ -87,14 +87,12 @@ void GraphCost::Finish(const Device& device) {
   // From a median difference to the 95th percentile of a normal distribution.
   double correlation = 0.3, drift = device.profile ? 2.44 * device.profile->repeatability : 0;
   if (device.cpu) {
-    // Much of a node's held-out error is the noise of its own brief timing. These figures made
-    // the interval hold nine in ten of the models that the terms were developed with.
-    constexpr double kLeastDrift = 0.05, kDriftWithoutFits = 0.1;
-    const bool has_fits = device.profile && !device.profile->fits.empty();
+    // Much of a node's held-out error is the noise of its own brief timing, so little is shared. A
+    // calibration sees the host for minutes, and cannot rule out the drift that comes later. These
+    // figures made the interval hold nine in ten of the models that the terms were developed with.
+    constexpr double kLeastDrift = 0.1;
     correlation = 0.04;
-    drift = has_fits ? std::max(device.profile->repeatability, kLeastDrift)
-                     : kLeastDrift +
-                           (kDriftWithoutFits - kLeastDrift) * (1 - ShareOf(Basis::kCalibrated));
+    drift = std::max(drift, kLeastDrift);
   }
   const double drift_us = drift * time_us;
   const auto spread = [&](double Cost::* end) {
