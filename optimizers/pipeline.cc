@@ -179,7 +179,11 @@ class Pipeline {
       RETURN_IF_ERROR(Run({kWidenConstants}));
       if (options_.host.takes_regions) RETURN_IF_ERROR(Run({kQuantizedAttention}));
     }
-    if (awaits_sizes) return CleanUp();
+    if (awaits_sizes) {
+      RETURN_IF_ERROR(CleanUp());
+      RETURN_IF_ERROR(Run({kCutProducts}));
+      return CleanUp();
+    }
     RETURN_IF_ERROR(Run({kFuseGradients}));
     RETURN_IF_ERROR(CleanUp());
     // A session's sizes share their packed weights, which new ones, cut or joined, would undo.
