@@ -137,5 +137,15 @@ TEST(ShardedStep, QueryAndCompareAnswerAsCostDoes) {
   EXPECT_NEAR(Ratio(run["samples_per_second"], 8e6 / cost["time_us"].get<double>()), 1, 1e-9);
 }
 
+TEST(Replicas, SumTheirGradientsOverTheCardsOwnLinks) {
+  const std::string on_rack = absl::StrReplaceAll(kTrained, {{"h100", "gb200"}});
+  const auto all_reduce_us = [&](const char* flags) {
+    return Priced(on_rack, "--gpus 16", flags)["training"]["all_reduce_us"];
+  };
+  // The sharded path sends gradients of another width, in other buckets.
+  EXPECT_LT(Ratio(all_reduce_us(""), all_reduce_us("--shard none")), 3);
+  EXPECT_GT(Ratio(all_reduce_us("--gpus-per-node 4 --node-gbps 10"), all_reduce_us("")), 5);
+}
+
 }  // namespace
 }  // namespace grapnel::testing

@@ -108,10 +108,10 @@ def tiny_model(case):
     return model.eval().requires_grad_(False)
 
 
-def assert_same_logits(grapnel, source, model, tolerance=1e-4):
+def assert_same_logits(grapnel, source, model, tolerance=1e-4, **options):
     ids = torch.randint(97, (2, 14))
     expected = model(ids).logits.numpy()
-    session = grapnel.Session(source, state=True, threads=2)
+    session = grapnel.Session(source, state=True, threads=2, **options)
     # A prompt, a second piece of it, and then one token at a time.
     for begin, end in [(0, 6), (6, 9), *((i, i + 1) for i in range(9, 14))]:
         logits = session.run({"input_ids": ids[:, begin:end].numpy()})["logits"]
@@ -123,6 +123,15 @@ def test_each_family_gives_the_logits_of_transformers(grapnel, tmp_path, case):
     model = tiny_model(case)
     model.save_pretrained(tmp_path)
     assert_same_logits(grapnel, tmp_path, model)
+
+
+@pytest.mark.parametrize("case", ["llama", "gpt2", "deepseek_v3"])
+def test_a_cache_in_f16_stays_near_them(grapnel, tmp_path, case):
+    model = tiny_model(case)
+    model.save_pretrained(tmp_path)
+    assert_same_logits(grapnel, tmp_path, model, tolerance=2e-2, fp16_cache=True)
+    with pytest.raises(AssertionError):
+        assert_same_logits(grapnel, tmp_path, model, tolerance=2e-5, fp16_cache=True)
 
 
 @pytest.mark.parametrize("case", ["llama", "gpt2", "gpt_oss", "deepseek_v3"])

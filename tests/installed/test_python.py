@@ -64,6 +64,11 @@ def test_paths_bytes_and_messages_are_models(grapnel, tmp_path):
         assert_close(served.run(None, {"x": x}), [np.maximum(x, 0)])
 
 
+def test_optimizing_raises_the_opset(grapnel):
+    raised = onnx.load_from_string(bytes(grapnel.optimize(onnx_model("y = Relu(x)"), opset=20)))
+    assert [entry.version for entry in raised.opset_import] == [20]
+
+
 def test_bytes_may_not_name_files(grapnel, tmp_path, monkeypatch):
     model = onnx_model("y = Add(x, w)")
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(3, "f"), "w"))

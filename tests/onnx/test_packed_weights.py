@@ -56,6 +56,15 @@ def packed(depth=80, columns=48, bits=4, inputs="x w s", output="y"):
     return call, weights
 
 
+@pytest.mark.parametrize(("level", "kernel"), [(0, "narrow weights"), (4, "rounded inputs")])
+def test_the_accuracy_level_says_whether_inputs_may_be_rounded(level, kernel, tmp_path):
+    call, weights = packed(depth=96)
+    call.attribute.append(helper.make_attribute("accuracy_level", level))
+    path = saved(model([call], {"x": real(2, 3, 96)}, **weights), tmp_path)
+    assert [step["kernel"] for step in grapnel("cost", path)["nodes"]] == [kernel]
+    assert grapnel("optimize", path, "--target=cpu", "--require-verify", "-o", tmp_path / "o")
+
+
 @pytest.mark.parametrize(
     ("bits", "zeros", "groups"),
     [(bits, zeros, "none") for bits in (2, 4, 8) for zeros in ("none", "packed")]
