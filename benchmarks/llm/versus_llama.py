@@ -160,7 +160,8 @@ def streamed_gigabytes(folder: Path, bits: int) -> float:
         shapes = {name: file.get_slice(name).get_shape() for name in list(file.keys())}
     if "lm_head.weight" in shapes:
         del shapes["model.embed_tokens.weight"]
-    return sum(math.prod(shape) for shape in shapes.values()) * (bits + 0.5) / 8e9
+    weights: int = sum(math.prod(shape) for shape in shapes.values())
+    return weights * (bits + 0.5) / 8e9
 
 
 def log_probabilities(decoder: Decoder, text: Any) -> Any:
