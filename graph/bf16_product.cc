@@ -33,7 +33,7 @@ std::optional<Bf16Product> Bf16Product::Of(const Op& op, size_t operand_count) {
   const auto core = std::ranges::find_if(steps, Holds<op::Conv, op::MatMul>, &CompositeStep::op);
   if (core == steps.end() || core->operands.size() != operand_count) return std::nullopt;
   const int side = LocateEpilogue(core->op, operand_count).side;
-  const Bf16Product product{
+  Bf16Product product{
       core->op,
       {core->operands[0] != 0, side >= 0 && core->operands[side] != side, core + 1 != steps.end()}};
   const auto same = [](const CompositeStep& a, const CompositeStep& b) {
