@@ -8,11 +8,9 @@ With --text, each file's divergence from fp32 is the mean over that text of KL(f
 import argparse
 import ctypes
 import json
-import math
 import statistics
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,7 +18,6 @@ import gguf
 import llama_cpp
 import ml_dtypes  # noqa: F401 (It gives NumPy bf16.)
 import numpy as np
-from safetensors import safe_open
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
@@ -145,25 +142,6 @@ def tokens_a_second(decoder: Decoder, args: argparse.Namespace) -> tuple[float, 
     return prefill, args.steps / sum(seconds(1) for _ in range(args.steps))
 
 
-def gigabytes_a_second(threads: int) -> float:
-    """The rate at which so many threads read memory that no cache holds."""
-    parts = [np.ones(256 << 20, np.uint8) for _ in range(threads)]
-    with ThreadPoolExecutor(threads) as pool:
-        start = time.perf_counter()
-        list(pool.map(np.max, parts))
-        return sum(part.nbytes for part in parts) / (time.perf_counter() - start) / 1e9
-
-
-def streamed_gigabytes(folder: Path, bits: int) -> float:
-    """What one step reads: each matrix, with a 16-bit scale for each block of 32."""
-    with safe_open(folder / "model.safetensors", "numpy") as file:
-        shapes = {name: file.get_slice(name).get_shape() for name in list(file.keys())}
-    if "lm_head.weight" in shapes:
-        del shapes["model.embed_tokens.weight"]
-    weights: int = sum(math.prod(shape) for shape in shapes.values())
-    return weights * (bits + 0.5) / 8e9
-
-
 def log_probabilities(decoder: Decoder, text: Any) -> Any:
     parts = []
     for tokens in text:
@@ -193,14 +171,12 @@ def main() -> None:
         exact = log_probabilities(in_grapnel(args.folder, args, fp16_cache=False), text)
     print_header(
         *("Bits", "Runner", "File, MiB", "Prefill, tokens/s", "speed-up"),
-        *("Decoding", "speed-up", "Share of the memory's rate", "Divergence"),
+        *("Decoding", "speed-up", "Divergence"),
     )
     for bits in args.bits:
         decoders = both_decoders(bits, args)
         rates: dict[str, list[tuple[float, float]]] = {name: [] for name in decoders}
-        memory_rates = []
         for index in range(args.rounds + 1):
-            memory_rates.append(gigabytes_a_second(args.threads))
             for name in list(decoders)[:: -1 if index % 2 else 1]:
                 rates[name].append(tokens_a_second(decoders[name], args))
         for name, decoder in decoders.items():
@@ -209,15 +185,11 @@ def main() -> None:
             cells = [
                 statistics.median(rows[:, part]) for part in (0, 1) for rows in (own, own / peers)
             ]
-            streamed = own[:, 1] * streamed_gigabytes(args.folder, bits)
-            share = f"{np.median(streamed / memory_rates[1:]):.0%}"
             divergence = ""
             if args.text:
                 gaps = np.exp(exact) * (exact - log_probabilities(decoder, text))
                 divergence = f"{gaps.sum(-1).mean():.4f}"
-            print_row(
-                str(bits), name, decoder.file.stat().st_size / 2**20, *cells, share, divergence
-            )
+            print_row(str(bits), name, decoder.file.stat().st_size / 2**20, *cells, divergence)
 
 
 if __name__ == "__main__":
