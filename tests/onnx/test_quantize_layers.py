@@ -59,6 +59,15 @@ def test_tied_embeddings_get_a_copy_only_if_the_file_still_shrinks(words, quanti
     assert_near_original(tmp_path, {"x": np.arange(8)})
 
 
+def assert_table_shrinks(model, last_row, weights, bound, tmp_path):
+    source, output = saved(model, tmp_path), tmp_path / "out.grapnel"
+    grapnel("quantize", source, "-o", output, "--target=cpu", f"--weights={weights}")
+    assert output.stat().st_size < 0.3 * source.stat().st_size
+    feeds = {"x": np.array([3, last_row, -2, 0])}
+    (expected,) = in_stock_runtime(source, feeds)
+    assert 0 < error_of(run(output, feeds, ["y"], tmp_path)[0], expected) < bound
+
+
 @pytest.mark.parametrize(("weights", "bound"), [("int8", 0.02), ("int4", 0.25)])
 def test_a_tied_embedding_shares_the_integers_in_our_own_format(weights, bound, tmp_path):
     model = model_of(
@@ -66,12 +75,7 @@ def test_a_tied_embedding_shares_the_integers_in_our_own_format(weights, bound, 
         "a = Gather(table, x) y = Gemm<transB = 1>(a, table)",
         table=normal(500, 256),
     )
-    source, output = saved(model, tmp_path), tmp_path / "out.grapnel"
-    grapnel("quantize", source, "-o", output, "--target=cpu", f"--weights={weights}")
-    assert output.stat().st_size < 0.3 * source.stat().st_size
-    feeds = {"x": np.array([3, 499, -2, 0])}
-    (expected,) = in_stock_runtime(source, feeds)
-    assert 0 < error_of(run(output, feeds, ["y"], tmp_path)[0], expected) < bound
+    assert_table_shrinks(model, 499, weights, bound, tmp_path)
 
 
 @pytest.mark.parametrize(("weights", "bound"), [("int8", 0.02), ("int4", 0.25)])
@@ -82,12 +86,7 @@ def test_a_large_embedding_of_its_own_is_quantized_too(weights, bound, tmp_path)
         table=normal(5000, 128),
         w=normal(128, 512),
     )
-    source, output = saved(model, tmp_path), tmp_path / "out.grapnel"
-    grapnel("quantize", source, "-o", output, "--target=cpu", f"--weights={weights}")
-    assert output.stat().st_size < 0.3 * source.stat().st_size
-    feeds = {"x": np.array([3, 4999, -2, 0])}
-    (expected,) = in_stock_runtime(source, feeds)
-    assert 0 < error_of(run(output, feeds, ["y"], tmp_path)[0], expected) < bound
+    assert_table_shrinks(model, 4999, weights, bound, tmp_path)
 
 
 def test_a_model_with_nothing_to_gain_is_copied(tmp_path):
