@@ -1,6 +1,6 @@
-"""Rules for protobuf messages, and for compiling many sources as one."""
+"""Rules for protobuf messages, for compiling many sources as one, and for what is installed."""
 
-load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
 
 def proto_cc_library(name, src, imports = [], **kwargs):
     """Compiles one .proto file with the environment's protoc. `imports` names others like it."""
@@ -51,5 +51,13 @@ def joined_test(name, srcs, deps, **kwargs):
     cc_test(name = name, srcs = _join(name, srcs), deps = deps + [name + "_sources"], **kwargs)
 
 # oneDNN would crash without SSE4.1 as it loads, before any code of ours could check. With this
-# mark, glibc's loader refuses first and says why.
-REFUSE_OLDER_PROCESSORS = ["-Wl,-z,x86-64-v2"]
+# mark, glibc's loader refuses first and says why. Only GNU ld writes the mark, and that linker lacks
+# the --start-lib that Bazel would pass.
+def installed_binary(name, linkopts = [], **kwargs):
+    """A cc_binary that processors before x86-64-v2 refuse to load."""
+    cc_binary(
+        name = name,
+        features = ["-supports_start_end_lib"],
+        linkopts = linkopts + ["-fuse-ld=bfd", "-Wl,-z,x86-64-v2"],
+        **kwargs
+    )

@@ -26,6 +26,11 @@ def test_nothing_is_loaded_from_the_checkout_or_the_environment(prefix):
     )
 
 
+def test_the_loader_is_told_to_refuse_older_processors(prefix):
+    for file in (prefix / "bin/grapnel", prefix / "lib/libgrapnel.so"):
+        assert "x86-64-v2" in succeed("readelf", "--notes", file)
+
+
 def test_only_our_symbols_are_exported(prefix):
     provider = prefix / "lib/libgrapnel_onnxruntime.so"
     assert succeed("nm", "-DUj", provider).split() == ["CreateEpFactories", "ReleaseEpFactory"]
