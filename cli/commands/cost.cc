@@ -1,6 +1,7 @@
 #include "reports/prices/cost.h"
 
 #include <algorithm>
+#include <set>
 
 #include "absl/strings/match.h"
 #include "base/status.h"
@@ -49,6 +50,17 @@ absl::Status AddBatches(const Arguments& arguments, const BatchPricer& pricer, c
 
 bool IsTable(const std::string& path) {
   return absl::EndsWithIgnoreCase(path, ".csv") || absl::EndsWithIgnoreCase(path, ".tsv");
+}
+
+// What a report of the table names: the precision that all its rows have, or else the device's.
+Precision PrecisionOfRows(const std::vector<TimingRow>& rows, Precision of_device, Notes& notes) {
+  std::set<Arithmetic> found;
+  for (const TimingRow& row : rows) found.insert(row.arithmetic.value_or(ArithmeticOf(of_device)));
+  if (found.size() > 1)
+    notes.push_back("the rows differ in precision, and each is priced in its own");
+  if (found.size() != 1 || found.contains(ArithmeticOf(of_device))) return of_device;
+  return found.contains(Arithmetic::kFp16Pseudo) ? Precision::kFp16
+                                                 : static_cast<Precision>(*found.begin());
 }
 
 class CostCommand : public ModelCommand {
@@ -157,8 +169,10 @@ class CostCommand : public ModelCommand {
     labels.reserve(rows.size());
     for (const TimingRow& row : rows)
       labels.push_back({absl::StrCat("row ", row.line), row.op_name, row.op_name});
-    return arguments_.json ? Dump(CostJson(cost, labels, device))
-                           : CostText(cost, labels, device, arguments_.rows);
+    Device named = device;
+    named.precision = PrecisionOfRows(rows, device.precision, notes);
+    return arguments_.json ? Dump(CostJson(cost, labels, named))
+                           : CostText(cost, labels, named, arguments_.rows);
   }
 
   FileRoles Files() const override {

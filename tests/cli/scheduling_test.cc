@@ -110,6 +110,16 @@ TEST(Calibrate, FitsOneCardsRowsAndPricesOthersInOrder) {
   EXPECT_EQ(Grapnel("calibrate -o", Scratch("no/such/folder")).status, 1);
 }
 
+TEST(Cost, NamesThePrecisionOfATablesRows) {
+  const std::string header = "op,precision,m,n,k\nmatmul,bf16,64,64,64\n";
+  EXPECT_EQ(
+      Grapnel("cost", Written("bf16.csv", header), "--device h100 --json").json()["precision"],
+      "bf16");
+  EXPECT_THAT(
+      Grapnel("cost", Written("mixed.csv", header + "matmul,fp8,64,64,64\n"), "--device h100").err,
+      HasSubstr("differ in precision"));
+}
+
 TEST(Cost, SweepsBatchesAndWritesATrace) {
   const nlohmann::json cost =
       Grapnel("cost", kExample, "--device t4 --json --batches 1,64 --max-memory 64MiB --trace",
