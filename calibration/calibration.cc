@@ -126,17 +126,14 @@ absl::StatusOr<ModelMeasurements> MeasureModel(Session& session, const TensorMap
                                                const Progress& progress) {
   constexpr double kEnoughMicroseconds = 50'000;
   const Deadline deadline(seconds, progress);
-  ASSIGN_OR_RETURN(Stopwatch stopwatch, Stopwatch::Create(device.threads));
   std::vector<Visit> visits;
   while (visits.empty() || deadline.Passed() < 1) {
-    ASSIGN_OR_RETURN(
-        visits.emplace_back(),
-        stopwatch.Time(session, feeds, std::max(kEnoughMicroseconds, seconds * 1e6 / 50)));
+    ASSIGN_OR_RETURN(visits.emplace_back(),
+                     Visit::To(session, feeds, std::max(kEnoughMicroseconds, seconds * 1e6 / 50)));
   }
   // The lower decile of so many runs is a quiet time already. Correcting them by their paces first
   // would make it pick those that a noisy pace had corrected too far, which were a tenth too low.
-  for (Visit& visit : visits) visit.pace_us = stopwatch.quiet_pace_us();
-  const QuietTimes times = QuietTimes::Of(visits, stopwatch.quiet_pace_us());
+  const QuietTimes times = QuietTimes::Of(visits, std::nullopt);
 
   struct Layer {
     Likeness likeness;

@@ -33,9 +33,8 @@ absl::StatusOr<double> Stopwatch::TimePace() {
   return Quantile(times, 0.3);
 }
 
-absl::StatusOr<Visit> Stopwatch::Time(Session& session, const TensorMap& feeds, double enough_us) {
+absl::StatusOr<Visit> Visit::To(Session& session, const TensorMap& feeds, double enough_us) {
   constexpr size_t kLeastRuns = 2, kMostRuns = 200;
-  ASSIGN_OR_RETURN(const double before, TimePace());
   RETURN_IF_ERROR(session.Run(feeds).status());
   Visit visit;
   for (double spent_us = 0; visit.step_us.size() < kLeastRuns ||
@@ -46,6 +45,12 @@ absl::StatusOr<Visit> Stopwatch::Time(Session& session, const TensorMap& feeds, 
       spent_us += run.emplace_back(step.last_run_us);
   }
   for (const Session::Step& step : session.steps()) visit.steps.push_back(step.node->name());
+  return visit;
+}
+
+absl::StatusOr<Visit> Stopwatch::Time(Session& session, const TensorMap& feeds, double enough_us) {
+  ASSIGN_OR_RETURN(const double before, TimePace());
+  ASSIGN_OR_RETURN(Visit visit, Visit::To(session, feeds, enough_us));
   ASSIGN_OR_RETURN(const double after, TimePace());
   visit.pace_us = paces_.emplace_back(std::min(before, after));
   return visit;
@@ -56,12 +61,13 @@ double Stopwatch::quiet_pace_us() const { return Quantile(paces_, 0.1); }
 // Times rise and fall with the pace while that is near its usual. A much slower pace means that a
 // thread was put aside, which says little about the runs in between. Such a visit is not corrected
 // in full, and loses to the others.
-QuietTimes QuietTimes::Of(std::span<const Visit> visits, double quiet_pace_us) {
+QuietTimes QuietTimes::Of(std::span<const Visit> visits, std::optional<double> quiet_pace_us) {
   constexpr double kLargestDrift = 1.15;
   std::vector<std::vector<double>> by_step(visits[0].steps.size());
   std::vector<double> runs;
   for (const Visit& visit : visits) {
-    const double drift = std::min(visit.pace_us / quiet_pace_us, kLargestDrift);
+    const double drift =
+        quiet_pace_us ? std::min(visit.pace_us / *quiet_pace_us, kLargestDrift) : 1;
     for (size_t step = 0; step < by_step.size(); ++step) {
       const auto time_of = [step](const std::vector<float>& run) { return run[step]; };
       by_step[step].push_back(std::ranges::min(visit.step_us | std::views::transform(time_of)) /

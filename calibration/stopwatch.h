@@ -2,6 +2,7 @@
 #define GRAPNEL_CALIBRATION_STOPWATCH_H_
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -18,6 +19,10 @@ struct Visit {
   double pace_us = 0;
   std::vector<std::string> steps;
   std::vector<std::vector<float>> step_us;  // By run, and then by step.
+
+  // Runs it once to warm the caches, and then for about `enough_us` and at least twice. The result
+  // has no pace.
+  static absl::StatusOr<Visit> To(Session& session, const TensorMap& feeds, double enough_us);
 };
 
 struct QuietTimes {
@@ -25,15 +30,15 @@ struct QuietTimes {
   double steps_us = 0;                               // Their sum.
   double run_us = 0;                                 // The lower decile of whole runs.
 
-  // From some visits to one graph.
-  static QuietTimes Of(std::span<const Visit> visits, double quiet_pace_us);
+  // From some visits to one graph. Without a quiet pace, their times are taken as they are.
+  static QuietTimes Of(std::span<const Visit> visits, std::optional<double> quiet_pace_us);
 };
 
 class Stopwatch {
  public:
   static absl::StatusOr<Stopwatch> Create(int threads);
 
-  // Runs it once to warm the caches, and then for about `enough_us` and at least twice.
+  // A visit with its pace.
   absl::StatusOr<Visit> Time(Session& session, const TensorMap& feeds, double enough_us);
 
   // The lower decile of all visits so far.
