@@ -134,11 +134,8 @@ class ConversionInserter {
     std::vector<Use> uses = table->uses();
     if (table->node()->Is<op::Cast>())
       std::ranges::copy(table->node()->input(0)->uses(), std::back_inserter(uses));
-    for (const auto& [lookup, operand] : uses) {
-      const auto* gather = lookup->As<op::Gather>();
-      if (gather != nullptr && operand == 0 && gather->batch_dims == 0 &&
-          lookup->input(2)->facts.KnownInts() == Ints{0})
-        RETURN_IF_ERROR(LookUpIntegers(lookup, layer));
+    for (const Use& use : uses) {
+      if (LooksUpRows(use)) RETURN_IF_ERROR(LookUpIntegers(use.node, layer));
     }
     return absl::OkStatus();
   }

@@ -159,15 +159,10 @@ void FindTail(Layer& layer) {
 // positions or of segments, would save little, and its error would reach every token.
 bool IsLargeEmbedding(const Node& node) {
   constexpr int64_t kLeastRows = 4096;
-  const auto looks_up_rows = [](const Use& use) {
-    const auto* gather = use.node->As<op::Gather>();
-    return gather != nullptr && use.operand == 0 && gather->batch_dims == 0 &&
-           !use.node->pinned() && use.node->input(2)->facts.KnownInts() == Ints{0};
-  };
   const Tensor* table = node.Is<op::Gather>() ? ConstantOf(node.input(0)) : nullptr;
   return table != nullptr && (table->dtype() == DType::kF32 || IsHalf(table->dtype())) &&
          table->dims().size() == 2 && table->dims()[0] >= kLeastRows &&
-         std::ranges::all_of(node.input(0)->uses(), looks_up_rows);
+         std::ranges::all_of(node.input(0)->uses(), LooksUpRows);
 }
 
 class LayerFinder {
@@ -332,6 +327,12 @@ absl::StatusOr<Tensor> Layer::WeightsInF32() const {
   ASSIGN_OR_RETURN(const std::vector<Tensor> widened,
                    reference::Evaluate(op::Cast{DType::kF32}, {weights}));
   return widened[0];
+}
+
+bool LooksUpRows(const Use& use) {
+  const auto* gather = use.node->As<op::Gather>();
+  return gather != nullptr && use.operand == 0 && gather->batch_dims == 0 && !use.node->pinned() &&
+         use.node->input(2)->facts.KnownInts() == Ints{0};
 }
 
 bool HoldsProduct(const Node& node) {

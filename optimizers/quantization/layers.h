@@ -67,6 +67,9 @@ struct Layer {
   Ints ShareScales(WeightFormat format);
 };
 
+// Whether the reader takes whole rows of the value, as an embedding does.
+bool LooksUpRows(const Use& use);
+
 // Whether it is a convolution, a matmul of any kind or a layer of experts, or has one in its
 // bodies.
 bool HoldsProduct(const Node& node);

@@ -34,7 +34,9 @@ absl::StatusOr<Advice> TryIntegers(Trials& trials, bool narrows_only_weights) {
   RETURN_IF_ERROR(
       RunPipeline(model.graph, {.device = trials.device(), .host = model.extensions.rules})
           .status());
-  ASSIGN_OR_RETURN(std::vector<Layer> layers, FindLayers(model.graph, narrows_only_weights));
+  ASSIGN_OR_RETURN(std::vector<Layer> layers,
+                   FindLayers(model.graph, /*only_matmuls=*/narrows_only_weights,
+                              /*with_embeddings=*/narrows_only_weights));
   std::vector<const Layer*> chosen;
   QuantizedForm form{.may_round_inputs = true};
   for (Layer& layer : layers) {
