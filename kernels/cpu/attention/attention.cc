@@ -17,38 +17,28 @@ class Attention {
       : plan_(std::move(plan)),
         in_bf16_(task.kernel.in_bf16),
         parts_(plan_.PartsOfHead(task.threads)),
-        key_floats_(PackedMatrix::Floats(plan_.depth, plan_.keys)),
-        value_floats_(PackedMatrix::Floats(plan_.keys, plan_.value_depth)),
-        query_floats_(in_bf16_ ? AttentionPlan::kQueriesAtOnce * Staggered(plan_.depth) : 0),
-        widened_floats_(plan_.body.widens_cache ? std::max(key_floats_, value_floats_) : 0),
-        thread_floats_(key_floats_ + value_floats_ + query_floats_ + widened_floats_ +
-                       AttentionPlan::kQueriesAtOnce *
-                           Staggered(plan_.keys + plan_.body.has_sinks)),
-        work_at_(scratch.ReserveFloats(thread_floats_ * task.threads)) {}
+        keys_at_(work_.ReserveFloats(PackedMatrix::Floats(plan_.depth, plan_.keys))),
+        values_at_(work_.ReserveFloats(PackedMatrix::Floats(plan_.keys, plan_.value_depth))),
+        narrowed_at_(work_.ReserveFloats(
+            in_bf16_ ? AttentionPlan::kQueriesAtOnce * Staggered(plan_.depth) : 0)),
+        scores_at_(work_.ReserveFloats(AttentionPlan::kQueriesAtOnce * ScoreStride())),
+        widened_at_(work_.ReserveFloats(
+            plan_.body.widens_cache ? plan_.keys * std::max(plan_.depth, plan_.value_depth) : 0)),
+        work_at_(scratch.Reserve(work_.bytes() * task.threads)) {}
 
   void operator()(const Buffers& buffers) const {
-    const int64_t cost = SaturatingMul(plan_.queries * plan_.keys, plan_.depth) / 4 / parts_;
     // Heads mostly share their mask, which each thread then searches once.
     std::vector<std::vector<SeenKeys>> seen_by_thread(ThreadCount());
-    ParallelFor(plan_.heads * parts_, cost, [&](int64_t begin, int64_t end, int thread) {
+    const auto pack = [&](int64_t head, int thread) {
       using enum AttentionBody::Operand;
-      float* work = buffers.Scratch(work_at_) + thread * thread_floats_;
-      const PackedMatrix keys(plan_.depth, plan_.keys, work, in_bf16_),
-          values(plan_.keys, plan_.value_depth, work + key_floats_, in_bf16_);
-      const OutRows scores{work + key_floats_ + value_floats_ + query_floats_,
-                           Staggered(plan_.keys + plan_.body.has_sinks)};
-      std::vector<SeenKeys>& seen = seen_by_thread[thread];
-      if (plan_.queries >= AttentionPlan::kQueriesAtOnce) seen.resize(plan_.queries);
-      for (int64_t i = begin; i < end; ++i) {
-        const int64_t head = i / parts_;
-        if (i == begin || i % (parts_ * plan_.group_size) == 0) {
-          float* widened = work + thread_floats_ - widened_floats_;
-          keys.Pack(InFloats(buffers, kK, head, widened), *buffers.In(kScale));
-          values.Pack(InFloats(buffers, kV, head, widened), 1);
-        }
-        RunHead(buffers, head, Span{0, plan_.queries}.Share(i % parts_, parts_), keys, values,
-                scores, seen);
-      }
+      float* widened = WorkOf(buffers, thread, widened_at_);
+      Keys(buffers, thread).Pack(InFloats(buffers, kK, head, widened), *buffers.In(kScale));
+      Values(buffers, thread).Pack(InFloats(buffers, kV, head, widened), 1);
+      if (plan_.queries >= AttentionPlan::kQueriesAtOnce)
+        seen_by_thread[thread].resize(plan_.queries);
+    };
+    ForEachHeadPart(plan_, parts_, pack, [&](int64_t head, Span queries, int thread) {
+      RunHead(buffers, head, queries, thread, seen_by_thread[thread]);
     });
   }
 
@@ -59,6 +49,17 @@ class Attention {
     const float* bias = nullptr;
     int64_t count = 0;
   };
+
+  int64_t ScoreStride() const { return Staggered(plan_.keys + plan_.body.has_sinks); }
+  float* WorkOf(const Buffers& buffers, int thread, int64_t at) const {
+    return buffers.Scratch(work_at_ + thread * work_.bytes() + at);
+  }
+  PackedMatrix Keys(const Buffers& buffers, int thread) const {
+    return {plan_.depth, plan_.keys, WorkOf(buffers, thread, keys_at_), in_bf16_};
+  }
+  PackedMatrix Values(const Buffers& buffers, int thread) const {
+    return {plan_.keys, plan_.value_depth, WorkOf(buffers, thread, values_at_), in_bf16_};
+  }
 
   // One head's keys or values: themselves, or for a cache in f16 their copy in `spare`.
   HeadMatrix<float> InFloats(const Buffers& buffers, int operand, int64_t head,
@@ -114,8 +115,11 @@ class Attention {
     return last.count;
   }
 
-  void RunHead(const Buffers& buffers, int64_t head, Span queries, const PackedMatrix& keys,
-               const PackedMatrix& values, OutRows scores, std::vector<SeenKeys>& seen) const {
+  void RunHead(const Buffers& buffers, int64_t head, Span queries, int thread,
+               std::vector<SeenKeys>& seen) const {
+    const PackedMatrix keys = Keys(buffers, thread), values = Values(buffers, thread);
+    const OutRows scores{WorkOf(buffers, thread, scores_at_), ScoreStride()},
+        narrowed{WorkOf(buffers, thread, narrowed_at_), Staggered(plan_.depth)};
     const HeadMatrix<float> q(buffers.in[AttentionBody::kQ], plan_.q, head);
     const OutRows result{buffers.Out() + plan_.result.At(head * plan_.queries * plan_.value_depth),
                          plan_.result.strides.end()[-2]};
@@ -129,7 +133,6 @@ class Attention {
       // A weight of zero does not cancel a NaN or an infinity.
       if (n < plan_.keys && !is_finite) is_finite = keys.IsFinite() && values.IsFinite();
       if (!is_finite.value_or(true)) n = plan_.keys;
-      const OutRows narrowed{scores.data - query_floats_, Staggered(plan_.depth)};
       keys.Multiply(
           keys.Operands({q.Row(block.begin), q.row_step}, block.size(), plan_.depth, narrowed),
           block.size(), plan_.depth, n, scores);
@@ -141,8 +144,9 @@ class Attention {
 
   AttentionPlan plan_;
   bool in_bf16_;
-  int64_t parts_, key_floats_, value_floats_, query_floats_, widened_floats_, thread_floats_,
-      work_at_;
+  int64_t parts_;
+  ScratchLayout work_;  // One thread's.
+  int64_t keys_at_, values_at_, narrowed_at_, scores_at_, widened_at_, work_at_;
 };
 
 }  // namespace

@@ -127,6 +127,18 @@ class PackedMatrix {
   float* memory_;
 };
 
+// Shares the heads out among the threads, in parts if they are few. A thread calls pack(head,
+// thread) unless its last head had the same keys and values, and then run(head, queries, thread).
+void ForEachHeadPart(const AttentionPlan& plan, int64_t parts, auto pack, auto run) {
+  const int64_t cost = SaturatingMul(plan.queries * plan.keys, plan.depth) / 4 / parts;
+  ParallelFor(plan.heads * parts, cost, [&](int64_t begin, int64_t end, int thread) {
+    for (int64_t i = begin; i < end; ++i) {
+      if (i == begin || i % (parts * plan.group_size) == 0) pack(i / parts, thread);
+      run(i / parts, Span{0, plan.queries}.Share(i % parts, parts), thread);
+    }
+  });
+}
+
 // A mask of -100, as Swin's, would give subnormal weights, which multiply a hundred times slower.
 // Weights under 2e-35 of the largest cannot show in a sum of floats, and are taken as zero.
 inline constexpr float kLeastExponent = -80;

@@ -38,22 +38,18 @@ class ByteAttention {
     const std::array sources = {SourceOf(buffers, plan_.factors[0], heads.q),
                                 SourceOf(buffers, plan_.factors[1], heads.k),
                                 SourceOf(buffers, plan_.factors[2], heads.v)};
-    const int64_t cost = SaturatingMul(heads.queries * heads.keys, heads.depth) / 4 / parts_;
-    ParallelFor(heads.heads * parts_, cost, [&](int64_t begin, int64_t end, int thread) {
-      std::byte* work = buffers.scratch + work_at_ + thread * work_.bytes();
-      const PackedMatrix keys(heads.depth, heads.keys, FloatsAt(work, keys_at_), in_bf16_),
-          values(heads.keys, heads.value_depth, FloatsAt(work, values_at_), in_bf16_);
-      for (int64_t i = begin; i < end; ++i) {
-        const int64_t head = i / parts_;
-        if (i == begin || i % (parts_ * heads.group_size) == 0) {
-          keys.Pack(Levels(sources[1], head, {0, heads.depth}, work), 1);
-          values.Pack(Levels(sources[2], head, {0, heads.keys}, work), 1);
-        }
-        const Span queries = Span{0, heads.queries}.Share(i % parts_, parts_);
-        const int64_t blocks = CeilDiv(queries.size(), AttentionPlan::kQueriesAtOnce);
-        for (int64_t block = 0; block < blocks; ++block)
-          RunBlock(buffers, sources, head, queries.Share(block, blocks), keys, values, work);
-      }
+    const auto work_of = [&](int thread) {
+      return buffers.scratch + work_at_ + thread * work_.bytes();
+    };
+    const auto pack = [&](int64_t head, int thread) {
+      std::byte* work = work_of(thread);
+      Keys(work).Pack(Levels(sources[1], head, {0, heads.depth}, work), 1);
+      Values(work).Pack(Levels(sources[2], head, {0, heads.keys}, work), 1);
+    };
+    ForEachHeadPart(heads, parts_, pack, [&](int64_t head, Span queries, int thread) {
+      const int64_t blocks = CeilDiv(queries.size(), AttentionPlan::kQueriesAtOnce);
+      for (int64_t block = 0; block < blocks; ++block)
+        RunBlock(buffers, sources, head, queries.Share(block, blocks), work_of(thread));
     });
   }
 
@@ -68,6 +64,12 @@ class ByteAttention {
 
   static float* FloatsAt(std::byte* work, int64_t at) {
     return reinterpret_cast<float*>(work + at);
+  }
+  PackedMatrix Keys(std::byte* work) const {
+    return {plan_.heads.depth, plan_.heads.keys, FloatsAt(work, keys_at_), in_bf16_};
+  }
+  PackedMatrix Values(std::byte* work) const {
+    return {plan_.heads.keys, plan_.heads.value_depth, FloatsAt(work, values_at_), in_bf16_};
   }
   ByteCode Code(const Buffers& buffers, ByteAttentionPlan::Code code) const {
     return CodeOf(buffers, code.scale, code.zero, types_[code.zero]);
@@ -132,8 +134,8 @@ class ByteAttention {
   }
 
   void RunBlock(const Buffers& buffers, const std::array<Source, 3>& sources, int64_t head,
-                Span queries, const PackedMatrix& keys, const PackedMatrix& values,
-                std::byte* work) const {
+                Span queries, std::byte* work) const {
+    const PackedMatrix keys = Keys(work), values = Values(work);
     const AttentionPlan& heads = plan_.heads;
     const int64_t rows = queries.size(), width = heads.value_depth;
     const OutRows scores{FloatsAt(work, scores_at_), Staggered(heads.keys)},
