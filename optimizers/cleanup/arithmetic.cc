@@ -41,6 +41,23 @@ Value* AbsorbNegation(Builder& build, Value* y) {
   return nullptr;
 }
 
+// a * broadcast_to(b, shape(a))  ->  a * b, and likewise for +, - and /
+Value* DropBroadcast(Builder& build, Value* y) {
+  constexpr int kMostAxes = 5;  // TensorFlow's arithmetic broadcasts no more.
+  Value *whole = nullptr, *small = nullptr;
+  const Tensor* sizes = nullptr;
+  const auto spread = OpOf<op::BroadcastTo>(Any(&small), match::AnyConstant(&sizes));
+  if (!AnyOf(Add(Any(&whole), spread), Mul(Any(&whole), spread), Sub(Any(&whole), spread),
+             Div(Any(&whole), spread))(y) ||
+      !y->shape().is_static() || y->shape().rank() > kMostAxes || !KeepsShape(y, whole) ||
+      !small->shape().is_static())
+    return nullptr;
+  // A mean's gradient spreads one over the batch size. As a factor that would fuse only where it is
+  // a power of two, and a graph that changes with the batch cannot be priced quickly.
+  if (small->shape().elements() == 1) return nullptr;
+  return build.Add(y->node()->op(), {whole, small});
+}
+
 // max(x, 0), relu(relu(x))  ->  relu(x)
 Value* FindRelu(Builder& build, Value* y) {
   Value* x = nullptr;
@@ -199,8 +216,8 @@ absl::Status SimplifyArithmetic(Rewriter& rewriter) {
         !node->Is<op::Unary, op::Binary, op::BiasAdd, op::Reshape, op::Transpose, op::MatMul>())
       return absl::OkStatus();
     Builder build(rewriter.graph(), *node);
-    for (Rule rule : {DropNeutral, AbsorbNegation, FindRelu, FindRelu6, FindLeakyRelu,
-                      FixReshapeSizes, CompareSizes, JoinReshapes, JoinTransposes,
+    for (Rule rule : {DropNeutral, AbsorbNegation, DropBroadcast, FindRelu, FindRelu6,
+                      FindLeakyRelu, FixReshapeSizes, CompareSizes, JoinReshapes, JoinTransposes,
                       HoistReshapeOverFlip, FindSquare, AbsorbTransposedWeights}) {
       // A standard file would only spell these out again.
       if ((rule == FindSquare || rule == AbsorbTransposedWeights) && rewriter.writes_standard())

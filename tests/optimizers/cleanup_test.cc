@@ -33,6 +33,13 @@ TEST(Arithmetic, KnowsThatNoSizeIsNegative) {
   EXPECT_EQ(Simplified("equal(shape(x), <2,4>)"), "equal(shape(x), #)");
 }
 
+TEST(Arithmetic, BroadcastsByItself) {
+  EXPECT_EQ(Simplified("mul(broadcast_to(f32[3,1], <3,4>), f32[3,4])"), "mul(in_1, in)");
+  EXPECT_EQ(Simplified("div(f32[2,3,4], broadcast_to(f32[3,1], <3,4>))"), "div(in, in_1)");
+  EXPECT_EQ(Simplified("sub(f32[4], broadcast_to(f32[3,1], <3,4>))"),
+            "sub(in, broadcast_to(in_1, #))");
+}
+
 TEST(Arithmetic, DropsNeutralOperands) {
   EXPECT_EQ(Simplified("tanh(div(mul(1, sub(add(0, neg(neg(x))), 0)), f32[4]{1}))"), "tanh(x)");
   EXPECT_EQ(Simplified("add(x, f32[3,1,1]{0})"), "add(x, #)");
