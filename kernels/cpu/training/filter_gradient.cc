@@ -106,14 +106,19 @@ class DirectGradient {
       const InRows dy = InRows{buffers.In(2), outputs_}.From(
           lines.begin * width.output + columns.begin, outputs.begin);
       Staging().copy(dy, {gradients, kOutputs}, lines.size() * columns.size(), outputs.size());
-      AddChunk({.x = {buffers.In(0) + (plan_.is_depthwise() ? outputs.begin : inputs.begin),
-                      width.stride * inputs_},
+      const InRows x{buffers.In(0) + (plan_.is_depthwise() ? outputs.begin : inputs.begin),
+                     width.stride * inputs_};
+      // A block reads a short piece of each pixel, which the processor does not foresee.
+      const bool reads_ahead = is_pointwise && chunk + 1 < chunks.end;
+      AddChunk({.x = x,
                 .y = {gradients, kOutputs},
                 .sums = block,
                 .rows = inputs.size(),
                 .columns = outputs.size(),
                 .adds = !is_pointwise || chunk > chunks.begin,
-                .lane_step = plan_.is_depthwise() ? width.dilation * inputs_ : 0},
+                .lane_step = plan_.is_depthwise() ? width.dilation * inputs_ : 0,
+                .next_x = x.From(columns.end),
+                .next_y = reads_ahead ? dy.From(columns.size()) : InRows()},
                lines, columns);
     }
   }

@@ -29,11 +29,19 @@ HWY_INLINE void OuterTile(const OuterProducts& p, int64_t row, int64_t first_new
     body(std::integral_constant<int, kVectors - 1>(), last);
   };
   const int64_t x_stride = p.x.stride, y_stride = p.y.stride, lane_step = p.lane_step;
+  constexpr int64_t kLineFloats = 16;
+  const int64_t ahead_at = first_new / kRows * kLineFloats,
+                in_x = ahead_at - RoundUp(p.columns, kLineFloats);
+  InRows ahead{p.y.data, 0};
+  if (p.next_y.data != nullptr && column == 0 && in_x < p.rows + kLineFloats)
+    ahead = in_x < 0 ? p.next_y.From(0, ahead_at) : p.next_x.From(0, in_x);
   for (const OuterProducts::Line& line : p.lines) {
     const float *x = p.x.data + line.x + (kIsLanewise ? row * lane_step + column : row),
                 *y = p.y.data + line.y + column;
 #pragma GCC unroll 1
     for (int64_t k = p.depth; k > 0; --k, x += x_stride, y += y_stride) {
+      if constexpr (!kIsLanewise)
+        __builtin_prefetch(std::exchange(ahead.data, ahead.data + ahead.stride), 0, 2);
       const auto load = [&](const float* from, auto v) {
         if constexpr (decltype(v)::value == kVectors - 1) return last.Load(from, 0);
         return hn::LoadU(kFloats, from + v * kLanes);

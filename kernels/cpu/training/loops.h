@@ -24,6 +24,9 @@ struct OuterProducts {
   std::span<const Line> lines = kOnlyLine;
   // If set, x[k][i * lane_step + j] takes the place of x[k][i], as in a depthwise convolution.
   int64_t lane_step = 0;
+  // The operands of the next call, with as many rows and columns. Each tile prefetches one cache
+  // line from each of their rows. They may be null.
+  InRows next_x, next_y;
 };
 
 struct NormGradientRow {
