@@ -26,8 +26,8 @@ bool KernelTakesPitch(const KernelChoice& kernel, const Node& node, int operand)
     return false;
   if (operand < 0) return plan.conv.side < 0 && !plan.conv.gives_moments;
   const bool also_scales = plan.prologue && plan.prologue->scale == operand;
-  return operand == plan.conv.image && operand != plan.conv.side && operand != plan.conv.gate &&
-         !also_scales;
+  if (operand == plan.conv.gate || also_scales) return false;
+  return operand == plan.conv.side ? kernel.id == KernelId::kDirect : operand == plan.conv.image;
 }
 
 }  // namespace
@@ -52,6 +52,10 @@ absl::StatusOr<ExecutionPlan> PlanForCpu(const Graph& graph, std::vector<KernelC
     const int64_t in_place = memory.BytesInPlace(*concat);
     if (in_place > 0 && in_place == KnownBytes(*concat->output()))
       kernels[concat->id()] = {KernelId::kNone};
+  }
+  for (const Node* node : memory.order) {
+    if (node->output_count() > 0 && memory.places.at(node->output()).nested_in == node)
+      kernels[node->id()] = {KernelId::kNone};
   }
   return ExecutionPlan{std::move(memory), std::move(kernels)};
 }

@@ -76,18 +76,23 @@ class Planner {
 
   void Place(size_t step) {
     const Node& node = *plan_.order[step_ = step];
+    std::optional<CutInPlace> cut =
+        rules_.takes_pitch ? AsCutInPlace(node, rules_.takes_pitch) : std::nullopt;
+    if (cut && (storage_of_[cut->whole] == nullptr || storage_of_[cut->whole]->place.external))
+      cut.reset();
     for (int i = 0; i < node.output_count(); ++i) {
       const Value* value = node.output(i);
-      const auto nest = nests_.find(value);
-      Buffer* storage = nest != nests_.end() ? WholeOf(nest->second) : StorageFor(node, i);
+      std::optional<Nest> nest;
+      if (const auto found = nests_.find(value); found != nests_.end()) nest = found->second;
+      if (cut) nest = {cut->whole, cut->first_channels[i], &node};
+      Buffer* storage = cut ? storage_of_[cut->whole] : nest ? WholeOf(*nest) : StorageFor(node, i);
       storage->reads_left += value->uses().size() + 1;  // The node holds it while it runs.
       storage_of_[value] = storage;
       MemoryPlan::Place& place = plan_.places[value] = storage->place;
-      if (nest == nests_.end()) continue;
-      place.offset =
-          SaturatingAdd(place.offset, nest->second.first_channel * SizeOf(value->dtype()));
-      place.nested_in = nest->second.concat;
-      place.pitch = nest->second.whole->shape().dims().back().value();
+      if (!nest) continue;
+      place.offset = SaturatingAdd(place.offset, nest->first_channel * SizeOf(value->dtype()));
+      place.nested_in = nest->owner;
+      place.pitch = nest->whole->shape().dims().back().value();
     }
     if (node.Is<op::Output>()) return;
     for (const Value* value : node.inputs()) FinishRead(value);
@@ -125,7 +130,7 @@ class Planner {
       const Value* value = node.input(operand);
       Buffer* storage = storage_of_[value];
       if (storage->place.external == nullptr && storage->reads_left == 1 &&
-          value->facts.type == node.output()->facts.type) {
+          plan_.places[value].pitch == 0 && value->facts.type == node.output()->facts.type) {
         return storage;
       }
     }

@@ -7,7 +7,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "graph/graph.h"
-#include "plan/memory/concat_nesting.h"
+#include "plan/memory/nesting.h"
 #include "plan/memory/schedule.h"
 
 namespace grapnel {
@@ -17,8 +17,8 @@ struct MemoryPlan {
   struct Place {
     const Value* external = nullptr;  // A constant or an input, or null for the arena.
     int64_t offset = 0;
-    // For a part of a Concat that lies within the result: that node, and the elements from one
-    // pixel to the next.
+    // For a value that lies among the channels of a Concat's result or of a cut's operand: that
+    // node, and the elements from one pixel to the next.
     const Node* nested_in = nullptr;
     int64_t pitch = 0;
     size_t block = 0;
@@ -52,7 +52,7 @@ struct MemoryPlan {
 struct MemoryRules {
   bool overwrites = true;
   std::function<int64_t(const Value&)> bytes_of = KnownBytes;
-  TakesPitch takes_pitch;  // Without it, no Concat is in place.
+  TakesPitch takes_pitch;  // Without it, no Concat and no cut is in place.
 };
 
 // Views share their operand's place. A node's first output may overwrite an operand that

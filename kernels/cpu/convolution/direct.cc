@@ -21,6 +21,8 @@ class DirectConv {
         threads_(task.threads),
         x_stride_(task.InPitch(plan.conv.image)),
         y_stride_(task.OutPitch() >> plan.conv.in_bf16.result),
+        side_stride_(plan.conv.side < 0 ? 0
+                                        : task.InPitch(plan.conv.side) >> plan.conv.in_bf16.side),
         row_stride_(Staggered(plan.conv.depth())),
         fed_at_(scratch.Reserve(filter_.fed_bytes())),
         zeros_(plan.prologue ? plan.conv.depth() : 0) {
@@ -57,7 +59,7 @@ class DirectConv {
     const auto multiply = [&](const ProductPieces::Piece& piece, const BlockWindows& x) {
       const Span pixels = piece.pixels;
       const OutRows y = OutRows{buffers.Out(), y_stride_}.From(pixels.begin);
-      const InRows side{buffers.In(conv.side), conv.geometry.out_channels >> conv.in_bf16.side};
+      const InRows side{buffers.In(conv.side), side_stride_};
       filter_.Multiply(weights, piece.panels, x, pixels.size(), side.From(pixels.begin), y,
                        reinterpret_cast<float*>(work_of(piece.task) + spare_at_));
       if (conv.gate >= 0) ApplyGate(buffers, pixels, piece.panels);
@@ -113,7 +115,7 @@ class DirectConv {
   PackedFilter filter_;
   ProductPieces pieces_;
   std::optional<WindowReader> windows_;
-  int64_t threads_, x_stride_, y_stride_, row_stride_, fed_at_;
+  int64_t threads_, x_stride_, y_stride_, side_stride_, row_stride_, fed_at_;
   int64_t spare_at_ = 0, thread_bytes_ = 0, work_at_ = 0;
   std::vector<float> zeros_;
   std::optional<RunningMoments> moments_;

@@ -1,7 +1,8 @@
-#ifndef GRAPNEL_PLAN_MEMORY_CONCAT_NESTING_H_
-#define GRAPNEL_PLAN_MEMORY_CONCAT_NESTING_H_
+#ifndef GRAPNEL_PLAN_MEMORY_NESTING_H_
+#define GRAPNEL_PLAN_MEMORY_NESTING_H_
 
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -17,7 +18,7 @@ using TakesPitch = std::function<bool(const Node& node, int operand)>;
 struct Nest {
   const Value* whole;
   int64_t first_channel;
-  const Node* concat;  // The one that it is a part of.
+  const Node* owner;  // The Concat that it is a part of, or the cut that gives it.
 };
 
 // Nests the parts of each Concat over channels whose writer and readers all allow it. A Concat that
@@ -25,6 +26,14 @@ struct Nest {
 absl::flat_hash_map<const Value*, Nest> NestConcats(const std::vector<Node*>& order,
                                                     const TakesPitch& takes_pitch);
 
+// The reverse: a Split or a slice that only cuts the channels can leave its results where they are.
+struct CutInPlace {
+  const Value* whole;
+  Ints first_channels;  // Of each result.
+};
+// Empty unless the node is such a cut, and all its readers allow it.
+std::optional<CutInPlace> AsCutInPlace(const Node& node, const TakesPitch& takes_pitch);
+
 }  // namespace grapnel
 
-#endif  // GRAPNEL_PLAN_MEMORY_CONCAT_NESTING_H_
+#endif  // GRAPNEL_PLAN_MEMORY_NESTING_H_
