@@ -46,7 +46,8 @@ struct Sizes {
     const int64_t panel = PanelLayout::WidestPanel(device.lanes);
     const double ring_channels =
         Real(plan.takes_whole_images() ? panel : RoundUp(geometry.in_channels, panel));
-    return Of((plan.expand ? Panels(*plan.expand) : 0) + (plan.project ? Panels(*plan.project) : 0),
+    return Of((plan.expand ? Panels(*plan.expand) : 0) +
+                  (plan.project ? Panels(*plan.project) : 0) + Real(plan.grouped_bytes()) / 4,
               (plan.expand ? Real(plan.ring_rows() * geometry.axes[2].input) * ring_channels : 0) +
                   (plan.project ? Real(plan.band_rows * geometry.axes[2].output) *
                                       Real(geometry.in_channels + 16)

@@ -67,7 +67,7 @@ void AddBlockTerms(CpuTerms& terms) {
   AddBlocking(terms);
   terms.AddSteps(kRows, 40 * rows * (plan.expand ? vectors / 4 : 1) / threads);
   terms.AddSteps(kTileStarts, 20 * tiles * vectors / threads);
-  const double loads = tiles * vectors * Real(height.size) *
+  const double loads = tiles * vectors * Real(height.size * plan.group_size()) *
                        Real(BlockPlan::kPixelsAtOnce * width.stride + 2 * width.size);
   terms.AddSteps(kTaps, loads / 2 / threads);
   if (IsUnaligned(terms, geometry.in_channels)) terms.AddSteps(kSplitLines, loads / threads);
@@ -89,10 +89,10 @@ void AddBlockTerms(CpuTerms& terms) {
   terms.Describe(plan.slices, plan.band_rows, inputs, outputs);
   terms.DescribeMore(ActivationSteps(plan.depthwise.activation), narrowest,
                      plan.rows() % terms.device.threads);
-  terms.demand.likeness =
-      Likeness::Of(Real(plan.depthwise.pixels()),
-                   {Real(geometry.in_channels), Real(1 + inputs + outputs), Real(geometry.taps())},
-                   width.stride);
+  terms.demand.likeness = Likeness::Of(
+      Real(plan.depthwise.pixels()),
+      {Real(geometry.in_channels), Real(1 + inputs + outputs), Real(plan.depthwise.depth())},
+      width.stride);
 }
 
 void AddWinogradTerms(CpuTerms& terms) {
@@ -143,6 +143,8 @@ std::optional<Offer> OfferBlock(Candidacy& node) {
   const BlockingCost cost = CheapestBlock(node.steps(), node.device);
   if (!cost.is_own()) return std::nullopt;
   const auto& block = std::get<BlockPlan>(cost.plan);
+  // The sliding loop takes floats, and groups multiply twice as fast in bf16.
+  if (block.group_size() > 1 && node.device.precision == Precision::kBf16) return std::nullopt;
   return Offer{
       WithBlocking(block.expand || block.project ? KernelId::kDepthFirst : KernelId::kDepthwise,
                    cost, node.device.precision == Precision::kBf16),

@@ -15,7 +15,7 @@ constexpr double kPackSteps = 16;
 // A transposing copy moves four numbers at a time.
 constexpr double kTransposeStepsPerLane = 1;
 // Each of a depthwise convolution's multiply-adds has half a load beside it.
-constexpr double kDepthwiseSteps = 1.5;
+constexpr double kDepthwiseSteps = 1.5, kGroupedSteps = 1.25;
 
 // Vector instructions, by what they are for.
 struct Steps {
@@ -84,7 +84,9 @@ struct Thread {
     const double sums = Real(rows) * Real(RoundUp(width.output, BlockPlan::kPixelsAtOnce)) *
                         Vectors(geometry.in_channels, plan.slices);
     Steps steps{0, sums * ActivationSteps(plan.depthwise.activation),
-                sums * (Real(geometry.taps()) * kDepthwiseSteps + kStoreSteps)};
+                sums * (Real(plan.depthwise.depth()) *
+                            (plan.group_size() == 1 ? kDepthwiseSteps : kGroupedSteps) +
+                        kStoreSteps * (1 + plan.depthwise.gives_moments))};
     double weights = 0, again = 0;
     if (plan.expand) {
       // A run that begins or ends within an image expands the rows at its edge a second time.
@@ -96,7 +98,7 @@ struct Thread {
                             RunsInBf16(*plan.expand, device));
       weights += Real(plan.expand->depth());
       again += Real(plan.slices - 1) * Real(plan.expand->pixels()) * Real(plan.expand->depth());
-    } else if (plan.slices > 1) {
+    } else if (plan.slices > 1 && plan.group_size() == 1) {
       // A thread's prefetcher draws in its neighbours' channels too.
       again += Real(plan.depthwise.pixels()) * Real(geometry.in_channels);
     }
@@ -105,7 +107,7 @@ struct Thread {
                             RunsInBf16(*plan.project, device));
       weights += Real(plan.project->geometry.out_channels);
     }
-    again += Real(runs - 1) * (weights + Real(geometry.taps())) * Real(geometry.in_channels);
+    again += Real(runs - 1) * (weights + Real(plan.depthwise.depth())) * Real(geometry.in_channels);
     return Priced(plan, steps, again);
   }
 };

@@ -114,7 +114,8 @@ void AddIntegerTerms(CpuTerms& terms) {
                      epilogue.result.scale >= 0, ActivationSteps(epilogue.activation),
                      plan.geometry.groups, AlignmentOf(plan.geometry.in_channels));
   if (plan.is_depthwise()) return;
-  AddTileTerms(terms, plan.Windows(device.multiplies_bytes, device.lanes, device.threads),
+  AddTileTerms(terms,
+               plan.Windows(terms.query.in, device.multiplies_bytes, device.lanes, device.threads),
                plan.Slices(device.threads));
 }
 

@@ -13,34 +13,44 @@ namespace {
 class LoopCounter {
  public:
   // A bare roofline names no width of vector.
-  explicit LoopCounter(const Device& device)
-      : device_(device), lanes_(device.lanes > 0 ? device.lanes : 8) {}
+  LoopCounter(const Query& query, const Device& device)
+      : in_(query.in), device_(device), lanes_(device.lanes > 0 ? device.lanes : 8) {}
 
   LoopCost operator()(const IntegerPlan& plan) const {
     if (plan.is_depthwise()) {
       const double sums = Real(CeilDiv(plan.rows(), device_.threads)) * Vectors(plan.columns());
       LoopCost cost = Finishing(plan, sums);
       cost.kind = KernelClass::kIntegerDepthwise;
-      // Each line of taps loads a little over a vector for each step of the stride, and each load
-      // takes three instructions to become floats.
+      // A word stacks several rows of the window. Stacking takes four instructions for each.
       const Geometry::Axis &height = plan.geometry.axes[1], &width = plan.geometry.axes[2];
-      cost.product_us = Steps(sums * (Real(plan.depth()) + 2));
-      cost.copy_us = Steps(sums * 2 * Real(height.size) * (Real(width.stride) + 0.3));
-      cost.memory = {plan.depth() * plan.columns() * 4, 7 * plan.columns() * 4 * device_.threads};
+      const int64_t stacks = CeilDiv(height.size, device_.multiplies_bytes ? 4 : 2),
+                    stretch = plan.depthwise_stretch();
+      cost.product_us = Steps(
+          sums * (Real(stacks * width.size) * (device_.multiplies_bytes ? 1 : StepsForPair()) + 2));
+      cost.copy_us = Steps(sums * 4 * Real(stacks) * (Real(width.stride) + 0.3));
+      const int64_t inputs = stretch * width.stride + width.size;
+      cost.memory = {(1 + stacks * width.size) * plan.columns() * 4,
+                     ((4 * stacks + 1) * inputs + 4 * stretch) * plan.columns() * device_.threads};
       return cost;
     }
-    const WindowLayout layout = plan.Windows(device_.multiplies_bytes, lanes_, device_.threads);
+    const WindowLayout layout =
+        plan.Windows(in_, device_.multiplies_bytes, lanes_, device_.threads);
     const int64_t slices = plan.Slices(device_.threads);
     const double rows = Real(CeilDiv(plan.rows(), device_.threads / slices)),
                  sums = rows * Real(CeilDiv(layout.padded_outputs() / lanes_, slices));
     LoopCost cost = Finishing(plan, sums);
-    // VNNI takes four products a lane in one instruction.
-    const double steps_a_word = device_.multiplies_bytes ? 1 : StepsForPair();
+    // VNNI takes four products a lane in one instruction. Without it they take three, where a pair
+    // of products in 16 bits takes two.
+    const bool is_modest = layout.dot == Dot::kModestQuads;
+    const double steps_a_word =
+        device_.multiplies_bytes ? 1 : StepsForPair() * (is_modest ? 1.65 : 1);
     // A tile takes a cycle for each row, in which vectors take two steps. Loading its operands
     // takes as long again.
     constexpr double kStepsATileRow = 4;
     const bool in_tiles = device_.has_tiles && plan.suits_tiles();
-    const int64_t words = layout.depth();
+    const int64_t words =
+        layout.depth() +
+        (is_modest ? std::llround(Real(layout.depth()) * plan.ShareOfSplitWords(in_, lanes_)) : 0);
     cost.product_us =
         Products(sums * (in_tiles ? kStepsATileRow * Real(CeilDiv(words, IntegerPlan::kTileSide))
                                   : steps_a_word * StepsPerDot(layout) * Real(words)));
@@ -229,6 +239,7 @@ class LoopCounter {
                         Real(product.depth()) * Real(product.columns())}};
   }
 
+  const std::vector<Facts>& in_;
   const Device& device_;
   int lanes_;
 };
@@ -237,14 +248,14 @@ class LoopCounter {
 
 std::optional<LoopCost> LoopCost::Of(const Query& query, KernelId kernel, const Device& device) {
   const auto count = [&](const auto& plan) {
-    return plan ? std::optional(LoopCounter(device)(*plan)) : std::nullopt;
+    return plan ? std::optional(LoopCounter(query, device)(*plan)) : std::nullopt;
   };
   if (kernel == KernelId::kInteger) return count(IntegerPlan::Of(query.op, query.in));
   if (kernel == KernelId::kIntegerWinograd)
     return count(IntegerWinogradPlan::Of(query.op, query.in));
   if (kernel == KernelId::kNarrowWeights) return count(NarrowPlan::Of(query.op, query.in));
   if (kernel == KernelId::kRoundedInputs)
-    return LoopCounter(device).WithRoundedInputs(*NarrowPlan::Of(query.op, query.in));
+    return LoopCounter(query, device).WithRoundedInputs(*NarrowPlan::Of(query.op, query.in));
   if (kernel == KernelId::kExperts) return count(ExpertsPlan::Of(query.op, query.in));
   if (kernel == KernelId::kAttentionGradient) return count(AttentionPlan::Of(query.op, query.in));
   if (kernel != KernelId::kDirectGradient && kernel != KernelId::kWinogradGradient)

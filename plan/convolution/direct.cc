@@ -8,8 +8,23 @@ namespace {
 // What a thread may keep between steps and still find in its second cache.
 constexpr int64_t kCachedFloats = 48 << 10;
 
-bool IsDepthwise(const ConvStep& conv) {
-  return !conv.gives_moments && HasDepthwiseLoop(conv.geometry);
+bool SuitsSliding(const Geometry& geometry) {
+  const Geometry::Axis &height = geometry.axes[1], &width = geometry.axes[2];
+  return geometry.in_channels == geometry.out_channels && geometry.groups > 1 &&
+         geometry.rank <= 2 && (width.size == 3 || width.size == 5 || width.size == 7) &&
+         height.size <= kMaxDepthwiseRows && height.stride <= 2 && width.stride <= 2 &&
+         height.dilation == 1 && width.dilation == 1 &&
+         std::max(width.before, width.after) < width.size &&
+         std::max(height.before, height.after) < height.size;
+}
+
+bool HasSlidingLoop(const ConvStep& conv) {
+  const Geometry& geometry = conv.geometry;
+  const Bf16Storage& narrow = conv.in_bf16;
+  if (narrow.image || narrow.side || narrow.result) return false;
+  return HasDepthwiseLoop(geometry) ||
+         (SuitsSliding(geometry) && geometry.axes[2].size == 3 && !conv.filter_is_fed &&
+          kGroupedChannels % (geometry.in_channels / geometry.groups) == 0);
 }
 
 bool IsDensePointwise(const ConvStep& conv) {
@@ -19,9 +34,14 @@ bool IsDensePointwise(const ConvStep& conv) {
 int64_t BandRows(const BlockPlan& plan) {
   const Geometry& geometry = plan.depthwise.geometry;
   const Geometry::Axis &height = geometry.axes[1], &width = geometry.axes[2];
-  if (!plan.expand && !plan.project) return height.output;
-  constexpr int64_t kTypicalPanel = 32;
+  // A band's moments are summed in floats.
+  constexpr int64_t kTypicalPanel = 32, kSummedPixels = 128;
   const int64_t channels = geometry.in_channels;
+  if (plan.depthwise.gives_moments)
+    return std::clamp<int64_t>(kSummedPixels / width.output, 1, height.output);
+  if (plan.group_size() > 1)
+    return std::clamp<int64_t>(kCachedFloats / channels / width.input, 1, height.output);
+  if (!plan.expand && !plan.project) return height.output;
   const int64_t whole =
       (plan.expand ? geometry.input_pixels() * (plan.expand->depth() + kTypicalPanel) : 0) +
       (plan.project ? geometry.output_pixels() * channels : 0);
@@ -34,14 +54,7 @@ int64_t BandRows(const BlockPlan& plan) {
 }  // namespace
 
 bool HasDepthwiseLoop(const Geometry& geometry) {
-  const Geometry::Axis &height = geometry.axes[1], &width = geometry.axes[2];
-  return geometry.groups == geometry.in_channels && geometry.groups == geometry.out_channels &&
-         geometry.groups > 1 && geometry.rank <= 2 &&
-         (width.size == 3 || width.size == 5 || width.size == 7) &&
-         height.size <= kMaxDepthwiseRows && height.stride <= 2 && width.stride <= 2 &&
-         height.dilation == 1 && width.dilation == 1 &&
-         std::max(width.before, width.after) < width.size &&
-         std::max(height.before, height.after) < height.size;
+  return geometry.groups == geometry.in_channels && SuitsSliding(geometry);
 }
 
 int64_t BlockPlan::ring_rows() const {
@@ -66,17 +79,18 @@ std::vector<DirectPlan> DirectCandidates(const ConvSteps& steps, int threads) {
 std::vector<BlockPlan> BlockCandidates(const ConvSteps& steps, int threads) {
   if (steps.prologue) return {};
   const auto& convs = steps.convs;
-  const auto middle = std::ranges::find_if(convs, IsDepthwise);
+  const auto middle = std::ranges::find_if(convs, HasSlidingLoop);
   if (middle == convs.end() || middle - convs.begin() > 1 || convs.end() - middle > 2) return {};
   BlockPlan plan{.depthwise = *middle};
+  if (convs.size() > 1 && (middle->gives_moments || plan.group_size() > 1)) return {};
   if (middle != convs.begin()) plan.expand = convs.front();
   if (middle + 1 != convs.end()) plan.project = convs.back();
   if (plan.expand && (!IsDensePointwise(*plan.expand) || plan.expand->side >= 0)) return {};
   if (plan.project && (!IsDensePointwise(*plan.project) || plan.depthwise.side >= 0)) return {};
   plan.band_rows = BandRows(plan);
   std::vector<BlockPlan> plans;
-  // A projection sums over all the channels, so one thread must have them.
-  for (; plan.slices <= (plan.project ? 1 : threads); ++plan.slices) {
+  // A projection and the moments take whole pixels, so one thread must have all the channels.
+  for (; plan.slices <= (plan.project || middle->gives_moments ? 1 : threads); ++plan.slices) {
     if (threads % plan.slices == 0) plans.push_back(plan);
   }
   return plans;

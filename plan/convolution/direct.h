@@ -12,6 +12,9 @@ namespace grapnel {
 
 inline constexpr int kMaxDepthwiseRows = 7;
 bool HasDepthwiseLoop(const Geometry& geometry);
+// The same loop takes groups of 2, 4, 8 or 16 inputs and as many outputs, this many channels at
+// once.
+inline constexpr int64_t kGroupedChannels = 16;
 
 // A convolution as a product of pixels by weights. Threads share out runs of pixels times slices of
 // output channels.
@@ -25,7 +28,8 @@ struct DirectPlan {
 };
 
 // A depthwise convolution, and any pointwise ones around it. Threads share out runs of output rows
-// times slices of its channels, and take their rows a band at a time through all the steps.
+// times slices of its channels, and take their rows a band at a time through all the steps. One
+// that stands alone may give moments, or have small groups.
 struct BlockPlan {
   static constexpr int kPixelsAtOnce = 7;
 
@@ -36,6 +40,13 @@ struct BlockPlan {
   int64_t band_rows = 1;
 
   int64_t rows() const { return depthwise.geometry.batch * depthwise.geometry.axes[1].output; }
+  int64_t group_size() const { return depthwise.geometry.in_channels / depthwise.geometry.groups; }
+  // Its filter, if that has groups, as the loop packs it.
+  int64_t grouped_bytes() const {
+    return group_size() == 1
+               ? 0
+               : 4 * depthwise.depth() * RoundUp(depthwise.geometry.out_channels, kGroupedChannels);
+  }
   // The expanded rows that one band reads.
   int64_t ring_rows() const;
   // Whether no expanded row must be kept for the next band.

@@ -17,10 +17,13 @@
 
 namespace grapnel {
 
-// What one multiply-add takes from a 32-bit word of each operand.
-enum class Dot { kFloats, kBf16Pairs, kInt16Pairs, kByteQuads };
+// What one multiply-add takes from a 32-bit word of each operand. Without VNNI, the product
+// of bytes first adds them in pairs, in 16 bits. So it is exact only for *modest* weights: two
+// neighbours whose products with any bytes add up to no more than 16 bits hold.
+enum class Dot { kFloats, kBf16Pairs, kInt16Pairs, kByteQuads, kModestQuads };
+constexpr bool AreModest(int a, int b) { return a + b <= 128 && a + b >= -128; }
 constexpr int64_t ElementsInWord(Dot dot) {
-  return dot == Dot::kFloats ? 1 : dot == Dot::kByteQuads ? 4 : 2;
+  return dot == Dot::kFloats ? 1 : dot == Dot::kBf16Pairs || dot == Dot::kInt16Pairs ? 2 : 4;
 }
 
 // Which word of a row each lane of a sum reads, at one step of the depth. A group with few outputs

@@ -1,18 +1,21 @@
 #include "plan/ops/quantized_products.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "graph/addressing/indexing.h"
 #include "graph/composite.h"
 #include "graph/op_traits.h"
 #include "plan/convolution/direct.h"
+#include "plan/convolution/panels.h"
+#include "plan/ops/chain.h"
 
 namespace grapnel {
 namespace {
 
-// Reads steps of the form [dequantize...], product, [quantize, dequantize, add, [activation]],
-// [quantize]. A fused qi8 convolution is such a product on its own.
+// Reads steps of the form [dequantize...], [mul], product, [quantize, dequantize, add,
+// [activation]], [[mul or div], quantize]. A fused qi8 convolution is such a product on its own.
 class QuantizedSteps {
  public:
   QuantizedSteps(const Op& op, const std::vector<Facts>& in) : in_(in) {
@@ -43,9 +46,13 @@ class QuantizedSteps {
     const auto plain = [&](int operand) {
       return operand < 0 ? -1 : Given(core.operands[operand]);
     };
+    const CompositeStep* before = ScalingAt(core.operands[0]);
+    if (before != nullptr && (Divides(*before) || geometry->groups != geometry->in_channels ||
+                              geometry->groups != geometry->out_channels))
+      return std::nullopt;
     QuantizedProduct product{
         *geometry,
-        Read(core.operands[0]),
+        Read((before != nullptr ? *before : core).operands[0]),
         Read(core.operands[1]),
         Holds<op::MatMul>(core.op) && std::get<op::MatMul>(core.op).transpose_b,
         {plain(at.scale),
@@ -64,7 +71,15 @@ class QuantizedSteps {
       if (!scale) return std::nullopt;
       if (*scale == 0) epilogue.side = {};
     }
-    const std::span<const CompositeStep> residual(found + 1, steps_.end() - quantizes);
+    if (before != nullptr) product.input_factors = Given(before->operands[1]);
+    const CompositeStep* after = quantizes ? ScalingAt(std::ssize(values_) - 2) : nullptr;
+    if (after != nullptr) {
+      epilogue.result_factors = Given(after->operands[1]);
+      epilogue.divides_result = Divides(*after);
+      if (after <= &core || after->operands[0] != PositionOf(*after) - 1) return std::nullopt;
+    }
+    const std::span<const CompositeStep> residual(found + 1,
+                                                  steps_.end() - quantizes - (after != nullptr));
     if (!residual.empty() && !ReadResidual(residual, PositionOf(core), epilogue))
       return std::nullopt;
     if (quantizes) {
@@ -125,6 +140,20 @@ class QuantizedSteps {
     return std::ssize(in_) + (&step - steps_.data());
   }
 
+  // The step at this position, if it multiplies or divides each column by a constant.
+  const CompositeStep* ScalingAt(int64_t position) const {
+    if (position < std::ssize(in_)) return nullptr;
+    const CompositeStep& step = steps_[position - in_.size()];
+    const auto* binary = std::get_if<op::Binary>(&step.op);
+    return binary != nullptr && step.operands[1] < std::ssize(in_) &&
+                   ScalesColumns(*binary, values_[step.operands[0]], values_[step.operands[1]])
+               ? &step
+               : nullptr;
+  }
+  static bool Divides(const CompositeStep& step) {
+    return std::get<op::Binary>(step.op).kind == BinaryKind::kDiv;
+  }
+
   // False unless the steps round the product, add a tensor of its shape or one row, and perhaps
   // activate that.
   bool ReadResidual(std::span<const CompositeStep> steps, int64_t product,
@@ -179,7 +208,62 @@ class QuantizedSteps {
 
 }  // namespace
 
+bool ScalesColumns(const op::Binary& binary, const Facts& x, const Facts& factors) {
+  // A divisor's inverse must be a float too.
+  const auto is_moderate = [](double factor) {
+    return std::abs(factor) > 1e-30 && std::abs(factor) < 1e30;
+  };
+  return (binary.kind == BinaryKind::kMul || binary.kind == BinaryKind::kDiv) &&
+         x.dtype() == DType::kF32 && factors.constant && IsChainRow(factors.shape(), x.shape()) &&
+         factors.shape().rank() <= x.shape().rank() &&
+         (factors.constant->stripped() ||
+          std::ranges::all_of(factors.constant->ToReals(), is_moderate));
+}
+
 bool IntegerPlan::is_depthwise() const { return HasDepthwiseLoop(geometry); }
+
+double IntegerPlan::ShareOfSplitWords(const std::vector<Facts>& in, int64_t lanes) const {
+  constexpr int64_t kSampledRows = 128;
+  constexpr double kOfTrainedWeights = 0.1;
+  const Tensor& filter = *in[w.values].constant;
+  if (filter.stripped()) return kOfTrainedWeights;
+  const auto weight = [&](int64_t k, int64_t column) {
+    const int byte =
+        filter
+            .data<uint8_t>()[filter_is_transposed ? column * depth() + k : k * columns() + column];
+    return (filter.dtype() == DType::kU8 ? byte : byte ^ 0x80) - 0x80;
+  };
+  const int64_t rows = std::min(depth(), kSampledRows),
+                width = std::min(columns(), PanelLayout::WidestPanel(lanes));
+  int split = 0;
+  for (int64_t first = 0; first < rows; first += 4) {
+    bool are_modest = true;
+    for (int64_t k = first; k < first + 4 && k + 1 < rows; k += 2) {
+      for (int64_t column = 0; column < width; ++column)
+        are_modest &= AreModest(weight(k, column), weight(k + 1, column));
+    }
+    split += !are_modest;
+  }
+  return static_cast<double>(split) / static_cast<double>(CeilDiv(rows, 4));
+}
+
+// With AVX2 on Zen 5, bytes multiply 1.2 times as fast as their copies in 16 bits do.
+WindowLayout IntegerPlan::Windows(const std::vector<Facts>& in, bool has_vnni, int64_t lanes,
+                                  int threads) const {
+  constexpr double kMostSplitWords = 0.2;
+  const Dot dot = has_vnni                                          ? Dot::kByteQuads
+                  : ShareOfSplitWords(in, lanes) <= kMostSplitWords ? Dot::kModestQuads
+                                                                    : Dot::kInt16Pairs;
+  return WindowLayout::Of(geometry, dot, lanes,
+                          /*converts=*/x_is_signed || dot == Dot::kInt16Pairs, Slices(threads));
+}
+
+int64_t IntegerPlan::depthwise_stretch() const {
+  constexpr int64_t kCachedSums = 3072;
+  const Geometry::Axis& width = geometry.axes[2];
+  return std::min(RoundUp(CeilDiv(kCachedSums, columns() * width.stride), BlockPlan::kPixelsAtOnce),
+                  width.output);
+}
 
 std::optional<IntegerPlan> IntegerPlan::Of(const Op& op, const std::vector<Facts>& in) {
   // A product of two bytes less their zero points is under 2^16, so so many fit in 31 bits.

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "graph/ops.h"
 #include "graph/types/facts.h"
 #include "plan/convolution/window_layout.h"
 
@@ -20,7 +21,8 @@ struct QuantizedOperand {
 };
 
 // What follows the sums: activation(sums * scale + bias + side), which may then be quantized.
-// Where a file quantizes both terms of a residual sum, the first is rounded as `term` says.
+// Where a file quantizes both terms of a residual sum, the first is rounded as `term` says. Just
+// before it is quantized, each column may be multiplied or divided by a constant of its own.
 struct QuantizedEpilogue {
   int scale = -1, bias = -1, side_scale = -1;
   QuantizedOperand side, result, term;
@@ -28,6 +30,8 @@ struct QuantizedEpilogue {
   float alpha = 0;
   bool bias_last = false;
   bool side_is_row = false;  // One row serves every row of the result, as a bias does.
+  int result_factors = -1;
+  bool divides_result = false;
 };
 
 struct QuantizedProduct {
@@ -35,11 +39,15 @@ struct QuantizedProduct {
   QuantizedOperand x, w;
   bool filter_is_transposed = false;  // A matmul's may be [outputs, depth].
   QuantizedEpilogue epilogue;
+  int input_factors = -1;  // For each channel of x, where each has one output.
 
   int64_t rows() const { return geometry.batch * geometry.output_pixels(); }
   int64_t columns() const { return geometry.out_channels; }
   int64_t depth() const { return geometry.taps() * geometry.in_channels / geometry.groups; }
 };
+
+// Whether it multiplies or divides each column of x by a constant, as an epilogue can.
+bool ScalesColumns(const op::Binary& binary, const Facts& x, const Facts& factors);
 
 // Bytes by constant bytes, summed exactly in 32 bits.
 struct IntegerPlan : QuantizedProduct {
@@ -50,10 +58,13 @@ struct IntegerPlan : QuantizedProduct {
 
   // Whether it takes the loop that slides along a line, and not the product of its windows.
   bool is_depthwise() const;
-  WindowLayout Windows(bool has_vnni, int64_t lanes, int threads) const {
-    return WindowLayout::Of(geometry, has_vnni ? Dot::kByteQuads : Dot::kInt16Pairs, lanes,
-                            /*converts=*/x_is_signed || !has_vnni, Slices(threads));
-  }
+  // The pixels of a line that it then takes at once, whose words stay in the first cache.
+  int64_t depthwise_stretch() const;
+  // Without VNNI, a word of the depth takes two steps where a panel has weights there that are not
+  // modest. This estimates the share of such words from the filter's first rows.
+  double ShareOfSplitWords(const std::vector<Facts>& in, int64_t lanes) const;
+  WindowLayout Windows(const std::vector<Facts>& in, bool has_vnni, int64_t lanes,
+                       int threads) const;
   // Threads share out the columns where that reads less twice than sharing out the rows.
   int64_t Slices(int threads) const {
     return columns() > 2 * rows() || rows() < WindowLayout::kRowsAtOnce * threads ? threads : 1;

@@ -274,6 +274,29 @@ TEST_P(Direct, ProducersWriteStraightIntoAConcat) {
 }
 
 // As in GhostNet, whose cheap half is a depthwise convolution of the other.
+TEST_P(Direct, SmallGroupsSlideAlongLines) {
+  for (int seed = 0; seed < 40; ++seed) {
+    Draw draw(seed);
+    // The wide ones go through their rows in bands.
+    const int64_t size = draw.Pick({2, 4, 8, 16}), channels = size * draw.Between(2, 9),
+                  rows = draw.Pick({1, 3, 5});
+    const std::string core =
+        absl::StrFormat("padding=explicit pads=%s strides=%d,%d}(f32[%s], #f32[%d,3,%d,%d]",
+                        List({draw.Between(0, rows - 1), draw.Between(0, rows - 1),
+                              draw.Between(0, 2), draw.Between(0, 2)}),
+                        draw.Between(1, 2), draw.Between(1, 2),
+                        List({draw.Between(1, 2), draw.Between(5, 11),
+                              seed % 10 == 0 ? 300 : draw.Between(3, 25), channels}),
+                        rows, size, channels);
+    const std::string text =
+        absl::StrFormat("conv{bias side %s %s, #f32[%d], f32[%s])", Activation(draw), core,
+                        channels, List(ShapeOf(absl::StrCat("y = conv{", core, ");"), "y")));
+    const Graph graph = Parse(text);
+    EXPECT_THAT(KernelsOf(graph, {}), ElementsAre("depthwise")) << text;
+    EXPECT_TRUE(SameResults(graph, graph, 2e-5, 1 + seed % 4)) << text;
+  }
+}
+
 TEST_P(Direct, DepthwiseReadsAndWritesWithinAConcat) {
   const Graph graph = Parse(
       "a = conv{activation=relu}(f32[2,9,8,5], #f32[1,1,5,19]);"
@@ -298,8 +321,22 @@ TEST(Products, WithConstantWeightsRunOnTheDirectKernel) {
   }
 }
 
+TEST(Cuts, OfChannelsAreReadInPlace) {
+  const auto kernels = [](const std::string& text) {
+    const Graph graph = Parse(absl::StrCat(
+        "x = neg(f32[2,5,6,48]); s = split{count=3}(i32[]{3}, x); w = #f32[1,1,16,16];", text));
+    EXPECT_TRUE(SameResults(graph, graph, 1e-4)) << text;
+    return KernelsOf(graph, {});
+  };
+  EXPECT_THAT(kernels("conv{side}(s:2, w, s:1)"), ElementsAre("vector loop", "direct"));
+  // These readers take no pitch, and a fetched tensor may lie in the caller's memory.
+  EXPECT_THAT(kernels("conv(s, w); tanh(s:1)"), Contains("strided copy"));
+  EXPECT_THAT(kernels("conv(s, w); reshape(x, <-1>)"), Contains("strided copy"));
+  EXPECT_THAT(kernels("conv(slice(x, <0,1,0,8>, <2,4,6,16>), w)"), Contains("strided copy"));
+}
+
 TEST(Concat, RandomStacksMatchTheReference) {
-  for (int seed = 0; seed < 60; ++seed) {
+  for (int seed = 0; seed < 150; ++seed) {
     Draw draw(seed);
     std::string text = "v0 = f32[2,5,6,16];";
     Ints channels = {16};
@@ -315,6 +352,9 @@ TEST(Concat, RandomStacksMatchTheReference) {
                             channels[b], b),
             channels[b]},
            {absl::StrFormat("pool{size=2,2 padding=same}(v%d)", a), channels[a]},
+           {absl::StrFormat("slice(v%d, <0,0,0,%d>, <2,5,6,%d>)", a, channels[a] / 3,
+                            CeilDiv(channels[a], 2)),
+            CeilDiv(channels[a], 2)},
            {absl::StrFormat("neg(v%d)", a), channels[a]}});
       absl::StrAppend(&text, "v", i, " = ", step, ";");
       channels.push_back(size);

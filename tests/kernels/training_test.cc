@@ -133,6 +133,20 @@ TEST_P(TrainingKernels, AConvolutionTakesMomentsAsItWrites) {
   }
 }
 
+TEST_P(TrainingKernels, SoDoesADepthwiseOne) {
+  Draw draw(6);
+  for (int i = 0; i < 12; ++i) {
+    const std::string text = absl::StrFormat(
+        "c = conv{moments padding=same strides=%1$d,%1$d}(add(f32[%2$d,%3$d,30,%4$d], %6$d), "
+        "f32[%5$d,%5$d,1,%4$d]); c; c:1; c:2",
+        draw.Between(1, 2), draw.Between(1, 3), draw.Pick({1, 21}), draw.Pick({3, 37}),
+        draw.Pick({3, 5}), i % 2 * 100);
+    const Graph graph = Parse(text);
+    EXPECT_THAT(KernelsOf(graph, {}), ::testing::Contains("depthwise")) << text;
+    EXPECT_TRUE(SameResults(graph, graph, 1e-4, 1 + i % 4)) << text;
+  }
+}
+
 TEST(Moments, StandForBatchNormsOwnStatistics) {
   for (const char* norm : {"batch_norm{training}", "batch_norm{training average_factor=0.1}"}) {
     const std::string text =

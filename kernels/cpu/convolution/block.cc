@@ -1,6 +1,7 @@
 #include <algorithm>
 
-#include "kernels/cpu/convolution/depthwise_loops.h"
+#include "kernels/cpu/convolution/running_moments.h"
+#include "kernels/cpu/convolution/sliding_loops.h"
 #include "kernels/cpu/products/packed_filter.h"
 
 // Expand, depthwise and project, depth first. For a band of output rows, each panel of channels is
@@ -13,13 +14,14 @@ namespace {
 class Block {
  public:
   Block(const Task& task, const BlockPlan& plan, PackedFilter expand, PackedFilter project,
-        ScratchLayout& scratch)
+        std::shared_ptr<std::byte> grouped_taps, ScratchLayout& scratch)
       : plan_(plan),
         height_(plan.depthwise.geometry.axes[1]),
         width_(plan.depthwise.geometry.axes[2]),
         expand_(std::move(expand)),
         project_(std::move(project)),
-        depthwise_(DepthwiseLoopFor(width_, /*reads_bytes=*/false)),
+        grouped_taps_(std::move(grouped_taps)),
+        slide_(SlidingLoopFor(plan.depthwise.geometry)),
         threads_(task.threads),
         x_pitch_(task.InPitch(plan.expand.value_or(plan.depthwise).image)),
         y_pitch_(task.OutPitch()),
@@ -37,22 +39,26 @@ class Block {
         thread_floats_(filtered_floats_ + narrowed_floats_ + spare_floats_ +
                        ring_floats_ * (plan.takes_whole_images() ? 1 : CeilDiv(channels_, panel_))),
         work_at_(scratch.ReserveFloats(thread_floats_ * threads_)),
-        zeros_(channels_) {}
+        zeros_(channels_) {
+    if (plan.depthwise.gives_moments) moments_.emplace(channels_, threads_, scratch);
+  }
 
   void operator()(const Buffers& buffers) const {
     ParallelFor(
-        threads_, plan_.depthwise.pixels() * channels_, [&](int64_t begin, int64_t end, int part) {
+        threads_, plan_.depthwise.pixels() * channels_ * plan_.group_size(),
+        [&](int64_t begin, int64_t end, int part) {
           for (int64_t i = begin; i < end; ++i) {
+            if (moments_) moments_->Clear(buffers, i);
             const Span run = Span{0, plan_.rows()}.Share(i / plan_.slices, threads_ / plan_.slices);
             for (int64_t row = run.begin; row < run.end;) {
               const int64_t image = row / height_.output, first = row % height_.output;
               const Span rows{first, std::min(height_.output, first + run.end - row)};
-              RunRows(buffers, image, rows, i % plan_.slices,
-                      buffers.Scratch(work_at_) + part * thread_floats_);
+              RunRows(buffers, image, rows, i, buffers.Scratch(work_at_) + part * thread_floats_);
               row += rows.size();
             }
           }
         });
+    if (moments_) moments_->Finish(buffers, buffers.Out(1), buffers.Out(2));
   }
 
  private:
@@ -61,7 +67,8 @@ class Block {
             std::min(height_.Source(rows.end - 1, height_.size - 1) + 1, height_.input)};
   }
 
-  void RunRows(const Buffers& buffers, int64_t image, Span rows, int64_t slice, float* work) const {
+  void RunRows(const Buffers& buffers, int64_t image, Span rows, int64_t share, float* work) const {
+    const int64_t slice = share % plan_.slices;
     const ConvStep &first = plan_.expand ? *plan_.expand : plan_.depthwise,
                    &last = plan_.project ? *plan_.project : plan_.depthwise;
     const InRows x =
@@ -88,9 +95,15 @@ class Block {
           if (!plan_.takes_whole_images()) ring += ring_floats_;
         }
       } else {
-        const Span channels = Span{0, channels_}.Share(slice, plan_.slices, panel_);
-        Filter(buffers, x.From(0, channels.begin), height_.input, band, channels, filter_side,
-               filtered);
+        // The weights of a few groups stay in the first cache for the whole band.
+        const bool in_groups = plan_.group_size() > 1;
+        const Span own =
+            Span{0, channels_}.Share(slice, plan_.slices, in_groups ? kGroupedChannels : panel_);
+        const int64_t step = in_groups ? kGroupedChannels : own.size();
+        for (int64_t channel = own.begin; channel < own.end; channel += step)
+          Filter(buffers, x.From(0, channel), height_.input, band,
+                 {channel, std::min(channel + step, own.end)}, filter_side, filtered);
+        if (moments_) moments_->Add(buffers, share, y.data, band.size() * width_.output);
       }
       if (plan_.project) {
         const int64_t count = band.size() * width_.output;
@@ -114,44 +127,55 @@ class Block {
     }
   }
 
+  // One row for each tap, from this channel on.
+  InRows TapsFrom(const Buffers& buffers, int64_t channel) const {
+    const ConvStep& conv = plan_.depthwise;
+    if (grouped_taps_ != nullptr)
+      return {reinterpret_cast<const float*>(grouped_taps_.get()) + channel * conv.depth(),
+              plan_.group_size() * kGroupedChannels};
+    const InRows taps = InRows{buffers.In(conv.filter), channels_}.From(0, channel);
+    return conv.taps_are_reversed ? InRows{taps.From(conv.depth() - 1).data, -channels_} : taps;
+  }
+
   // `x` holds input row r at r % held_rows, from the first of `channels`.
   void Filter(const Buffers& buffers, InRows x, int64_t held_rows, Span band, Span channels,
               InRows side, OutRows y) const {
     const ConvStep& conv = plan_.depthwise;
-    InRows taps{buffers.In(conv.filter), channels_};
-    if (conv.taps_are_reversed) taps = {taps.From(conv.geometry.taps() - 1).data, -channels_};
-    DepthwiseRow row{
-        .x_stride = x.stride,
-        .input_width = width_.input,
-        .before = width_.before,
-        .bias = (conv.bias < 0 ? zeros_.data() : buffers.In(conv.bias)) + channels.begin,
-        .output_width = width_.output,
-        .channels = channels.size(),
-        .activation = conv.activation,
-        .alpha = conv.alpha,
-        .side_scale = conv.side_scale,
-        .bias_last = conv.bias_last};
-    for (int64_t output = band.begin; output < band.end && channels.size() > 0; ++output) {
+    const InRows taps = TapsFrom(buffers, channels.begin);
+    FloatLine row{{.x_stride = x.stride,
+                   .input_width = width_.input,
+                   .before = width_.before,
+                   .output_width = width_.output,
+                   .channels = channels.size()},
+                  plan_.group_size(),
+                  (conv.bias < 0 ? zeros_.data() : buffers.In(conv.bias)) + channels.begin,
+                  conv.activation,
+                  conv.alpha,
+                  /*side=*/{},
+                  conv.side_scale,
+                  conv.bias_last};
+    for (int64_t output = band.begin; output < band.end; ++output) {
       const Span inputs = InputRowsOf({output, output + 1});
       row.tap_rows = inputs.size();
       for (int64_t i = 0, slot = inputs.begin % held_rows; i < inputs.size();
            ++i, slot = slot + 1 < held_rows ? slot + 1 : 0)
         row.x[i] = x.From(slot * width_.input).data;
-      row.weights =
-          taps.From((inputs.begin - height_.Source(output, 0)) * width_.size, channels.begin);
+      row.weights = taps.From((inputs.begin - height_.Source(output, 0)) * width_.size);
       row.y = y.From((output - band.begin) * width_.output, channels.begin);
       row.side = side.From((output - band.begin) * width_.output, channels.begin);
-      depthwise_(row);
+      slide_(row);
     }
   }
 
   BlockPlan plan_;
   Geometry::Axis height_, width_;
   PackedFilter expand_, project_;
-  DepthwiseLoop depthwise_;
+  std::shared_ptr<std::byte> grouped_taps_;  // Null for a depthwise filter.
+  SlidingLoop slide_;
   int64_t threads_, x_pitch_, y_pitch_, lanes_, panel_, channels_, ring_rows_, ring_floats_,
       filtered_floats_, narrowed_floats_, spare_floats_, thread_floats_, work_at_;
   std::vector<float> zeros_;
+  std::optional<RunningMoments> moments_;
 };
 
 }  // namespace
@@ -165,9 +189,24 @@ Prepared BlockKernel(const Task& task) {
   };
   ASSIGN_OR_RETURN(PackedFilter expand, pack(plan.expand));
   ASSIGN_OR_RETURN(PackedFilter project, pack(plan.project));
-  const int64_t packed_bytes = expand.bytes() + project.bytes();
+  int64_t packed_bytes = expand.bytes() + project.bytes();
+  std::shared_ptr<std::byte> grouped_taps;
+  if (plan.group_size() > 1) {
+    const ConvStep& conv = plan.depthwise;
+    const int64_t depth = conv.depth(), channels = conv.geometry.out_channels;
+    const auto pack_groups = [&](std::byte* memory) {
+      std::fill_n(memory, plan.grouped_bytes(), std::byte{0});
+      for (int64_t first = 0; first < channels; first += kGroupedChannels)
+        Staging().copy({task.Constant(conv.filter) + first, channels},
+                       {reinterpret_cast<float*>(memory) + first * depth, kGroupedChannels}, depth,
+                       std::min(kGroupedChannels, channels - first));
+    };
+    ASSIGN_OR_RETURN(grouped_taps, task.Pack({conv.filter}, absl::StrCat("groups of ", channels),
+                                             plan.grouped_bytes(), pack_groups));
+    packed_bytes += plan.grouped_bytes();
+  }
   ScratchLayout scratch;
-  Block block(task, plan, std::move(expand), std::move(project), scratch);
+  Block block(task, plan, std::move(expand), std::move(project), std::move(grouped_taps), scratch);
   return Infallible(std::move(block), scratch.bytes(), packed_bytes);
 }
 

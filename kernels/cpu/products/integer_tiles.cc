@@ -14,7 +14,8 @@ Multiplier IntegerTiles(Dot dot, Reach reach) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
   if (dot == Dot::kByteQuads) return MultiplierOf<Dot::kByteQuads>(reach);
 #endif
-  return MultiplierOf<Dot::kInt16Pairs>(reach);
+  return dot == Dot::kModestQuads ? MultiplierOf<Dot::kModestQuads>(reach)
+                                  : MultiplierOf<Dot::kInt16Pairs>(reach);
 }
 
 }  // namespace grapnel::cpu::HWY_NAMESPACE

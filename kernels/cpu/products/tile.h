@@ -27,7 +27,7 @@ namespace grapnel::cpu::HWY_NAMESPACE {
 
 constexpr int kPanelVectors = PanelLayout::WidestPanel(kLanes) / kLanes;
 
-// Whether the dot step is one instruction, or for 16-bit integers two. The others are only for
+// Whether the dot step is one instruction, or without VNNI two or three. The others are only for
 // tests on processors that lack them.
 constexpr bool IsNative(Dot dot) { return dot != Dot::kBf16Pairs || HWY_NATIVE_DOT_BF16; }
 
@@ -39,11 +39,14 @@ constexpr int MostRows(Dot dot, Reach reach, int vectors) {
   if (!IsNative(dot)) return 1;
   // The picks take a register for each vector too.
   if (reach == Reach::kPicked && kLanes == 8 && vectors == 3) return 2;
-  // A product of 16-bit integers takes a register on its way to the sum.
-  if (kLanes == 8 && vectors == 3) return dot == Dot::kInt16Pairs ? 3 : 4;
+  // Without VNNI an integer product takes a register on its way to the sum, and one of bytes also
+  // takes a vector of ones.
+  const bool takes_steps = dot == Dot::kInt16Pairs || dot == Dot::kModestQuads;
+  if (kLanes == 8 && vectors == 3) return takes_steps ? 3 : 4;
   // Lanewise rows share no inputs, so more of them gain little.
   if (reach != Reach::kBroadcast) return 4;
-  return vectors == 1 && dot != Dot::kInt16Pairs ? 8 : 6;
+  if (dot == Dot::kModestQuads && vectors == kPanelVectors - (kLanes == 8)) return 5;
+  return vectors == 1 && !takes_steps ? 8 : 6;
 }
 
 // Calls step(k, row k of the weights) along the depth, while it prefetches from `next` onwards.
@@ -157,9 +160,8 @@ GRAPNEL_USES_EVERY_REGISTER HWY_FLATTEN const float* MultiplyTiles(const PanelPr
                                                                    const float* ahead,
                                                                    int64_t ahead_step) {
   constexpr int64_t kWidth = kVectors * kLanes;
-  constexpr bool kInIntegers = kDot == Dot::kInt16Pairs || kDot == Dot::kByteQuads,
-                 kInBf16 = kDot == Dot::kBf16Pairs;
-  constexpr bool kMayRequantize = kDot == Dot::kByteQuads && kReach == Reach::kBroadcast;
+  constexpr bool kInBf16 = kDot == Dot::kBf16Pairs, kInIntegers = !kInBf16 && kDot != Dot::kFloats;
+  constexpr bool kMayRequantize = ElementsInWord(kDot) == 4 && kReach == Reach::kBroadcast;
   static constexpr Finishing kUnused{};
   [[maybe_unused]] const auto requantizer = [&] {
     if constexpr (kMayRequantize) return TileRequantizer(p.finishing ? *p.finishing : kUnused);

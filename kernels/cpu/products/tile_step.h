@@ -15,7 +15,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace grapnel::cpu::HWY_NAMESPACE {
 
-// Without VNNI, bytes are widened to 16 bits first, since AVX2's own byte product saturates.
 template <Dot kDot>
 HWY_INLINE Vec AddProduct(Vec sum, Vec x, Vec w) {
   if constexpr (kDot == Dot::kFloats) {
@@ -30,11 +29,17 @@ HWY_INLINE Vec AddProduct(Vec sum, Vec x, Vec w) {
     return hn::Add(sum,
                    hn::WidenMulPairwiseAdd(kFloats, hn::BitCast(pairs, x), hn::BitCast(pairs, w)));
 #endif
-  } else if constexpr (kDot == Dot::kInt16Pairs) {
+  } else if constexpr (kDot == Dot::kInt16Pairs || kDot == Dot::kModestQuads) {
     const hn::Repartition<int16_t, decltype(kWords)> pairs;
-    sum = hn::BitCast(kFloats, hn::Add(hn::BitCast(kWords, sum),
-                                       hn::WidenMulPairwiseAdd(kWords, hn::BitCast(pairs, x),
-                                                               hn::BitCast(pairs, w))));
+    auto a = hn::BitCast(pairs, x), b = hn::BitCast(pairs, w);
+    if constexpr (kDot == Dot::kModestQuads) {
+      a = hn::SatWidenMulPairwiseAdd(pairs,
+                                     hn::BitCast(hn::Repartition<uint8_t, decltype(kWords)>(), x),
+                                     hn::BitCast(hn::Repartition<int8_t, decltype(kWords)>(), w));
+      b = hn::Set(pairs, 1);
+    }
+    sum = hn::BitCast(kFloats,
+                      hn::Add(hn::BitCast(kWords, sum), hn::WidenMulPairwiseAdd(kWords, a, b)));
     // GCC would otherwise regroup the sums of several steps, and spill their products.
     KeepInRegister(sum);
     return sum;

@@ -1,17 +1,8 @@
 #include "kernels/cpu/products/window_reader.h"
 
 #include <algorithm>
-#include <bit>
 
 namespace grapnel::cpu {
-namespace {
-
-float PaddingWord(const WindowReader::Image& image, Dot dot) {
-  const uint32_t byte = image.zero ^ (image.is_signed ? 0x80U : 0U);
-  return std::bit_cast<float>(byte * (dot == Dot::kByteQuads ? 0x01010101 : 0x00010001));
-}
-
-}  // namespace
 
 WindowReader::WindowReader(const WindowLayout& layout, int64_t pitch, ScratchLayout& work)
     : layout_(layout),
@@ -143,12 +134,9 @@ void WindowReader::StageLine(const Image& image, int64_t input_line, Span column
   const OutRows line{to, layout_.pixel_words}, middle = line.From(inside.begin - columns.begin);
   if (inside.size() > 0) Convert(image, input_line * width + inside.begin, inside.size(), middle);
   // This comes last, since converting may run over into it.
-  const auto pad = [word = PaddingWord(image, layout_.dot)](float* begin, float* end) {
-#pragma omp simd
-    for (float* at = begin; at < end; ++at) *at = word;
-  };
-  pad(to, middle.data);
-  pad(middle.From(inside.size()).data, line.From(columns.size()).data);
+  const float padding = PaddingWord(image.zero, image.is_signed, layout_.dot);
+  FillWords(to, middle.data, padding);
+  FillWords(middle.From(inside.size()).data, line.From(columns.size()).data, padding);
 }
 
 void WindowReader::Convert(const Image& image, int64_t first_pixel, int64_t pixels,

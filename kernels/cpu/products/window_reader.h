@@ -1,6 +1,7 @@
 #ifndef GRAPNEL_KERNELS_CPU_PRODUCTS_WINDOW_READER_H_
 #define GRAPNEL_KERNELS_CPU_PRODUCTS_WINDOW_READER_H_
 
+#include <bit>
 #include <vector>
 
 #include "kernels/cpu/families.h"
@@ -16,6 +17,17 @@ struct BlockWindows {
   Span live_words;  // In each row, the words outside this are all padding.
 };
 
+// A word of an integer dot step that is all padding.
+inline float PaddingWord(uint8_t zero_point, bool is_signed, Dot dot) {
+  const uint32_t byte = zero_point ^ (is_signed ? 0x80U : 0U);
+  return std::bit_cast<float>(byte * (ElementsInWord(dot) == 4 ? 0x01010101 : 0x00010001));
+}
+
+inline void FillWords(float* begin, const float* end, float word) {
+#pragma omp simd
+  for (float* at = begin; at < end; ++at) *at = word;
+}
+
 // Finds the windows of an image as its WindowLayout says, and stages them if need be.
 class WindowReader {
  public:
@@ -30,6 +42,8 @@ class WindowReader {
   WindowReader(const WindowLayout& layout, int64_t pitch, ScratchLayout& work);
 
   const WindowLayout& layout() const { return layout_; }
+  // Where each word of the depth lies within a window.
+  const std::vector<int32_t>& offsets() const { return offsets_; }
   // For at most the layout's block of pixels. The result lies in `work`.
   BlockWindows Read(const Image& image, Span pixels, std::byte* work) const;
 

@@ -10,12 +10,26 @@
 
 namespace grapnel::cpu {
 
-// Reads a tensor's scale and zero point, which may change from run to run.
-inline ByteCode CodeOf(const Buffers& buffers, int scale, int zero, DType dtype) {
-  ByteCode code{scale < 0 ? 1 : *buffers.In(scale), 0, dtype != DType::kU8};
-  if (zero >= 0) code.zero = *static_cast<const uint8_t*>(buffers.in[zero]);
+// `zero` is the zero point's byte, or null for 0.
+inline ByteCode CodeOf(float scale, const void* zero, DType dtype) {
+  ByteCode code{scale, zero == nullptr ? 0 : *static_cast<const uint8_t*>(zero),
+                dtype != DType::kU8};
   if (code.is_signed && code.zero > INT8_MAX) code.zero -= 256;
   return code;
+}
+// Reads a tensor's scale and zero point, which may change from run to run.
+inline ByteCode CodeOf(const Buffers& buffers, int scale, int zero, DType dtype) {
+  return CodeOf(scale < 0 ? 1 : *buffers.In(scale), zero < 0 ? nullptr : buffers.in[zero], dtype);
+}
+
+// -a sum(w - b) for each column, where a is the zero point of x once that is made unsigned. It
+// wraps around as the sums do.
+inline void FindFirstSums(ByteCode x, const int32_t* column_sums, int64_t columns,
+                          int32_t* first_sums) {
+  const uint32_t unsigned_zero = x.zero + (x.is_signed ? 128 : 0);
+#pragma omp simd
+  for (int64_t i = 0; i < columns; ++i)
+    first_sums[i] = static_cast<int32_t>(-unsigned_zero * column_sums[i]);
 }
 
 // Turns a quantized product's sums into its result.
@@ -23,52 +37,10 @@ class Finisher {
  public:
   // Without `scales_sums`, the scales of x and w are in the sums already.
   Finisher(const Task& task, const QuantizedProduct& product, bool scales_sums,
-           ScratchLayout& scratch)
-      : epilogue_(product.epilogue),
-        columns_(product.columns()),
-        x_scale_(scales_sums ? product.x.scale : -1),
-        factors_at_(scratch.ReserveFloats(columns_)),
-        zeros_(epilogue_.bias < 0 ? columns_ : 0),
-        y_type_(task.out[0].dtype),
-        term_type_(epilogue_.term.zero < 0 ? DType::kU8 : task.in[epilogue_.term.zero].dtype()),
-        side_type_(epilogue_.side.values < 0 ? DType::kF32
-                                             : task.in[epilogue_.side.values].dtype()) {
-    for (const int scale : {scales_sums ? product.w.scale : -1, epilogue_.scale}) {
-      if (scale >= 0) scales_.emplace_back(scale, task.in[scale].shape().elements() != 1);
-    }
-    // What one thread writes during a run, the others must fetch from its cache.
-    const auto is_constant = [&](int operand) { return operand < 0 || task.in[operand].constant; };
-    if (is_constant(x_scale_) && std::ranges::all_of(scales_, is_constant, &Scale::first)) {
-      constant_factors_.resize(columns_);
-      MultiplyScales([&](int operand) { return task.Constant(operand); }, constant_factors_.data());
-    }
-  }
+           ScratchLayout& scratch);
 
   // Once a run. The result lacks the fields that Apply() sets.
-  Finishing Begin(const Buffers& buffers) const {
-    float* factors = buffers.Scratch(factors_at_);
-    if (constant_factors_.empty())
-      MultiplyScales([&](int operand) { return buffers.In(operand); }, factors);
-    ByteCode side = CodeOf(buffers, epilogue_.side.scale, epilogue_.side.zero, side_type_);
-    if (epilogue_.side_scale >= 0) side.scale *= *buffers.In(epilogue_.side_scale);
-    return {.factors = constant_factors_.empty() ? factors : constant_factors_.data(),
-            .bias = epilogue_.bias < 0 ? zeros_.data() : buffers.In(epilogue_.bias),
-            .bias_last = epilogue_.bias_last,
-            .term_code = epilogue_.term.scale < 0
-                             ? std::nullopt
-                             : std::optional(CodeOf(buffers, epilogue_.term.scale,
-                                                    epilogue_.term.zero, term_type_)),
-            .side = buffers.In(epilogue_.side.values),
-            .side_is_bytes = side_type_ != DType::kF32,
-            .side_code = side,
-            .activation = epilogue_.activation,
-            .alpha = epilogue_.alpha,
-            .y = buffers.out[0],
-            .y_is_bytes = y_type_ != DType::kF32,
-            .y_code = CodeOf(buffers, epilogue_.result.scale, epilogue_.result.zero, y_type_),
-            .side_stride = epilogue_.side_is_row ? 0 : columns_,
-            .y_stride = columns_};
-  }
+  Finishing Begin(const Buffers& buffers) const;
 
   // Starts loading what Apply() will read and write, which the processor would not foresee.
   static void Prefetch(const Finishing& f, Span rows, Span columns) {
@@ -90,6 +62,7 @@ class Finisher {
   static Finishing PartOf(Finishing f, Span rows, Span columns) {
     f.rows = rows.size(), f.width = columns.size();
     f.factors += columns.begin, f.bias += columns.begin;
+    if (f.result_factors != nullptr) f.result_factors += columns.begin;
     if (f.side != nullptr)
       f.side = static_cast<const char*>(f.side) +
                (rows.begin * f.side_stride + columns.begin) * (f.side_is_bytes ? 1 : sizeof(float));
@@ -107,17 +80,16 @@ class Finisher {
  private:
   using Scale = std::pair<int, bool>;  // An operand, and whether it has a number for each column.
 
-  void MultiplyScales(absl::FunctionRef<const float*(int)> values_of, float* factors) const {
-    std::fill_n(factors, columns_, x_scale_ < 0 ? 1 : *values_of(x_scale_));
-    for (const auto& [scale, steps] : scales_)
-      Rows().binary(BinaryKind::kMul, 0, factors, true, values_of(scale), steps, factors, columns_);
-  }
+  void MultiplyScales(absl::FunctionRef<const float*(int)> values_of, float* factors) const;
+  void FoldResultFactors(const Task& task);
 
   QuantizedEpilogue epilogue_;
   int64_t columns_;
   int x_scale_;
-  int64_t factors_at_;
-  std::vector<float> zeros_, constant_factors_;
+  int64_t factors_at_ = 0;
+  // What one thread writes during a run, the others must fetch from its cache. So these rows are
+  // made once where they can be, and are otherwise empty.
+  std::vector<float> constant_factors_, own_bias_, result_factors_;
   DType y_type_, term_type_, side_type_;
   std::vector<Scale> scales_;
 };
@@ -159,8 +131,10 @@ Prepared PackedKernel(const Task& task, const auto&... plans) {
   ScratchLayout scratch;
   QuantizedKernel product(task, plans..., scratch);
   RETURN_IF_ERROR(product.Pack(task));
-  const int64_t packed_bytes = product.packed_bytes();
-  return Infallible(std::move(product), scratch.bytes(), packed_bytes);
+  Kernel kernel{.scratch_bytes = scratch.bytes(), .packed_bytes = product.packed_bytes()};
+  if constexpr (requires { product.streamed(); }) kernel.streamed = product.streamed();
+  kernel.run = Infallible(std::move(product)).run;
+  return kernel;
 }
 
 }  // namespace grapnel::cpu

@@ -1,73 +1,157 @@
-#include "base/status.h"
-#include "kernels/cpu/convolution/depthwise_loops.h"
-#include "kernels/cpu/quantized/finisher.h"
+#include <algorithm>
 
-// A depthwise convolution of bytes has no depth to take four at a time. So each input becomes a
-// float, less its zero point, as the sliding loop loads it. A sum of 49 products of bytes stays
-// under 2^24, where floats are exact.
+#include "kernels/cpu/products/window_reader.h"
+#include "kernels/cpu/quantized/depthwise_loops.h"
+#include "kernels/cpu/quantized/finisher.h"
+#include "plan/processor.h"
+
+// A depthwise convolution of bytes has no channels to take four at a time, but it has the rows of
+// its window. So the input lines under an output line are *stacked*: one word holds a channel's
+// bytes from up to four of them. A 3x3 window then takes three dot steps, one for each column.
+//
+// The sums start from -a sum(w - b), as those of integer_product.cc do, and padding is the zero
+// point a. Where some w - b does not fit a byte, words hold two lines in 16 bits each.
 
 namespace grapnel::cpu {
+namespace {
 
-Prepared IntegerDepthwiseKernel(const Task& task, const IntegerPlan& plan) {
-  const Geometry::Axis height = plan.geometry.axes[1], width = plan.geometry.axes[2];
-  const int64_t channels = plan.columns(), taps = plan.depth();
-  const int64_t packed_bytes = taps * channels * int64_t{sizeof(float)};
-  const auto pack = [&](std::byte* memory) {
-    const StoredFilter filter(task, plan);
-    for (int64_t i = 0; i < taps * channels; ++i) {
-      reinterpret_cast<float*>(memory)[i] =
-          static_cast<float>(filter.At(i / channels, i % channels) - filter.Zero(i % channels));
-    }
-  };
-  ASSIGN_OR_RETURN(const std::shared_ptr<std::byte> packed,
-                   task.Pack({plan.w.values, plan.w.zero},
-                             absl::StrCat("integer depthwise ", channels), packed_bytes, pack));
-  ScratchLayout scratch;
-  const Finisher finisher(task, plan, /*scales_sums=*/true, scratch);
-  // A line is taken in stretches, whose sums stay in the first cache until they are finished.
-  constexpr int64_t kCachedSums = 3072;
-  const int64_t stretch = RoundUp(CeilDiv(kCachedSums, channels), BlockPlan::kPixelsAtOnce),
-                stretches = CeilDiv(width.output, stretch),
-                thread_floats = Staggered(stretch * channels),
-                work_at = scratch.ReserveFloats(thread_floats * task.threads);
-  const auto run = [=, x_type = task.in[plan.x.values].dtype(), &loops = Quantized(),
-                    depthwise = DepthwiseLoopFor(width, true)](const Buffers& buffers) {
-    const Finishing finishing = finisher.Begin(buffers);
-    const ByteCode code = CodeOf(buffers, -1, plan.x.zero, x_type);
-    const RowsOf<const uint8_t> lines{static_cast<const uint8_t*>(buffers.in[plan.x.values]),
-                                      width.input * channels};
-    const InRows weights{reinterpret_cast<const float*>(packed.get()), channels};
-    const auto take = [&](int64_t begin, int64_t end, int thread) {
-      DepthwiseRow row{.x_stride = channels,
-                       .input_width = width.input,
-                       .y = {buffers.Scratch(work_at) + thread * thread_floats, channels},
-                       .channels = channels,
-                       .zero = code.zero,
-                       .is_signed = code.is_signed};
-      for (int64_t i = begin; i < end; ++i) {
-        const int64_t line = i / stretches, first = i % stretches * stretch,
-                      y = line % height.output, first_tap = height.FirstTap(y),
-                      first_input =
-                          line / height.output * height.input + height.Source(y, first_tap);
-        row.tap_rows = height.LastTap(y) - first_tap;
-        row.weights = weights.From(first_tap * width.size);
-        for (int64_t tap = 0; tap < row.tap_rows; ++tap)
-          row.x[tap] = lines.From(first_input + tap).data;
-        row.before = width.before - first * width.stride;
-        row.output_width = std::min(stretch, width.output - first);
-        const int64_t pixel = line * width.output + first;
-        Finishing part =
-            Finisher::PartOf(finishing, {pixel, pixel + row.output_width}, {0, channels});
-        part.sums = row.y;
-        row.finishing = finishing.is_plain() ? &part : nullptr;
-        depthwise(row);
-        if (row.finishing == nullptr) loops.finish(part);
+Dot DepthwiseDot(const Task& task, const IntegerPlan& plan) {
+  if (!ThisProcessor().MultipliesBytes(Staging().lanes)) return Dot::kInt16Pairs;
+  const StoredFilter filter(task, plan);
+  for (int64_t column = 0; column < plan.columns(); ++column) {
+    if (filter.Zero(column) != (filter.is_signed() ? 0 : 128)) return Dot::kInt16Pairs;
+  }
+  return Dot::kByteQuads;
+}
+
+class IntegerDepthwise {
+ public:
+  IntegerDepthwise(const Task& task, const IntegerPlan& plan, ScratchLayout& scratch)
+      : plan_(plan),
+        height_(plan.geometry.axes[1]),
+        width_(plan.geometry.axes[2]),
+        dot_(DepthwiseDot(task, plan)),
+        loops_(IntegerDepthwiseLoopsFor(width_, dot_)),
+        finisher_(task, plan, /*scales_sums=*/true, scratch),
+        x_type_(task.in[plan.x.values].dtype()),
+        channels_(plan.columns()),
+        stacks_(CeilDiv(height_.size, ElementsInWord(dot_))),
+        stretch_(plan.depthwise_stretch()),
+        stack_words_(Staggered(InputsUnder(stretch_) * channels_ + kAlignment)),
+        stacks_at_(work_.ReserveFloats(stacks_ * stack_words_)),
+        sums_at_(work_.ReserveFloats(stretch_ * channels_)),
+        first_sums_at_(work_.ReserveFloats(channels_)),
+        padding_at_(work_.Reserve(InputsUnder(stretch_) * channels_)),
+        work_at_(scratch.Reserve(work_.bytes() * task.threads)) {}
+
+  int64_t packed_bytes() const { return (1 + stacks_ * width_.size) * channels_ * 4; }
+
+  // A row of each channel's sum(w - b), and then one of words for each stack and column of taps.
+  absl::Status Pack(const Task& task) {
+    const auto pack = [&](std::byte* memory) {
+      const StoredFilter filter(task, plan_);
+      const int64_t in_word = ElementsInWord(dot_), bits = 32 / in_word;
+      std::fill_n(memory, packed_bytes(), std::byte{0});
+      auto* sums = reinterpret_cast<uint32_t*>(memory);
+      for (int64_t tap = 0; tap < plan_.depth(); ++tap) {
+        const int64_t row = tap / width_.size;
+        uint32_t* words = sums + (1 + row / in_word * width_.size + tap % width_.size) * channels_;
+        for (int64_t i = 0; i < channels_; ++i) {
+          const auto weight = static_cast<uint32_t>(filter.At(tap, i) - filter.Zero(i));
+          sums[i] += weight;
+          words[i] |= (weight & ((1U << bits) - 1)) << (row % in_word * bits);
+        }
       }
     };
-    ParallelFor(plan.geometry.batch * height.output * stretches,
-                std::min(stretch, width.output) * channels * taps / 4, take);
-  };
-  return Infallible(run, scratch.bytes(), packed_bytes);
+    const std::string form = absl::StrCat("stacked by ", ElementsInWord(dot_), " ", channels_);
+    ASSIGN_OR_RETURN(packed_,
+                     task.Pack({plan_.w.values, plan_.w.zero}, form, packed_bytes(), pack));
+    return absl::OkStatus();
+  }
+
+  void operator()(const Buffers& buffers) const {
+    Finishing finishing = finisher_.Begin(buffers);
+    finishing.sums_are_integers = true;
+    const ByteCode code = CodeOf(buffers, -1, plan_.x.zero, x_type_);
+    const int64_t stretches = CeilDiv(width_.output, stretch_);
+    const auto take = [&](int64_t begin, int64_t end, int thread) {
+      std::byte* work = buffers.scratch + work_at_ + thread * work_.bytes();
+      std::fill_n(work + padding_at_, InputsUnder(stretch_) * channels_,
+                  static_cast<std::byte>(code.zero));
+      FindFirstSums(code, reinterpret_cast<const int32_t*>(packed_.get()), channels_,
+                    reinterpret_cast<int32_t*>(work + first_sums_at_));
+      for (int64_t i = begin; i < end; ++i) {
+        const int64_t first = i % stretches * stretch_;
+        RunStretch(static_cast<const uint8_t*>(buffers.in[plan_.x.values]), code, finishing,
+                   i / stretches, {first, std::min(first + stretch_, width_.output)}, work);
+      }
+    };
+    ParallelFor(plan_.geometry.batch * height_.output * stretches,
+                stretch_ * channels_ * plan_.depth() / 4, take);
+  }
+
+ private:
+  int64_t InputsUnder(int64_t outputs) const { return (outputs - 1) * width_.stride + width_.size; }
+
+  void RunStretch(const uint8_t* x, ByteCode code, const Finishing& finishing, int64_t output_line,
+                  Span pixels, std::byte* work) const {
+    const int64_t first_pixel = output_line * width_.output + pixels.begin;
+    Finishing part =
+        Finisher::PartOf(finishing, {first_pixel, first_pixel + pixels.size()}, {0, channels_});
+    part.sums = {reinterpret_cast<float*>(work + sums_at_), channels_};
+    StackedLine line{
+        {.tap_rows = stacks_,
+         .x_stride = channels_,
+         .input_width = InputsUnder(pixels.size()),
+         .weights = {reinterpret_cast<const float*>(packed_.get()) + channels_, channels_},
+         .y = part.sums,
+         .output_width = pixels.size(),
+         .channels = channels_},
+        reinterpret_cast<const int32_t*>(work + first_sums_at_),
+        finishing.is_plain() ? &part : nullptr};
+    const int64_t origin = width_.Source(pixels.begin, 0), image = output_line / height_.output,
+                  top = height_.Source(output_line % height_.output, 0),
+                  in_word = ElementsInWord(dot_);
+    const Span inside{std::max<int64_t>(origin, 0),
+                      std::min(origin + line.input_width, width_.input)};
+    const uint8_t flip = code.is_signed ? 0x80 : 0;
+    const float padding = PaddingWord(static_cast<uint8_t>(code.zero), code.is_signed, dot_);
+    for (int64_t stack = 0; stack < stacks_; ++stack) {
+      std::array<const uint8_t*, 4> lines{};
+      for (int64_t i = 0; i < std::min(in_word, height_.size - stack * in_word); ++i) {
+        const int64_t y = top + stack * in_word + i;
+        lines[i] =
+            y < 0 || y >= height_.input
+                ? reinterpret_cast<const uint8_t*>(work + padding_at_)
+                : x + ((image * height_.input + y) * width_.input + inside.begin) * channels_;
+      }
+      const OutRows words{reinterpret_cast<float*>(work + stacks_at_) + stack * stack_words_,
+                          channels_};
+      loops_.stack(lines, flip, words.From(inside.begin - origin).data, inside.size() * channels_);
+      FillWords(words.data, words.From(inside.begin - origin).data, padding);
+      FillWords(words.From(inside.end - origin).data, words.From(line.input_width).data, padding);
+      line.x[stack] = words.data;
+    }
+    loops_.slide(line);
+    if (line.finishing == nullptr) Quantized().finish(part);
+  }
+
+  IntegerPlan plan_;
+  Geometry::Axis height_, width_;
+  Dot dot_;
+  IntegerDepthwiseLoops loops_;
+  Finisher finisher_;
+  DType x_type_;
+  int64_t channels_, stacks_, stretch_, stack_words_;
+  ScratchLayout work_;  // One thread's.
+  int64_t stacks_at_, sums_at_, first_sums_at_, padding_at_, work_at_;
+  std::shared_ptr<std::byte> packed_;
+};
+
+}  // namespace
+
+Prepared IntegerDepthwiseKernel(const Task& task, const IntegerPlan& plan) {
+  return PackedKernel<IntegerDepthwise>(task, plan);
 }
 
 }  // namespace grapnel::cpu

@@ -16,6 +16,11 @@
 //
 // The second term is known for each column, and the third is zero for most models. Where it is not,
 // sum(x) is one more product, with weights of 1.
+//
+// Without VNNI the product of bytes is exact only for modest weights, such as 60 beside 60 but not
+// 100 beside 100. Many filters have few that are not. Where a panel has any at one word of the
+// depth, its weights there are *split* into two halves, which are both modest. The second halves
+// follow the panel's last word, and their offsets read the same inputs again.
 
 namespace grapnel::cpu {
 namespace {
@@ -59,6 +64,9 @@ class IntegerProduct {
     for (int64_t column = 0; column < plan_.columns(); ++column)
       has_zeros |= filter.Zero(column) != shift;
     if (has_zeros) MakeOnes();
+    const std::string form = absl::StrCat(layout().form(), " in ", panels_.size(), " for ",
+                                          task.threads, " ", plan_.filter_is_transposed);
+    if (layout().dot == Dot::kModestQuads) RETURN_IF_ERROR(FindSplitWords(task, shift, form));
     const auto pack = [&](std::byte* memory) {
       std::fill_n(memory, packed_bytes(), std::byte{0});
       ParallelFor(std::ssize(panels_), plan_.depth() * panel_,
@@ -67,16 +75,13 @@ class IntegerProduct {
                       PackPanel(filter, shift, panels_[i], reinterpret_cast<int32_t*>(memory));
                   });
     };
-    const std::string form = absl::StrCat(layout().form(), " in ", panels_.size(), " for ",
-                                          task.threads, " ", plan_.filter_is_transposed);
     ASSIGN_OR_RETURN(packed_,
                      task.Pack({plan_.w.values, plan_.w.zero}, form, packed_bytes(), pack));
     if (plan_.x.zero < 0 || task.in[plan_.x.zero].constant) {
       const void* zero =
           plan_.x.zero < 0 ? nullptr : task.in[plan_.x.zero].constant->data<uint8_t>();
       constant_first_sums_.resize(lanes_);
-      FindFirstSums(CodeOf({.in = {&zero, 1}}, -1, zero == nullptr ? -1 : 0, x_type_),
-                    constant_first_sums_.data());
+      FindFirstSums(CodeOf(1, zero, x_type_), packed(), lanes_, constant_first_sums_.data());
     }
     return absl::OkStatus();
   }
@@ -84,7 +89,7 @@ class IntegerProduct {
   void operator()(const Buffers& buffers) const {
     const ByteCode code = CodeOf(buffers, -1, plan_.x.zero, x_type_);
     int32_t* first_sums = buffers.Scratch<int32_t>(first_sums_at_);
-    if (constant_first_sums_.empty()) FindFirstSums(code, first_sums);
+    if (constant_first_sums_.empty()) FindFirstSums(code, packed(), lanes_, first_sums);
     Finishing finishing = finisher_.Begin(buffers);
     finishing.sums_are_integers = true;
     const WindowReader::Image image{buffers.in[plan_.x.values], code.is_signed,
@@ -107,14 +112,40 @@ class IntegerProduct {
   const int32_t* packed() const { return reinterpret_cast<const int32_t*>(packed_.get()); }
   int64_t WeightsAt(const Panel& panel) const { return 2 * lanes_ + words_ * panel.first_lane; }
 
-  // -a sum(w - b), which wraps around as the sums do.
-  void FindFirstSums(ByteCode code, int32_t* first_sums) const {
-    const uint32_t unsigned_zero = code.zero + (code.is_signed ? 128 : 0);
-    const int32_t* column_sums = packed();
-    const int64_t lanes = lanes_;
-#pragma omp simd
-    for (int64_t lane = 0; lane < lanes; ++lane)
-      first_sums[lane] = static_cast<int32_t>(-unsigned_zero * column_sums[lane]);
+  // The answer is kept like packed weights, since each new size prepares the kernel again.
+  absl::Status FindSplitWords(const Task& task, int shift, const std::string& form) {
+    const StoredFilter filter(task, plan_);
+    const int64_t depth = layout().depth(), count = std::ssize(panels_) * depth;
+    const auto is_split = [&](const Panel& panel, int64_t word) {
+      bool are_modest = true;
+      for (const int first : {0, 2}) {
+        const int64_t a = layout().FilterRow(word, first), b = layout().FilterRow(word, first + 1);
+        for (int64_t i = panel.first_channel; i < panel.end_channel() && b >= 0; ++i)
+          are_modest &= AreModest(filter.At(a, i) - shift, filter.At(b, i) - shift);
+      }
+      return !are_modest;
+    };
+    const auto find = [&](std::byte* flags) {
+      ParallelFor(count, panel_, [&](int64_t begin, int64_t end, int) {
+        for (int64_t i = begin; i < end; ++i)
+          flags[i] = std::byte{is_split(panels_[i / depth], i % depth)};
+      });
+    };
+    ASSIGN_OR_RETURN(split_flags_, task.Pack({plan_.w.values}, "split of " + form, count, find));
+    for (const Panel& panel : panels_) {
+      std::vector<int32_t>& offsets = split_offsets_.emplace_back();
+      for (int64_t word = 0; word < depth; ++word) {
+        if (!IsSplit(panel, word)) continue;
+        if (offsets.empty()) offsets = windows_.offsets();
+        offsets.push_back(windows_.offsets()[word]);
+      }
+      words_ = std::max(words_, std::ssize(offsets));
+    }
+    return absl::OkStatus();
+  }
+  bool IsSplit(const Panel& panel, int64_t word) const {
+    return split_flags_ != nullptr &&
+           split_flags_.get()[(&panel - panels_.data()) * layout().depth() + word] != std::byte{0};
   }
 
   void PackPanel(const StoredFilter& filter, int shift, const Panel& panel, int32_t* to) const {
@@ -123,15 +154,22 @@ class IntegerProduct {
     for (int64_t i = 0; i < panel.channels; ++i)
       zeros[i] = filter.Zero(panel.first_channel + i) - shift;
     auto* words = reinterpret_cast<uint32_t*>(to + WeightsAt(panel));
+    uint32_t* halves = words + layout().depth() * panel.stride;
     for (int64_t word = 0; word < layout().depth(); ++word, words += panel.stride) {
+      const bool is_split = IsSplit(panel, word);
       for (int64_t element = 0; element < in_word; ++element) {
         const int64_t row = layout().FilterRow(word, element);
+        const auto placed = [&](int weight) {
+          return (static_cast<uint32_t>(weight) & ((1U << bits) - 1)) << (element * bits);
+        };
         for (int64_t i = 0; i < panel.channels && row >= 0; ++i) {
           const int weight = filter.At(row, panel.first_channel + i) - shift;
           sums[i] += weight - zeros[i];
-          words[i] |= (static_cast<uint32_t>(weight) & ((1U << bits) - 1)) << (element * bits);
+          words[i] |= placed(is_split ? weight - weight / 2 : weight);
+          if (is_split) halves[i] |= placed(weight / 2);
         }
       }
+      if (is_split) halves += panel.stride;
     }
   }
 
@@ -170,7 +208,7 @@ class IntegerProduct {
     const int32_t* first_sums = constant_first_sums_.empty()
                                     ? buffers.Scratch<int32_t>(first_sums_at_)
                                     : constant_first_sums_.data();
-    const bool suits_registers = !in_tiles_ && ones_.empty() && layout().dot == Dot::kByteQuads &&
+    const bool suits_registers = !in_tiles_ && ones_.empty() && ElementsInWord(layout().dot) == 4 &&
                                  !layout().is_lanewise() &&
                                  (finishing.is_plain() || finishing.adds_bytes());
     int64_t totalled_word = -1;
@@ -184,6 +222,10 @@ class IntegerProduct {
                            .weights = weights,
                            .next_weights = weights + words_ * panel.stride,
                            .first_sums = first_sums + panel.first_lane};
+      if (split_flags_ != nullptr && !split_offsets_[&panel - panels_.data()].empty()) {
+        const std::vector<int32_t>& offsets = split_offsets_[&panel - panels_.data()];
+        product.x.offsets = offsets.data(), product.depth = std::ssize(offsets);
+      }
       Finisher::Prefetch(finishing, piece.pixels, {panel.first_channel, panel.end_channel()});
       if (suits_registers && panel.channels == panel.stride) {
         const Finishing part =
@@ -243,7 +285,9 @@ class IntegerProduct {
   std::vector<int32_t> consecutive_;          // The offsets within gathered rows.
   std::vector<int32_t> constant_first_sums_;  // Empty if the zero point of x is fed.
   std::vector<WidestVector> ones_;            // Empty unless the weights have zero points.
-  std::shared_ptr<std::byte> packed_;
+  // By panel: the offsets of its words and then of their second halves. Empty if none is split.
+  std::vector<std::vector<int32_t>> split_offsets_;
+  std::shared_ptr<std::byte> packed_, split_flags_;
 };
 
 }  // namespace
@@ -253,7 +297,7 @@ Prepared IntegerKernel(const Task& task) {
   if (plan.is_depthwise()) return IntegerDepthwiseKernel(task, plan);
   const int64_t lanes = Staging().lanes;
   const WindowLayout layout =
-      plan.Windows(ThisProcessor().MultipliesBytes(lanes), lanes, task.threads);
+      plan.Windows(task.in, ThisProcessor().MultipliesBytes(lanes), lanes, task.threads);
   return PackedKernel<IntegerProduct>(task, plan, layout);
 }
 

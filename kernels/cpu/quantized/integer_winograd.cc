@@ -36,7 +36,7 @@ class IntegerWinogradConv {
         block_tiles_(CeilDiv(plan.tiles(), blocks_)),
         tile_words_(RoundUp(plan.words(), lanes_)),
         // Cut alike at every size, so that all sizes share one packing.
-        panels_(plan.Windows(/*has_vnni=*/false, lanes_, task.threads)
+        panels_(WindowLayout::Of(plan.geometry, Dot::kInt16Pairs, lanes_, /*converts=*/true, 1)
                     .Panels(PanelLayout::IsWideEnoughToShare(plan.columns(), lanes_, task.threads)
                                 ? task.threads
                                 : 1)),

@@ -190,8 +190,9 @@ HWY_FLATTEN void Finish(const Finishing& given) {
   if (!IsClamp(f.activation)) Rows().activate(f.activation, f.alpha, reals, f.rows, f.width);
   ForRowGroups<4>(f.y_is_bytes ? f.rows : 0, [&](int64_t row, auto count) {
     ForLanes(f.width, [&](auto lanes) {
+      const Vec factor = f.result_factors != nullptr ? lanes.Load(f.result_factors) : Splat(1);
       store(lanes, row, InStep<decltype(count)::value>([&](int i) {
-              return lanes.Load(reals.data + (row + i) * reals.stride);
+              return hn::Mul(lanes.Load(reals.data + (row + i) * reals.stride), factor);
             }));
     });
   });

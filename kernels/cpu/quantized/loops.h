@@ -47,13 +47,16 @@ struct Finishing {
   ByteCode side_code;
   UnaryKind activation;
   float alpha;
+  const float* result_factors;  // For each column of bytes, after the activation. May be null.
   void* y;
   bool y_is_bytes;
   ByteCode y_code;
   int64_t side_stride, y_stride;
 
   // Whether it gives bytes, whose range can apply the activation too.
-  bool is_requantizing() const { return y_is_bytes && IsClamp(activation) && y_code.scale > 0; }
+  bool is_requantizing() const {
+    return y_is_bytes && IsClamp(activation) && y_code.scale > 0 && result_factors == nullptr;
+  }
   // The two forms that loops of products can apply to sums that are still in registers.
   bool is_plain() const { return is_requantizing() && !bias_last && side == nullptr && !term_code; }
   bool adds_bytes() const {

@@ -204,14 +204,7 @@ class RoundedProduct {
 }  // namespace
 
 Prepared RoundedKernel(const Task& task) {
-  ScratchLayout scratch;
-  RoundedProduct product(task, *NarrowPlan::Of(task.op, task.in), scratch);
-  RETURN_IF_ERROR(product.Pack(task));
-  Kernel kernel{.scratch_bytes = scratch.bytes(),
-                .packed_bytes = product.packed_bytes(),
-                .streamed = product.streamed()};
-  kernel.run = Infallible(std::move(product)).run;
-  return kernel;
+  return PackedKernel<RoundedProduct>(task, *NarrowPlan::Of(task.op, task.in));
 }
 
 }  // namespace grapnel::cpu
