@@ -45,6 +45,7 @@ absl::Status WidenHalves(Rewriter& rewriter);
 absl::Status SpellOutWidening(Rewriter& rewriter);
 absl::Status StoreInBf16(Rewriter& rewriter);
 absl::Status NarrowIntegerSums(Rewriter& rewriter);
+absl::Status SeparateChannelScales(Rewriter& rewriter);
 absl::Status MoveConversions(Rewriter& rewriter);
 absl::Status FuseQuantizedProducts(Rewriter& rewriter);
 absl::Status FuseQuantizedAttention(Rewriter& rewriter);

@@ -111,6 +111,9 @@ constexpr Pass kMoveConversions{
     "move_conversions",
     "moves quantizing past the ops that only move data, so that conversions cancel",
     passes::MoveConversions};
+constexpr Pass kChannelScales{"channel_scales",
+                              "spells an activation's scale for each channel as a step of its own",
+                              passes::SeparateChannelScales};
 constexpr Pass kIntegerSums{"integer_sums",
                             "respells ONNX's integer products as products of quantized tensors",
                             passes::NarrowIntegerSums};
@@ -179,17 +182,14 @@ class Pipeline {
       RETURN_IF_ERROR(Run({kWidenConstants}));
       if (options_.host.takes_regions) RETURN_IF_ERROR(Run({kQuantizedAttention}));
     }
-    if (awaits_sizes) {
-      RETURN_IF_ERROR(CleanUp());
-      RETURN_IF_ERROR(Run({kCutProducts}));
-      return CleanUp();
-    }
-    RETURN_IF_ERROR(Run({kFuseGradients}));
+    if (!awaits_sizes) RETURN_IF_ERROR(Run({kFuseGradients}));
     RETURN_IF_ERROR(CleanUp());
-    // A session's sizes share their packed weights, which new ones, cut or joined, would undo.
-    const bool may_change_weights = options_.stage == Stage::kWhole;
+    // Once a session has sizes, they share its packed weights. New ones, cut or joined, would undo
+    // that.
+    const bool may_change_weights = options_.stage != Stage::kAfterSizes;
     if (may_change_weights) RETURN_IF_ERROR(Run({kCutProducts}));
     RETURN_IF_ERROR(CleanUp());
+    if (awaits_sizes) return absl::OkStatus();
     // These price kernels that need constant biases, so they follow the folding.
     RETURN_IF_ERROR(Run({kSwapPools, kStrides}));
     if (!options_.host.takes_regions) return absl::OkStatus();
@@ -263,6 +263,7 @@ const std::vector<Pass>& OptionalPasses() {
                                                     kHalves,
                                                     kFlowConstants,
                                                     kIntegerSums,
+                                                    kChannelScales,
                                                     kRecurrence,
                                                     kBodies,
                                                     kChannelsLast,
@@ -319,7 +320,7 @@ absl::StatusOr<std::vector<Decision>> RunPipeline(Graph& graph, const PipelineOp
     if (options.fuses_attention) RETURN_IF_ERROR(pipeline.Run({kFuseAttention}));
     return std::move(pipeline.decisions);
   }
-  if (pipeline.IsQuantized()) RETURN_IF_ERROR(pipeline.Run({kIntegerSums}));
+  if (pipeline.IsQuantized()) RETURN_IF_ERROR(pipeline.Run({kIntegerSums, kChannelScales}));
   RETURN_IF_ERROR(pipeline.Run({kRecurrence, kBodies, kChannelsLast}));
   RETURN_IF_ERROR(pipeline.CleanUp());
   RETURN_IF_ERROR(pipeline.Run({kNearMisses, kDilation, kPad}));

@@ -11,6 +11,12 @@ namespace {
 
 constexpr size_t kMaxAbsorbed = 32;
 
+bool HasQuantizedWeights(const Node& core) {
+  const Node& weights = *core.input(1)->node();
+  return core.Is<op::Conv, op::MatMul>() && weights.Is<op::Dequantize>() &&
+         weights.input(0)->facts.constant;
+}
+
 // One fusion: a core op, or none for an Affine, and the ops that follow it.
 class Candidate {
  public:
@@ -92,7 +98,12 @@ class Candidate {
     std::ranges::copy(form_.Emit(build), std::back_inserter(inputs));
     Node* fused = build.AddNode("fused", op_, inputs);
     RETURN_IF_ERROR(build.status());
-    if (!rewriter_.Pays(root, OpSummary(op_), absorbed, build)) return absl::OkStatus();
+    // A product of quantized weights is about to get another kernel, so its price says nothing yet.
+    if (core_ != nullptr && rewriter_.target() == Target::kCpu && HasQuantizedWeights(*core_)) {
+      rewriter_.RecordApplied(root, OpSummary(op_), absorbed);
+    } else if (!rewriter_.Pays(root, OpSummary(op_), absorbed, build)) {
+      return absl::OkStatus();
+    }
     if (rewriter_.writes_standard() && IsInStandardOrder()) {
       rewriter_.Discard(build);
       return absl::OkStatus();

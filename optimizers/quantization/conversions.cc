@@ -1,7 +1,9 @@
 #include "optimizers/quantization/conversions.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <span>
 
 #include "base/status.h"
 #include "graph/addressing/indexing.h"
@@ -27,15 +29,17 @@ bool IsFaithfulConversion(const Node& node) {
 
 bool IsMaxPool(const Node& node) { return node.Is<op::Pool>() && !node.As<op::Pool>()->average; }
 
+bool HaveOneCode(const Node& a, const Node& b) {
+  return std::ranges::all_of(std::array{1, 2}, [&](int i) {
+    return a.input(i)->dtype() == b.input(i)->dtype() && a.input(i)->facts.KnownScalar() &&
+           a.input(i)->facts.KnownScalar() == b.input(i)->facts.KnownScalar();
+  });
+}
+
 // quantize(dequantize(q))  ->  q
 bool CancelConversions(Rewriter& rewriter, Node* node) {
   const Node& before = *node->input(0)->node();
-  const auto agree = [&](int i) {
-    return node->input(i)->dtype() == before.input(i)->dtype() &&
-           node->input(i)->facts.KnownScalar() &&
-           node->input(i)->facts.KnownScalar() == before.input(i)->facts.KnownScalar();
-  };
-  if (!before.Is<op::Dequantize>() || !IsFaithfulConversion(before) || !agree(1) || !agree(2))
+  if (!before.Is<op::Dequantize>() || !IsFaithfulConversion(before) || !HaveOneCode(*node, before))
     return false;
   rewriter.Replace(node, before.input(0));
   return true;
@@ -104,6 +108,24 @@ absl::Status SinkDequantizePastCut(Rewriter& rewriter, Node* cut, int data) {
   return absl::OkStatus();
 }
 
+// concat(dequantize(a), dequantize(b))  ->  dequantize(concat(a, b))
+// NNCF gives the parts one scale and one zero point, and does not quantize the whole again.
+absl::Status SinkDequantizePastConcat(Rewriter& rewriter, Node* concat) {
+  const Node& first = *concat->input(0)->node();
+  std::vector<Value*> inputs = concat->inputs();
+  for (Value*& part : std::span(inputs).first(inputs.size() - 1)) {
+    const Node& before = *part->node();
+    if (!before.Is<op::Dequantize>() || !IsFaithfulConversion(before) ||
+        !HaveOneCode(first, before))
+      return absl::OkStatus();
+    part = before.input(0);
+  }
+  Builder build(rewriter.graph(), *concat);
+  Value* bytes = build.Add("bytes", concat->op(), inputs);
+  return rewriter.Replace(concat, build,
+                          build.Add(first.op(), {bytes, first.input(1), first.input(2)}));
+}
+
 // Whether it is integers less their zero point, in doubles.
 bool IsExactDifference(const Value* value) {
   const Node& node = *value->node();
@@ -119,6 +141,7 @@ absl::Status MoveConversions(Rewriter& rewriter) {
     if (node->pinned() || node->conditional() || node->inputs().empty()) return absl::OkStatus();
     if (node->Is<op::Quantize>() && IsFaithfulConversion(*node))
       return CancelConversions(rewriter, node) ? absl::OkStatus() : HoistQuantize(rewriter, node);
+    if (node->Is<op::Concat>()) return SinkDequantizePastConcat(rewriter, node);
     if (node->Is<op::Split, op::Unpack>())
       return SinkDequantizePastCut(rewriter, node,
                                    node->Is<op::Split>() && !node->As<op::Split>()->sized);

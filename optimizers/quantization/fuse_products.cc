@@ -6,6 +6,7 @@
 #include "graph/op_traits.h"
 #include "optimizers/passes.h"
 #include "optimizers/quantization/conversions.h"
+#include "plan/ops/quantized_products.h"
 
 // A product of dequantized tensors is one of integers, times their scales. With its epilogue and
 // the quantize that follows, it reads and writes bytes. If only its weights are quantized, they are
@@ -42,6 +43,27 @@ std::vector<Node*> ResidualAfter(const Node* product) {
   return nodes;
 }
 
+bool ScalesColumns(const Rewriter& rewriter, const Node* node) {
+  return rewriter.target() == Target::kCpu && node != nullptr && node->Is<op::Binary>() &&
+         !node->pinned() &&
+         grapnel::ScalesColumns(*node->As<op::Binary>(), node->input(0)->facts,
+                                node->input(1)->facts);
+}
+
+// The quantize that ends a product, after any constant factor for each column. SmoothQuant leaves
+// such a factor there, and so does a scale for each channel.
+std::vector<Node*> QuantizingAfter(const Rewriter& rewriter, const Node* last) {
+  std::vector<Node*> nodes;
+  if (Node* scaling = SoleReader(last->output()); ScalesColumns(rewriter, scaling))
+    last = nodes.emplace_back(scaling);
+  Node* reader = SoleReaderOfKind<op::Quantize>(last);
+  if (reader == nullptr || !IsPerTensorConversion(*reader) || !IsByte(reader->output()->dtype()) ||
+      reader->input(0) != last->output())
+    return {};
+  nodes.push_back(reader);
+  return nodes;
+}
+
 // Replaces the nodes around `product` with one. False if no kernel takes that.
 absl::StatusOr<bool> TryComposite(Rewriter& rewriter, Node* product, CompositeKind kind,
                                   const std::vector<Node*>& nodes) {
@@ -72,7 +94,10 @@ absl::StatusOr<bool> TryQuantizedForm(Rewriter& rewriter, Node* product, Composi
     return suits;
   };
   if (kind == CompositeKind::kIntegerProduct) {
-    if (!take_bytes(product->input(0))) return false;
+    Node* scaling = product->input(0)->node();
+    const bool is_scaled = ScalesColumns(rewriter, scaling);
+    if (!take_bytes((is_scaled ? scaling : product)->input(0))) return false;
+    if (is_scaled) nodes.push_back(scaling);
     if (const int side = LocateEpilogue(product->op(), product->inputs().size()).side; side >= 0)
       take_bytes(product->input(side));
   }
@@ -84,12 +109,7 @@ absl::StatusOr<bool> TryQuantizedForm(Rewriter& rewriter, Node* product, Composi
   }
   nodes.push_back(product);
   nodes.insert(nodes.end(), residual.begin(), residual.end());
-  const Value* result = nodes.back()->output();
-  Node* reader = SoleReader(result);
-  if (reader != nullptr && reader->Is<op::Quantize>() && IsPerTensorConversion(*reader) &&
-      IsByte(reader->output()->dtype()) && reader->input(0) == result)
-    nodes.push_back(reader);
-
+  std::ranges::copy(QuantizingAfter(rewriter, nodes.back()), std::back_inserter(nodes));
   return TryComposite(rewriter, product, kind, nodes);
 }
 

@@ -175,6 +175,83 @@ TEST_P(QuantizedKernels, DepthwiseLinesAreTakenInStretches) {
   }
 }
 
+// Windows of one or two stacks of lines, with padding on any side.
+TEST_P(QuantizedKernels, DepthwiseWindowsOfAnyHeightAreExact) {
+  Draw draw(10);
+  for (int i = 0; i < 40; ++i) {
+    const int64_t rows = 1 + i % 7, columns = draw.Pick({3, 5, 7}),
+                  channels = draw.Pick({2, 16, 75}), stride = draw.Between(1, 2),
+                  height = draw.Between(2, 9), width = draw.Between(4, 20);
+    ExpectOneKernel(draw,
+                    absl::StrFormat("conv{padding=same strides=%1$d,%1$d}(%2$s, %3$s)", stride,
+                                    DrawnActivation(draw, List({2, height, width, channels})),
+                                    DrawnFilter(draw, {rows, columns, 1, channels}, 3)),
+                    List({2, CeilDiv(height, stride), CeilDiv(width, stride), channels}), channels,
+                    "integer");
+  }
+}
+
+// As NNCF writes it. With the smaller scales the bytes end below 6, and a Relu6 does nothing.
+TEST_P(QuantizedKernels, AScaleForEachChannelStaysInIntegers) {
+  Draw draw(11);
+  for (const char* activation : {"relu", "relu6", "leaky_relu{alpha=0.5}"}) {
+    for (const char* scales : {"0.0078125", "0.125"}) {
+      std::vector<std::string> each(32, "0.015625");
+      each[5] = each[20] = scales;
+      const Optimized result = Optimize(
+          absl::StrFormat(
+              "s = f32[32]{%s}; z = %s; y = %s(add(conv(%s, dequantize(%s, 0.00390625, i8[]{0})), "
+              "%s));"
+              "conv{padding=same}(dequantize{axis=3}(quantize{axis=3}(y, s, z), s, z), %s)",
+              absl::StrJoin(each, ","), draw.Pick({"u8[32]{0}", "i8[32]{-9}"}), activation,
+              DrawnActivation(draw, "1,9,8,4"), DrawnIntegers(draw, "i8", {1, 1, 4, 32}),
+              DrawnScales(draw, {32}), DrawnFilter(draw, {3, 3, 1, 32}, 3)),
+          Target::kCpu, VectorDevice());
+      EXPECT_THAT(KernelsOf(result.graph, {}), ElementsAre("integer", "integer"))
+          << result.expression;
+    }
+  }
+}
+
+TEST_P(QuantizedKernels, AZeroPointForEachChannelTakesVectorLoops) {
+  Draw draw(12);
+  for (const int axis : {1, 3}) {
+    const Optimized result = Optimize(
+        absl::StrFormat("s = %2$s; z = %3$s; q = quantize{axis=%1$d}(f32[2,19,5,19], s, z);"
+                        "q; dequantize{axis=%1$d}(q, s, z)",
+                        axis, DrawnScales(draw, {19}), DrawnIntegers(draw, "i8", {19})),
+        Target::kCpu, VectorDevice());
+    EXPECT_THAT(result.expression, HasSubstr("round"));
+  }
+}
+
+TEST_P(QuantizedKernels, PartsWithOneScaleAreJoinedAsBytes) {
+  Draw draw(14);
+  const auto kernels = [&](const char* second_code) {
+    return KernelsOf(Optimize(absl::StrFormat("matmul(concat(dequantize(u8[30,24], 0.5, u8[]{3}),"
+                                              "dequantize(u8[30,16], %s), i32[]{1}), %s)",
+                                              second_code, DrawnFilter(draw, {40, 70}, 1)),
+                              Target::kCpu, VectorDevice())
+                         .graph,
+                     {});
+  };
+  EXPECT_THAT(kernels("0.5, u8[]{3}"), ElementsAre("strided copy", "integer"));
+  EXPECT_THAT(kernels("0.5, u8[]{4}"), ::testing::Contains("byte loop"));
+}
+
+// As SmoothQuant leaves it.
+TEST_P(QuantizedKernels, AFactorForEachColumnJoinsTheEpilogue) {
+  Draw draw(13);
+  for (const char* sign : {"32", "-32"}) {
+    const Optimized result =
+        Optimize(absl::StrFormat("quantize(mul(relu(matmul(%s, %s)), mul(%s, %s)), 0.5, u8[]{99})",
+                                 DrawnActivation(draw, "30,40"), DrawnFilter(draw, {40, 70}, 1),
+                                 sign, DrawnScales(draw, {70})),
+                 Target::kCpu, VectorDevice());
+    EXPECT_THAT(KernelsOf(result.graph, {}), ElementsAre("integer")) << result.expression;
+  }
+}
+
 TEST_P(QuantizedKernels, ABiasJoinsAProductThatWasRoundedFirst) {
   Draw draw(6);
   const std::string text = absl::StrFormat(
@@ -237,6 +314,30 @@ TEST_P(QuantizedKernels, TheLargestProductsDoNotSaturate) {
   EXPECT_THAT(result.expression, HasSubstr("dequantize>matmul"));
   EXPECT_EQ(TryRun(result.graph, RandomFeeds(result.graph), {})->begin()->second.FirstReal(),
             255 * -128 * 64);
+}
+
+// Without VNNI these multiply as bytes, and the few large neighbours are split. The baseline never
+// has VNNI. The plan looks only at the first 128 rows, so later ones may all be large.
+TEST_P(QuantizedKernels, MostlyModestWeightsAreExact) {
+  Draw draw(15);
+  for (int i = 0; i < 60; ++i) {
+    const DrawnConv conv = DrawnConv::Any(draw);
+    if (Product(conv.output) < 64 || conv.output.back() == 1) continue;
+    const bool is_signed = i % 3 > 0;
+    const int64_t columns = conv.filter.back(), shift = is_signed ? 0 : 128;
+    Ints weights(Product(conv.filter));
+    for (int64_t at = 0; at < std::ssize(weights); ++at) {
+      const int64_t row = at / columns;
+      const bool is_large = row >= 128 || row % 32 == 22 || row % 32 == 23;
+      weights[at] = shift + (is_large ? draw.Pick({-128, -128, 127, 65}) : draw.Between(-64, 64));
+    }
+    ExpectOneKernel(
+        draw,
+        absl::StrFormat("conv{%s}(%s, dequantize(%s[%s]{%s}, 0.0078125, %s[]{%d}))", conv.window,
+                        DrawnActivation(draw, List(conv.image)), is_signed ? "i8" : "u8",
+                        List(conv.filter), List(weights), is_signed ? "i8" : "u8", shift + i % 2),
+        List(conv.output), columns, "integer");
+  }
 }
 
 TEST_P(QuantizedKernels, NarrowWeightsMatchTheReference) {
