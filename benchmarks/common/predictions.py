@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from benchmarks.common.measure import print_header, print_row
+from benchmarks.common.report import print_header, print_row
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks.common.measure import print_header, print_row
+from benchmarks.common.report import print_header, print_row
 from benchmarks.common.text_graph import TextGraph, report
 from benchmarks.gpu.torch_workloads import WORKLOADS
 

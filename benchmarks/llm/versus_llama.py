@@ -2,15 +2,17 @@
 
 Both give the last token's logits, and keep their cache in f16. llama.cpp has its defaults, and Q8_0
 or Q4_0 in every matrix.
-With --text, each file's divergence from fp32 is the mean over that text of KL(fp32 || it).
+With --text, for a model with a tokenizer, each file's divergence from fp32 is the mean
+over that text of KL(fp32 || it).
 """
 
 import argparse
 import ctypes
 import json
-import statistics
+import math
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,12 +20,14 @@ import gguf
 import llama_cpp
 import ml_dtypes  # noqa: F401 (It gives NumPy bf16.)
 import numpy as np
+from safetensors import safe_open
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
 import grapnel
-from benchmarks.common import onnx_runners
-from benchmarks.common.measure import print_header, print_row
+from benchmarks.common import limits, race
+from benchmarks.common.race import Rounds, Sample
+from benchmarks.common.report import Cell, Table
 
 SHORT_PROMPT, SAMPLE_TOKENS, SAMPLES, SCORED_TOKENS, SCORED_PARTS = 16, 256, 16, 512, 4
 
@@ -111,35 +115,39 @@ def tokens_of(text: Path, folder: Path, parts: int, length: int) -> Any:
     return np.array([tokens[start : start + length] for start in starts])
 
 
-def both_decoders(bits: int, args: argparse.Namespace) -> dict[str, Decoder]:
-    ours, theirs = (args.work / f"{args.folder.name}-{bits}.{kind}" for kind in ("grapnel", "gguf"))
+def both_decoders(folder: Path, bits: int, args: argparse.Namespace) -> dict[str, Decoder]:
+    ours, theirs = (args.work / f"{folder.name}-{bits}.{kind}" for kind in ("grapnel", "gguf"))
     if not theirs.exists():
-        write_gguf(args.folder, bits, theirs)
+        write_gguf(folder, bits, theirs)
     if not ours.exists():
         flags = [f"--weights=int{bits}"]
-        if args.samples and bits == 4:
-            samples = tokens_of(args.samples, args.folder, SAMPLES, SAMPLE_TOKENS)
+        if args.samples and bits == 4 and (folder / "tokenizer.json").exists():
+            samples = tokens_of(args.samples, folder, SAMPLES, SAMPLE_TOKENS)
             np.savez(args.work / "samples.npz", input_ids=samples)
             flags += [f"--data={args.work}/samples.npz", "--max-error=inf"]
-        onnx_runners.grapnel("quantize", args.folder, "-o", ours, *flags)
+        race.grapnel("quantize", folder, "-o", ours, *flags)
     return {"Grapnel": in_grapnel(ours, args), "llama.cpp": in_llama_cpp(theirs, args)}
 
 
-def tokens_a_second(decoder: Decoder, args: argparse.Namespace) -> tuple[float, float]:
-    """Of a whole prompt, and of single tokens after a short one."""
+def time_tokens(decoder: Decoder, before: int, count: int, runs: int, _: float) -> Sample:
+    """The mean time of so many runs of `count` tokens each, after a prompt."""
     random = np.random.default_rng(0)
-
-    def seconds(count: int) -> float:
-        tokens = random.integers(1000, size=count)
-        start = time.perf_counter()
-        decoder.logits(tokens, False)
-        return time.perf_counter() - start
-
     decoder.reset()
-    prefill = args.prompt / seconds(args.prompt)
-    decoder.reset()
-    seconds(SHORT_PROMPT)
-    return prefill, args.steps / sum(seconds(1) for _ in range(args.steps))
+    if before:
+        decoder.logits(random.integers(1000, size=before), False)
+    tokens, start = random.integers(1000, size=(runs, count)), time.perf_counter()
+    for some in tokens:
+        decoder.logits(some, False)
+    return Sample(1e3 * (time.perf_counter() - start) / runs)
+
+
+def streamed_bytes(folder: Path, file: Path) -> int:
+    """What a step must read: the file, without an embedding that the head does not share."""
+    config = json.loads((folder / "config.json").read_text())
+    with safe_open(folder / "model.safetensors", "numpy") as stored:
+        weights = sum(math.prod(stored.get_slice(name).get_shape()) for name in stored.keys())  # noqa: SIM118
+    unread = 0 if config["tie_word_embeddings"] else config["vocab_size"] * config["hidden_size"]
+    return int(file.stat().st_size * (1 - unread / weights))
 
 
 def log_probabilities(decoder: Decoder, text: Any) -> Any:
@@ -152,44 +160,48 @@ def log_probabilities(decoder: Decoder, text: Any) -> Any:
     return np.concatenate(parts)
 
 
+def compare(folder: Path, bits: int, args: argparse.Namespace) -> list[Cell]:
+    decoders = both_decoders(folder, bits, args)
+    cells: list[Cell] = []
+    for work in ((0, args.prompt, 1), (SHORT_PROMPT, 1, args.steps)):
+        timers: dict[str, race.Timer] = {
+            name: partial(time_tokens, decoder, *work) for name, decoder in decoders.items()
+        }
+        Rounds(timers, 1)  # This packs the weights and makes the plans.
+        size = streamed_bytes(folder, decoders["Grapnel"].file)
+        timers = {"Memory": limits.reading_timer(size, args.threads), **timers}
+        rounds = Rounds(timers, args.rounds)
+        cells += rounds.result("Grapnel", ["llama.cpp"])
+    cells.append(f"{rounds.speedup('Grapnel', 'Memory'):.0%}")
+    cells.append(", ".join(f"{x.file.stat().st_size / 2**20:.0f}" for x in decoders.values()))
+    if not args.text or not (folder / "tokenizer.json").exists():
+        return [*cells, ""]
+    text = tokens_of(args.text, folder, SCORED_PARTS, SCORED_TOKENS)
+    exact = log_probabilities(in_grapnel(folder, args, fp16_cache=False), text)
+    gaps = (np.exp(exact) * (exact - log_probabilities(x, text)) for x in decoders.values())
+    return [*cells, ", ".join(f"{gap.sum(-1).mean():.2g}" for gap in gaps)]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="of a Llama")
     parser.add_argument("work", type=Path, help="keeps the quantized files for later runs")
+    parser.add_argument("folders", type=Path, nargs="+", help="each of a Llama")
     parser.add_argument("--text", type=Path, help="to measure the divergence on")
     parser.add_argument("--samples", type=Path, help="another text, for Grapnel's 4-bit rounding")
     parser.add_argument("--bits", type=int, nargs="+", default=[8, 4])
     parser.add_argument("--prompt", type=int, default=512)
-    parser.add_argument("--steps", type=int, default=64)
+    parser.add_argument("--steps", type=int, default=32)
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)
     llama_cpp.llama_backend_init()
-    if args.text:
-        text = tokens_of(args.text, args.folder, SCORED_PARTS, SCORED_TOKENS)
-        exact = log_probabilities(in_grapnel(args.folder, args, fp16_cache=False), text)
-    print_header(
-        *("Bits", "Runner", "File, MiB", "Prefill, tokens/s", "speed-up"),
-        *("Decoding", "speed-up", "Divergence"),
-    )
-    for bits in args.bits:
-        decoders = both_decoders(bits, args)
-        rates: dict[str, list[tuple[float, float]]] = {name: [] for name in decoders}
-        for index in range(args.rounds + 1):
-            for name in list(decoders)[:: -1 if index % 2 else 1]:
-                rates[name].append(tokens_a_second(decoders[name], args))
-        for name, decoder in decoders.items():
-            # The first round packs the weights and makes the plans.
-            own, peers = np.array(rates[name][1:]), np.array(rates["llama.cpp"][1:])
-            cells = [
-                statistics.median(rows[:, part]) for part in (0, 1) for rows in (own, own / peers)
-            ]
-            divergence = ""
-            if args.text:
-                gaps = np.exp(exact) * (exact - log_probabilities(decoder, text))
-                divergence = f"{gaps.sum(-1).mean():.4f}"
-            print_row(str(bits), name, decoder.file.stat().st_size / 2**20, *cells, divergence)
+    titles = ["Model", "Prompt, ms", "llama.cpp", "Lead", "Token, ms", "llama.cpp", "Lead a token"]
+    titles += ["Share of the memory's rate", "MiB of each file", "Divergence of each"]
+    with Table(*titles, ratios=("Lead", "Lead a token")) as table:
+        for folder in args.folders:
+            for bits in args.bits:
+                table.add(f"{folder.name}, {bits} bits", *compare(folder, bits, args))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 timm gives one model from each of its families, and a hash of the names picks which. The same hash
 puts every other model of a kind into the folder `tuning`, and the rest into `checking`. The folder
-`unseen` has the families that come next, which are only reported and never profiled.
+`unseen` has the families that come next, which the kernels were not tuned on.
 It needs PyTorch, torchvision, timm and transformers.
 """
 
@@ -10,7 +10,7 @@ import argparse
 import hashlib
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import cycle
 from pathlib import Path
@@ -135,13 +135,33 @@ def familiar() -> list[Subject]:
     return [*images, hub("distilbert", "AutoModel", 1, 128, takes_tokens=True)]
 
 
+def transformer_set() -> list[Subject]:
+    tokens, image = (1, 128), (1, 3, 224, 224)
+    small = {"hidden_size": 384, "intermediate_size": 1536, "num_hidden_layers": 6}
+    llama = {"hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 30}
+    llama |= {"num_attention_heads": 9, "num_key_value_heads": 3}
+    names = ("vit_base_patch16_224", "swin_tiny_patch4_window7_224", "convnext_tiny")
+    return [
+        hub("bert", "AutoModel", *tokens, takes_tokens=True),
+        replace(hub("bert", "AutoModel", *tokens, takes_tokens=True, **small), name="minilm"),
+        hub("gpt2", "AutoModel", *tokens, takes_tokens=True, n_layer=6, use_cache=False),
+        hub("llama", "AutoModel", *tokens, takes_tokens=True, use_cache=False, **llama),
+        *(Subject(name, partial(timm.create_model, name), image) for name in names),
+    ]
+
+
 class FirstResult(nn.Module):  # type: ignore[misc]
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.model = model
 
     def forward(self, x: Any) -> Any:
-        result = self.model(x)
+        # Without a mask, a decoder looks for packed sequences with an op that does not export.
+        is_decoder = getattr(getattr(self.model, "config", None), "model_type", "") in (
+            "gpt2",
+            "llama",
+        )
+        result = self.model(x, attention_mask=torch.ones_like(x)) if is_decoder else self.model(x)
         return next(iter(result.values())) if isinstance(result, dict) else result
 
 
@@ -177,13 +197,16 @@ def export(subject: Subject, path: Path, opens_batch: bool) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--sets", nargs="+", default=["familiar", "tuning", "checking", "unseen"])
+    parser.add_argument(
+        "--sets", nargs="+", default=["familiar", "transformers", "tuning", "checking", "unseen"]
+    )
     parser.add_argument("--open-batch", action="store_true", help="leave the batch a named size")
     args = parser.parse_args()
     torch.set_grad_enabled(False)
     members = from_timm()
     drawn = [("unseen", subject) for subject in members[TIMM_FAMILIES:]]
     drawn += [("familiar", subject) for subject in familiar()]
+    drawn += [("transformers", subject) for subject in transformer_set()]
     for kind in (*other_kinds(), members[:TIMM_FAMILIES]):
         subjects = {subject.name: subject for subject in kind}
         drawn += zip(cycle(("tuning", "checking")), (subjects[x] for x in by_hash(subjects)))

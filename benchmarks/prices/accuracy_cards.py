@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.common.conv_shapes import ConvShape
-from benchmarks.common.measure import GRAPNEL
 from benchmarks.common.predictions import Prediction
+from benchmarks.common.race import GRAPNEL
 from benchmarks.common.text_graph import report
 
 Row = dict[str, str]

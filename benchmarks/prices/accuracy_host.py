@@ -15,10 +15,10 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.common.measure import print_header, print_row
-from benchmarks.common.onnx_runners import grapnel
 from benchmarks.common.predictions import Prediction, draw, print_errors
-from benchmarks.speed.versus_architectures import quantized
+from benchmarks.common.race import grapnel
+from benchmarks.common.report import print_header, print_row
+from benchmarks.common.runners import quantized
 
 LEARNED_BATCH, OTHER_BATCHES = 2, (1, 4)
 LEARNED_STEP, OTHER_STEPS = (1, 256), ((1, 64), (1, 1000))  # New tokens, and those before them.
@@ -79,6 +79,7 @@ def main() -> None:
     parser.add_argument("--open-batch", type=Path, nargs="+", default=[], help="to learn from")
     parser.add_argument("--no-bf16", action="store_true", help="for a host that lacks it")
     parser.add_argument("--profile", type=Path, help="this host's; otherwise it calibrates first")
+    parser.add_argument("--only-means", action="store_true", help="leave out each model's row")
     parser.add_argument("--rounds", type=int, default=6)
     parser.add_argument("--plot", type=Path, default=Path("out/accuracy_host.png"))
     args = parser.parse_args()
@@ -108,10 +109,13 @@ def main() -> None:
                 rounds[trial].append(trial.ask("bench", "--seconds=0.12", "--runs=3"))
 
     results = defaultdict(list)
-    print_header("Work", "Model", "Price, ms", "Time", "Error", "Error of the peak memory")
+    if not args.only_means:
+        print_header("Work", "Model", "Price, ms", "Time", "Error", "Error of the peak memory")
     for trial in sorted(costs, key=lambda trial: trial.work):
         time = Prediction.of(costs[trial], [timed["p10_us"] for timed in rounds[trial]])
         results[trial.work].append(time)
+        if args.only_means:
+            continue
         print_row(
             *(trial.work, trial.name, time.predicted_us / 1e3, time.measured_us / 1e3),
             f"{time.predicted_us / time.measured_us - 1:+.1%}",

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.common.measure import GRAPNEL
 from benchmarks.common.predictions import Prediction
+from benchmarks.common.race import GRAPNEL
 from benchmarks.prices.accuracy_published import Run, published_runs
 from benchmarks.prices.accuracy_runtime_fit import (
     DISPATCH_US,

@@ -16,8 +16,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from benchmarks.common.measure import GRAPNEL, Rounds, print_header, print_row
-from benchmarks.common.onnx_runners import grapnel
+from benchmarks.common.race import GRAPNEL, Rounds, command_timer, grapnel
+from benchmarks.common.report import print_header, print_row
 
 Advice = dict[str, Any]
 Shape = list[int | str]
@@ -192,7 +192,9 @@ def main() -> None:
                     "before": [*bench, *threads, model],
                     "after": [*bench, *threads, *follow(case, model, advice, folder)],
                 }
-                rounds = Rounds.of(commands, options.rounds)
+                rounds = Rounds(
+                    {x: command_timer(line) for x, line in commands.items()}, options.rounds
+                )
                 is_batch = advice["kind"] == "batch"
                 runs = advice["size_after"] / advice["size_before"] if is_batch else 1
                 before, said = rounds.ms("before"), advice["saving_us"] / 1e3

@@ -14,8 +14,8 @@ import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
 import grapnel
-from benchmarks.common.measure import print_header, print_row
-from benchmarks.common.onnx_runners import take_turns, timer_of
+from benchmarks.common.race import Rounds, Sample, call_timer
+from benchmarks.common.report import print_header, print_row
 
 WIDTHS = [(16, 32, 32, 1), (64, 128, 128, 10), (100, 300, 200, 30), (784, 512, 256, 10)]
 CALLS = 100  # For each reading of the clock.
@@ -34,9 +34,10 @@ def mlp(widths: Sequence[int], random: np.random.Generator) -> onnx.ModelProto:
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=10)
 
 
-def time_calls(run: Callable[[], object], seconds: float) -> float:
+def time_calls(run: Callable[[], object], seconds: float) -> Sample:
+    """In microseconds."""
     time.sleep(0.1)  # The other runner's threads spin for a while after its last call.
-    return timer_of(lambda: [run() for _ in range(CALLS)])(seconds)
+    return Sample(call_timer(lambda: [run() for _ in range(CALLS)])(seconds).ms * 1e3 / CALLS)
 
 
 def main() -> None:
@@ -47,7 +48,7 @@ def main() -> None:
     random = np.random.default_rng(0)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = args.threads
-    print_header("Widths", "Grapnel, µs", "ONNX Runtime, µs", "speed-up")
+    print_header("Widths", "Grapnel, µs", "ONNX Runtime", "Lead")
     for widths in WIDTHS:
         with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
             onnx.save(mlp(widths, random), file.name)
@@ -58,9 +59,8 @@ def main() -> None:
         np.testing.assert_allclose(actual, expected, atol=1e-4 * np.abs(expected).max())
         runs = {"ours": partial(ours.run, feeds), "theirs": partial(theirs.run, None, feeds)}
         timers = {name: partial(time_calls, run) for name, run in runs.items()}
-        rounds = take_turns(timers, args.rounds, 0.05)
-        times = (rounds.ms(name) * 1e3 / CALLS for name in runs)
-        print_row(", ".join(map(str, widths)), *times, rounds.speedup("ours", "theirs"))
+        rounds = Rounds(timers, args.rounds, 0.05)
+        print_row(", ".join(map(str, widths)), *rounds.result("ours", ["theirs"]))
 
 
 if __name__ == "__main__":

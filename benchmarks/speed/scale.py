@@ -1,4 +1,4 @@
-"""Optimizes very large ONNX graphs and GraphDefs, and a model of gigabytes."""
+"""Times commands on very large graphs, on a model of gigabytes, and on a deep training step."""
 
 import argparse
 import tempfile
@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 from tensorflow.core.framework import graph_pb2, tensor_pb2
 
-from benchmarks.common.measure import GRAPNEL, Rounds, measure, print_header, print_row
+from benchmarks.common.race import GRAPNEL, Rounds, command_timer, measure
+from benchmarks.common.report import print_header, print_row
 
 # A name, an op, and its operands. A constant is its value alone.
 Node = tuple[str, str, list[str]] | tuple[str, float, list[str]]
@@ -65,7 +66,8 @@ def write_graph_def(nodes: Iterator[Node], path: Path) -> None:
 
 def many_nodes(folder: Path, count: int, rounds: int) -> None:
     print_header(
-        "Graph", f"{count} nodes, s", "MiB", "times 10, s", "MiB", "time", "memory", "unverified, s"
+        *("Graph", f"{count:,} nodes, s", "MiB", "Ten times the nodes, s", "MiB"),
+        *("Growth of the time", "Of the memory", "The smaller with `--no-verify`, s"),
     )
     writers: dict[str, Callable[[Iterator[Node], Path], None]] = {
         "pb": write_graph_def,
@@ -79,7 +81,9 @@ def many_nodes(folder: Path, count: int, rounds: int) -> None:
                 write(shape(nodes), path)
                 commands[size] = [GRAPNEL, "optimize", path, "-o", folder / f"out.{suffix}"]
             commands["unverified"] = [*commands["small"], "--no-verify"]
-            runs = Rounds.of({size: [*line, "--json"] for size, line in commands.items()}, rounds)
+            runs = Rounds(
+                {x: command_timer([*line, "--json"]) for x, line in commands.items()}, rounds
+            )
             print_row(
                 f"{shape.__name__}, .{suffix}",
                 *(
@@ -115,24 +119,46 @@ def many_weights(folder: Path, gigabytes: float) -> None:
     model, total = folder / "heavy.onnx", (folder / "weights").stat().st_size / 2**20
     graph = helper.make_graph(nodes, "heavy", [x], [y], tensors)
     model.write_bytes(helper.make_model(graph).SerializeToString())
-    print_header(f"{total:.0f} MiB of weights", "s", "peak MiB", "over the weights")
+    print_header(f"{total:.0f} MiB of weights", "s", "Peak, MiB", "Over the weights")
     for command in (["cost"], ["optimize", "-o", str(folder / "out.onnx")]):
         sample = measure([GRAPNEL, *command, model, "--json"])
         print_row(command[0], sample.ms / 1e3, sample.peak_mib, sample.peak_mib / total)
-    print("Verification:", sample.report["verification"])
+    assert sample.report["verification"]["outcome"] == "passed"
+
+
+def many_layers(folder: Path, layers: int) -> None:
+    """A training step of so many layers, and of ten times as many."""
+    print_header("Layers of an MLP", "`cost --train --recompute`, s")
+    for count in (layers, 10 * layers):
+        nodes, tensors = [], []
+        for i in range(count):
+            tensors.append(numpy_helper.from_array(np.eye(WIDTH, dtype="f") * (1 + i), f"w{i}"))
+            nodes.append(helper.make_node("MatMul", [f"x{i}", f"w{i}"], [f"p{i}"]))
+            nodes.append(helper.make_node("Tanh", [f"p{i}"], [f"x{i + 1}"]))
+        x, y = (
+            helper.make_tensor_value_info(f"x{i}", TensorProto.FLOAT, [4096, WIDTH])
+            for i in (0, count)
+        )
+        model = folder / "deep.onnx"
+        onnx.save(helper.make_model(helper.make_graph(nodes, "deep", [x], [y], tensors)), model)
+        sample = measure([GRAPNEL, "cost", model, "--train", "--recompute", "--json"])
+        print_row(str(count), sample.ms / 1e3)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=100_000, help="0 to skip")
     parser.add_argument("--gigabytes", type=float, default=3, help="0 to skip")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--layers", type=int, default=200, help="0 to skip")
+    parser.add_argument("--rounds", type=int, default=1)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         if args.nodes:
             many_nodes(Path(folder), args.nodes, args.rounds)
         if args.gigabytes:
             many_weights(Path(folder), args.gigabytes)
+        if args.layers:
+            many_layers(Path(folder), args.layers)
 
 
 if __name__ == "__main__":

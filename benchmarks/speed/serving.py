@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.common.measure import Rounds, print_header, print_row
+from benchmarks.common.race import Rounds, command_timer
+from benchmarks.common.report import Table
 
 REQUESTS, SHORTEST, LONGEST = 60, 8, 128
 Runner = Callable[[dict[str, Any]], Any]
@@ -81,14 +82,17 @@ def main() -> None:
             f"--threads={args.threads}",
             f"--results={results}",
         ]
-        rounds = Rounds.of({name: [*worker, "--runner", name] for name in RUNNERS}, args.rounds)
+        rounds = Rounds({x: command_timer([*worker, "--runner", x]) for x in RUNNERS}, args.rounds)
         ours, theirs = (np.load(Path(results) / f"{name}.npy") for name in RUNNERS)
     np.testing.assert_allclose(ours, theirs, atol=1e-4 * np.abs(theirs).max())
-    print_header("Runner", f"{REQUESTS} requests, ms", "speed-up", "first over repeated", "MiB")
-    for name in RUNNERS:
-        ratio = rounds.reported(name, "first_over_repeated")
-        speedup = rounds.speedup(name, "ONNX Runtime")
-        print_row(name, rounds.ms(name), speedup, ratio, rounds.peak_mib(name))
+    titles = ("Requests", "Grapnel, ms", "ONNX Runtime", "Lead")
+    with Table(*titles, "First over repeated, for each", "MiB") as table:
+        table.add(
+            str(REQUESTS),
+            *rounds.result("Grapnel", ["ONNX Runtime"]),
+            ", ".join(f"{rounds.reported(name, 'first_over_repeated'):.2f}" for name in RUNNERS),
+            ", ".join(f"{rounds.peak_mib(name):.0f}" for name in RUNNERS),
+        )
 
 
 if __name__ == "__main__":

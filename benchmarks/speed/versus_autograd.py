@@ -1,9 +1,12 @@
-"""Derived training steps, beside eager PyTorch. It needs PyTorch, timm and transformers."""
+"""Derived training steps, beside eager PyTorch with channels last.
+
+With --shares it measures what a budget for the activations costs, beside PyTorch's checkpoints.
+It needs PyTorch, timm and transformers.
+"""
 
 import argparse
-import itertools
+import contextlib
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +17,12 @@ import torch
 import transformers
 from torch.utils.checkpoint import checkpoint
 
-from benchmarks.common import onnx_runners as runners
-from benchmarks.common.measure import print_header, print_row
-from benchmarks.common.onnx_runners import grapnel
+from benchmarks.common import limits, runners
+from benchmarks.common.race import Rounds, call_timer, grapnel, grapnel_timer
+from benchmarks.common.report import Cell, Table
 
+IMAGE_MODELS = ("resnet50", "mobilenetv2_100", "efficientnet_b0", "regnety_008", "convnext_atto")
+MODELS = [f"{name}:8" for name in (*IMAGE_MODELS, "vit_small_patch16_224", "minilm", "decoder")]
 NO_DROPOUT = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
 BLOCKS = ("Bottleneck", "BasicBlock", "Block", "BertLayer", "LlamaDecoderLayer")
 
@@ -36,10 +41,10 @@ def subject(name: str) -> tuple[Any, Any]:
     """With random weights, and without dropout, whose masks would differ."""
     name, batch = name.split(":")
     tokens = torch.randint(0, 4000, (int(batch), 128))
-    if name == "bert":
-        return FirstOutput(
-            transformers.BertModel(transformers.BertConfig(**NO_DROPOUT), False)
-        ), tokens
+    if name in ("bert", "minilm"):
+        small = {"hidden_size": 384, "intermediate_size": 1536, "num_hidden_layers": 6}
+        encoder = transformers.BertConfig(**NO_DROPOUT, **(small if name == "minilm" else {}))
+        return FirstOutput(transformers.BertModel(encoder, False)), tokens
     if name == "decoder":
         sizes = {"hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 4}
         heads = {"num_attention_heads": 9, "num_key_value_heads": 3}
@@ -94,109 +99,92 @@ def gradient_error(model: Any, path: Path, folder: Path, flags: list[str]) -> fl
     return max(float(np.linalg.norm(a - b) / max(np.linalg.norm(b), least)) for a, b in pairs)
 
 
-def race(name: str, folder: Path, args: argparse.Namespace) -> None:
-    torch.manual_seed(0)
-    model, x = subject(name)
-    path, training = folder / "model.onnx", torch.onnx.TrainingMode.TRAINING
-    torch.onnx.export(
-        model.train(),
-        (x,),
-        path,
-        input_names=["x"],
-        output_names=["y"],
-        dynamo=False,
-        opset_version=17,
-        training=training,
-        do_constant_folding=False,
-    )
-    dy = torch.randn_like(model(x))
-    step(model, x, dy)
-    flags = ["--train", f"--threads={args.threads}"]
-    flags += runners.feed_flags({"x": x.numpy(), "y.grad": dy.numpy()}, folder)
-    error, cost = gradient_error(model, path, folder, flags), grapnel("cost", path, *flags)
-    activations = cost["training"]["activation_bytes"]
-    others = cost["peak_bytes"] - activations
-    held = {}
+class Step:
+    """One model's step in PyTorch, and the file and the flags of the same in Grapnel."""
 
-    def timer(key: str, *more: str) -> runners.Timer:
-        def median_ms(seconds: float) -> float:
-            report = grapnel("bench", path, *flags, *more, f"--seconds={seconds}", "--runs=2")
-            held[key] = report["held_bytes"]
-            return float(report["median_us"]) / 1e3
+    def __init__(self, name: str, folder: Path, threads: int) -> None:
+        torch.manual_seed(0)
+        self.model, self.x = subject(name)
+        self.path = folder / "model.onnx"
+        torch.onnx.export(
+            self.model.train(),
+            (self.x,),
+            self.path,
+            input_names=["x"],
+            output_names=["y"],
+            dynamo=False,
+            opset_version=17,
+            training=torch.onnx.TrainingMode.TRAINING,
+            do_constant_folding=False,
+        )
+        self.dy = torch.randn_like(self.model(self.x))
+        self.flags = ["--train", f"--threads={threads}"]
+        self.flags += runners.feed_flags({"x": self.x.numpy(), "y.grad": self.dy.numpy()}, folder)
+        self.cost = grapnel("cost", self.path, *self.flags)
+        if self.x.ndim == 4:
+            self.model.to(memory_format=torch.channels_last)
+            self.x = self.x.contiguous(memory_format=torch.channels_last)
+        self.timers = {
+            "Grapnel": grapnel_timer(self.path, *self.flags),
+            "PyTorch": call_timer(step, self.model, self.x, self.dy),
+        }
 
-        return median_ms
 
-    timers = {"Grapnel": timer("Grapnel"), "PyTorch": runners.timer_of(lambda: step(model, x, dy))}
-    planning = 0.0
-    for share in args.shares:
-        budget = f"--max-memory={int(others + share * activations)}"
-        start = time.perf_counter()
-        try:
-            grapnel("cost", path, *flags, "--recompute", budget)
-            timers[f"{share:.0%}"] = timer(f"{share:.0%}", budget)
-        except RuntimeError as refusal:
-            print(f"{name} at {share:.0%}: {refusal}")
-        planning = max(planning, time.perf_counter() - start)
-    twin = subject(name)[0].train()
-    checkpoint_each_block(twin)
-    if args.shares:
-        timers["checkpoint"] = runners.timer_of(lambda: step(twin, x, dy))
-    rounds = runners.take_turns(timers, args.rounds, args.seconds)
-
-    def trade(share: float, plain: str, thrifty: str) -> str:
-        return f"{share:.0%} for {rounds.speedup(plain, thrifty) - 1:+.0%}"
-
-    budgets = [
-        trade(1 - (held["Grapnel"] - held[key]) / activations, "Grapnel", key)
-        if key in held
-        else "does not fit"
-        for key in (f"{share:.0%}" for share in args.shares)
+def race(name: str, folder: Path, args: argparse.Namespace) -> list[Cell]:
+    own = Step(name, folder, args.threads)
+    peak = limits.multiplying_timer(own.cost["macs"], 32, args.threads)
+    rounds = Rounds({"Peak": peak, **own.timers}, args.rounds, args.seconds)
+    return [
+        *rounds.result("Grapnel", ["PyTorch"]),
+        rounds.share_of_peak("Grapnel", "Peak"),
+        f"{gradient_error(own.model, own.path, folder, own.flags):.1g}",
+        f"{own.cost['peak_bytes'] / rounds.reported('Grapnel', 'held_bytes') - 1:+.1%}",
     ]
-    print_row(
-        name,
-        f"{error:.0e}",
-        rounds.ms("Grapnel"),
-        rounds.speedup("Grapnel", "PyTorch"),
-        f"{cost['time_us'] / 1e3 / rounds.ms('Grapnel') - 1:+.0%}",
-        f"{cost['peak_bytes'] / held['Grapnel'] - 1:+.1%}",
-        *budgets,
-        trade(saved_bytes(twin, x) / saved_bytes(model, x), "PyTorch", "checkpoint")
-        if args.shares
-        else "",
-        planning,
-    )
+
+
+def trade_time_for_memory(name: str, folder: Path, args: argparse.Namespace) -> list[Cell]:
+    own, twin = Step(name, folder, args.threads), subject(name)[0].train()
+    twin.to(memory_format=torch.channels_last)
+    checkpoint_each_block(twin)
+    timers = own.timers | {"checkpoints": call_timer(step, twin, own.x, own.dy)}
+    activations = own.cost["training"]["activation_bytes"]
+    for share in args.shares:
+        budget = f"--max-memory={int(own.cost['peak_bytes'] - (1 - share) * activations)}"
+        with contextlib.suppress(RuntimeError):  # It does not fit.
+            grapnel("cost", own.path, *own.flags, "--recompute", budget)
+            timers[str(share)] = grapnel_timer(own.path, *own.flags, budget)
+    rounds = Rounds(timers, args.rounds, args.seconds)
+
+    def trade(left: float, plain: str, thrifty: str) -> str:
+        return f"{left:.0%} for {rounds.speedup(plain, thrifty) - 1:+.0%}"
+
+    def left_by(key: str) -> float:
+        saved = rounds.reported("Grapnel", "held_bytes") - rounds.reported(key, "held_bytes")
+        return float(1 - saved / activations)
+
+    return [
+        *(
+            trade(left_by(key), "Grapnel", key) if key in timers else "Does not fit"
+            for key in map(str, args.shares)
+        ),
+        trade(saved_bytes(twin, own.x) / saved_bytes(own.model, own.x), "PyTorch", "checkpoints"),
+    ]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    standard = ["resnet50:8", "vit_small_patch16_224:4", "bert:4", "decoder:8"]
-    parser.add_argument("models", nargs="*", default=standard, metavar="NAME:BATCH")
-    parser.add_argument(
-        "--shares", type=float, nargs="*", default=[0.4, 0.25], help="of the activations"
-    )
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=0)
+    parser = runners.race_parser(__doc__, rounds=3, seconds=0)
+    parser.add_argument("models", nargs="*", default=MODELS, metavar="NAME:BATCH")
+    parser.add_argument("--shares", type=float, nargs="+", help="of the activations")
     args = parser.parse_args()
     torch.set_num_threads(args.threads)
-    budgets = (f"Budget of {share:.0%}" for share in args.shares)
-    print_header(
-        *itertools.chain(
-            (
-                "Model and batch",
-                "Gradients' error",
-                "ms",
-                "Over PyTorch",
-                "Time's error",
-                "Memory's error",
-            ),
-            budgets,
-            ("PyTorch's checkpoints", "Pricing a budget, s"),
-        )
-    )
-    with tempfile.TemporaryDirectory() as work:
+    titles = ["Grapnel, ms", "PyTorch", "Lead", "Share of peak", "Gradients' error"]
+    titles += ["Predicted memory's error"]
+    if args.shares:
+        titles = [*(f"Budget of {share:.0%}" for share in args.shares), "PyTorch's checkpoints"]
+    row_of = trade_time_for_memory if args.shares else race
+    with tempfile.TemporaryDirectory() as work, Table("Model and batch", *titles) as table:
         for name in args.models:
-            race(name, Path(work), args)
+            table.add(name.replace(":", ", "), *row_of(name, Path(work), args))
 
 
 if __name__ == "__main__":

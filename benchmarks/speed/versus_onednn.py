@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common.conv_shapes import ConvShape, read_shapes
-from benchmarks.common.measure import GRAPNEL, print_header, print_row
+from benchmarks.common.race import GRAPNEL
+from benchmarks.common.report import print_header, print_row
 from benchmarks.common.text_graph import TextGraph, report
 
 

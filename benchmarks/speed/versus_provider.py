@@ -1,29 +1,23 @@
 """The execution provider beside Grapnel's own Session and ONNX Runtime's own provider.
 
 Each model also runs with an op that Grapnel lacks in its middle. It needs the installed package.
-A model's row is kept in the file of results, so a run that is started again goes on from there.
 """
 
 import argparse
-import json
 import tempfile
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 
-import grapnel
 import grapnel.onnxruntime
-from benchmarks.common import onnx_runners as runners
-from benchmarks.common.measure import print_header, print_row, print_summary
+from benchmarks.common import runners
 from benchmarks.common.onnx_models import hub_models, light_models, models_in, random_feeds
+from benchmarks.common.race import Rounds, call_timer
+from benchmarks.common.report import Cell, Table
+from benchmarks.common.runners import PRODUCTS
 
-Row = dict[str, float]
-PRODUCTS = ("Conv", "ConvTranspose", "MatMul", "Gemm", "LSTM", "GRU", "RNN")
+CUT, OVER_SESSION = "Lead with a cut", "Speed over a `Session`'s"
 
 
 def with_unsupported_op(model: onnx.ModelProto) -> onnx.ModelProto | None:
@@ -58,82 +52,53 @@ def with_unsupported_op(model: onnx.ModelProto) -> onnx.ModelProto | None:
     return model
 
 
-def race(path: Path, feeds: runners.Arrays, args: argparse.Namespace, is_whole: bool) -> Row:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = args.threads, 3
-    options.add_session_config_entry("session.force_spinning_stop", "1")  # As the peer has it.
+def race(path: Path, feeds: runners.Arrays, args: argparse.Namespace, with_session: bool) -> Rounds:
+    options = runners.onnxruntime_options(args.threads)
     session = grapnel.onnxruntime.InferenceSession(path, options)
-    if not session.taken:
-        print(f"{path.name}: Grapnel took no node: {session.left[0].reason}")
-    runs: dict[str, Callable[[], Any]] = {
-        "provider": partial(session.run, None, feeds),
-        "peer": partial(runners.in_onnxruntime(path, args.threads), feeds),
-    }
-    if is_whole:
-        try:
-            runs["session"] = partial(grapnel.Session(path, threads=args.threads).run, feeds)
-        except NotImplementedError as error:
-            print(f"{path.name}: no Session: {error}")
-    timers = {name: runners.timer_of(run) for name, run in runs.items()}
-    rounds = runners.take_turns(timers, args.rounds, args.seconds)
-    return {
-        "ms": rounds.ms("provider"),
-        "parts": len({taken.part for taken in session.taken}),
-        "left": len(session.left),
-        "error": runners.largest_error(runs["provider"](), runs["peer"]()),
-    } | {name: rounds.speedup("provider", name) for name in runs if name != "provider"}
+    peer = runners.in_onnxruntime(path, args.threads)
+    expected = peer(feeds)
+    if max(
+        runners.rms_error(a, b) for a, b in zip(session.run(None, feeds), expected, strict=True)
+    ) > 1e-2 * max(np.abs(y).max() for y in expected):
+        raise ValueError(f"the provider gets {path.name} wrong")
+    timers = {"provider": call_timer(session.run, None, feeds), "peer": call_timer(peer, feeds)}
+    if with_session:
+        timers["session"] = call_timer(
+            runners.in_package("Grapnel", path, args.threads, feeds), feeds
+        )
+    return Rounds(timers, args.rounds, args.seconds)
 
 
-def measure(path: Path, args: argparse.Namespace) -> Row:
+def row_of(path: Path, args: argparse.Namespace) -> list[Cell]:
     model = onnx.load(path)
     feeds: runners.Arrays = random_feeds(model)
-    if path.with_suffix(".npz").exists():
-        stored = np.load(path.with_suffix(".npz"))
-        feeds = {name: stored[name] for name in feeds}
-    row = race(path, feeds, args, is_whole=True)
+    # A Session fills the light models' weights on every run, which would flatter the provider.
+    with_session = path not in light_models().values()
+    whole, lead_with_cut = race(path, feeds, args, with_session), None
     if cut := with_unsupported_op(model):
         with tempfile.TemporaryDirectory() as folder:
             onnx.save(cut, Path(folder, path.name))
-            cut_row = race(Path(folder, path.name), feeds, args, is_whole=False)
-        row |= {f"cut {name}": value for name, value in cut_row.items()}
-    return row
+            rounds = race(Path(folder, path.name), feeds, args, with_session=False)
+        lead_with_cut = rounds.speedup("provider", "peer")
+    return [
+        *whole.result("provider", ["peer"]),
+        lead_with_cut or "",
+        whole.speedup("provider", "session") if with_session else "",
+    ]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("results", type=Path, help="a JSON file")
-    parser.add_argument("folders", type=Path, nargs="*", help="of .onnx files, with any .npz feeds")
-    parser.add_argument("--light", action="store_true", help="add ONNX's nine light models")
-    parser.add_argument("--hub", type=Path, help="add ResNet-18 and MiniLM, kept in this folder")
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=0.3)
+    parser = runners.race_parser(__doc__, rounds=5, seconds=0.1)
+    parser.add_argument("folders", type=Path, nargs="*", help="of more .onnx files")
+    parser.add_argument("--cache", type=Path, default=Path("out/hub"), help="for downloads")
     args = parser.parse_args()
-    paths = (light_models() if args.light else {}) | (hub_models(args.hub) if args.hub else {})
+    paths = light_models() | hub_models(args.cache)
     for folder in args.folders:
         paths |= models_in(folder)
-    rows: dict[str, Row] = json.loads(args.results.read_text()) if args.results.exists() else {}
-    columns = {
-        "ms": "ms",
-        "left": "Nodes left",
-        "session": "Speed over Session's",
-        "peer": "Over ONNX Runtime's",
-        "cut parts": "Parts with a cut",
-        "cut peer": "Over ONNX Runtime's with a cut",
-    }
-    print_header("Model", *columns.values(), "Error")
-    for name, path in paths.items():
-        if name not in rows:
-            rows[name] = measure(path, args)
-            args.results.with_suffix(".part").write_text(json.dumps(rows, indent=1))
-            args.results.with_suffix(".part").replace(args.results)
-        row = rows[name]
-        cells = (row.get(key, "") for key in columns)
-        error = max(row["error"], row.get("cut error", 0))
-        print_row(name, *(str(x) if isinstance(x, int) else x for x in cells), f"{error:.0e}")
-    for key in ("session", "peer", "cut peer"):
-        if speeds := [rows[name][key] for name in paths if key in rows[name]]:
-            print_summary(columns[key], speeds)
+    ratios = ("Lead", CUT, OVER_SESSION)
+    with Table("Model", "Grapnel, ms", "ONNX Runtime", *ratios, ratios=ratios) as table:
+        for name, path in paths.items():
+            table.add(name, *row_of(path, args))
 
 
 if __name__ == "__main__":

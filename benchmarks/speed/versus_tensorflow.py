@@ -1,158 +1,83 @@
-"""Measures Grapnel beside TensorFlow with Grappler and oneDNN, and prints Markdown tables."""
+"""Races the GraphDefs that export_tensorflow.py wrote against TensorFlow with Grappler and oneDNN.
+
+With --all-peers, OpenVINO runs each file too, and ONNX Runtime runs what tf2onnx makes of it.
+"""
 
 import argparse
-import statistics
-import subprocess
-import sys
+import os
+import re
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
 
+os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"
+
 import numpy as np
+import tensorflow.compat.v1 as tf
+import tf2onnx
 
-from benchmarks.common.cases import Case, find_cases
-from benchmarks.common.measure import GRAPNEL, Command, Rounds, print_header, print_row
+from benchmarks.common import limits, runners
+from benchmarks.common.race import Rounds, call_timer, grapnel, grapnel_timer
+from benchmarks.common.report import Cell, Table
 
-HERE = Path(__file__).parent
-PARTS = ["inference", "optimizer", "training", "windows"]
+STOCK = "TensorFlow on our output"
 
 
-@dataclass(frozen=True)
-class Benchmark:
-    threads: int
-    rounds: int
-    seconds: float
-    scratch: Path
+def in_tensorflow(model: Path, threads: int, fetches: list[str]) -> runners.Runner:
+    with tf.Graph().as_default() as graph:
+        tf.import_graph_def(tf.GraphDef.FromString(model.read_bytes()), name="")
+    config = tf.ConfigProto(intra_op_parallelism_threads=threads, inter_op_parallelism_threads=1)
+    session = tf.Session(graph=graph, config=config)
+    return lambda feeds: session.run(fetches, feeds)
 
-    def tensorflow(self, case: Case, *flags: str) -> Command:
-        worker: Command = [sys.executable, HERE / "tensorflow_worker.py", case.folder]
-        return [*worker, str(self.threads), str(self.seconds), *flags]
 
-    def grapnel(self, case: Case) -> Command:
-        """Checks the results first."""
-        model: Command = [case.graph, *case.flags(), f"--threads={self.threads}"]
-        files = {name: self.scratch / f"{i}.npy" for i, name in enumerate(case.outputs)}
-        saves = [f"--fetch={name}={file}" for name, file in files.items()]
-        subprocess.run([GRAPNEL, "run", *model, *saves], check=True, stdout=subprocess.DEVNULL)
-        case.check({name: np.load(file) for name, file in files.items()}, "Grapnel")
-        return [GRAPNEL, "bench", *model, f"--seconds={self.seconds}", "--json"]
+def race(model: Path, folder: Path, args: argparse.Namespace) -> list[Cell]:
+    graph = tf.GraphDef.FromString(model.read_bytes())
+    names = [node.name for node in graph.node if re.fullmatch(r"y\d+", node.name)]
+    arrays = dict(np.load(model.with_suffix(".npz")))
+    feeds, fetches = {f"{x}:0": value for x, value in arrays.items()}, [f"{y}:0" for y in names]
+    ends = [*runners.feed_flags(arrays, folder), *(f"--fetch={name}" for name in names)]
+    flags = [*ends, f"--threads={args.threads}"]
+    peers = {"TensorFlow": in_tensorflow(model, args.threads, fetches)}
+    if args.all_peers:
+        grapnel("optimize", model, *ends, "-o", folder / "out.pb", "--no-verify")
+        peers[STOCK] = in_tensorflow(folder / "out.pb", args.threads, fetches)
+        peers["OpenVINO"] = runners.in_openvino(model, args.threads, feeds)
+        if not (converted := model.with_suffix(".onnx")).exists():
+            made, _ = tf2onnx.convert.from_graph_def(graph, None, list(feeds), fetches)
+            converted.write_bytes(made.SerializeToString())
+        peers["ONNX Runtime"] = runners.in_onnxruntime(converted, args.threads)
+    results = {name: run(feeds) for name, run in peers.items()}
+    results["Grapnel"] = runners.grapnel_outputs(model, names, folder, *flags)
+    # Rounding flips Relus, so TensorFlow's own two back ends differ by 0.8% on a step's gradients.
+    tolerance = 1e-4 if len(names) == 1 else 0.03
+    for name, outputs in results.items():
+        for actual, expected in zip(outputs, results["TensorFlow"], strict=True):
+            if not np.linalg.norm(actual - expected) <= tolerance * np.linalg.norm(expected):
+                raise ValueError(f"{name} gets {model.name} wrong")
 
-    def optimize(self, case: Case, output: Path) -> Command:
-        return [
-            GRAPNEL,
-            "optimize",
-            case.graph,
-            *case.flags(),
-            "-o",
-            output,
-            "--no-verify",
-            "--json",
-        ]
-
-    def inference(self, cases: list[Case]) -> None:
-        print_header(
-            "Model",
-            "TensorFlow, ms",
-            "Grapnel, ms",
-            "speed-up",
-            "TensorFlow's speed-up on our output",
-        )
-        exported, native = [], []
-        for case in cases:
-            standard = self.scratch / "standard.pb"
-            subprocess.run(self.optimize(case, standard), check=True, stdout=subprocess.DEVNULL)
-            theirs = self.tensorflow(case, f"--rewritten={standard}")
-            rounds = Rounds.of({"theirs": theirs, "ours": self.grapnel(case)}, self.rounds)
-            exported.append(rounds.reported("theirs", "rewritten_speedup"))
-            native.append(rounds.speedup("ours", "theirs"))
-            print_row(case.name, rounds.ms("theirs"), rounds.ms("ours"), native[-1], exported[-1])
-        print_row("Geometric mean", "", "", *map(statistics.geometric_mean, (native, exported)))
-
-    def optimizer(self, cases: list[Case]) -> None:
-        print_header(
-            "Model",
-            "Grappler, ms",
-            "Grapnel, ms",
-            "speed-up",
-            "Grapnel's peak over the file's size",
-        )
-        for case in cases:
-            output = self.scratch / "optimized.pb"
-            commands = {
-                "grappler": self.tensorflow(case, "--grappler-only"),
-                # Each round writes a new file, as a user would; replacing one waits for the disk.
-                "grapnel": [
-                    "sh",
-                    "-c",
-                    'rm -f "$0" && exec "$@"',
-                    output,
-                    *self.optimize(case, output),
-                ],
-            }
-            rounds = Rounds.of(commands, self.rounds)
-            memory = rounds.peak_mib("grapnel") * 2**20 / case.graph.stat().st_size
-            print_row(
-                case.name,
-                rounds.ms("grappler"),
-                rounds.ms("grapnel"),
-                rounds.speedup("grapnel", "grappler"),
-                memory,
-            )
-
-    def time_and_memory(self, cases: list[Case]) -> None:
-        print_header(
-            "Graph",
-            "TensorFlow, ms",
-            "Grapnel, ms",
-            "speed-up",
-            "TensorFlow, MiB",
-            "Grapnel, MiB",
-        )
-        for case in cases:
-            rounds = Rounds.of(
-                {"theirs": self.tensorflow(case), "ours": self.grapnel(case)},
-                self.rounds,
-            )
-            times = (
-                rounds.ms("theirs"),
-                rounds.ms("ours"),
-                rounds.speedup("ours", "theirs"),
-            )
-            print_row(case.name, *times, rounds.peak_mib("theirs"), rounds.peak_mib("ours"))
-
-    def windows(self) -> None:
-        folder = self.scratch / "windows"
-        subprocess.run(
-            [sys.executable, HERE.parent / "models/window_cases.py", folder],
-            check=True,
-            capture_output=True,
-        )
-        self.time_and_memory(find_cases(folder))
+    macs = grapnel("cost", model, *ends, "--no-optimize")["macs"]
+    timers = {"Peak": limits.multiplying_timer(macs, 32, args.threads)}
+    timers["Grapnel"] = grapnel_timer(model, *flags)
+    timers |= {name: call_timer(run, feeds) for name, run in peers.items()}
+    rounds = Rounds(timers, args.rounds, args.seconds)
+    return [
+        *rounds.result("Grapnel", args.peers),
+        rounds.share_of_peak("Grapnel", "Peak") if macs else "",
+        *([rounds.speedup(STOCK, "TensorFlow")] if args.all_peers else []),
+    ]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", type=Path, help="case folders; training steps end in _train")
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=1.5, help="of each timing")
+    parser = runners.race_parser(__doc__, rounds=5, seconds=0.1)
+    parser.add_argument("models", type=Path, nargs="+", help="each with its feeds beside it")
+    parser.add_argument("--all-peers", action="store_true")
     args = parser.parse_args()
-    cases = find_cases(args.models)
-    if not cases:
-        parser.error(f"{args.models} holds no case.json")
-    training = [case for case in cases if case.name.endswith("_train")]
-    inference = [case for case in cases if case not in training]
-    with tempfile.TemporaryDirectory() as scratch:
-        benchmark = Benchmark(args.threads, args.rounds, args.seconds, Path(scratch))
-        if inference and "inference" in args.parts:
-            benchmark.inference(inference)
-        if inference and "optimizer" in args.parts:
-            benchmark.optimizer([max(inference, key=lambda case: case.graph.stat().st_size)])
-        if training and "training" in args.parts:
-            benchmark.time_and_memory(training)
-        if "windows" in args.parts:
-            benchmark.windows()
+    args.peers = ["TensorFlow", *runners.PEERS * args.all_peers]
+    titles = ["Graph", "Grapnel, ms", *args.peers, "Lead", "Share of peak"]
+    titles += [STOCK] * args.all_peers
+    with tempfile.TemporaryDirectory() as work, Table(*titles, ratios=("Lead", STOCK)) as table:
+        for model in args.models:
+            table.add(model.stem, *race(model, Path(work), args))
 
 
 if __name__ == "__main__":
