@@ -120,7 +120,7 @@ def many_weights(folder: Path, gigabytes: float) -> None:
     graph = helper.make_graph(nodes, "heavy", [x], [y], tensors)
     model.write_bytes(helper.make_model(graph).SerializeToString())
     print_header(f"{total:.0f} MiB of weights", "s", "Peak, MiB", "Over the weights")
-    for command in (["cost"], ["optimize", "-o", str(folder / "out.onnx")]):
+    for command in (["cost"], ["optimize", "-o", str(folder / "folded.onnx")]):
         sample = measure([GRAPNEL, *command, model, "--json"])
         print_row(command[0], sample.ms / 1e3, sample.peak_mib, sample.peak_mib / total)
     assert sample.report["verification"]["outcome"] == "passed"
