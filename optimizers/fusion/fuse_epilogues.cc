@@ -12,9 +12,9 @@ namespace {
 constexpr size_t kMaxAbsorbed = 32;
 
 bool HasQuantizedWeights(const Node& core) {
+  if (!core.Is<op::Conv, op::MatMul>()) return false;
   const Node& weights = *core.input(1)->node();
-  return core.Is<op::Conv, op::MatMul>() && weights.Is<op::Dequantize>() &&
-         weights.input(0)->facts.constant;
+  return weights.Is<op::Dequantize>() && weights.input(0)->facts.constant;
 }
 
 // One fusion: a core op, or none for an Affine, and the ops that follow it.

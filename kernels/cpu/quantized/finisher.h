@@ -114,6 +114,13 @@ class StoredFilter {
   int Zero(int64_t granule) const {
     return zeros_ == nullptr ? 0 : Decode(zeros_[has_one_zero_ ? 0 : granule]);
   }
+  // Whether any column still has a zero point once the weights are made signed.
+  bool HasZeros(int64_t columns) const {
+    for (int64_t column = 0; column < columns; ++column) {
+      if (Zero(column) != (is_signed_ ? 0 : 128)) return true;
+    }
+    return false;
+  }
 
  private:
   int Decode(uint8_t byte) const { return is_signed_ ? (byte ^ 0x80) - 0x80 : byte; }

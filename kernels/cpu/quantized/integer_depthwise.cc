@@ -10,18 +10,15 @@
 // bytes from up to four of them. A 3x3 window then takes three dot steps, one for each column.
 //
 // The sums start from -a sum(w - b), as those of integer_product.cc do, and padding is the zero
-// point a. Where some w - b does not fit a byte, words hold two lines in 16 bits each.
+// point a. Without VNNI, or where b is not 0, words hold two lines in 16 bits each.
 
 namespace grapnel::cpu {
 namespace {
 
 Dot DepthwiseDot(const Task& task, const IntegerPlan& plan) {
-  if (!ThisProcessor().MultipliesBytes(Staging().lanes)) return Dot::kInt16Pairs;
-  const StoredFilter filter(task, plan);
-  for (int64_t column = 0; column < plan.columns(); ++column) {
-    if (filter.Zero(column) != (filter.is_signed() ? 0 : 128)) return Dot::kInt16Pairs;
-  }
-  return Dot::kByteQuads;
+  const bool takes_quads = ThisProcessor().MultipliesBytes(Staging().lanes) &&
+                           !StoredFilter(task, plan).HasZeros(plan.columns());
+  return takes_quads ? Dot::kByteQuads : Dot::kInt16Pairs;
 }
 
 class IntegerDepthwise {
@@ -63,7 +60,8 @@ class IntegerDepthwise {
         }
       }
     };
-    const std::string form = absl::StrCat("stacked by ", ElementsInWord(dot_), " ", channels_);
+    const std::string form =
+        absl::StrCat("stacked by ", ElementsInWord(dot_), " ", width_.size, " ", channels_);
     ASSIGN_OR_RETURN(packed_,
                      task.Pack({plan_.w.values, plan_.w.zero}, form, packed_bytes(), pack));
     return absl::OkStatus();

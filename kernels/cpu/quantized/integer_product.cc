@@ -60,10 +60,7 @@ class IntegerProduct {
   absl::Status Pack(const Task& task) {
     const StoredFilter filter(task, plan_);
     const int shift = filter.is_signed() ? 0 : 128;
-    bool has_zeros = false;
-    for (int64_t column = 0; column < plan_.columns(); ++column)
-      has_zeros |= filter.Zero(column) != shift;
-    if (has_zeros) MakeOnes();
+    if (filter.HasZeros(plan_.columns())) MakeOnes();
     const std::string form = absl::StrCat(layout().form(), " in ", panels_.size(), " for ",
                                           task.threads, " ", plan_.filter_is_transposed);
     if (layout().dot == Dot::kModestQuads) RETURN_IF_ERROR(FindSplitWords(task, shift, form));
